@@ -32,6 +32,8 @@ pub mod annotation {
     pub const HUB_NAME: &str = "apps.open-cluster-management.io/hub-application-name";
     /// On a work and a spoke copy: the owning set, as `namespace/name`.
     pub const HOSTING_SET: &str = "apps.open-cluster-management.io/hosting-applicationset";
+    /// On a copy that stands beside its original, on the hub's own cluster: the original's name.
+    pub const ORIGINAL_NAME: &str = "towline.dev/original-name";
 
     /// On a held work: the cause and the ways out.
     pub const HELD_BECAUSE: &str = "towline.dev/held-because";
