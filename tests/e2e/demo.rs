@@ -150,8 +150,9 @@ fn a_signal_while_it_starts_leaves_nothing() {
 fn a_server_that_cannot_start_is_quoted_and_leaves_nothing() {
     let (scratch, assets) = (Scratch::new(), TempDir::new().unwrap());
     // A shell is no etcd, and complains of etcd's flags.
-    std::os::unix::fs::symlink("/bin/sh", assets.path().join("etcd")).unwrap();
-    std::os::unix::fs::symlink("/bin/sh", assets.path().join("kube-apiserver")).unwrap();
+    for program in ["etcd", "kube-apiserver", "kube-controller-manager"] {
+        std::os::unix::fs::symlink("/bin/sh", assets.path().join(program)).unwrap();
+    }
 
     let error = scratch.demo().env("KUBEBUILDER_ASSETS", assets.path()).run().failure();
 

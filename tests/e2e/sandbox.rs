@@ -74,6 +74,77 @@ fn objects_survive_a_restart_of_their_api_server() {
     own.cluster.restart();
 
     assert_eq!(settings.uid(), uid);
+    let web = own.cluster.create(deployment_manifest(&own.namespace, "web", IMAGE));
+    web.wait_for_condition("Available", "True");
+}
+
+#[test]
+fn an_image_tag_decides_what_becomes_of_a_pod() {
+    let namespace = spoke().namespace("pods");
+    let job = |name, image| spoke().create(job_manifest(&namespace, name, image));
+    job("good", IMAGE).wait_for_condition("Complete", "True");
+    job("bad", CRASHING_IMAGE).wait_for_condition("Failed", "True");
+
+    for (image, reason) in
+        [(CRASHING_IMAGE, "CrashLoopBackOff"), (PENDING_IMAGE, "ContainerCreating")]
+    {
+        let name = unique("web");
+        let web = spoke().create(deployment_manifest(&namespace, &name, image));
+        let pod = eventually("the Deployment has a Pod", || {
+            let mut pods = spoke().list(POD, &namespace).into_iter();
+            pods.find(|pod| pod["metadata"]["labels"]["app"] == name)
+        });
+        let pod = spoke().object(POD, &namespace, pod["metadata"]["name"].as_str().unwrap());
+        pod.wait_for("/status/containerStatuses/0/state/waiting/reason", reason);
+        web.wait_for_condition("Available", "False");
+
+        pod.json_patch(json!([{"op": "add", "path": "/spec/containers/0/image", "value": IMAGE}]));
+        web.wait_for_condition("Available", "True");
+    }
+}
+
+#[test]
+fn the_collector_knows_custom_kinds_and_follows_the_policy() {
+    for (policy, stays) in [
+        (PropagationPolicy::Background, false),
+        (PropagationPolicy::Foreground, false),
+        (PropagationPolicy::Orphan, true),
+    ] {
+        let site = Site::new();
+        let owner = site.work("owner", json!({}));
+        let mut dependent = config_map(&site.name);
+        dependent["metadata"]["ownerReferences"] = json!([{
+            "apiVersion": owner.at("/apiVersion"),
+            "kind": "ManifestWork",
+            "name": owner.name(),
+            "uid": owner.uid(),
+        }]);
+        let dependent = site.hub.create(dependent);
+        site.hub.collector_barrier();
+
+        owner.delete_with(policy);
+
+        owner.wait_until_gone();
+        if stays {
+            assert_eq!(dependent.at("/metadata/ownerReferences"), Value::Null);
+        } else {
+            dependent.wait_until_gone();
+        }
+    }
+}
+
+#[test]
+fn a_namespace_ends_with_its_workloads() {
+    let namespace = spoke().namespace("ending");
+    let mut manifest = deployment_manifest(&namespace, "web", IMAGE);
+    // The end of a Pod that names a node has to be confirmed by the kubelet.
+    manifest["spec"]["template"]["spec"]["nodeName"] = json!("node-1");
+    manifest["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = json!(5);
+    spoke().create(manifest).wait_for_condition("Available", "True");
+
+    spoke().delete_namespace(&namespace);
+
+    assert_eq!(spoke().list(POD, &namespace), [] as [Value; 0]);
 }
 
 #[test]

@@ -8,13 +8,15 @@ use serde::Deserialize;
 
 use crate::Error;
 
-/// One line per request: a watch when it starts, anything else when it has been answered.
+/// One line per request: a watch when it starts, anything else when it has been answered. The
+/// controller manager's reads are many and tell nothing, so they are left out.
 pub(crate) const POLICY: &str = "\
 apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
 rules:
   - {level: None, users: ['system:apiserver']}
+  - {level: None, users: ['system:kube-controller-manager'], verbs: [get, list, watch]}
   - {level: Metadata, verbs: [watch], omitStages: [ResponseComplete]}
   - {level: Metadata, omitStages: [ResponseStarted]}
 ";

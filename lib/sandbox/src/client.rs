@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use http::Method;
 use http::header::CONTENT_TYPE;
+use kube::api::PropagationPolicy;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::Error;
@@ -104,6 +105,11 @@ impl Client {
             Some(Value::Array(items)) => Ok(items),
             _ => Ok(Vec::new()),
         }
+    }
+
+    /// The same connection, for typed requests and watches.
+    pub(crate) fn typed(&self) -> kube::Client {
+        self.http.clone()
     }
 
     pub(crate) async fn is_ready(&self) -> bool {
@@ -233,6 +239,12 @@ impl Object {
     /// Asks for its deletion, if it exists. Finalizers may keep it a while.
     pub async fn delete(&self) -> Result<(), Error> {
         found(self.send(Method::DELETE, "", JSON, None).await).map(drop)
+    }
+
+    /// The same, and tells the garbage collector what to do with its dependents.
+    pub async fn delete_with(&self, policy: PropagationPolicy) -> Result<(), Error> {
+        let options = json!({"propagationPolicy": policy});
+        found(self.send(Method::DELETE, "", JSON, Some(&options)).await).map(drop)
     }
 
     async fn send(

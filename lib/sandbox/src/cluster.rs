@@ -1,20 +1,21 @@
-//! One kube-apiserver.
+//! One kube-apiserver, and the controllers beside it.
 
 use std::fmt;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use futures::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use parking_lot::Mutex;
 use serde_json::json;
 
+use crate::controllers::{self, Controllers};
 use crate::pki::{self, Authority};
 use crate::scope::check_name;
-use crate::{Audit, Client, Error, Port, Process, Sandbox, User, audit};
+use crate::{Audit, Client, Error, Port, Process, Sandbox, User, audit, kubelet};
 
 /// Paths are relative to the cluster's directory.
 const FLAGS: &[&str] = &[
@@ -43,6 +44,8 @@ const FLAGS: &[&str] = &[
 /// A real API server on loopback, with RBAC and an audit log. Dropping it stops it.
 pub struct Cluster {
     name: String,
+    controllers: Mutex<Option<Controllers>>,
+    wants_controllers: AtomicBool,
     server: Mutex<Option<Process>>,
     port: Port,
     authority: Authority,
@@ -75,6 +78,8 @@ impl Cluster {
         let kubeconfig = authority.kubeconfig(name, port.address(), &User::admin("admin"))?;
         let cluster = Self {
             name: name.to_owned(),
+            controllers: Mutex::new(None),
+            wants_controllers: AtomicBool::new(false),
             server: Mutex::new(None),
             port,
             authority,
@@ -134,13 +139,33 @@ impl Cluster {
         .map(drop)
     }
 
+    /// Starts Kubernetes' garbage collector, its namespace and workload controllers, and a
+    /// stand-in kubelet, or restarts them. Install CRDs first, as the collector takes up to 30 s
+    /// to notice a later one.
+    ///
+    /// No container runs. A Pod is Ready at once, or has Succeeded if it is meant to end. It
+    /// crashes if one of its images has the tag `crash`, and stays Pending for the tag `pending`.
+    pub async fn start_controllers(&self) -> Result<(), Error> {
+        self.wants_controllers.store(true, Ordering::Relaxed);
+        self.controllers.lock().take();
+        let manager = self.kubeconfig_for(&User::admin(controllers::USER))?;
+        let kubelet =
+            self.authority.kubeconfig(&self.name, self.address(), &User::admin(kubelet::USER))?;
+        let kubelet = Client::new(&self.name, &kubelet).await?;
+        let started = Controllers::start(&self.sandbox, &self.name, &manager, kubelet).await?;
+        *self.controllers.lock() = Some(started);
+        Ok(())
+    }
+
     /// Starts to observe the requests that it answers from now on.
     pub fn audit(&self) -> Audit {
         Audit::from_end_of(self.dir().join("audit.log"))
     }
 
-    /// Kills the API server. Its objects stay in etcd.
+    /// Kills the API server and any controllers. Its objects stay in etcd.
     pub fn stop(&self) {
+        // Controllers that lived through the outage would back off for up to a minute after it.
+        self.controllers.lock().take();
         self.server.lock().take();
     }
 
@@ -149,13 +174,17 @@ impl Cluster {
         self.server.lock().is_none()
     }
 
-    /// Kills the API server if it runs, starts it again, and waits until it serves.
+    /// Kills the API server if it runs, starts it again, and waits until it serves. If it had
+    /// controllers, they start again too.
     pub async fn restart(&self) -> Result<(), Error> {
         self.stop();
         let name = format!("kube-apiserver-{}", self.name);
         let mut server = self.sandbox.spawn(&name, &mut self.command())?;
         server.ready(|| self.client.is_ready()).await?;
         *self.server.lock() = Some(server);
+        if self.wants_controllers.load(Ordering::Relaxed) {
+            self.start_controllers().await?;
+        }
         Ok(())
     }
 

@@ -13,8 +13,8 @@ pub enum Error {
     #[error("cannot {action}")]
     Io { action: String, source: io::Error },
     #[error(
-        "cannot install etcd and kube-apiserver:\n  {}\n\
-         Put both programs on PATH, or set KUBEBUILDER_ASSETS to a directory that holds them",
+        "cannot install etcd, kube-apiserver and kube-controller-manager:\n  {}\n\
+         Put all three on PATH, or set KUBEBUILDER_ASSETS to a directory that holds them",
         .attempts.join("\n  ")
     )]
     Install { attempts: Vec<String> },

@@ -1,15 +1,18 @@
-//! Real local Kubernetes API servers, for towline's demo and tests.
+//! Real local Kubernetes control planes, for towline's demo and tests.
 //!
-//! [`Programs`] finds or installs etcd and kube-apiserver. A [`Sandbox`] runs one etcd, and any
-//! number of [`Cluster`]s on it, all on loopback. However the calling process ends, no process or
-//! temporary file outlives it.
+//! [`Programs`] finds or installs etcd, kube-apiserver and kube-controller-manager. A [`Sandbox`]
+//! runs one etcd, and any number of [`Cluster`]s on it, all on loopback. However the calling
+//! process ends, no process or temporary file outlives it.
 //!
-//! A cluster is an API server alone: no nodes, controllers or garbage collector run.
+//! A cluster is an API server alone, until [`Cluster::start_controllers`] gives it a garbage
+//! collector, the workload controllers and simulated Pods.
 
 mod audit;
 mod client;
 mod cluster;
+mod controllers;
 mod error;
+mod kubelet;
 mod pki;
 mod port;
 mod process;

@@ -1,8 +1,9 @@
-//! Finding etcd and kube-apiserver, and installing them when they are missing.
+//! Finding the programs of a control plane, and installing them when they are missing.
 
 mod archive;
 mod cache;
 mod conda;
+mod download;
 #[cfg(test)]
 mod tests;
 mod tool;
@@ -22,6 +23,7 @@ use crate::error::with_causes;
 pub struct Programs {
     pub(crate) etcd: PathBuf,
     pub(crate) kube_apiserver: PathBuf,
+    pub(crate) kube_controller_manager: PathBuf,
     kubectl: Option<PathBuf>,
 }
 
@@ -36,7 +38,7 @@ pub enum Progress {
         /// `micromamba`, `mamba` or `conda`.
         manager: &'static str,
     },
-    /// Their makers' archive is arriving.
+    /// A file is arriving from their makers.
     Downloading {
         /// Bytes so far.
         received: u64,
@@ -49,7 +51,7 @@ type Report<'a> = &'a (dyn Fn(Progress) + Sync);
 
 impl Programs {
     /// Looks in `KUBEBUILDER_ASSETS`, on `PATH` and in the cache under `XDG_CACHE_HOME`. Failing
-    /// that, fills the cache from conda-forge or else from the makers' archive.
+    /// that, fills the cache from conda-forge or else from the makers' releases.
     pub async fn find_or_install(report: impl Fn(Progress) + Sync) -> Result<Self, Error> {
         Sources::from_env().find_or_install(&report).await
     }
@@ -68,6 +70,7 @@ impl Programs {
         Some(Self {
             etcd: find_executable(dirs, "etcd")?,
             kube_apiserver: find_executable(dirs, "kube-apiserver")?,
+            kube_controller_manager: find_executable(dirs, "kube-controller-manager")?,
             kubectl: find_executable(dirs, "kubectl"),
         })
     }
@@ -123,7 +126,7 @@ impl Sources {
                 Err(error) => attempts.push(with_causes(&error)),
             }
         } else {
-            attempts.push("their makers publish no archive for this system".into());
+            attempts.push("their makers do not publish them all for this system".into());
         }
         Err(Error::Install { attempts })
     }

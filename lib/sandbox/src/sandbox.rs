@@ -20,7 +20,7 @@ struct Shared {
     // Declared first, so that it stops before its files go.
     _etcd: Process,
     etcd_ports: [Port; 2],
-    kube_apiserver: PathBuf,
+    programs: Programs,
     scope: Scope,
 }
 
@@ -47,8 +47,7 @@ impl Sandbox {
         let mut etcd = scope.spawn("etcd", &mut command)?;
         etcd.ready(|| async { TcpStream::connect(etcd_ports[0].address()).await.is_ok() }).await?;
 
-        let kube_apiserver = programs.kube_apiserver.clone();
-        Ok(Self(Arc::new(Shared { _etcd: etcd, etcd_ports, kube_apiserver, scope })))
+        Ok(Self(Arc::new(Shared { _etcd: etcd, etcd_ports, programs: programs.clone(), scope })))
     }
 
     /// Starts an empty cluster, and waits until it serves. Several may start at once.
@@ -72,10 +71,14 @@ impl Sandbox {
 
     /// A kube-apiserver that keeps its objects in our etcd, apart from other clusters'.
     pub(crate) fn api_server_command(&self, cluster: &str) -> Command {
-        let mut command = Command::new(&self.0.kube_apiserver);
+        let mut command = Command::new(&self.0.programs.kube_apiserver);
         command.arg(format!("--etcd-servers={}", url(&self.0.etcd_ports[0])));
         command.arg(format!("--etcd-prefix=/{cluster}"));
         command
+    }
+
+    pub(crate) fn controller_manager_command(&self) -> Command {
+        Command::new(&self.0.programs.kube_controller_manager)
     }
 }
 

@@ -1,4 +1,4 @@
-//! An API server, as its admin sees it.
+//! A cluster, as its admin sees it.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use towline_sandbox::{Error, Kind, Request, User};
 
 use super::wait::{RUNTIME, must};
-use super::{Launch, Link, Object, towline, unique};
+use super::{Launch, Link, NAMESPACE, Object, towline, unique};
 
 /// The start of the name of everything that a barrier creates.
 pub(super) const BARRIER: &str = "barrier";
@@ -65,6 +65,25 @@ impl Cluster {
         self.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
     }
 
+    /// Deletes a namespace, and waits until it is gone. Kubernetes takes at least five seconds.
+    #[track_caller]
+    pub(crate) fn delete_namespace(&self, name: &str) {
+        let namespace = self.object(NAMESPACE, "", name);
+        namespace.delete();
+        namespace.wait_until_gone();
+    }
+
+    /// Waits until the garbage collector has dealt with a new object whose owner is gone, by which
+    /// time it has most likely dealt with earlier deletions too.
+    #[track_caller]
+    pub(crate) fn collector_barrier(&self) {
+        let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "none", "uid": "none"});
+        let metadata =
+            json!({"namespace": "default", "name": unique(BARRIER), "ownerReferences": [owner]});
+        self.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))
+            .wait_until_gone();
+    }
+
     /// The admin's kubeconfig.
     pub(crate) fn kubeconfig(&self) -> &Path {
         self.server.kubeconfig()
@@ -103,7 +122,14 @@ impl Cluster {
         Audit(self.server.audit())
     }
 
-    /// Kills the API server and starts it again. Only for a cluster that the test has to itself.
+    /// Makes the garbage collector see new CRDs now. Only for a cluster that the test has to itself.
+    #[track_caller]
+    pub(crate) fn restart_controllers(&self) {
+        must(self.server.start_controllers());
+    }
+
+    /// Kills the API server and the controllers, and starts them again. Only for a cluster that the
+    /// test has to itself.
     #[track_caller]
     pub(crate) fn restart(&self) {
         must(self.server.restart());

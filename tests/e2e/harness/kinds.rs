@@ -5,8 +5,10 @@ use towline_sandbox::Kind;
 pub(crate) const CONFIG_MAP: Kind = Kind::new("v1", "ConfigMap");
 pub(crate) const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment");
 pub(crate) const EVENT: Kind = Kind::new("v1", "Event");
+pub(crate) const JOB: Kind = Kind::new("batch/v1", "Job");
 pub(crate) const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease");
 pub(crate) const NAMESPACE: Kind = Kind::new("v1", "Namespace");
+pub(crate) const POD: Kind = Kind::new("v1", "Pod");
 pub(crate) const SECRET: Kind = Kind::new("v1", "Secret");
 
 pub(crate) const APPLICATION: Kind = Kind::new("argoproj.io/v1alpha1", "Application");

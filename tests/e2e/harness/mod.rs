@@ -21,9 +21,11 @@ mod servers;
 mod site;
 mod tenant;
 mod wait;
+mod workload;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+pub(crate) use kube::api::PropagationPolicy;
 pub(crate) use serde_json::{Value, json};
 pub(crate) use towline_sandbox::{Kind, Port, Request, User};
 
@@ -40,6 +42,9 @@ pub(crate) use self::servers::{
 pub(crate) use self::site::Site;
 pub(crate) use self::tenant::{SHARED_HUB_USER, Tenant};
 pub(crate) use self::wait::{RUNTIME, condition, eventually};
+pub(crate) use self::workload::{
+    CRASHING_IMAGE, IMAGE, PENDING_IMAGE, deployment_manifest, job_manifest,
+};
 
 /// A name that no other test uses, and that is no prefix of another.
 pub(crate) fn unique(prefix: &str) -> String {

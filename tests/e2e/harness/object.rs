@@ -4,7 +4,9 @@
 
 use std::fmt;
 
+use kube::api::PropagationPolicy;
 use serde_json::{Value, json};
+use towline_sandbox::Error;
 
 use super::wait::{condition, eventually, must};
 
@@ -63,6 +65,12 @@ impl Object {
         must(self.0.delete());
     }
 
+    /// The same, with a policy for its dependents. [`Self::delete`] means `Background`.
+    #[track_caller]
+    pub(crate) fn delete_with(&self, policy: PropagationPolicy) {
+        must(self.0.delete_with(policy));
+    }
+
     /// Waits until it exists and `check` holds, and returns it.
     #[track_caller]
     pub(crate) fn wait(&self, what: &str, check: impl Fn(&Value) -> bool) -> Value {
@@ -111,9 +119,12 @@ impl Object {
     #[track_caller]
     pub(crate) fn purge(&self) {
         self.delete();
-        if self.get().is_some() {
-            self.patch(json!({"metadata": {"finalizers": null}}));
-        }
+        must(async {
+            match self.0.patch(&json!({"metadata": {"finalizers": null}})).await {
+                Err(Error::Refused { code: 404, .. }) => Ok(()),
+                outcome => outcome.map(drop),
+            }
+        });
     }
 }
 

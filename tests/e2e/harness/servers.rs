@@ -1,4 +1,5 @@
-//! The API servers that tests share. Each starts on first use, and ends with the test binary.
+//! The clusters that tests share. Each starts on first use, and ends with the test binary. All run
+//! Kubernetes' controllers and the stand-in kubelet.
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -46,9 +47,10 @@ pub(crate) fn second_spoke() -> &'static Cluster {
     &SPOKE
 }
 
-/// A new API server with no CRDs, for one test alone.
+/// A new cluster with no CRDs, for one test alone. Its garbage collector takes up to 30 s to
+/// notice a CRD, unless the test calls [`Cluster::restart_controllers`].
 pub(crate) fn empty_cluster(name: &str) -> &'static Cluster {
-    Box::leak(Box::new(Cluster::new(must(SANDBOX.add_cluster(name)))))
+    Box::leak(Box::new(start(name, Vec::new())))
 }
 
 /// A spoke for one test alone, which may stop it.
@@ -67,6 +69,7 @@ pub(super) fn start(name: &str, ours: Vec<CustomResourceDefinition>) -> Cluster 
         None => ours,
     };
     must(cluster.install_crds(&crds));
+    must(cluster.start_controllers());
     Cluster::new(cluster)
 }
 

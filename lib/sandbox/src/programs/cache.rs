@@ -8,7 +8,8 @@ use std::time::Duration;
 use super::{Programs, Progress, Report};
 use crate::Error;
 
-/// Change this with the versions or the set of programs, so that old caches are not used.
+/// Change this with the versions, so that old caches are not used. One that lacks a program is
+/// filled afresh.
 pub(super) const GENERATION: &str = "kubernetes-1.34";
 /// Written last. A conda environment cannot be moved, so it is not renamed into place.
 const COMPLETE: &str = ".complete";
@@ -61,7 +62,10 @@ impl Cache {
     ) -> Result<Programs, Error> {
         self.refill(install).await?;
         let programs = self.unchecked_programs().ok_or_else(|| {
-            Error::Invalid(format!("{} lacks etcd or kube-apiserver", self.prefix.display()))
+            let prefix = self.prefix.display();
+            Error::Invalid(format!(
+                "{prefix} lacks etcd, kube-apiserver or kube-controller-manager"
+            ))
         })?;
         self.mark_complete()?;
         Ok(programs)

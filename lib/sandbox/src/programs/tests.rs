@@ -10,13 +10,15 @@ use axum::routing::get;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use parking_lot::Mutex;
-use sha2::{Digest, Sha512};
+use sha2::{Digest, Sha256, Sha512};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 
 use super::*;
 
-/// A machine with nothing installed, and a server that offers the archive.
+const CONTROLLER_MANAGER: &str = "released";
+
+/// A machine with nothing installed, and a server that offers the archive and the controller manager.
 struct Machine {
     root: TempDir,
     server: String,
@@ -33,7 +35,12 @@ impl Machine {
             let target = format!("{server}{path}");
             get(async move || Redirect::to(&target))
         };
+        let sum = || get(async || hex::encode(Sha256::digest(CONTROLLER_MANAGER)) + "\n");
         let routes = Router::new()
+            .route("/manager", get(async || CONTROLLER_MANAGER))
+            .route("/manager.sha256", sum())
+            .route("/tampered.sha256", sum())
+            .route("/portal.sha256", get(async || "<html>Sign in</html>"))
             .route("/release", redirect("/storage"))
             .route("/loop", redirect("/loop"))
             .route("/tampered", get(async || "something else"))
@@ -53,7 +60,11 @@ impl Machine {
         Sources {
             dirs: vec![self.path("assets"), self.path("path")],
             cache_home: Some(self.path("cache")),
-            archive: Some(Archive { url: format!("{}{path}", self.server), sha512 }),
+            archive: Some(Archive {
+                url: format!("{}{path}", self.server),
+                sha512,
+                controller_manager_url: format!("{}/manager", self.server),
+            }),
         }
     }
 
@@ -97,7 +108,9 @@ fn origin(programs: &Programs) -> String {
 #[tokio::test]
 async fn assets_come_before_the_path_and_nothing_is_installed() {
     let machine = Machine::new().await;
-    for program in ["assets/etcd", "path/etcd", "path/kube-apiserver"] {
+    for program in
+        ["assets/etcd", "path/etcd", "path/kube-apiserver", "path/kube-controller-manager"]
+    {
         machine.add(program, "");
     }
     fs::write(machine.path("assets/kube-apiserver"), "not executable").unwrap();
@@ -114,7 +127,10 @@ async fn conda_comes_before_the_archive() {
     let machine = Machine::new().await;
     let install =
         r#"mkdir -p "$4/bin" && cd "$4/bin" && echo "$@" >etcd && cp etcd kube-apiserver"#;
-    machine.add("path/mamba", &format!("{install} && chmod +x ./*"));
+    machine.add(
+        "path/mamba",
+        &format!("{install} && cp etcd kube-controller-manager && chmod +x ./*"),
+    );
 
     let arguments = origin(&machine.programs().await);
 
@@ -137,8 +153,9 @@ async fn the_archive_is_fetched_once_with_progress() {
 
     let first = sources.find_or_install(&|step| *last.lock() = Some(step)).await.unwrap();
 
-    let size = archive().len() as u64;
+    let size = CONTROLLER_MANAGER.len() as u64;
     assert_eq!(*last.lock(), Some(Progress::Downloading { received: size, total: Some(size) }));
+    assert_eq!(fs::read_to_string(&first.kube_controller_manager).unwrap(), CONTROLLER_MANAGER);
     assert!(first.kubectl().is_some());
     assert!(!first.etcd.with_file_name("README").exists());
     assert_eq!(machine.programs().await, first);
@@ -158,13 +175,41 @@ async fn two_installers_at_once_share_one_download() {
 #[tokio::test]
 async fn an_unfinished_installation_is_not_used() {
     let machine = Machine::new().await;
-    machine.add("cache/towline/kubernetes-1.34/bin/etcd", "cut short");
-    machine.add("cache/towline/kubernetes-1.34/bin/kube-apiserver", "cut short");
+    for program in ["etcd", "kube-apiserver", "kube-controller-manager"] {
+        machine.add(&format!("cache/towline/kubernetes-1.34/bin/{program}"), "cut short");
+    }
 
     let programs = machine.programs().await;
 
     assert_eq!(programs.etcd, machine.path("cache/towline/kubernetes-1.34/bin/etcd"));
     assert_eq!(origin(&programs), "archive");
+}
+
+#[tokio::test]
+async fn an_installation_without_the_controller_manager_is_replaced() {
+    let machine = Machine::new().await;
+    fs::remove_file(machine.programs().await.kube_controller_manager).unwrap();
+
+    assert!(machine.programs().await.kube_controller_manager.exists());
+}
+
+#[tokio::test]
+async fn a_controller_manager_is_installed_only_with_its_published_sum() {
+    let machine = Machine::new().await;
+    for (path, cause) in [
+        ("/tampered", "its SHA-256 is"),
+        ("/storage", "/storage.sha256: the server answered 404"),
+        ("/portal", "it is not a checksum"),
+    ] {
+        let mut sources = machine.sources("/release");
+        sources.archive.as_mut().unwrap().controller_manager_url =
+            format!("{}{path}", machine.server);
+
+        let error = sources.find_or_install(&|_| ()).await.unwrap_err().to_string();
+
+        assert!(error.contains(cause), "{cause:?} is not in: {error}");
+        assert!(!machine.path("cache/towline/kubernetes-1.34").exists(), "{path}");
+    }
 }
 
 #[tokio::test]
