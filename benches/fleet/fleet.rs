@@ -48,6 +48,7 @@ impl Fleet {
         let sandbox = Sandbox::start(&setup.programs).await?;
         let other_crds = setup.crds.as_deref().map(read_crds).transpose()?;
         let add = async |name: &str, ours: Vec<CustomResourceDefinition>| {
+            // No controllers run, as their load would be measured along with the contenders.
             let cluster = sandbox.add_cluster(name).await?;
             cluster.install_crds(other_crds.as_ref().unwrap_or(&ours)).await?;
             anyhow::Ok(cluster)

@@ -8,6 +8,7 @@ fn config_maps(site: &Site, names: &[&str]) -> Vec<Value> {
 
 #[track_caller]
 fn assert_unowned(site: &Site, name: &str) {
+    site.spoke.collector_barrier();
     assert_eq!(
         on_spoke(site, CONFIG_MAP, name).at("/metadata/ownerReferences"),
         Value::Null,

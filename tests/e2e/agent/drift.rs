@@ -25,13 +25,15 @@ fn what_is_converged_costs_no_writes_even_across_a_restart() {
         let service =
             manifest(&site, "v1", "Service", name, json!({"spec": {"ports": [{"port": 80}]}}));
         let secret = manifest(&site, "v1", "Secret", name, json!({"stringData": {"a": "b"}}));
-        deliver(&site, &[deployment(&site, name), service, secret], config);
+        let web = deployment_manifest(&site.name, name, PENDING_IMAGE);
+        deliver(&site, &[web, service, secret], config);
     }
 
     assert_no_writes(&site, || {
         for name in ["updated", "applied"] {
-            on_spoke(&site, DEPLOYMENT, name)
-                .patch_status(json!({"status": {"observedGeneration": 1}}));
+            let web = on_spoke(&site, DEPLOYMENT, name);
+            site.spoke.start_pod(&web, IMAGE);
+            web.wait_for_condition("Available", "True");
         }
     });
     assert_no_writes(&site, || agent.restart());

@@ -2,8 +2,6 @@
 
 use super::*;
 
-const JOB: Kind = Kind::new("batch/v1", "Job");
-
 fn paths(paths: &[(&str, &str)]) -> Value {
     let paths: Value =
         paths.iter().map(|(name, path)| json!({"name": name, "path": path})).collect();
@@ -27,7 +25,7 @@ fn feedback_follows_the_object_and_is_cleared_with_it() {
     // An interval that never comes round shows that watches do the work.
     let site = Site::new();
     let _agent = site.agent().flag("--status-sync-interval", "24h").start();
-    let object = site.spoke.create(deployment(&site, "web"));
+    let object = site.spoke.create(deployment_manifest(&site.name, "web", PENDING_IMAGE));
     let mut config = strategy("ReadOnly");
     config["feedbackRules"] = json!([
         {"type": "WellKnownStatus"},
@@ -35,11 +33,10 @@ fn feedback_follows_the_object_and_is_cleared_with_it() {
     ]);
     let work = deliver(&site, &[deployment(&site, "web")], config);
 
-    let conditions = json!([{"type": "Available", "status": "True"}]);
-    object.patch_status(
-        json!({"status": {"replicas": 2, "readyReplicas": 1, "conditions": conditions}}),
-    );
-    wait_for_values(&work, json!({"ReadyReplicas": 1, "Replicas": 2, "Up": "True"}));
+    wait_for_values(&work, json!({"Replicas": 1, "Up": "False"}));
+    site.spoke.start_pod(&object, IMAGE);
+    let ready = json!({"ReadyReplicas": 1, "Replicas": 1, "AvailableReplicas": 1, "Up": "True"});
+    wait_for_values(&work, ready);
 
     object.delete();
     work.wait_for_condition("Available", "False");
@@ -125,8 +122,7 @@ fn a_runaway_rule_gets_a_condition_and_the_agent_goes_on() {
 #[test]
 fn a_complete_work_is_not_applied_again() {
     let (site, mut agent) = running();
-    let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "job:1"}]}});
-    let job = manifest(&site, "batch/v1", "Job", "once", json!({"spec": {"template": pod}}));
+    let job = job_manifest(&site.name, "once", PENDING_IMAGE);
     let config =
         json!({"conditionRules": [{"type": "WellKnownConditions", "condition": "Complete"}]});
     let work =
@@ -134,12 +130,7 @@ fn a_complete_work_is_not_applied_again() {
     let object = on_spoke(&site, JOB, "once");
     assert_eq!(work.wait_for_condition("Complete", "False")["message"], "Job is not finished");
 
-    let now = "2026-01-01T00:00:00Z";
-    let conditions =
-        ["SuccessCriteriaMet", "Complete"].map(|type_| json!({"type": type_, "status": "True"}));
-    object.patch_status(
-        json!({"status": {"startTime": now, "completionTime": now, "conditions": conditions}}),
-    );
+    site.spoke.start_pod(&object, IMAGE);
     work.wait_for_condition("Complete", "True");
     object.purge();
     work.patch(json!({"spec": spec(&[job, config_map(&site, "late", json!({}))], config)}));

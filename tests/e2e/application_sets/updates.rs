@@ -75,6 +75,7 @@ fn create_only_neither_updates_nor_deletes_even_with_its_set() {
     set.patch(json!({"metadata": {"finalizers": [CASCADE]}}));
     set.delete();
     set.wait_until_gone();
+    t.hub.collector_barrier();
     for name in ["a", "b", "c"] {
         assert_eq!(app(&t, name).at("/metadata/ownerReferences"), Value::Null, "{name}");
     }

@@ -49,7 +49,10 @@ spec:
         hub.apply(document.value);
     }
 
-    site.spoke.object(DEPLOYMENT, "guestbook", "guestbook-ui").wait_until_present();
+    site.spoke
+        .object(DEPLOYMENT, "guestbook", "guestbook-ui")
+        .wait_for_condition("Available", "True");
     let report = hub.object(REPORT, NAMESPACE, "pull-model-guestbook-appset");
     report.wait_for("/statuses/summary/synced", "1");
+    report.wait_for("/statuses/summary/healthy", "1");
 }

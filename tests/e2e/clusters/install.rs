@@ -110,6 +110,7 @@ fn an_empty_cluster_gets_from_nothing_to_a_delivered_application() {
     let manifests =
         cluster.towline(["cluster", "add", "spoke-1", "--label", "env=prod"]).run().success();
     apply(&manifests);
+    cluster.restart_controllers();
     let secret = cluster.object(SECRET, "towline-agent", "hub-kubeconfig");
     let read = |key| serde_json::from_value::<ByteString>(secret.at(key)).unwrap().0;
     let mount = dir.path().join("spoke/hub-kubeconfig");

@@ -25,6 +25,7 @@ fn removal_revokes_the_credential_and_leaves_the_workloads_running() {
     agent.kill();
     // One that is not due to renew says so too.
     joined.agent().start().wait_for_log("revoked this agent's token");
+    site.spoke.collector_barrier();
     assert_eq!(delivered.each_ref().map(|it| it.at("/metadata/uid")), uids);
     joined.remove(&["--yes"]).success();
 
@@ -90,6 +91,7 @@ fn no_deletion_is_claimed_that_did_not_happen() {
     kept.wait_until_present();
     let said = delete().success();
     assert!(said.contains("keep running") && said.contains(kept.name()), "{said}");
+    joined.site.spoke.collector_barrier();
     assert!(kept.get().is_some());
     assert!(delete().success().contains("nothing was deleted"));
 }

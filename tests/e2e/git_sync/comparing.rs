@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::*;
 
-const IMAGE: &str = "/spec/template/spec/containers/0/image";
+const IMAGE_FIELD: &str = "/spec/template/spec/containers/0/image";
 
 #[test]
 fn what_the_server_or_others_add_is_not_drift_but_a_removed_field_is() {
@@ -56,7 +56,7 @@ fn ignored_fields_are_not_drift_and_survive_a_sync_on_request() {
         wait_until_synced(&app, &shop.repo.write(&file, deployment(name, "v2")).commit());
         let replicas = if respects { 5 } else { 1 };
         assert_eq!(
-            (web.at(IMAGE), web.at("/spec/replicas")),
+            (web.at(IMAGE_FIELD), web.at("/spec/replicas")),
             ("v2".into(), replicas.into()),
             "{name}"
         );

@@ -8,7 +8,9 @@ const DELETE_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
 fn a_wave_waits_for_health_across_a_restart_and_gives_way_to_a_fix() {
     let mut shop = Shop::open();
     let late = |value| annotated(config("late", value), json!({WAVE: "1"}));
-    shop.repo.write("web/d.yaml", deployment("web", "v1")).write("web/late.yaml", late("1"));
+    shop.repo
+        .write("web/d.yaml", deployment("web", PENDING_IMAGE))
+        .write("web/late.yaml", late("1"));
     let first = shop.repo.write("web/old.yaml", config("old", "1")).commit();
     let app = shop.app("web", json!({}));
     let (web, late_config) = (shop.object(DEPLOYMENT, "web"), shop.config("late"));
@@ -16,23 +18,23 @@ fn a_wave_waits_for_health_across_a_restart_and_gives_way_to_a_fix() {
     shop.agent.restart();
     refresh(&app, "normal");
     assert_eq!(late_config.get(), None);
-    make_available(&web);
+    shop.make_available(&web);
     assert_eq!(wait_until_synced(&app, &first)["status"]["health"]["status"], "Healthy");
 
-    shop.repo.write("web/d.yaml", deployment("web", "broken")).write("web/late.yaml", late("2"));
-    shop.repo.remove("web/old.yaml").commit();
-    assert_eq!(
-        wait_for_sync(&app, "Running", "to be healthy")["status"]["health"]["status"],
-        "Progressing"
-    );
+    let old_uid = shop.config("old").uid();
+    let break_web = || {
+        shop.repo.write("web/d.yaml", deployment("web", CRASHING_IMAGE));
+        shop.repo.write("web/late.yaml", late("2")).remove("web/old.yaml").commit();
+        wait_for_sync(&app, "Running", "to be healthy")
+    };
+    assert_eq!(break_web()["status"]["health"]["status"], "Progressing");
+    assert_eq!(late_config.at("/data/value"), "1");
     shop.repo.git(&["revert", "--no-edit", "HEAD"]);
-    web.wait_for("/spec/template/spec/containers/0/image", "v1");
-    assert_eq!(
-        (late_config.at("/data/value"), shop.config("old").at("/data/value")),
-        ("1".into(), "1".into())
-    );
+    wait_until_synced(&app, &shop.repo.git(&["rev-parse", "HEAD"]));
+    app.wait_for("/status/health/status", "Healthy");
+    assert_eq!((late_config.at("/data/value"), shop.config("old").uid()), ("1".into(), old_uid));
 
-    wait_for_sync(&app, "Running", "to be healthy");
+    break_web();
     app.patch(json!({"status": {"operationState": {"phase": "Terminating"}}}));
     wait_for_sync(&app, "Failed", "terminated");
 }
@@ -45,10 +47,10 @@ fn prune_last_waits_for_health() {
     let app = shop.app("web", json!({}));
     wait_until_synced(&app, &commit);
 
-    let commit = shop.repo.write("web/a.yaml", deployment("web", "v1")).commit();
+    let commit = shop.repo.write("web/a.yaml", deployment("web", PENDING_IMAGE)).commit();
     wait_for_sync(&app, "Running", "to be healthy");
     assert!(shop.config("soon").get().is_none() && shop.config("last").get().is_some());
-    make_available(&shop.object(DEPLOYMENT, "web"));
+    shop.make_available(&shop.object(DEPLOYMENT, "web"));
     wait_until_synced(&app, &commit);
     assert_eq!(shop.config("last").get(), None);
 }
@@ -76,11 +78,11 @@ fn hooks_run_once_in_their_phases_and_are_deleted_by_their_policies() {
     shop.agent.restart();
     refresh(&app, "normal");
     assert_eq!((before.uid(), shop.config("a").get()), (first_run.clone(), None));
-    finish(&before, true);
+    shop.finish(&before, true);
     wait_for_sync(&app, "Running", "during to finish");
     assert!(shop.config("a").get().is_some() && after.get().is_none());
-    finish(&during, true);
-    finish(&after, true);
+    shop.finish(&during, true);
+    shop.finish(&after, true);
     wait_until_synced(&app, &commit);
     assert_eq!(app.at(PHASE), "Succeeded");
     for absent in [&during, &after, &shop.config("alarm"), &shop.config("skipped")] {
@@ -94,8 +96,8 @@ fn hooks_run_once_in_their_phases_and_are_deleted_by_their_policies() {
 
     shop.repo.write("web/a.yaml", config("a", "2")).commit();
     before.wait("it runs again", |job| job["metadata"]["uid"] != first_run);
-    finish(&before, true);
-    finish(&during, false);
+    shop.finish(&before, true);
+    shop.finish(&during, false);
     wait_for_sync(&app, "Failed", "during: the hook failed");
     assert!(
         shop.config("alarm").get().is_some() && during.get().is_none() && after.get().is_none()
@@ -139,13 +141,13 @@ fn an_app_of_apps_manages_itself_and_waits_for_its_children() {
         .write("root/child.yaml", child)
         .write("root/root.yaml", shop.manifest("root", json!({})));
     shop.repo.write("root/late.yaml", annotated(config("late", "1"), json!({WAVE: "1"})));
-    let commit = shop.repo.write("child/d.yaml", deployment("web", "v1")).commit();
+    let commit = shop.repo.write("child/d.yaml", deployment("web", PENDING_IMAGE)).commit();
     let (root, web) = (shop.app("root", json!({})), shop.object(DEPLOYMENT, "web"));
 
     wait_until_synced(&shop.object(APPLICATION, "child"), &commit);
     wait_for_sync(&root, "Running", "child to be healthy");
     assert_eq!(shop.config("late").get(), None);
-    make_available(&web);
+    shop.make_available(&web);
     assert_eq!(wait_until_synced(&root, &commit)["status"]["health"]["status"], "Healthy");
 
     wait_until_synced(&root, &shop.repo.remove("root/child.yaml").commit());
@@ -167,7 +169,7 @@ fn a_commit_that_is_reverted_during_its_hook_prunes_nothing() {
     shop.repo.git(&["revert", "--no-edit", "HEAD"]);
     let reverted = shop.repo.git(&["rev-parse", "HEAD"]);
     app.wait_for("/status/sync/revision", reverted.as_str());
-    finish(&shop.object(JOB, "before"), true);
+    shop.finish(&shop.object(JOB, "before"), true);
     wait_until_synced(&app, &reverted);
     assert_eq!(shop.config("old").uid(), uid);
 }

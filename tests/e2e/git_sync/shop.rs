@@ -9,7 +9,6 @@ use towline_sandbox::Tool;
 
 use crate::harness::*;
 
-pub(super) const JOB: Kind = Kind::new("batch/v1", "Job");
 pub(super) const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
 pub(super) const OPTIONS: &str = "argocd.argoproj.io/sync-options";
 pub(super) const WAVE: &str = "argocd.argoproj.io/sync-wave";
@@ -94,6 +93,18 @@ impl Shop {
     pub(super) fn app(&self, name: &str, changes: Value) -> Object {
         self.put(self.manifest(name, changes))
     }
+
+    /// Lets the Pod of a Deployment of [`PENDING_IMAGE`] become Ready.
+    #[track_caller]
+    pub(super) fn make_available(&self, deployment: &Object) {
+        self.site.spoke.start_pod(deployment, IMAGE);
+    }
+
+    /// Ends the Pod of a [`job`].
+    #[track_caller]
+    pub(super) fn finish(&self, job: &Object, succeeds: bool) {
+        self.site.spoke.start_pod(job, if succeeds { IMAGE } else { CRASHING_IMAGE });
+    }
 }
 
 /// Puts Helm and Kustomize on an agent's `PATH`.
@@ -161,33 +172,10 @@ pub(super) fn deployment(name: &str, image: &str) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
 }
 
+/// A Job that runs until [`Shop::finish`] ends it.
 pub(super) fn job(name: &str, annotations: Value) -> Value {
-    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "job"}]});
+    let pod =
+        json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": PENDING_IMAGE}]});
     let metadata = json!({"name": name, "annotations": annotations});
-    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": {"spec": pod}}})
-}
-
-/// Plays the controller of a Deployment or ReplicaSet with one replica.
-#[track_caller]
-pub(super) fn make_available(workload: &Object) {
-    let workload_now = workload.wait_until_present();
-    let mut status = json!({"replicas": 1, "readyReplicas": 1, "availableReplicas": 1});
-    status["observedGeneration"] = workload_now["metadata"]["generation"].clone();
-    if workload_now["kind"] == "Deployment" {
-        status["updatedReplicas"] = 1.into();
-    }
-    workload.patch_status(json!({"status": status}));
-}
-
-/// Plays the Job controller.
-#[track_caller]
-pub(super) fn finish(job: &Object, succeeds: bool) {
-    let time = job.wait_until_present()["metadata"]["creationTimestamp"].clone();
-    let types =
-        if succeeds { ["SuccessCriteriaMet", "Complete"] } else { ["FailureTarget", "Failed"] };
-    let conditions = types.map(|type_| json!({"type": type_, "status": "True"}));
-    let end = succeeds.then_some(&time);
-    job.patch_status(
-        json!({"status": {"startTime": time, "completionTime": end, "conditions": conditions}}),
-    );
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"backoffLimit": 0, "template": {"spec": pod}}})
 }

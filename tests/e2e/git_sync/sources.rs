@@ -180,7 +180,7 @@ fn an_unchanged_commit_is_rendered_again_only_by_a_hard_refresh() {
 fn argo_cds_example_apps_sync() {
     let (shop, examples) = (Shop::with_tools(), std::env::var("TOWLINE_TEST_EXAMPLES").unwrap());
     stdout(Command::new("cp").args(["-R", &format!("{examples}/.")]).arg(shop.repo.path()));
-    let (commit, spoke) = (shop.repo.commit(), shop.site.spoke);
+    let commit = shop.repo.commit();
     let names = shop.repo.git(&["ls-tree", "-d", "--name-only", "HEAD"]);
     assert!(!names.is_empty());
     for name in names.lines() {
@@ -189,20 +189,6 @@ fn argo_cds_example_apps_sync() {
         let app =
             shop.app(name, json!({"destination": {"namespace": namespace}, "syncPolicy": policy}));
         eventually(&format!("{name} has been synced"), || {
-            for kind in [JOB, DEPLOYMENT, Kind::new("apps/v1", "ReplicaSet")] {
-                for object in spoke
-                    .list(kind.clone(), &namespace)
-                    .iter()
-                    .filter(|it| it["status"].as_object().is_some_and(|status| status.len() < 2))
-                {
-                    let object = spoke.object(
-                        kind.clone(),
-                        &namespace,
-                        object["metadata"]["name"].as_str().unwrap(),
-                    );
-                    if kind == JOB { finish(&object, true) } else { make_available(&object) }
-                }
-            }
             let status = app.at("/status");
             let is_done = status["operationState"]["phase"] == "Succeeded"
                 && status["health"]["status"] == "Healthy";

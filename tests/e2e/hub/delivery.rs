@@ -57,7 +57,7 @@ fn a_work_follows_the_contract() {
 }
 
 #[test]
-fn a_sets_work_names_the_set_and_outlives_it() {
+fn a_sets_work_names_the_set_and_outlives_it_if_orphaned() {
     let t = Tenant::new();
     let site = t.site();
     let web = Delivery::wrapped(&t, &site, t.set_application("shop", "web", &site));
@@ -69,9 +69,27 @@ fn a_sets_work_names_the_set_and_outlives_it() {
     assert_eq!(web.shipped(hosting), web.work.at(hosting));
 
     let uid = web.work.uid();
-    t.hub.object(APPLICATION_SET, &t.namespace, "shop").delete();
+    t.hub.object(APPLICATION_SET, &t.namespace, "shop").delete_with(PropagationPolicy::Orphan);
+    web.app.wait_for("/metadata/ownerReferences", Value::Null);
     outwait_settling(&t, &site);
     assert_eq!(web.work.uid(), uid);
+}
+
+#[test]
+fn a_deleted_set_takes_its_applications_and_their_works_along() {
+    let t = Tenant::new();
+    let site = t.site();
+    for (name, policy) in [
+        ("background", PropagationPolicy::Background),
+        ("foreground", PropagationPolicy::Foreground),
+    ] {
+        let web = Delivery::wrapped(&t, &site, cascading(t.set_application(name, name, &site)));
+
+        t.hub.object(APPLICATION_SET, &t.namespace, name).delete_with(policy);
+
+        web.app.wait_until_gone();
+        web.work.wait_until_gone();
+    }
 }
 
 #[test]

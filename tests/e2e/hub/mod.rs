@@ -78,6 +78,7 @@ impl Delivery {
 
     #[track_caller]
     fn assert_copy_lives(&self, uid: &str) {
+        spoke().collector_barrier();
         assert_eq!(self.copy.uid(), uid);
         assert_eq!(self.copy.at(DELETED_AT), Value::Null);
     }

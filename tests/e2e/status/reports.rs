@@ -69,7 +69,7 @@ fn the_last_deletion_empties_a_report_and_it_goes_with_its_set() {
 
     // An Application that outlives its set keeps its work.
     report_of(&tenant, "bank").wait_until_present();
-    set("bank").delete();
+    set("bank").delete_with(PropagationPolicy::Orphan);
     report_of(&tenant, "bank").wait_until_gone();
     status_barrier(&tenant, &site);
     assert_eq!(report_of(&tenant, "bank").get(), None);
