@@ -24,7 +24,7 @@ use super::common::{Common, Output};
 #[derive(Args)]
 #[command(mut_args = hide_cluster_options)]
 pub(crate) struct DemoArgs {
-    /// How many managed clusters to start, up to 20. Each takes about 300 MiB of memory
+    /// How many managed clusters to start, up to 20. Each takes about 400 MiB of memory
     #[arg(long, default_value_t = 2, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=20))]
     clusters: u8,
     /// Exit after the tour, successfully if every step checked out
@@ -77,13 +77,17 @@ impl DemoArgs {
         screen.heading("Starting a fleet on 127.0.0.1");
         let programs = Programs::find_or_install(|step| screen.installing(&step)).await?;
         let found = programs.kube_apiserver().display();
-        screen.done(&format!("etcd and kube-apiserver are at hand ({found})"));
+        screen.done(&format!("etcd and the Kubernetes control plane are at hand ({found})"));
 
         let started = Instant::now();
-        screen.progress("Starting the API servers");
+        screen.progress("Starting the clusters");
         let fleet = Fleet::start(&programs, self.clusters).await?;
         let names: Vec<_> = fleet.clusters().map(towline_sandbox::Cluster::name).collect();
-        screen.timed(&format!("Real API servers are up: {}", names.join(", ")), started);
+        screen.timed(&format!("Real control planes are up: {}", names.join(", ")), started);
+        screen.say(
+            "Each runs Kubernetes' own garbage collector and workload controllers.\n\
+             The pods are simulated: a stand-in kubelet reports them Ready, and no container runs.",
+        );
 
         screen.progress("Starting towline");
         let mut controllers = fleet.start_controllers()?;

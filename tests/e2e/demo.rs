@@ -94,8 +94,8 @@ fn once_tours_two_spokes_and_leaves_nothing() {
         "spoke-2 pulled its Application",
         "`git revert` took every spoke back to web:1",
         "The agent scaled it back",
-        "every spoke Synced",
-        "no pod will ever run",
+        "every spoke Synced and Healthy",
+        "The pods are simulated",
         "guestbook was frozen",
         "billing is gone from every spoke",
         "Every step checked out",
@@ -110,7 +110,7 @@ fn once_tours_two_spokes_and_leaves_nothing() {
 fn it_stays_up_with_working_suggestions_until_ctrl_c() {
     let scratch = Scratch::new();
     let mut demo = Job::start(&scratch.demo().args(["--clusters", "1", "-o", "json"]));
-    for stage in ["Real API servers are up", "4. The report", "6. A deletion", "Press Ctrl-C"] {
+    for stage in ["Real control planes are up", "4. The report", "6. A deletion", "Press Ctrl-C"] {
         demo.wait_for(stage);
     }
 
@@ -124,7 +124,7 @@ fn it_stays_up_with_working_suggestions_until_ctrl_c() {
     let result: Value =
         eventually("it prints JSON", || serde_json::from_str(&demo.printed("stdout")));
     assert!(fs::exists(result["kubeconfigs"]["spoke-1"].as_str().unwrap()).unwrap());
-    assert!(scratch.processes().len() >= 5, "etcd, two API servers, a hub and an agent");
+    assert!(scratch.processes().len() >= 7, "etcd, two control planes, a hub and an agent");
 
     assert!(demo.signal(Signal::INT).success());
     assert_eq!(scratch.leftovers(), NOTHING);

@@ -134,6 +134,7 @@ async fn add(
 ) -> anyhow::Result<Cluster> {
     let cluster = sandbox.add_cluster(&name).await?;
     cluster.install_crds(&crds).await?;
+    cluster.start_controllers().await?;
     Ok(cluster)
 }
 

@@ -77,7 +77,7 @@ impl Screen {
     }
 
     pub(super) fn installing(&self, step: &Progress) {
-        let what = "etcd and kube-apiserver";
+        let what = "etcd and Kubernetes";
         self.progress(&match step {
             Progress::Waiting => format!("Waiting for another process to install {what}"),
             Progress::Installing { manager } => {

@@ -49,6 +49,7 @@ pub(super) async fn run(screen: &Screen, fleet: &Fleet) -> anyhow::Result<()> {
     tour.switch_off().await?;
     tour.switch_on().await?;
     tour.delete().await?;
+    tour.check_report().await?;
 
     ensure!(uids().await? == first_uids, "an object of {GUESTBOOK} was deleted or recreated");
     screen.done(&format!(
@@ -147,26 +148,30 @@ impl Tour<'_> {
 
     async fn report(&self) -> anyhow::Result<()> {
         self.screen.heading("4. The report");
+        self.check_report().await?;
+        self.towline("status -A").await?;
+        self.screen.say("The Deployments did roll out, but their pods are simulated.");
+        Ok(())
+    }
+
+    async fn check_report(&self) -> anyhow::Result<()> {
         let Fleet { hub, spokes, repository, .. } = self.fleet;
         let report =
             hub.client().object(Kind::of::<MulticlusterApplicationSetReport>(), NAMESPACE, SET);
         let head = repository.head().await?;
-        let fact = "The hub's report has every spoke Synced, at the last commit";
+        let fact = "The hub's report has every spoke Synced and Healthy, at the last commit";
         until(fact, async || {
             let Some(report) = report.get().await? else { return Ok(false) };
             let report: MulticlusterApplicationSetReport = serde_json::from_value(report)?;
             let entries = report.statuses.cluster_conditions.iter();
             Ok(entries
-                .filter(|it| it.sync_status == argo::SYNCED && it.sync_revision == head)
+                .filter(|entry| entry.sync_status == argo::SYNCED && entry.sync_revision == head)
+                .filter(|entry| entry.health_status == argo::HEALTHY)
                 .count()
                 == spokes.len())
         })
         .await?;
         self.screen.done(fact);
-        self.towline("status -A").await?;
-        self.screen.say(
-            "Progressing is the truth: these clusters have no nodes, so no pod will ever run.",
-        );
         Ok(())
     }
 

@@ -51,7 +51,7 @@ pub(super) fn show(screen: &Screen, fleet: &Fleet) -> anyhow::Result<()> {
     let spoke = format!("kubectl -n {GUESTBOOK} --context spoke-1");
     screen.suggest(
         "Delete a Deployment, and see it come back",
-        &[format!("{spoke} delete deployment web"), format!("{spoke} get deployments")],
+        &[format!("{spoke} delete deployment web"), format!("{spoke} get deployments,pods")],
     );
     let logs = quoted(fleet.dir());
     screen.suggest("Follow the logs", &[format!("tail -f {logs}/hub.log {logs}/agent-*.log")]);
