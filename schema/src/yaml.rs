@@ -1,10 +1,13 @@
 //! Reading a file of YAML or JSON documents as kubectl reads it.
 
-use std::{borrow::Cow, cell::Cell, rc::Rc};
+mod aliases;
+
+use std::{borrow::Cow, cell::Cell, iter, rc::Rc};
 
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, budget::BudgetBreach};
 
+use self::aliases::Expansion;
 use crate::json::{Extent, MAX_DEPTH};
 
 const MAX_NODES: usize = 1_000_000;
@@ -52,6 +55,13 @@ pub fn documents(file: &[u8]) -> Result<Vec<Document>, SyntaxError> {
     Ok(documents)
 }
 
+/// Refuses a file whose aliases would exhaust the memory of another program that reads it. Any
+/// other fault in it is left for that program to find.
+pub fn check_aliases(file: &[u8]) -> Result<(), SyntaxError> {
+    let mut expansion = Expansion::default();
+    parts(&decode(file)?).try_for_each(|part| expansion.add(&part))
+}
+
 fn decode(file: &[u8]) -> Result<Cow<'_, str>, SyntaxError> {
     let not_text = |line| SyntaxError { line, cause: "this is not text in UTF-8 or UTF-16".into() };
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
@@ -87,33 +97,48 @@ fn json_documents(text: &str) -> Option<Vec<Document>> {
     }
 }
 
-/// kubectl splits a file at its `---` lines before it parses anything.
 fn yaml_documents(text: &str) -> Result<Vec<Document>, SyntaxError> {
-    let (mut documents, mut part, mut first_line) = (Vec::new(), String::new(), 1);
-    let spent = Rc::default();
-    // A lone CR ends a line too, or one comment would hide all that follows it.
-    let lines = text.lines().flat_map(|line| line.split('\r'));
-    for (index, line) in lines.chain(["---"]).enumerate() {
-        let is_separator = line.strip_prefix("---").is_some_and(is_blank);
-        if is_separator {
-            if let Some(offset) = part.lines().position(|line| !is_blank(line)) {
-                let value = parse(&part, first_line, &spent)?;
-                documents.push(Document { line: first_line + offset, value });
-            }
-            part.clear();
-            first_line = index + 2;
-        } else {
-            part.extend([line, "\n"]);
+    let (mut documents, mut expansion, spent) = (Vec::new(), Expansion::default(), Rc::default());
+    for part in parts(text) {
+        if let Some(offset) = part.text.lines().position(|line| !is_blank(line)) {
+            expansion.add(&part)?;
+            documents
+                .push(Document { line: part.first_line + offset, value: parse(&part, &spent)? });
         }
     }
     Ok(documents)
+}
+
+/// The text of one document.
+struct Part {
+    first_line: usize,
+    text: String,
+}
+
+impl Part {
+    /// `line` counts from this document's start.
+    fn error(&self, line: usize, cause: String) -> SyntaxError {
+        SyntaxError { line: self.first_line + line.saturating_sub(1), cause }
+    }
+}
+
+/// kubectl splits a file at its `---` lines before it parses anything.
+fn parts(text: &str) -> impl Iterator<Item = Part> {
+    // A lone CR ends a line too, or one comment would hide all that follows it.
+    let mut lines = text.lines().flat_map(|line| line.split('\r')).zip(1..).peekable();
+    let is_separator = |line: &str| line.strip_prefix("---").is_some_and(is_blank);
+    iter::from_fn(move || {
+        let &(_, first_line) = lines.peek()?;
+        let own_lines = lines.by_ref().take_while(|(line, _)| !is_separator(line));
+        Some(Part { first_line, text: own_lines.flat_map(|(line, _)| [line, "\n"]).collect() })
+    })
 }
 
 fn is_blank(line: &str) -> bool {
     line.trim_start().chars().next().is_none_or(|first| first == '#')
 }
 
-fn parse(document: &str, first_line: usize, spent: &Rc<Spent>) -> Result<Value, SyntaxError> {
+fn parse(part: &Part, spent: &Rc<Spent>) -> Result<Value, SyntaxError> {
     let options = serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         legacy_octal_numbers: true,
@@ -131,29 +156,46 @@ fn parse(document: &str, first_line: usize, spent: &Rc<Spent>) -> Result<Value, 
         spent.nodes.update(|nodes| nodes + report.nodes);
         spent.bytes.update(|bytes| bytes + report.total_scalar_bytes);
     });
-    serde_saphyr::from_str_with_options(document, options).map_err(|error| {
+    serde_saphyr::from_str_with_options(&part.text, options).map_err(|error| {
         let line = error.location().and_then(|at| usize::try_from(at.line()).ok()).unwrap_or(1);
-        SyntaxError { line: first_line + line.saturating_sub(1), cause: cause_of(&error) }
+        part.error(line, cause_of(&error))
     })
 }
 
+/// The library's messages may quote a value, a key or a tag, and a mistyped password may be any of
+/// those. Only the messages about syntax are passed on, which are fixed texts.
 fn cause_of(error: &serde_saphyr::Error) -> String {
-    match error.budget_breach() {
-        Some(BudgetBreach::Depth { .. }) => {
+    use serde_saphyr::Error;
+    match (error.budget_breach(), error.original_error()) {
+        (Some(BudgetBreach::Depth { .. }), _) => {
             format!("this is nested more than {MAX_DEPTH} levels deep; flatten it")
         }
-        Some(_) => format!(
-            "with its aliases expanded, the file passes the limit of {MAX_NODES} keys and values, \
-             or of {} MiB; split it, or use fewer aliases",
-            MAX_BYTES >> 20
-        ),
-        None => {
-            // Its own position counts from the document's start, and backticks hold quotations.
-            let message = error.to_string();
-            let cause = message.split(" at line ").next().unwrap_or_default();
-            cause.split('`').next().unwrap_or_default().trim_end_matches([' ', ':']).to_owned()
+        (Some(_), _) | (_, Error::AliasReplayLimitExceeded { .. }) => past_the_limits(),
+        (_, Error::ExternalMessage { msg, .. }) => unquoted(msg),
+        (_, Error::UnknownAnchor { .. }) => {
+            "an alias has no anchor; quote a value that starts with *".into()
         }
+        (_, Error::MultipleDocuments { .. }) => {
+            "a second document begins; put --- on a line of its own before it".into()
+        }
+        (_, Error::MergeValueNotMapOrSeqOfMaps { .. }) => {
+            "<< takes a map, or a list of maps".into()
+        }
+        _ => "a key or value here has no equivalent in JSON; quote it".into(),
     }
+}
+
+fn past_the_limits() -> String {
+    format!(
+        "with its aliases expanded, the file passes the limit of {MAX_NODES} keys and values, \
+         or of {} MiB; split it, or use fewer aliases",
+        MAX_BYTES >> 20
+    )
+}
+
+/// A message about syntax may end with the character that was found, after a backtick.
+fn unquoted(message: &str) -> String {
+    message.split('`').next().unwrap_or_default().trim_end_matches([' ', ':']).to_owned()
 }
 
 /// Go writes `2.0` as `2`, which an integer field then accepts.
@@ -226,7 +268,18 @@ mod tests {
     #[test]
     fn an_error_names_its_line_and_no_value() {
         let deep = format!("a: {}{}", "[".repeat(200), "]".repeat(200));
-        let cases = [("a: 1\n---\nb: 1\nc: hunter2: x\n", 4), ("a: *hunter2", 1), (&deep, 1)];
+        let cases = [
+            ("a: 1\n---\nb: 1\nc: hunter2: x\n", 4),
+            ("a: *hunter2", 1),
+            ("a: @hunter2", 1),
+            ("a: !hunter2!x y", 1),
+            ("a: !!int hunter2", 1),
+            ("a: !!binary hunter2", 1),
+            ("a: \"\\hunter2\"", 1),
+            ("a: {{hunter2: 1}: 1}", 1),
+            ("<<: hunter2", 1),
+            (&deep, 1),
+        ];
         for (file, line) in cases {
             let error = documents(file.as_bytes()).err().unwrap();
             assert_eq!(error.line, line, "{error}");
@@ -240,7 +293,7 @@ mod tests {
         let aliased =
             |value: String, times| format!("a: &a {value}\nb: [{}]\n---\n", "*a,".repeat(times));
         let much_text = aliased("x".repeat(1 << 20), 40);
-        let many_values = aliased(format!("[{}]", "1,".repeat(1000)), 600);
+        let many_values = aliased(format!("[{}]", "1,".repeat(50)), 12_000);
         let cases = [
             (nested(MAX_DEPTH), nested(MAX_DEPTH + 1), "100 levels"),
             (much_text.clone(), much_text.repeat(2), "64 MiB"),
