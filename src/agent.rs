@@ -8,7 +8,7 @@ use std::{future::pending, path::PathBuf, time::Duration};
 
 use anyhow::bail;
 pub(crate) use flags::AgentArgs;
-use futures::{FutureExt, future::try_join};
+use futures::future::join;
 use towline_clusters::send_heartbeats;
 use towline_runtime::{Client, Server, own_namespace, probes, shutdown_on_signal};
 use towline_schema::{meta::ObjectKey, work::wire::AGENT_LEASE};
@@ -70,7 +70,7 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
     let controllers = async {
         let syncs = args.sync.run(&syncer, &own_namespace, args.state_dir.as_deref(), &shutdown);
         tokio::select! {
-            result = try_join(agent.run(&shutdown).map(Ok), Box::pin(syncs)) => result.map(drop),
+            _ = join(agent.run(&shutdown), Box::pin(syncs)) => Ok(()),
             never = send_heartbeats(&hub, &spoke, cluster) => match never {},
         }
     };

@@ -27,15 +27,19 @@ pub(crate) struct GitArgs {
 }
 
 impl GitArgs {
-    /// Clones are kept in `state_dir`, or else among the temporary files.
-    pub(crate) fn options(&self, state_dir: Option<&Path>) -> anyhow::Result<Options> {
-        let dir = match state_dir {
-            Some(dir) => emptied(&dir.join("repositories"))?,
+    /// Clones are kept in `state_dir` if that can be written, or else among the temporary files.
+    pub(crate) fn options(&self, state_dir: Option<&Path>) -> Options {
+        let dir = match state_dir.map(|dir| emptied(&dir.join("repositories"))) {
+            Some(Ok(dir)) => dir,
+            Some(Err(error)) => {
+                tracing::warn!("{error:#}; keeping clones among the temporary files");
+                env::temp_dir()
+            }
             None => env::temp_dir(),
         };
         let mut options = Options::new(dir, self.git_poll_interval.max(SHORTEST_POLL));
         options.allow_local = self.allow_local_repositories;
-        Ok(options)
+        options
     }
 }
 

@@ -37,17 +37,17 @@ impl SyncArgs {
         namespace: &str,
         state_dir: Option<&Path>,
         shutdown: &Shutdown,
-    ) -> anyhow::Result<()> {
+    ) {
         if !self.sync_applications {
-            return Ok(());
+            return;
         }
-        let sync = towline_git_sync::run(spoke, self.options(state_dir)?, shutdown);
+        let sync = towline_git_sync::run(spoke, self.options(state_dir), shutdown);
         if self.take_over_from_argo_cd {
             sync.await;
-            return Ok(());
+            return;
         }
         let lookout = Lookout::start(spoke, namespace, Counterpart::ApplicationController);
-        let Some(lookout) = shutdown.run_until_cancelled(lookout).await else { return Ok(()) };
+        let Some(lookout) = shutdown.run_until_cancelled(lookout).await else { return };
         tokio::select! {
             biased;
             workload = lookout.sighted() => tracing::warn!(
@@ -57,13 +57,12 @@ impl SyncArgs {
             () = sync => {}
         }
         shutdown.cancelled().await;
-        Ok(())
     }
 
-    fn options(&self, state_dir: Option<&Path>) -> anyhow::Result<towline_git_sync::Options> {
-        let mut options = towline_git_sync::Options::new(self.git.options(state_dir)?);
+    fn options(&self, state_dir: Option<&Path>) -> towline_git_sync::Options {
+        let mut options = towline_git_sync::Options::new(self.git.options(state_dir));
         let namespaces = self.application_namespaces.iter().map(|name| name.trim());
         options.namespaces = namespaces.filter(|name| !name.is_empty()).map(Into::into).collect();
-        Ok(options)
+        options
     }
 }

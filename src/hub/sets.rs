@@ -43,13 +43,10 @@ impl SetArgs {
         applications: &'a Cache<Application>,
         state_dir: Option<&Path>,
         shutdown: &'a Shutdown,
-    ) -> anyhow::Result<impl Future<Output = ()> + use<'a>> {
-        let git = self.git.options(state_dir).or_else(|error| {
-            tracing::warn!("{error:#}; keeping clones among the temporary files");
-            self.git.options(None)
-        })?;
+    ) -> impl Future<Output = ()> + use<'a> {
+        let git = self.git.options(state_dir);
         let who = self.application_sets;
-        Ok(async move {
+        async move {
             let job = Box::pin(towline_application_sets::run(client, applications, git, shutdown));
             let start = match who {
                 Who::Towline => return job.await,
@@ -69,6 +66,6 @@ impl SetArgs {
             );
             // The lookout may still be writing its record.
             shutdown.cancelled().await;
-        })
+        }
     }
 }
