@@ -5,7 +5,7 @@ use std::{
     ffi::OsStr,
     io::{self, ErrorKind},
     path::Path,
-    process::Stdio,
+    process::{Output, Stdio},
     time::Duration,
 };
 
@@ -81,6 +81,18 @@ impl Program {
     /// Runs it, and returns what it printed. If the future is dropped or the deadline passes, the
     /// program is killed along with all that it started.
     pub async fn run(mut self, deadline: Duration) -> Result<Vec<u8>, Error> {
+        let Output { status, stdout, stderr } = self.output(deadline).await?;
+        if status.success() {
+            return Ok(stdout);
+        }
+        let message = Some(self.message(&stderr)).filter(|message| !message.is_empty());
+        let message = message.unwrap_or_else(|| status.to_string());
+        Err(Error::Failed { program: self.name, message })
+    }
+
+    /// As [`Program::run`], for a program whose messages may quote secret values. Its failure is no
+    /// error here, and no error holds anything that it printed.
+    pub async fn output(&mut self, deadline: Duration) -> Result<Output, Error> {
         let program = self.name;
         let mut child = self.command.spawn().map_err(|error| match error.kind() {
             ErrorKind::NotFound => Error::NotInstalled(program),
@@ -100,11 +112,7 @@ impl Program {
             tokio::time::timeout(deadline, finish).await.map_err(too_slow)??;
         // Its ID may now go to another process.
         group.0 = None;
-        if status.success() {
-            return Ok(stdout);
-        }
-        let message = Some(self.message(&stderr)).filter(|message| !message.is_empty());
-        Err(Error::Failed { program, message: message.unwrap_or_else(|| status.to_string()) })
+        Ok(Output { status, stdout, stderr })
     }
 
     fn message(&self, stderr: &[u8]) -> String {

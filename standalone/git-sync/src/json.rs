@@ -34,9 +34,17 @@ pub(crate) fn read<T: DeserializeOwned>(name: &str, json: &Value) -> Result<Read
     let decoder = serde_ignored::Deserializer::new(&json, &mut note);
     let value = serde_path_to_error::deserialize(decoder).map_err(|error| {
         let place = format!("{name}.{}", error.path());
-        Fault(error.inner().to_string()).at(place.trim_end_matches('.'))
+        Fault(without_value(&error.inner().to_string())).at(place.trim_end_matches('.'))
     })?;
     Ok(Read { value, unsupported })
+}
+
+/// serde quotes a value of the wrong type, which may be a password among Helm's parameters.
+fn without_value(message: &str) -> String {
+    match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid type")) {
+        Some((_, expected)) => format!("invalid type, expected {expected}"),
+        None => message.to_owned(),
+    }
 }
 
 fn follow<'v>(path: &Path<'_>, name: &str, root: &'v Value) -> (String, &'v Value) {

@@ -4,6 +4,7 @@ mod capabilities;
 mod charts;
 mod directory;
 mod documents;
+mod failure;
 mod helm;
 mod kustomize;
 mod variables;
@@ -17,7 +18,7 @@ use std::{
 use serde_json::json;
 use tokio::{sync::Semaphore, time::Instant};
 use towline_apply::compare::fingerprint;
-use towline_git::{Access, Checkout, Commit, Protocol, Remote, Repositories, Repository};
+use towline_git::{Access, Checkout, Commit, Program, Protocol, Remote, Repositories, Repository};
 use towline_runtime::Client;
 
 use self::{
@@ -126,6 +127,9 @@ struct Job<'a> {
     renderer: &'a Renderer,
     setup: &'a Setup,
     source: &'a Source,
+    /// Where the source is in the Application, as a JSONPath.
+    field: String,
+    revision: String,
     files: Arc<Checkout>,
     dir: PathBuf,
     variables: Variables,
@@ -175,7 +179,8 @@ impl Renderer {
         }
         let revisions: Vec<_> = origins.iter().map(Origin::revision).collect();
         let namespace = namespace_manifest(setup);
-        let key = fingerprint(&(sources, &revisions, &setup.owner, &setup.project.key, &namespace));
+        let names = (&setup.owner, &setup.rendered_as, &setup.project.key);
+        let key = fingerprint(&(sources, &revisions, names, &namespace));
 
         let known = holdings.renders.get(&key);
         let known = known.filter(|(at, result)| result.is_ok() || at.elapsed() < self.retry());
@@ -246,7 +251,7 @@ impl Renderer {
             }
         }
         let (mut target, mut found) = (Target::default(), Found::default());
-        for (source, origin) in sources.each.iter().zip(origins) {
+        for (index, (source, origin)) in sources.each.iter().zip(origins).enumerate() {
             target.revisions.push(origin.revision());
             if source.path.is_empty() && source.chart.is_empty() {
                 target.types.push("");
@@ -254,10 +259,17 @@ impl Renderer {
             }
             let (files, dir) = origin.files(source).await?;
             let variables = Variables::new(setup, source, &origin.revision());
+            let field = if sources.are_several {
+                format!(".spec.sources[{index}]")
+            } else {
+                ".spec.source".into()
+            };
             let job = Job {
                 renderer: self,
                 setup,
                 source,
+                field,
+                revision: origin.revision(),
                 files,
                 dir,
                 variables,
@@ -292,7 +304,7 @@ impl Job<'_> {
     /// Picks the tool as Argo CD does: by the options that are set, or else by the files.
     async fn run(&self) -> Result<(&'static str, Found), Fault> {
         let (source, dir) = (self.source, self.files.root().join(&self.dir));
-        let overrides = format!(".argocd-source-{}.yaml", self.setup.owner.instance);
+        let overrides = format!(".argocd-source-{}.yaml", self.setup.rendered_as.instance);
         let overrides = [".argocd-source.yaml", &overrides];
         if let Some(file) = overrides.iter().find(|file| dir.join(file).exists()) {
             return Err(Fault::unsupported(self.dir.join(file).display()));
@@ -357,10 +369,9 @@ async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(step).await.map_err(interrupted)?
 }
 
-/// A program's failure without our directories in it, which change from one attempt to the next.
-fn without_roots(error: &towline_git::Error, roots: &[&Checkout]) -> Fault {
-    Fault(roots.iter().fold(error.to_string(), |message, files| {
-        let root = files.root().display().to_string();
-        message.replace(&format!("{root}/"), "").replace(&root, ".")
-    }))
+/// What `helm` or `kustomize` printed: its result, or else a complaint that must not be passed on.
+async fn run(mut program: Program) -> Result<Result<Vec<u8>, String>, Fault> {
+    let output = program.output(DEADLINE).await?;
+    let complaint = || String::from_utf8_lossy(&output.stderr).into_owned();
+    Ok(if output.status.success() { Ok(output.stdout) } else { Err(complaint()) })
 }

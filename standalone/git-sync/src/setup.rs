@@ -5,6 +5,7 @@ use towline_git::holds_password;
 use towline_schema::{
     argo::IN_CLUSTER_SERVER,
     meta::{Meta, ObjectKey},
+    pull::wire::annotation::ORIGINAL_NAME,
     sync::{self, IN_CLUSTER_NAME},
 };
 
@@ -27,6 +28,8 @@ pub(crate) struct Setup {
     pub(crate) written: Value,
     pub(crate) sources: Sources,
     pub(crate) owner: Owner,
+    /// Whose name charts and variables see: the original's, if this copy had to take another.
+    pub(crate) rendered_as: Owner,
     pub(crate) project: Project,
     pub(crate) settings: Settings,
     pub(crate) options: SyncOptions,
@@ -55,7 +58,10 @@ impl Setup {
         let rules = spec.ignore_differences.iter().enumerate();
         let ignore: Result<_, _> = rules.map(|(index, rule)| Rule::compile(index, rule)).collect();
         let predecessor = app.annotation(sync::annotation::MIGRATION_MANAGER);
+        let original = app.annotation(ORIGINAL_NAME).filter(|name| !name.is_empty());
+        let original = ObjectKey::new(&key.namespace, original.unwrap_or(&key.name));
         let mut setup = Self {
+            rendered_as: Owner::new(original, &project.key.namespace, &spec.destination.namespace),
             refusal: unsupported.or(unknown_option).or(ignore.as_ref().err().cloned()),
             sources: Sources::new(spec.source.as_ref(), &spec.sources),
             owner: Owner::new(key, &project.key.namespace, &spec.destination.namespace),

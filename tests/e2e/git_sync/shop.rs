@@ -111,7 +111,7 @@ impl Shop {
 pub(super) fn with_tools(agent: Launch) -> Launch {
     let dirs = [Tool::Helm, Tool::Kustomize].map(|it| tool(it).parent().unwrap().to_owned());
     let path = env::var_os("PATH").unwrap();
-    agent.env("PATH", env::join_paths(env::split_paths(&path).chain(dirs)).unwrap())
+    agent.env("PATH", env::join_paths(dirs.into_iter().chain(env::split_paths(&path))).unwrap())
 }
 
 #[track_caller]

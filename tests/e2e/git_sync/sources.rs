@@ -149,7 +149,7 @@ fn helm_takes_values_from_every_place_in_order() {
     wait_for_notice(&app, "ComparisonError", "$values/prod.yaml");
     values.write("prod.yaml", "c: 3").commit();
     shop.repo.write("charts/web/templates/bad.yaml", "\n{{ nonsense }}").commit();
-    wait_for_notice(&app, "ComparisonError", "web/templates/bad.yaml:2");
+    wait_for_notice(&app, "ComparisonError", "web/templates/bad.yaml, line 2");
 
     for (path, text) in
         [("../../../x.yaml", "leads out"), ("https://example.invalid/x.yaml", "not supported")]

@@ -13,7 +13,7 @@ use tokio::{sync::Mutex as AsyncMutex, time::Instant};
 use towline_git::{Checkout, Program, Protocol, Remote};
 use towline_schema::yaml;
 
-use super::{DEADLINE, MAX_FILE_BYTES, Renderer, without_roots};
+use super::{MAX_FILE_BYTES, Renderer, helm::pull_fault, run};
 use crate::{application::Source, fault::Fault, setup::Setup};
 
 /// A chart, unpacked.
@@ -112,7 +112,9 @@ async fn pull(parent: &Path, wanted: &Wanted) -> Result<Chart, Fault> {
     ];
     let chart = format!("{}/{}", repository_name(0), wanted.name);
     let pull = client.helm().args(["pull", "--untar"]).args(options).args(["--", &chart]);
-    pull.run(DEADLINE).await.map_err(|error| without_roots(&error, &[&home, &files]))?;
+    if let Err(printed) = run(pull).await? {
+        return Err(pull_fault(&printed, wanted.remote.url(), &wanted.name, &wanted.versions));
+    }
 
     let dir = files.find(Path::new(""), &wanted.name)?;
     let version = match &read_yaml(&files, &dir.join("Chart.yaml"))?["version"] {
@@ -189,20 +191,16 @@ impl<'a> HelmClient<'a> {
         let client = Self { home, remotes };
         for (index, remote) in remotes.iter().enumerate() {
             let update = client.helm().args(["repo", "update", &repository_name(index)]);
-            let updated = update.run(DEADLINE).await;
+            let updated = run(update).await?;
             // Helm 3 succeeds even so, and Helm 4 prints the cause where it is not seen.
             let index_file =
                 home.root().join(format!("cache/{}-index.yaml", repository_name(index)));
-            match updated {
-                Ok(_) if index_file.exists() => {}
-                Ok(_) | Err(towline_git::Error::Failed { .. }) => {
-                    let advice = "check its address, its certificate and its repository Secret";
-                    return Err(Fault(format!(
-                        "helm cannot read {}/index.yaml; {advice}",
-                        remote.url()
-                    )));
-                }
-                Err(error) => return Err(error.into()),
+            if updated.is_err() || !index_file.exists() {
+                let advice = "check its address, its certificate and its repository Secret";
+                return Err(Fault(format!(
+                    "helm cannot read {}/index.yaml; {advice}",
+                    remote.url()
+                )));
             }
         }
         Ok(client)

@@ -1,5 +1,10 @@
 //! Sources that are Helm charts.
 
+mod contents;
+mod diagnosis;
+mod reproduction;
+mod schema;
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -8,11 +13,16 @@ use std::{
 
 use towline_git::{Checkout, Error, Program};
 
+use self::{
+    contents::Contents,
+    diagnosis::{Cause, ChartFault},
+};
 use super::{
-    DEADLINE, Job, MAX_FILE_BYTES, blocking,
+    Job, MAX_FILE_BYTES, blocking,
     charts::{self, HelmClient, read_yaml},
     documents::Found,
-    without_roots,
+    failure::{Place, Reproduction},
+    run,
 };
 use crate::{
     fault::Fault,
@@ -29,29 +39,73 @@ pub(super) async fn render(job: &Job<'_>) -> Result<Found, Fault> {
         return Err(Fault::unsupported(format!("helm.version {:?}", options.version)));
     }
     job.files.require_complete(&job.dir)?;
-    let mut call = Call { job, home: job.scratch()?, arguments: Vec::new(), inputs: Vec::new() };
+    let (arguments, inputs, kube_version) = Default::default();
+    let mut call = Call { job, home: job.scratch()?, arguments, inputs, kube_version };
     call.describe_release().await?;
     call.pass_values()?;
 
-    let output = match call.template(&job.files).await {
-        Err(fault) if fault.0.contains("missing in charts/ directory") => {
-            let files = job.private_copy().await?;
-            fetch_dependencies(job, &files, &call.home).await?;
-            call.template(&files).await?
+    let mut files = Arc::clone(&job.files);
+    let mut result = call.template(&files).await?;
+    let fetches = result.as_ref().is_err_and(|printed| {
+        matches!(diagnosis::of_chart(printed), Cause::Chart(ChartFault::DependenciesNotFetched))
+    });
+    if fetches {
+        files = job.private_copy().await?;
+        fetch_dependencies(job, &files, &call.home).await?;
+        result = call.template(&files).await?;
+    }
+    match result {
+        Ok(output) => blocking(move || read_output(&output)).await,
+        Err(printed) => {
+            let reproduction = reproduction::template(&call, fetches)?;
+            Err(explain(job, files, printed, call.inputs, reproduction).await)
         }
-        output => output?,
-    };
-    blocking(move || {
-        let mut found = Found::default();
-        let text = String::from_utf8_lossy(&output);
-        let lines = text.lines().enumerate();
-        let templates: Vec<_> =
-            lines.filter_map(|(at, line)| Some((at, line.strip_prefix("# Source: ")?))).collect();
-        let origin = |line| templates.iter().rfind(|(at, _)| *at < line).map_or("helm", |it| it.1);
-        found.read(&output, |line| origin(line).to_owned())?;
-        Ok(found)
-    })
-    .await
+    }
+}
+
+fn read_output(output: &[u8]) -> Result<Found, Fault> {
+    let text = String::from_utf8_lossy(output);
+    // Helm's own comment follows a separator. One anywhere else could be part of a value.
+    let headers = text.lines().zip(text.lines().enumerate().skip(1));
+    let templates: Vec<_> = headers
+        .filter(|(before, _)| *before == "---")
+        .filter_map(|(_, (at, line))| Some((at, line.strip_prefix("# Source: ")?)))
+        .collect();
+    let origin =
+        |line| templates.iter().rfind(|(at, _)| *at < line).map_or("helm", |(_, name)| name);
+    let mut found = Found::default();
+    found.read(output, |line| origin(line).to_owned())?;
+    Ok(found)
+}
+
+/// Says why a run on the chart in `files` failed.
+async fn explain(
+    job: &Job<'_>,
+    files: Arc<Checkout>,
+    printed: String,
+    inputs: Vec<Input>,
+    reproduction: Reproduction,
+) -> Fault {
+    let dir = job.dir.clone();
+    let explained = blocking(move || {
+        let chart = Contents { files: &files, dir: &dir };
+        let (place, cause) = diagnosis::diagnose(&printed, &chart, &inputs);
+        Ok(reproduction.fault(&place, cause))
+    });
+    explained.await.unwrap_or_else(|interruption| interruption)
+}
+
+/// Says why a chart could not be pulled from the repository at `url`.
+pub(super) fn pull_fault(printed: &str, url: &str, chart: &str, versions: &str) -> Fault {
+    reproduction::pull(url, chart, versions).fault(&Place::of(chart), diagnosis::of_chart(printed))
+}
+
+/// A file of values, as it was passed to Helm.
+struct Input {
+    copy: String,
+    /// What the Application calls it.
+    original: String,
+    content: Vec<u8>,
 }
 
 /// A `helm template` in the making. Every value follows the `=` of an option, and every file is
@@ -60,8 +114,8 @@ struct Call<'a> {
     job: &'a Job<'a>,
     home: Checkout,
     arguments: Vec<String>,
-    /// The name of each copy, and of its original.
-    inputs: Vec<(String, String)>,
+    inputs: Vec<Input>,
+    kube_version: String,
 }
 
 impl Call<'_> {
@@ -74,6 +128,7 @@ impl Call<'_> {
         }
         let version = first_set([&options.kube_version, &served.kube_version]);
         self.arguments.push(format!("--kube-version={version}"));
+        self.kube_version = version.to_owned();
         let apis = if options.api_versions.is_empty() {
             &served.api_versions
         } else {
@@ -119,49 +174,51 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// Reads a path from the chart, `/path` from its repository or `$ref/path` from another.
     fn read(&self, path: &str) -> Result<Vec<u8>, Error> {
+        let (_, files, file) = self.locate(path)?;
+        files.read(&file, MAX_FILE_BYTES)
+    }
+
+    /// Finds a path in the chart, `/path` in its repository or `$ref/path` in another, and gives
+    /// the name of any such ref.
+    fn locate(&self, path: &str) -> Result<(Option<&str>, &Arc<Checkout>, PathBuf), Error> {
         let job = self.job;
         if path.contains("://") {
             let refusal = Fault::unsupported("a values file at an address");
             return Err(Error::Invalid(refusal.0));
         }
         let reference = path.strip_prefix('$').and_then(|rest| rest.split_once('/'));
-        let (files, base, path) = match reference.filter(|(name, _)| !name.contains("ARGOCD_")) {
+        let (reference, files, base, path) = match reference
+            .filter(|(name, _)| !name.contains("ARGOCD_"))
+        {
             Some((name, rest)) => {
                 let unknown = || Error::Invalid(format!("{path}: no source has the ref {name:?}"));
-                let (_, files) =
+                let (name, files) =
                     job.references.iter().find(|it| it.0 == name).ok_or_else(unknown)?;
-                (files, Path::new(""), rest)
+                (Some(*name), files, Path::new(""), rest)
             }
-            None if path.starts_with('/') => (&job.files, Path::new(""), path),
-            None => (&job.files, job.dir.as_path(), path),
+            None if path.starts_with('/') => (None, &job.files, Path::new(""), path),
+            None => (None, &job.files, job.dir.as_path(), path),
         };
         let file = files.find(base, job.variables.expand(path).trim_start_matches('/'))?;
-        files.read(&file, MAX_FILE_BYTES)
+        Ok((reference, files, file))
     }
 
     fn pass_file(&mut self, option: &str, original: &str, content: &[u8]) -> Result<(), Fault> {
         let copy = format!("input-{}.yaml", self.inputs.len());
         fs::write(self.home.root().join(&copy), content)?;
         self.arguments.push(format!("{option}={copy}"));
-        self.inputs.push((copy, original.to_owned()));
+        self.inputs.push(Input { copy, original: original.into(), content: content.into() });
         Ok(())
     }
 
-    async fn template(&self, files: &Checkout) -> Result<Vec<u8>, Fault> {
-        let job = self.job;
-        let release = first_set([&job.source.helm.release_name, &job.setup.owner.key.name]);
+    fn release(&self) -> &str {
+        first_set([&self.job.source.helm.release_name, &self.job.setup.rendered_as.key.name])
+    }
+
+    async fn template(&self, files: &Checkout) -> Result<Result<Vec<u8>, String>, Fault> {
         let helm = Program::new("helm", self.home.root()).args(["template"]).args(&self.arguments);
-        let helm = helm.args(["--", release]).args([files.root().join(&job.dir)]);
-        helm.run(DEADLINE).await.map_err(|error| {
-            let Fault(message) = without_roots(&error, &[files, &self.home]);
-            Fault(
-                self.inputs
-                    .iter()
-                    .fold(message, |text, (copy, original)| text.replace(copy, original)),
-            )
-        })
+        run(helm.args(["--", self.release()]).args([files.root().join(&self.job.dir)])).await
     }
 }
 
@@ -186,8 +243,9 @@ async fn fetch_dependencies(
     }
     let client = HelmClient::sign_in(home, &remotes, job.source.helm.pass_credentials).await?;
     let build = client.helm().args(["dependency", "build", "--skip-refresh", "--"]);
-    let result = build.args([files.root().join(&job.dir)]).run(DEADLINE).await;
-    result.map(drop).map_err(|error| without_roots(&error, &[files, home]))
+    let Err(printed) = run(build.args([files.root().join(&job.dir)])).await? else { return Ok(()) };
+    let reproduction = reproduction::dependency_build(job)?;
+    Err(explain(job, Arc::clone(files), printed, Vec::new(), reproduction).await)
 }
 
 fn dependency_repositories(

@@ -1,5 +1,7 @@
 //! Sources that Kustomize builds.
 
+mod aliases;
+mod diagnosis;
 mod edit;
 
 use std::{
@@ -11,7 +13,13 @@ use std::{
 
 use towline_git::{Checkout, Program};
 
-use super::{DEADLINE, Job, blocking, charts::read_yaml, documents::Found, without_roots};
+use super::{
+    Job, blocking,
+    charts::read_yaml,
+    documents::Found,
+    failure::{Reproduction, directory_word},
+    run,
+};
 use crate::{
     application::Kustomize,
     fault::Fault,
@@ -48,8 +56,10 @@ pub(super) async fn render(job: &Job<'_>) -> Result<Found, Fault> {
 
     let home = job.scratch()?;
     let build = Program::new("kustomize", home.root()).args(["build", "--"]);
-    let output = build.args([files.root().join(&job.dir)]).run(DEADLINE).await;
-    let output = output.map_err(|error| without_dump(without_roots(&error, &[&files, &home])))?;
+    let output = match run(build.args([files.root().join(&job.dir)])).await? {
+        Ok(output) => output,
+        Err(printed) => return Err(explain(job, files.root().to_owned(), printed).await),
+    };
     blocking(move || {
         let mut found = Found::default();
         found.read(&output, |_| file.display().to_string())?;
@@ -58,7 +68,22 @@ pub(super) async fn render(job: &Job<'_>) -> Result<Found, Fault> {
     .await
 }
 
-/// Refuses a kustomization that leads, directly or not, out of the repository.
+/// `root` is that of the files that Kustomize was given.
+async fn explain(job: &Job<'_>, root: PathBuf, printed: String) -> Fault {
+    let command = format!("kustomize build {}", directory_word(&job.dir));
+    let mut reproduction = Reproduction::in_checkout(&job.revision, command);
+    if job.source.kustomize != Kustomize::default() {
+        reproduction.circumstances += " with the Application's kustomize options added";
+    }
+    let (files, dir) = (Arc::clone(&job.files), job.dir.clone());
+    let explained = blocking(move || {
+        let (place, cause) = diagnosis::diagnose(&printed, &root, &files, &dir);
+        Ok(reproduction.fault(&place, cause))
+    });
+    explained.await.unwrap_or_else(|interruption| interruption)
+}
+
+/// Refuses a kustomization that leads, directly or not, out of the repository or to nested aliases.
 fn confine(files: &Checkout, dir: PathBuf) -> Result<(), Fault> {
     let (mut pending, mut seen) = (vec![dir], HashSet::new());
     while let Some(dir) = pending.pop() {
@@ -72,23 +97,19 @@ fn confine(files: &Checkout, dir: PathBuf) -> Result<(), Fault> {
             fields.filter(|(name, _)| LINKING_FIELDS.contains(&name.to_lowercase().as_str()));
         for entry in links.flat_map(|(_, entries)| list(entries)).map(text) {
             // An inline object or a remote base names nothing here, and so leads no further.
-            let linked = files.resolve_as_go(&dir, entry);
-            pending.push(linked.map_err(|error| Fault::from(error).at(file.display()))?);
+            let linked = files.resolve_as_go(&dir, entry).map_err(|error| {
+                // The error quotes the entry, and an inline object or address may hold a password.
+                if entry.contains(':') {
+                    Fault("an entry leads out of the repository, or into a submodule".into())
+                } else {
+                    error.into()
+                }
+            });
+            pending.push(linked.map_err(|fault| fault.at(file.display()))?);
         }
+        aliases::check(files, &file, &kustomization)?;
     }
     Ok(())
-}
-
-/// Kustomize prints the whole of an object that it dislikes, and that may be a Secret.
-fn without_dump(Fault(mut message): Fault) -> Fault {
-    let starts = ["map[", "{\"", "{{", "apiVersion:", "with config:"]
-        .into_iter()
-        .filter_map(|it| message.find(it));
-    if let Some(start) = starts.min() {
-        message.truncate(start);
-        message.push_str("(the object is left out; run kustomize build to see it)");
-    }
-    Fault(message)
 }
 
 #[cfg(test)]

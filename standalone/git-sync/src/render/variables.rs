@@ -9,7 +9,7 @@ impl Variables {
     pub(super) fn new(setup: &Setup, source: &Source, revision: &str) -> Self {
         let short = |length| revision.get(..length).unwrap_or(revision);
         let all = [
-            ("ARGOCD_APP_NAME", setup.owner.instance.as_str()),
+            ("ARGOCD_APP_NAME", setup.rendered_as.instance.as_str()),
             ("ARGOCD_APP_NAMESPACE", &setup.spec.destination.namespace),
             ("ARGOCD_APP_PROJECT_NAME", &setup.project.key.name),
             ("ARGOCD_APP_REVISION", revision),
