@@ -14,5 +14,8 @@ storage:
   size: 2Gi
   # Empty for the cluster's default.
   className: ""
+  # A group to give the volume to, such as 65532, where only root may write to a new one. Leave it
+  # unset on OpenShift, which assigns one.
+  fsGroup: null
 # The ValidatingAdmissionPolicies. Turn them off only where OCM's webhooks run.
 admissionPolicies: true

@@ -39,13 +39,28 @@ fn image_reference(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| image.into()).ok_or("write it like registry.example.com/towline:1.0")
 }
 
-pub(crate) fn hub(image: &Image, namespace: &str) -> anyhow::Result<Vec<Value>> {
-    let mut objects = read(&HUB, image)?;
+#[derive(Args)]
+pub(crate) struct HubOptions {
+    #[command(flatten)]
+    image: Image,
+    /// Give the history's volume to this group, where only root may write to a new volume. Leave
+    /// it out on OpenShift, which assigns one
+    #[arg(long, env = "TOWLINE_FS_GROUP", value_name = "ID", value_parser = clap::value_parser!(i32).range(1..))]
+    fs_group: Option<i32>,
+}
+
+pub(crate) fn hub(options: &HubOptions, namespace: &str) -> anyhow::Result<Vec<Value>> {
+    let mut objects = read(&HUB, &options.image)?;
     // Any other namespace is the user's, and applying a bare one would strip its labels.
     objects.retain(|object| object["kind"] != "Namespace" || namespace == HUB_NAMESPACE);
     for object in &mut objects {
         for pointer in ["/metadata/namespace", "/subjects/0/namespace"] {
             set(object, pointer, namespace);
+        }
+        if let Some(group) = options.fs_group
+            && let Some(context) = object.pointer_mut("/spec/template/spec/securityContext")
+        {
+            context["fsGroup"] = group.into();
         }
     }
     Ok(objects)

@@ -20,7 +20,6 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        fsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
@@ -37,6 +36,10 @@ spec:
             - towline
             - hub
             - --state-dir=/var/lib/towline
+            # The standby takes over 15 s after the leader falls silent.
+            - --leader-election-lease-duration=15s
+            - --leader-election-renew-deadline=10s
+            - --leader-election-retry-period=2s
           ports:
             - name: http
               containerPort: 8080

@@ -19,7 +19,9 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        fsGroup: 65532
+        {{- with .Values.storage.fsGroup }}
+        fsGroup: {{ int64 . }}
+        {{- end }}
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
@@ -41,6 +43,10 @@ spec:
             - towline
             - hub
             - --state-dir=/var/lib/towline
+            # The standby takes over 15 s after the leader falls silent.
+            - --leader-election-lease-duration=15s
+            - --leader-election-renew-deadline=10s
+            - --leader-election-retry-period=2s
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -12,6 +12,8 @@ use crate::flags::{ElectionArgs, default_listen_address, duration, inert_flags, 
 const DEFAULT_PORT: u16 = 8080;
 
 #[derive(Args)]
+// A chart's `extraArgs` come after its own flags, and may repeat one.
+#[command(args_override_self = true)]
 pub(crate) struct HubArgs {
     /// The hub's kubeconfig [default: $KUBECONFIG, ~/.kube/config, then the pod's account]
     #[arg(long, value_name = "FILE")]

@@ -13,5 +13,6 @@ mod faults;
 mod git_sync;
 mod harness;
 mod hub;
+mod packaging;
 mod sandbox;
 mod status;

@@ -1,6 +1,8 @@
 //! Programs that only some demos and tests need.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use tokio::process::Command;
 
 use super::{Cache, Progress, Sources, conda, find_executable};
 use crate::Error;
@@ -16,24 +18,47 @@ pub enum Tool {
 }
 
 impl Tool {
-    /// Looks where [`Programs`](super::Programs) does. Failing that, installs it from conda-forge.
+    /// The version that the tests use. A test keeps the Dockerfile's the same.
+    pub const fn version(self) -> &'static str {
+        match self {
+            Self::Helm => "4.2.0",
+            Self::Kustomize => "5.8.1",
+        }
+    }
+
+    /// Looks for that version where [`Programs`](super::Programs) does. Failing that, installs it
+    /// from conda-forge.
     pub async fn find_or_install(self, report: impl Fn(Progress) + Sync) -> Result<PathBuf, Error> {
         let (name, package) = match self {
             Self::Helm => ("helm", "kubernetes-helm"),
             Self::Kustomize => ("kustomize", "kustomize"),
         };
         let sources = Sources::from_env();
-        if let Some(found) = find_executable(&sources.dirs, name) {
+        let version = self.version();
+        if let Some(found) = find_executable(&sources.dirs, name)
+            && has_version(&found, version).await
+        {
             return Ok(found);
         }
-        let missing = || Error::Invalid(format!("put {name}, or else micromamba, on PATH"));
+        let missing =
+            || Error::Invalid(format!("put {name} {version}, or else micromamba, on PATH"));
         let home = sources.cache_home.as_ref().ok_or_else(missing)?;
-        let cache = Cache::lock(home, package, &report).await?;
+        let cache = Cache::lock(home, &format!("{package}-{version}"), &report).await?;
         if !cache.is_complete() {
             let manager = conda::Manager::find(&sources.dirs).ok_or_else(missing)?;
-            cache.refill(manager.install(&cache.prefix(), &[package], &report)).await?;
+            let exact = format!("{package}=={version}");
+            cache.refill(manager.install(&cache.prefix(), &[&exact], &report)).await?;
             cache.mark_complete()?;
         }
         find_executable(&[cache.prefix().join("bin")], name).ok_or_else(missing)
     }
+}
+
+/// Both programs print theirs after a `v`, and perhaps with a suffix such as `+conda-forge`.
+async fn has_version(program: &Path, version: &str) -> bool {
+    Command::new(program).arg("version").output().await.is_ok_and(|output| {
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let mut words = printed.split(['"', '+', '\n']);
+        words.any(|word| word.strip_prefix('v') == Some(version))
+    })
 }
