@@ -106,6 +106,11 @@ fn charts_come_from_a_helm_repository_by_version_or_range() {
     app.patch(json!({"spec": {"source": {"targetRevision": "1.0.0"}}}));
     wait_until_synced(&app, "1.0.0");
     assert_eq!(shop.config("app-web").at("/data/version"), "\"1.0.0\"");
+    app.patch(json!({"spec": {"source": {"targetRevision": "9.0.0"}}}));
+    wait_for_notice(&app, "ComparisonError", "web: the repository has no such chart");
+    app.patch(json!({"spec": {"source": {"targetRevision": "1.0.0", "helm": {"values": "["}}}}));
+    let pull = format!("run: helm pull --untar --repo={} --version=1.0.0 -- web && ", server.url);
+    wait_for_notice(&app, "ComparisonError", &pull);
 
     write_chart(
         &shop.repo,
