@@ -128,7 +128,7 @@ impl Call<'_> {
         }
         let version = first_set([&options.kube_version, &served.kube_version]);
         self.arguments.push(format!("--kube-version={version}"));
-        self.kube_version = version.to_owned();
+        version.clone_into(&mut self.kube_version);
         let apis = if options.api_versions.is_empty() {
             &served.api_versions
         } else {
