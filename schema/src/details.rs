@@ -4,12 +4,14 @@
 //! it is stored in the work, and absent when there is nothing to say.
 
 mod compared;
+mod held_prune;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
 pub use compared::{ComparedTo, SpecFingerprint};
+pub use held_prune::HeldPrune;
 use serde_json::Value;
 
 use crate::{
@@ -26,6 +28,7 @@ pub const APPLICATION: &str = "application";
 const COMPARED_TO: &str = "comparedTo";
 const CONDITIONS: &str = "conditions";
 const DIAGNOSIS: &str = "diagnosis";
+const HELD_PRUNE: &str = "heldPrune";
 const RESOURCES: &str = "resources";
 const RESOURCES_OMITTED: &str = "resourcesOmitted";
 const REVISIONS: &str = "syncRevisions";
@@ -54,6 +57,8 @@ pub struct Details {
     pub resources: Resources,
     /// With several sources, their revisions, joined by commas.
     pub revisions: Option<String>,
+    /// The automated prune that waits for a person.
+    pub held_prune: Option<HeldPrune>,
 }
 
 impl Details {
@@ -68,6 +73,7 @@ impl Details {
             diagnosis: diagnosis(status).map(|why| quote(&why)),
             resources: Resources::of(status),
             revisions: (!revisions.is_empty()).then(|| clip(&revisions.join(","))),
+            held_prune: HeldPrune::of(application),
         }
     }
 
@@ -80,6 +86,10 @@ impl Details {
             (COMPARED_TO, self.compared_to.map(|compared| compared.to_string())),
             (CONDITIONS, problems.and_then(|problems| serde_json::to_string(problems).ok())),
             (DIAGNOSIS, self.diagnosis.clone()),
+            (
+                HELD_PRUNE,
+                self.held_prune.as_ref().and_then(|held| serde_json::to_string(held).ok()),
+            ),
             (RESOURCES, listed.as_deref().map(str::to_owned)),
             (RESOURCES_OMITTED, (*omitted > 0).then(|| omitted.to_string())),
             (REVISIONS, self.revisions.clone()),
@@ -112,6 +122,7 @@ impl Details {
                 omitted: value(RESOURCES_OMITTED).and_then(|count| count.parse().ok()).unwrap_or(0),
             },
             revisions: value(REVISIONS).map(clip),
+            held_prune: value(HELD_PRUNE).and_then(HeldPrune::parse),
         }
     }
 }

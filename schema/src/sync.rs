@@ -11,8 +11,10 @@ pub const SETTINGS: &str = "argocd-cm";
 pub const ARGO_CD_NAMESPACES: [&str; 2] = ["argocd", "openshift-gitops"];
 /// The name by which an Application means the cluster that it is stored in.
 pub const IN_CLUSTER_NAME: &str = "in-cluster";
+/// The type of an Application's condition while an automated prune waits for a person.
+pub const PRUNE_HELD: &str = "PruneHeldError";
 
-/// Annotations on the objects that an Application deploys.
+/// Annotations on an Application, and on the objects that it deploys.
 pub mod annotation {
     /// Whose the object is, as `application:group/kind:namespace/name`.
     pub const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
@@ -44,4 +46,10 @@ pub mod annotation {
     pub const MANIFEST_DIGEST: &str = "towline.dev/manifest-digest";
     /// On a hook, the sync and phase that it was created for.
     pub const HOOK_RUN: &str = "towline.dev/hook-run";
+    /// On an Application, how many objects an automated sync may always prune.
+    pub const PRUNE_LIMIT: &str = "towline.dev/prune-limit";
+    /// On an Application, the agent's record of a [`HeldPrune`](crate::details::HeldPrune).
+    pub const HELD_PRUNE: &str = "towline.dev/held-prune";
+    /// On an Application, the ID of the held prune that a person has approved.
+    pub const PRUNE_APPROVED: &str = "towline.dev/prune-approved";
 }

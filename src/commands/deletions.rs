@@ -1,4 +1,6 @@
-//! `towline deletions`: shows and approves the deletions that wait for a person.
+//! `towline deletions`: shows and approves the deletions and prunes that wait for a person.
+
+mod prune;
 
 use anyhow::ensure;
 use clap::{Args, Subcommand};
@@ -6,6 +8,7 @@ use serde::Serialize;
 use towline_propagation::admin;
 use towline_runtime::Client;
 use towline_schema::{
+    details::HeldPrune,
     meta::Meta,
     pull::{HoldReason, PullWork},
 };
@@ -27,9 +30,9 @@ pub(crate) struct DeletionsArgs {
 
 #[derive(Subcommand)]
 enum Verb {
-    /// Show what each held deletion would remove, where, and why it is held
+    /// Show what each held deletion or prune would remove, where, and why it is held
     List,
-    /// Have held deletions carried out
+    /// Have held deletions and prunes carried out
     Approve(ApproveArgs),
 }
 
@@ -52,11 +55,7 @@ pub(crate) async fn run(DeletionsArgs { verb, common }: DeletionsArgs) -> anyhow
             let held = Held::among(&works.within(common.namespace(&client)));
             common.print(&Listing { deletions: &held }, || match held.as_slice() {
                 [] => nothing_held(&works, &common, &client),
-                held => format!(
-                    "{}\n\n`towline deletions approve NAME` deletes it there, `towline release NAME` \
-                     keeps it,\nand recreating the Application cancels its hold.",
-                    overview(held)
-                ),
+                held => format!("{}\n\n{}", overview(held), ways_out(held)),
             })
         }
         Verb::Approve(args) => approve(args, &works, &common, &client).await,
@@ -82,18 +81,30 @@ async fn approve(
     }
     common.confirm(&format!("{}\n\nDelete these from their clusters?", overview(&held)))?;
     for held in &mut held {
-        held.approved = admin::approve(client, held.source).await?;
+        held.approved = match &held.prune {
+            Some(prune) => prune::approve(client, held.source, prune).await?,
+            None => admin::approve(client, held.source).await?,
+        };
     }
 
     // Only advice depends on this, so a user who may not read the switch can still approve.
     let obstacle = args.hub.obstacle(client).await.unwrap_or_default();
     common.print(&Listing { deletions: &held }, || {
-        let lines = held.iter().map(|Held { work, approved, .. }| match approved {
-            true => format!("Approved deleting {work}"),
-            false => format!("Skipped {work}: it is no longer held"),
+        let lines = held.iter().map(|Held { work, approved, prune, .. }| match (approved, prune) {
+            (true, None) => format!("Approved deleting {work}"),
+            (true, Some(prune)) => format!("Approved pruning {} objects of {work}", prune.count),
+            (false, Some(_)) => format!("Skipped {work}: it is no longer delivered there"),
+            (false, None) => format!("Skipped {work}: it is no longer held"),
         });
         lines.collect::<Vec<_>>().join("\n")
     })?;
+    for held in held.iter().filter(|held| held.prune.is_some() && held.source.is_frozen()) {
+        let WorkRef { namespace, application, .. } = &held.work;
+        eprintln!(
+            "note: the work is frozen, so nothing is pruned until \
+             `towline thaw -n {namespace} {application}`"
+        );
+    }
     if let Some(obstacle) = obstacle {
         eprintln!("note: nothing is deleted until `towline pull-model enable`, because {obstacle}");
     }
@@ -123,29 +134,64 @@ struct Held<'a> {
     message: &'a str,
     since: Option<String>,
     approved: bool,
+    /// Set if the Application stays, and only some of its objects would go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prune: Option<HeldPrune>,
 }
 
 impl<'a> Held<'a> {
     fn among(works: &[PullWork<'a>]) -> Vec<Self> {
-        works.iter().filter_map(|&work| Self::new(work)).collect()
+        works
+            .iter()
+            .filter_map(|&work| Self::deletion(work).or_else(|| Self::prune(work)))
+            .collect()
     }
 
-    fn new(work: PullWork<'a>) -> Option<Self> {
+    fn deletion(work: PullWork<'a>) -> Option<Self> {
         let hold = work.hold().filter(|_| !work.is_releasing() && !work.work().is_deleting())?;
         Some(Self {
             source: work,
             work: work.into(),
-            copy: work
-                .copy()
-                .map(|copy| format!("{}/{}", copy.namespace, copy.name))
-                .unwrap_or_default(),
+            copy: copy_name(work),
             removes_workload: work.cascades() || hold.reason == HoldReason::FinalizersNotApplied,
             reason: hold.reason.as_str(),
             message: hold.message,
             since: hold.since.map(|since| since.to_string()),
             approved: hold.approved,
+            prune: None,
         })
     }
+
+    fn prune(work: PullWork<'a>) -> Option<Self> {
+        let prune = prune::held(work)?;
+        Some(Self {
+            source: work,
+            work: work.into(),
+            copy: copy_name(work),
+            removes_workload: true,
+            reason: "PruneLimit",
+            message: "An automated sync would prune more objects than its limit allows. \
+                      Approve that, or revert the commit.",
+            since: Some(format!("{:.0}", prune.since)),
+            approved: prune::is_approved(work, &prune),
+            prune: Some(prune),
+        })
+    }
+}
+
+fn copy_name(work: PullWork<'_>) -> String {
+    work.copy().map(|copy| format!("{}/{}", copy.namespace, copy.name)).unwrap_or_default()
+}
+
+fn ways_out(held: &[Held<'_>]) -> String {
+    let of_deletions = held.iter().any(|held| held.prune.is_none()).then_some(
+        "`towline deletions approve NAME` deletes it there, `towline release NAME` keeps it,\n\
+         and recreating the Application cancels its hold.",
+    );
+    let of_prunes = held.iter().any(|held| held.prune.is_some()).then_some(
+        "`towline deletions approve NAME` carries out a prune, and reverting the commit cancels it.",
+    );
+    of_deletions.into_iter().chain(of_prunes).collect::<Vec<_>>().join("\n")
 }
 
 fn overview(held: &[Held<'_>]) -> String {
@@ -156,10 +202,18 @@ fn overview(held: &[Held<'_>]) -> String {
             held.work.namespace.clone(),
             held.work.application.clone(),
             held.work.cluster.clone(),
-            format!("Application {} {extent}", held.copy),
+            match &held.prune {
+                Some(prune) => format!("{} of its {} objects", prune.count, prune.total),
+                None => format!("Application {} {extent}", held.copy),
+            },
             format!("{}{progress}", held.reason),
             held.since.clone().unwrap_or_default(),
         ]
     });
-    table(["NAMESPACE", "NAME", "CLUSTER", "WOULD REMOVE", "HELD BECAUSE", "SINCE"], rows)
+    let table =
+        table(["NAMESPACE", "NAME", "CLUSTER", "WOULD REMOVE", "HELD BECAUSE", "SINCE"], rows);
+    let prunes = held.iter().filter_map(|held| {
+        Some(format!("{} would prune:\n{}", held.work, prune::objects(held.prune.as_ref()?)))
+    });
+    [table].into_iter().chain(prunes).collect::<Vec<_>>().join("\n\n")
 }

@@ -9,7 +9,7 @@ use std::{
 use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
-use towline_schema::meta::ObjectKey;
+use towline_schema::{meta::ObjectKey, sync::PRUNE_HELD};
 use towline_status_aggregator::{
     HeldDeletion, Overview, Row, SetTotals, Verdict, age, short_revision,
 };
@@ -173,7 +173,15 @@ impl Status {
             let table = table(["DELETION HELD", "CLUSTER", "WHY"], rows);
             format!("{table}\nFor more: towline deletions list -A")
         });
-        sets.chain(held).collect()
+        // A row shows only one message, which may be about something else.
+        let standings = self.overview.applications.iter().map(|row| &row.standing);
+        let prunes = standings
+            .filter(|standing| standing.problems.iter().any(|problem| problem.kind == PRUNE_HELD))
+            .map(|standing| {
+                let (app, cluster) = (standing.key(), &standing.cluster);
+                format!("A prune of {app} on {cluster} is held; see `towline deletions list -A`.")
+            });
+        sets.chain(held).chain(prunes).collect()
     }
 }
 

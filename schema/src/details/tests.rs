@@ -114,3 +114,22 @@ fn the_fingerprint_of_a_spec_ignores_only_order_and_nulls() {
     assert!(!is(json!({"project": "p", "syncPolicy": {"automated": {}}})));
     assert!(!is(json!({"project": "q", "syncPolicy": {}})));
 }
+
+#[test]
+fn a_held_prune_is_fed_back_within_bounds_while_its_condition_holds() {
+    use crate::sync::{PRUNE_HELD, annotation};
+
+    let objects = (0..1500).map(|index| format!("Deployment shop/web-{index}")).collect();
+    let held = HeldPrune::new("id".into(), jiff::Timestamp::UNIX_EPOCH, objects, 1501);
+    let recorded = serde_json::to_string(&held).unwrap();
+    assert!(held.count == 1500 && recorded.len() < 9000);
+    for (condition, expected) in [(PRUNE_HELD, Some(held)), ("SyncError", None)] {
+        let mut copy = ManifestStatus::default();
+        copy.status_feedback.values = Details::of(&json!({
+            "metadata": {"annotations": {annotation::HELD_PRUNE: recorded}},
+            "status": {"conditions": [{"type": condition}]},
+        }))
+        .to_feedback();
+        assert_eq!(Details::from_feedback(&copy).held_prune, expected);
+    }
+}

@@ -11,6 +11,7 @@ use towline_schema::{
     meta::{Meta, ObjectKey},
     pull::{PullWork, wire::condition as hub_condition},
     report::Problem,
+    sync::PRUNE_HELD,
     work::{ManifestWork, wire::condition},
 };
 use towline_status_aggregator::{Operation, Stage, Standing, age, short_revision};
@@ -276,6 +277,12 @@ impl Delivery<'_> {
         let (detail, is_remarkable) = (lines.join("\n"), lines.len() > 1);
         let Standing { namespace, name, .. } = self.standing;
         match sync.as_str() {
+            _ if problems.iter().any(|problem| problem.kind == PRUNE_HELD) => {
+                Outcome::Stuck.at("sync", detail).advise(format!(
+                    "revert the commit, or review and approve the prune: \
+                     towline deletions approve -n {namespace} {name}"
+                ))
+            }
             _ if problems.iter().any(|it| it.is_error()) || (has_failed && sync != SYNCED) => {
                 let advice = format!("correct the source or the spec. For more, {}", self.on_the_spoke());
                 Outcome::Stuck.at("sync", detail).advise(advice)

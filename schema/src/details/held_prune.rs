@@ -1,0 +1,51 @@
+//! An automated prune that waits for a person, as the cluster tells the hub of it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{MAX_RESOURCES_BYTES, clip, list, text};
+use crate::sync::{PRUNE_HELD, annotation::HELD_PRUNE};
+
+/// An automated prune that waits for a person. The annotation [`HELD_PRUNE`] has it as JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HeldPrune {
+    /// What an approval must quote. It differs for other objects, and for a later hold.
+    pub id: String,
+    /// When the hold began.
+    pub since: Timestamp,
+    /// How many objects would be pruned.
+    pub count: usize,
+    /// How many objects the Application has on the cluster, with those.
+    pub total: usize,
+    /// As many of the objects as fit in 8 KiB, each as `Kind namespace/name`.
+    pub objects: Vec<String>,
+}
+
+impl HeldPrune {
+    /// The hold of a prune of `objects`.
+    pub fn new(id: String, since: Timestamp, objects: Vec<String>, total: usize) -> Self {
+        Self { id, since, count: objects.len(), total, objects }.bounded()
+    }
+
+    /// The annotation outlasts the condition while an approved prune is being carried out.
+    pub(super) fn of(application: &Value) -> Option<Self> {
+        list(&application["status"]["conditions"])
+            .find(|condition| condition["type"] == PRUNE_HELD)?;
+        Self::parse(text(&application["metadata"]["annotations"][HELD_PRUNE]))
+    }
+
+    pub(super) fn parse(json: &str) -> Option<Self> {
+        serde_json::from_str(json).ok().map(Self::bounded)
+    }
+
+    fn bounded(mut self) -> Self {
+        let mut size = 0;
+        self.objects.retain(|object| {
+            size += object.len() + r#""","#.len();
+            size <= MAX_RESOURCES_BYTES
+        });
+        Self { id: clip(&self.id), ..self }
+    }
+}
