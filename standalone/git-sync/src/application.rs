@@ -12,7 +12,7 @@ use k8s_openapi::{
 };
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::Value;
-use towline_schema::{argo, json::RawJson};
+use towline_schema::{argo, json::RawJson, pull};
 
 /// Unlike [`argo::Application`], it keeps the whole status, which is written back.
 #[derive(Clone, Default, Deserialize)]
@@ -43,6 +43,14 @@ impl Metadata for Application {
     fn metadata_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
     }
+}
+
+/// Whether an Application is a hub's original, which only its copy deploys. A hub that is also a
+/// spoke holds both.
+pub(crate) fn is_original(metadata: &ObjectMeta) -> bool {
+    let mut app = argo::Application::default();
+    app.metadata.labels.clone_from(&metadata.labels);
+    pull::is_labelled(&app)
 }
 
 /// A field as a tree, which is null if the field is absent.

@@ -1,13 +1,15 @@
 //! Setting an Application's manifests beside the cluster.
 
+mod sharing;
+
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
 use towline_apply::ServedKind;
 use towline_runtime::Error;
-use towline_schema::sync::annotation::TRACKING_ID;
+use towline_schema::{meta::ObjectKey, sync::annotation::TRACKING_ID};
 
 use crate::{
     diff::Subject,
@@ -15,6 +17,7 @@ use crate::{
     fault::{Fault, Halt},
     json::digest,
     manifest::Manifest,
+    neighbours::Neighbours,
     objects::{Cluster, Notify, Objects},
     render::Target,
     resource::{Claim, ResourceId},
@@ -29,6 +32,10 @@ const GENERATED_SUFFIX: usize = 10;
 #[derive(Default)]
 pub(crate) struct Comparison {
     pub(crate) entries: Vec<Entry>,
+    /// Whether the entries tell what the sources want.
+    pub(crate) is_compared: bool,
+    /// The other Applications that have objects which this one wants.
+    pub(crate) rivals: BTreeSet<ObjectKey>,
     pub(crate) excluded: Vec<ResourceId>,
     /// Objects with several manifests, of which the last counts.
     pub(crate) repeated: Vec<ResourceId>,
@@ -59,6 +66,9 @@ pub(crate) struct Observer<'a> {
     pub(crate) setup: &'a Setup,
     pub(crate) objects: &'a mut Objects,
     pub(crate) notify: &'a Notify,
+    pub(crate) neighbours: &'a Neighbours,
+    /// Whether the Application is being deleted.
+    pub(crate) is_deleting: bool,
 }
 
 type Placed = BTreeMap<ResourceId, (Arc<Manifest>, Option<ServedKind>)>;
@@ -123,6 +133,9 @@ impl Observer<'_> {
         for entry in off_limits.into_iter().filter(|it| namespaces.contains(&it.id.namespace)) {
             comparison.entries.push(Entry { standing: Standing::OffLimits, ..entry });
         }
+        comparison.is_compared = is_compared;
+        self.check_claims(&mut comparison).await?;
+        self.find_occupants(&mut comparison).await?;
         Ok(comparison)
     }
 

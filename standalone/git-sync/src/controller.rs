@@ -4,22 +4,23 @@ use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 use towline_git::Access;
-use towline_runtime::{Api, Cache, Client, Error, Next, Priority, Queue, Scope, Shutdown};
+use towline_runtime::{Api, Cache, Client, Error, Events, Next, Priority, Queue, Scope, Shutdown};
 use towline_schema::{
     argo,
     meta::{Meta, ObjectKey},
-    pull,
     sync::SETTINGS,
 };
 
 use crate::{
-    application::{Application, Spec, tree},
+    application::{Application, Spec, is_original, tree},
+    declarations::Declarations,
     fault::Halt,
     json::{self, Read},
+    neighbours::Neighbours,
     objects::Cluster,
-    pass::{Memory, Pass},
+    pass::{Memory, Pass, Wakers},
     project::{Projects, awaits_release, homes},
     render::Renderer,
     settings::Settings,
@@ -64,6 +65,8 @@ pub async fn run(client: &Client, options: Options, shutdown: &Shutdown) {
 pub(crate) struct Controller {
     pub(crate) applications: Cache<Application>,
     pub(crate) cluster: Cluster,
+    pub(crate) neighbours: Neighbours,
+    pub(crate) events: Events,
     pub(crate) renderer: Renderer,
     pub(crate) turns: Semaphore,
     projects: Projects,
@@ -92,14 +95,18 @@ impl Controller {
         );
 
         let queue = Queue::new("git-sync");
+        let waiters = queue.clone();
+        let declarations = Declarations::new(move |key| waiters.add(key));
+        let neighbours = Neighbours::new(&applications, declarations);
+        expect_renders(&applications, Arc::clone(&neighbours.declarations), namespaces.clone());
         let governed = applications.index(|app| homes(&app.key()));
         let revisit = {
-            let queue = queue.clone();
+            let (queue, declarations) = (queue.clone(), Arc::clone(&neighbours.declarations));
             move |home: &str| {
-                governed
-                    .keys(home)
-                    .into_iter()
-                    .for_each(|key| queue.add_with(key, Priority::Background));
+                for key in governed.keys(home) {
+                    declarations.lock().outdate(&key, Instant::now());
+                    queue.add_with(key, Priority::Background);
+                }
             }
         };
         follow(&projects.cache, revisit.clone());
@@ -114,6 +121,8 @@ impl Controller {
             releases,
             applications,
             cluster: Cluster::new(client),
+            neighbours,
+            events: Events::new(client, "towline-git-sync"),
             renderer: Renderer::new(client, access, repositories),
             turns: Semaphore::new(TURNS),
             projects,
@@ -126,23 +135,26 @@ impl Controller {
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
         let mut memory = self.memories.lock().remove(&key).unwrap_or_default();
-        let Some(app) = self.applications.get(&key).filter(|app| self.is_ours(app)) else {
+        let ticket = self.neighbours.declarations.lock().ticket(&key);
+        let app = self.applications.get(&key);
+        let Some(app) = app.filter(|app| is_ours(&self.namespaces, app)) else {
             return Ok(Next::Idle);
         };
-        let (queue, own_key) = (self.queue.clone(), key.clone());
-        let notify = Arc::new(move || queue.add(own_key.clone()));
-        let wake = Pass::new(self, app, &mut memory, notify).run().await;
+        let wake = Pass::new(self, app, &mut memory, self.wakers(&key), ticket).run().await;
         self.memories.lock().insert(key, memory);
         Ok(wake?.map_or(Next::Idle, Next::After))
     }
 
-    /// A hub that is also a spoke holds Applications which are meant for other clusters.
-    fn is_ours(&self, app: &Application) -> bool {
-        let is_true =
-            |text: Option<&str>| matches!(text, Some("1" | "t" | "T" | "true" | "True" | "TRUE"));
-        covers(&self.namespaces, &app.key())
-            && !is_true(app.annotation(argo::SKIP_RECONCILE))
-            && !is_true(app.label(pull::wire::label::PULL))
+    fn wakers(&self, key: &ObjectKey) -> Wakers {
+        let (queue, app) = (self.queue.clone(), key.clone());
+        let object = Arc::new(move || queue.add(app.clone()));
+        let (declarations, app) = (Arc::clone(&self.neighbours.declarations), key.clone());
+        let wake = Arc::clone(&object);
+        let repository = Arc::new(move || {
+            declarations.lock().outdate(&app, Instant::now());
+            wake();
+        });
+        Wakers { object, repository }
     }
 
     pub(crate) async fn setup(&self, app: &Application) -> Result<Setup, Halt> {
@@ -153,6 +165,30 @@ impl Controller {
         let settings = settings.as_ref().and_then(|it| it.data.as_ref()).map(Settings::read);
         Ok(Setup::new(app, written, spec, project, settings.transpose()?.unwrap_or_default())?)
     }
+}
+
+fn is_ours(namespaces: &[String], app: &Application) -> bool {
+    let skips = app.annotation(argo::SKIP_RECONCILE);
+    covers(namespaces, &app.key())
+        && !matches!(skips, Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
+        && !is_original(&app.metadata)
+}
+
+/// Has removals wait for a new or edited Application from the moment that the watch shows it.
+fn expect_renders(
+    applications: &Cache<Application>,
+    declarations: Arc<Mutex<Declarations>>,
+    namespaces: Vec<String>,
+) {
+    applications.subscribe(move |old, new| {
+        let renders = |app: &&Application| is_ours(&namespaces, app) && !app.is_deleting();
+        match (old.filter(renders), new.filter(renders)) {
+            (Some(old), Some(new)) if old.uid_str() == new.uid_str() && old.spec == new.spec => {}
+            (_, Some(new)) => declarations.lock().expect(&new.key(), Instant::now()),
+            (Some(old), None) => declarations.lock().forget(&old.key()),
+            (None, None) => {}
+        }
+    });
 }
 
 /// A queue that gets each deleted project, and gets it again when an Application goes.
@@ -192,4 +228,27 @@ where
     cache.subscribe(move |old, new| {
         new.or(old).inspect(|object| revisit(&object.key().namespace));
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use towline_schema::pull::wire::label::PULL;
+
+    use super::*;
+
+    #[test]
+    fn a_hubs_original_is_never_synced() {
+        let cases = [
+            (json!({}), true),
+            (json!({"labels": {PULL: "true"}}), false),
+            (json!({"labels": {PULL: "T"}}), false),
+            (json!({"labels": {PULL: "false"}}), true),
+            (json!({"annotations": {argo::SKIP_RECONCILE: "true"}}), false),
+        ];
+        for (metadata, expected) in cases {
+            let app = serde_json::from_str(&json!({"metadata": metadata}).to_string()).unwrap();
+            assert_eq!(is_ours(&[], &app), expected, "{metadata}");
+        }
+    }
 }

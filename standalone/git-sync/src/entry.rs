@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use towline_schema::{argo::SYNC_OPTIONS, sync::annotation as key};
+use towline_schema::{argo::SYNC_OPTIONS, meta::ObjectKey, sync::annotation as key};
 
 use crate::{
     health::{self, Health},
     json::{annotation, listed},
     manifest::{self, Hook, Manifest},
+    neighbours::Occupant,
     objects::Followed,
     options::SyncOptions,
     resource::{Claim, Owner, ResourceId},
@@ -44,6 +45,8 @@ pub(crate) struct Live {
     /// Its UID and version, as the preconditions of a deletion.
     pub(crate) identity: Value,
     pub(crate) claim: Claim,
+    /// Looked for only in a Namespace that may be about to go.
+    pub(crate) occupant: Option<Occupant>,
     pub(crate) health: Option<Health>,
     pub(crate) wave: i32,
     pub(crate) options: SyncOptions,
@@ -63,6 +66,7 @@ impl Live {
         Self {
             identity: json!({"metadata": {"uid": uid, "resourceVersion": version}}),
             claim: owner.claim_on(id, object),
+            occupant: None,
             health: health::assess(id, object).filter(|_| is_judged),
             wave: manifest::wave(object).unwrap_or_default(),
             options: SyncOptions::salvage(listed(object, SYNC_OPTIONS)).0,
@@ -85,15 +89,19 @@ impl Entry {
         self.wanted.as_ref()?.hook.as_ref()
     }
 
+    pub(crate) fn is_ours(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.claim == Claim::Ours)
+    }
+
     pub(crate) fn is_deleting(&self) -> bool {
         self.live.as_ref().is_some_and(|live| live.is_deleting)
     }
 
     /// The other Application that has an object which this one wants.
-    pub(crate) fn rival(&self) -> Option<&str> {
+    pub(crate) fn rival(&self) -> Option<&ObjectKey> {
         match &self.live.as_ref().filter(|_| self.wanted.is_some())?.claim {
             Claim::Theirs(name) => Some(name),
-            Claim::Ours | Claim::Nobodys => None,
+            Claim::Ours | Claim::Nobodys | Claim::Abandoned(_) => None,
         }
     }
 }

@@ -7,21 +7,28 @@
 //! | `setup` | Reads the spec, its project and the settings |
 //! | `render` | Turns the sources into manifests, once for each revision |
 //! | `compare` | Sets those beside the live objects, which watches keep current |
+//! | `declarations` | Tells the other Applications which objects this one wants |
+//! | `hold` | Holds an automated prune of most of the objects |
 //! | `policy` | Decides whether to sync |
 //! | `sync` | Takes the sync as far as it goes without waiting |
+//! | `handover` | Gives an object that is to go to an Application that wants it, or deletes it |
 //! | `status` | Records all that the next pass, or the next process, needs |
 
 mod application;
 mod compare;
 mod controller;
+mod declarations;
 mod diff;
 mod entry;
 mod fault;
+mod handover;
 mod health;
+mod hold;
 mod ignore;
 mod json;
 mod kept;
 mod manifest;
+mod neighbours;
 mod objects;
 mod options;
 mod pass;

@@ -2,12 +2,13 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
+use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::APIGroup};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 use towline_apply::{Discovery, LiveObject, ServedKind, Tracked, Tracker};
 use towline_runtime::{Api, Client, Endpoint, Error};
+use towline_schema::meta::{Meta, ObjectKey};
 
 use crate::{kept::Kept, resource::ResourceId};
 
@@ -83,6 +84,13 @@ impl Cluster {
             }
         })
     }
+}
+
+/// Whether a namespace is being deleted. It is read live, as its deletion reaches the objects in
+/// it sooner than it might reach a cache.
+pub(crate) async fn is_terminating(client: &Client, namespace: &str) -> Result<bool, Error> {
+    let live = Api::<Namespace>::new(client).get(&ObjectKey::cluster_scoped(namespace)).await?;
+    Ok(live.is_none_or(|namespace| namespace.is_deleting()))
 }
 
 /// One object, which need not exist.

@@ -3,9 +3,11 @@
 mod deletion;
 mod operation;
 mod save;
+mod sharing;
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
 use towline_apply::compare::fingerprint;
@@ -16,18 +18,21 @@ use crate::{
     application::{Application, Sources, tree},
     compare::{Comparison, Observer},
     controller::Controller,
+    declarations::Ticket,
     entry::{Entry, Standing},
     fault::{Fault, Halt},
+    handover::{Delay, Stopwatch},
+    hold::{self, Hold},
     objects::{Notify, Objects},
     policy::{self, Decision, HealingPace, Seen},
     removal::{Cause, Removal},
     render::{Holdings, Target},
-    resource::Claim,
     setup::Setup,
     status::{Condition, Status},
 };
 
-/// How soon to look again at what no watch reports: a permission, or a kind that may come.
+/// How soon to look again at what no watch reports: a permission, a kind that may come, or a
+/// Namespace that may be vacated.
 const RECHECK: Duration = Duration::from_secs(30);
 
 /// What is kept between the passes over one Application. Losing it costs only time.
@@ -36,17 +41,28 @@ pub(crate) struct Memory {
     holdings: Holdings,
     objects: Objects,
     healing: HealingPace,
+    stopwatch: Stopwatch,
     /// A fingerprint of the sources at the last pass.
     sources: u64,
+}
+
+/// What asks for another pass, by what has changed.
+pub(crate) struct Wakers {
+    pub(crate) object: Notify,
+    pub(crate) repository: Notify,
 }
 
 pub(crate) struct Pass<'a> {
     controller: &'a Controller,
     memory: &'a mut Memory,
-    notify: Notify,
+    wakers: Wakers,
+    ticket: Ticket,
     app: Arc<Application>,
     status: Status,
     conditions: Vec<(Condition, String)>,
+    hold: Hold,
+    /// What the running sync's prune waits for.
+    delay: Option<Delay>,
     /// The Application's `operation`, once this pass has taken it up.
     taken: Option<Value>,
     /// Whether the status tells of changes to the cluster, and so must not be lost.
@@ -63,9 +79,7 @@ struct Survey {
 impl Survey {
     /// Whether a sync would create nothing, delete nothing and run no hook.
     fn needs_only_updates(&self) -> bool {
-        let is_deployed = |entry: &Entry| {
-            entry.wanted.is_some() && entry.live.as_ref().is_some_and(|it| it.claim == Claim::Ours)
-        };
+        let is_deployed = |entry: &Entry| entry.wanted.is_some() && entry.is_ours();
         let has_no_hooks =
             |target: &Arc<Target>| target.manifests.iter().all(|it| it.hook.is_none());
         self.target.as_ref().is_ok_and(has_no_hooks)
@@ -78,13 +92,17 @@ impl<'a> Pass<'a> {
         controller: &'a Controller,
         app: Arc<Application>,
         memory: &'a mut Memory,
-        notify: Notify,
+        wakers: Wakers,
+        ticket: Ticket,
     ) -> Self {
         let status = Status::read(tree(app.status.as_ref()));
         Self {
             controller,
             memory,
-            notify,
+            wakers,
+            ticket,
+            hold: Hold::of(&app),
+            delay: None,
             app,
             status,
             conditions: Vec::new(),
@@ -117,6 +135,8 @@ impl<'a> Pass<'a> {
         }
         self.status.record_ignorance(&tree(self.app.spec.as_ref()));
         self.conditions = vec![(Condition::InvalidSpecError, fault.0)];
+        self.conditions.extend(self.hold.message().map(|held| (Condition::PruneHeldError, held)));
+        self.declare_failure(None);
     }
 
     async fn reconcile(&mut self, setup: &Setup) -> Result<(), Error> {
@@ -125,6 +145,7 @@ impl<'a> Pass<'a> {
         let refresh = self.app.annotation(REFRESH);
         if std::mem::replace(&mut self.memory.sources, sources) != sources
             || refresh.is_some()
+            || self.ticket.is_behind
             || !requested.is_null()
         {
             self.memory.holdings.refresh(refresh == Some("hard"));
@@ -132,6 +153,16 @@ impl<'a> Pass<'a> {
         let target = self.render(setup, &setup.sources, &[]).await;
         let comparison = self.compare(setup, target.as_deref().ok(), None).await?;
         let mut survey = Survey { target, comparison };
+        self.declare(setup, &survey);
+        let is_ready = policy::ready_to_hand_over(&self.seen(setup, &survey, &requested));
+        let unwanted = survey
+            .comparison
+            .entries
+            .iter()
+            .filter(|entry| is_ready && entry.standing == Standing::Extra);
+        if self.hand_over_declared(unwanted.collect()).await? {
+            survey.comparison = self.compare(setup, survey.target.as_deref().ok(), None).await?;
+        }
         self.report(setup, &survey);
 
         let decision = policy::decide(&self.seen(setup, &survey, &requested));
@@ -159,7 +190,8 @@ impl<'a> Pass<'a> {
         revisions: &[String],
     ) -> Result<Arc<Target>, Fault> {
         let holdings = &mut self.memory.holdings;
-        self.controller.renderer.target(setup, sources, revisions, holdings, &self.notify).await
+        let notify = &self.wakers.repository;
+        self.controller.renderer.target(setup, sources, revisions, holdings, notify).await
     }
 
     async fn compare(
@@ -170,12 +202,15 @@ impl<'a> Pass<'a> {
     ) -> Result<Comparison, Error> {
         let _turn = self.controller.turns.acquire().await;
         let (cluster, objects) = (&self.controller.cluster, &mut self.memory.objects);
-        let mut observer = Observer { cluster, setup, objects, notify: &self.notify };
+        let (notify, neighbours) = (&self.wakers.object, &self.controller.neighbours);
+        let is_deleting = self.app.is_deleting();
+        let mut observer = Observer { cluster, setup, objects, notify, neighbours, is_deleting };
         let comparison = observer.compare(target, &self.status.resources, run).await?;
-        let mut entries = comparison.entries.iter();
-        if comparison.fault.is_some()
-            || entries.any(|it| it.standing == Standing::OutOfSync && it.object.is_none())
-        {
+        let is_unwatched = |entry: &Entry| {
+            (entry.standing == Standing::OutOfSync && entry.object.is_none())
+                || entry.live.as_ref().is_some_and(|live| live.occupant.is_some())
+        };
+        if comparison.fault.is_some() || comparison.entries.iter().any(is_unwatched) {
             self.wake_after(RECHECK);
         }
         Ok(comparison)
@@ -191,17 +226,25 @@ impl<'a> Pass<'a> {
             policy: &setup.spec.sync_policy,
             target: target.as_deref().ok().filter(|_| comparison.fault.is_none()),
             rivalry: comparison.rivalry(),
+            hold: &self.hold,
             pruning: Removal { cause: Cause::Prune, entries, options, owner },
         }
     }
 
     fn report(&mut self, setup: &Setup, survey: &Survey) {
+        let seen = self.seen(setup, survey, &Value::Null);
+        self.hold = self.hold.next(&self.app, policy::prospect(&seen), Timestamp::now());
+        let seen = self.seen(setup, survey, &Value::Null);
         let Survey { target, comparison } = survey;
         let skipped = target.as_ref().map_or(&[][..], |target| &target.skipped);
         let fault = target.as_ref().err().or(comparison.fault.as_ref());
         let conditions = [
             (Condition::ComparisonError, fault.map(ToString::to_string)),
-            (Condition::SyncError, policy::objection(&self.seen(setup, survey, &Value::Null))),
+            (Condition::SyncError, policy::objection(&seen)),
+            (Condition::PruneHeldError, self.hold.message()),
+            (Condition::PruneLimitWarning, hold::limit(&self.app).err().map(|fault| fault.0)),
+            (Condition::RemovalDelayedWarning, self.delay.as_ref().map(ToString::to_string)),
+            (Condition::NamespaceKeptWarning, seen.pruning.kept_namespaces()),
             (Condition::SharedResourceWarning, comparison.rivalry().map(|fault| fault.0)),
             (
                 Condition::RepeatedResourceWarning,

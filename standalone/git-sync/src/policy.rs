@@ -12,6 +12,7 @@ use crate::{
     application::SyncPolicy,
     entry::{Entry, Standing},
     fault::Fault,
+    hold::{Hold, Prospect},
     json::{digest, list, text},
     removal::Removal,
     render::Target,
@@ -33,6 +34,7 @@ pub(crate) struct Seen<'a> {
     /// `None` unless the sources were rendered and every object was judged.
     pub(crate) target: Option<&'a Target>,
     pub(crate) rivalry: Option<Fault>,
+    pub(crate) hold: &'a Hold,
     pub(crate) pruning: Removal<'a>,
 }
 
@@ -81,13 +83,37 @@ fn automate(seen: &Seen) -> Decision {
     if work.is_empty() || !seen.may_automate() {
         return Decision::Nothing;
     }
-    match seen.attempt_at(target).map(|attempt| attempt.phase) {
+    // A sync that a person asked for during a hold does not stand in for the approved one.
+    let is_approved = matches!(seen.hold, Hold::Approved(_));
+    let attempt = seen.attempt_at(target).filter(|attempt| attempt.is_automated() || !is_approved);
+    match attempt.map(|attempt| attempt.phase) {
         None => Decision::Start(seen.operation(target, &[])),
         Some(Outcome::Succeeded) if automated.self_heal => {
             Decision::Heal(seen.operation(target, &work))
         }
         Some(_) => Decision::Nothing,
     }
+}
+
+/// What the policy would prune, if nothing held it.
+pub(crate) fn prospect<'s>(seen: &'s Seen) -> Prospect<'s> {
+    if !seen.policy.automated().is_some_and(|automated| automated.prune) {
+        return Prospect::Nothing;
+    }
+    let Some(target) = seen.trusted_target() else { return Prospect::Unknown };
+    let is_under_way = seen.state.is_some_and(|state| {
+        state.is_running() && intent_of(state) == Some(&seen.intent_with(target, true))
+    });
+    if is_under_way { Prospect::UnderWay } else { Prospect::Due(&seen.pruning) }
+}
+
+/// Whether objects that have left Git may go to other Applications now, outside any sync.
+pub(crate) fn ready_to_hand_over(seen: &Seen) -> bool {
+    let Some(target) = seen.trusted_target() else { return false };
+    // A sync of another revision may still want them.
+    let mut running = seen.state.into_iter().filter(|state| state.is_running());
+    seen.policy.automated().is_some()
+        && running.all(|state| state.pinned() == Some(&Pinned::new(seen.spec, &target.revisions)))
 }
 
 /// Why something that the policy asks for is not being done.
@@ -158,8 +184,15 @@ impl Seen<'_> {
         self.policy.automated().is_some() && self.rivalry.is_none()
     }
 
+    /// The target, if an object's absence from it can be taken as intended.
+    fn trusted_target(&self) -> Option<&Target> {
+        self.target.filter(|target| doubt(self.policy, target).is_none())
+    }
+
     fn prunes(&self, target: &Target) -> bool {
-        self.policy.automated().is_some_and(|it| it.prune) && doubt(self.policy, target).is_none()
+        self.policy.automated().is_some_and(|automated| automated.prune)
+            && doubt(self.policy, target).is_none()
+            && !matches!(self.hold, Hold::Held(_))
     }
 
     /// The objects that an automated sync would change.
@@ -170,14 +203,18 @@ impl Seen<'_> {
     }
 
     fn intent(&self, target: &Target) -> String {
-        format!("{}/{}", target.digest, self.policy_digest(target))
+        self.intent_with(target, self.prunes(target))
     }
 
-    fn policy_digest(&self, target: &Target) -> String {
+    fn intent_with(&self, target: &Target, prunes: bool) -> String {
+        format!("{}/{}", target.digest, self.policy_digest(prunes))
+    }
+
+    fn policy_digest(&self, prunes: bool) -> String {
         // Turning on `selfHeal` changes nothing that a sync does.
         let policy = &self.spec["syncPolicy"];
         let options = (&policy["syncOptions"], &policy["managedNamespaceMetadata"]);
-        digest(json!([self.spec["destination"]["namespace"], options, self.prunes(target)]))
+        digest(json!([self.spec["destination"]["namespace"], options, prunes]))
     }
 
     /// The last sync, if it was of just this.
@@ -196,7 +233,8 @@ impl Seen<'_> {
     /// The manifests are not compared: a chart may render differently each time.
     fn has_revision_and_policy(&self, state: &OperationState, target: &Target) -> bool {
         state.pinned() == Some(&Pinned::new(self.spec, &target.revisions))
-            && intent_of(state).is_none_or(|it| it.ends_with(&self.policy_digest(target)))
+            && intent_of(state)
+                .is_none_or(|it| it.ends_with(&self.policy_digest(self.prunes(target))))
     }
 
     fn outdates(&self, running: &OperationState, target: &Target) -> bool {

@@ -1,11 +1,12 @@
-//! Which objects may be pruned or deleted, and removing them.
+//! Which objects may be pruned or deleted.
 
 use crate::{
     entry::{Entry, Standing},
-    fault::Halt,
     options::SyncOptions,
     resource::{Claim, Owner},
 };
+
+const SHELTERS: &str = "objects that are to stay are in it";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
@@ -25,6 +26,27 @@ pub(crate) struct Removal<'a> {
 impl<'a> Removal<'a> {
     /// Why an object stays, if it does.
     pub(crate) fn reason_to_keep(&self, entry: &Entry) -> Option<&'static str> {
+        self.protection(entry).or_else(|| {
+            let live = entry.live.as_ref().filter(|_| entry.id.is("", "Namespace"))?;
+            let occupied = live.occupant.as_ref().map(|_| "another Application may be using it");
+            occupied.or_else(|| self.shelters(&entry.id.name).then_some(SHELTERS))
+        })
+    }
+
+    /// Says which Namespaces stay only because of what is in them, if any do.
+    pub(crate) fn kept_namespaces(&self) -> Option<String> {
+        let unprotected = self.entries.iter().filter(|entry| self.protection(entry).is_none());
+        let kept = unprotected.filter_map(|entry| {
+            let reason = self.reason_to_keep(entry)?;
+            let occupant = entry.live.as_ref()?.occupant.as_ref();
+            let reason = occupant.map_or_else(|| reason.to_owned(), ToString::to_string);
+            Some(format!("{} stays, because {reason}", entry.id))
+        });
+        Some(kept.collect::<Vec<_>>().join("; ")).filter(|message| !message.is_empty())
+    }
+
+    /// Why an object stays, whatever it may hold.
+    fn protection(&self, entry: &Entry) -> Option<&'static str> {
         let Some(live) = entry.live.as_ref().filter(|live| live.claim == Claim::Ours) else {
             return Some("it is not this Application's");
         };
@@ -36,9 +58,6 @@ impl<'a> Removal<'a> {
             Cause::Delete if self.owner.is(&entry.id) => Some("it is the Application itself"),
             _ if live.is_kept_by_helm => Some("its Helm resource policy is keep"),
             _ if entry.id.is_crd() => Some("a CRD would take all objects of its kind with it"),
-            _ if entry.id.is("", "Namespace") && self.shelters(&entry.id.name) => {
-                Some("objects that are to stay are in it")
-            }
             _ => None,
         }
     }
@@ -66,23 +85,16 @@ impl<'a> Removal<'a> {
     }
 }
 
-/// Deletes an object, unless it has changed in any way since it was judged.
-pub(crate) async fn remove(entry: &Entry) -> Result<(), Halt> {
-    match (&entry.object, &entry.live) {
-        (Some(object), Some(live)) if !live.is_deleting => {
-            Ok(object.tracked.delete(&live.identity).await?)
-        }
-        _ => Ok(()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use towline_schema::{argo::SYNC_OPTIONS, sync::annotation as key};
+    use towline_schema::{argo::SYNC_OPTIONS, meta::ObjectKey, sync::annotation as key};
 
     use super::*;
-    use crate::testing::{extra, owner, wanted};
+    use crate::{
+        neighbours::Occupant,
+        testing::{extra, owner, wanted},
+    };
 
     fn doomed(cause: Cause, options: &[&str], entries: &[Entry]) -> Vec<String> {
         let options = SyncOptions::parse(options.iter().copied()).unwrap();
@@ -105,6 +117,26 @@ mod tests {
         assert_eq!(doomed(Cause::Delete, &[], &entries), ["plain", "no-prune", "insists"]);
         assert_eq!(doomed(Cause::Prune, &["Prune=false"], &entries), ["insists"]);
         assert_eq!(doomed(Cause::Delete, &["Delete=false"], &entries), ["insists"]);
+    }
+
+    #[test]
+    fn a_namespace_that_another_application_uses_stays_and_says_so() {
+        let said = "Namespace shop stays, because the Application argocd/api uses it";
+        let cases = [
+            (Cause::Prune, "", true, false, Some(said)),
+            (Cause::Delete, "", true, false, Some(said)),
+            (Cause::Prune, "Prune=false", true, false, None),
+            (Cause::Delete, "", false, true, None),
+        ];
+        for (cause, options, is_used, goes, message) in cases {
+            let mut entries = [extra("Namespace", "shop", json!({SYNC_OPTIONS: options}))];
+            entries[0].live.as_mut().unwrap().occupant =
+                is_used.then(|| Occupant::Application(ObjectKey::new("argocd", "api")));
+            let (options, owner) = (SyncOptions::default(), &owner());
+            let removal = Removal { cause, entries: &entries, options, owner };
+            assert_eq!(removal.doomed().count() == 1, goes, "{cause:?} {options:?}");
+            assert_eq!(removal.kept_namespaces().as_deref(), message);
+        }
     }
 
     #[test]

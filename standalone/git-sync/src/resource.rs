@@ -51,7 +51,7 @@ impl fmt::Display for ResourceId {
 }
 
 /// An Application, as the objects that it deploys name it.
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Owner {
     pub(crate) key: ObjectKey,
     /// Argo CD's name for it, which has the namespace only if that is not its project's.
@@ -64,8 +64,10 @@ pub(crate) struct Owner {
 pub(crate) enum Claim {
     Ours,
     Nobodys,
-    /// That of the Application with this name.
-    Theirs(String),
+    /// That of this Application. The namespace is empty if the annotations leave it out.
+    Theirs(ObjectKey),
+    /// As good as nobody's: the Application that it names is gone, or is a hub's original.
+    Abandoned(ObjectKey),
 }
 
 impl Owner {
@@ -89,12 +91,12 @@ impl Owner {
             return Claim::Nobodys;
         };
         // A name has no underscore.
-        let name = instance.rsplit('_').next().unwrap_or_default();
+        let (qualifier, name) = instance.rsplit_once('_').unwrap_or(("", instance));
         match annotation(live, APPLICATION_NAMESPACE) {
             "" if instance == self.instance => Claim::Ours,
-            "" => Claim::Theirs(instance.replace('_', "/")),
+            "" => Claim::Theirs(ObjectKey::new(qualifier, name)),
             namespace if namespace == self.key.namespace && name == self.key.name => Claim::Ours,
-            namespace => Claim::Theirs(format!("{namespace}/{name}")),
+            namespace => Claim::Theirs(ObjectKey::new(namespace, name)),
         }
     }
 }
@@ -132,13 +134,13 @@ mod tests {
         };
         let ours = "web:/ConfigMap:shop/a:b";
         assert_eq!(owner.tracking_id(&id), ours);
-        let theirs = |name: &str| Claim::Theirs(name.into());
+        let theirs = |namespace, name| Claim::Theirs(ObjectKey::new(namespace, name));
         let cases = [
             (ours, "", Claim::Ours),
             (ours, "argocd", Claim::Ours),
-            (ours, "team", theirs("team/web")),
-            ("team_web:/ConfigMap:shop/a:b", "", theirs("team/web")),
-            ("api:/ConfigMap:shop/a:b", "", theirs("api")),
+            (ours, "team", theirs("team", "web")),
+            ("team_web:/ConfigMap:shop/a:b", "", theirs("team", "web")),
+            ("api:/ConfigMap:shop/a:b", "", theirs("", "api")),
             ("web:/Secret:shop/a:b", "argocd", Claim::Nobodys),
             ("web:/ConfigMap:elsewhere/a:b", "argocd", Claim::Nobodys),
             ("web", "", Claim::Nobodys),

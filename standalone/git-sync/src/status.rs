@@ -28,6 +28,10 @@ pub(crate) enum Condition {
     ComparisonError,
     SyncError,
     DeletionError,
+    PruneHeldError,
+    PruneLimitWarning,
+    RemovalDelayedWarning,
+    NamespaceKeptWarning,
     SharedResourceWarning,
     RepeatedResourceWarning,
     ExcludedResourceWarning,
@@ -279,6 +283,11 @@ mod tests {
         status.set_conditions(&[(Condition::SyncError, "new".into())]);
         let after = [condition("Held", "a"), condition("SyncError", "new")];
         assert_eq!(status.to_value(), json!({"conditions": after, "unknown": 1}));
+    }
+
+    #[test]
+    fn the_hub_knows_the_condition_of_a_held_prune() {
+        assert_eq!(json!(Condition::PruneHeldError), towline_schema::sync::PRUNE_HELD);
     }
 
     #[test]

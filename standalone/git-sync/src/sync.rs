@@ -18,7 +18,9 @@ use self::steps::{Action, Step, Task};
 use crate::{
     entry::Entry,
     fault::{Fault, Halt},
+    handover::{Delay, Fate, Remover},
     manifest::Phase,
+    neighbours::Occupant,
     objects::Cluster,
     options::SyncOptions,
     removal::{Cause, Removal},
@@ -32,6 +34,8 @@ const MAX_FAILURES: usize = 20;
 
 pub(crate) enum Progress {
     Waiting(Wait),
+    /// A prune waits for other Applications.
+    Delayed(Delay),
     Succeeded,
     Failed(String),
 }
@@ -50,6 +54,7 @@ pub(crate) struct Attempt<'a> {
     pub(crate) extent: Extent<'a>,
     /// Tells this attempt's hooks from those of others.
     pub(crate) run: &'a str,
+    pub(crate) remover: Remover<'a>,
 }
 
 /// The results of an attempt, in order, and found by task.
@@ -96,14 +101,14 @@ impl Attempt<'_> {
         let is_regular = |step: &Step| step.iter().all(|task| task.phase != Phase::SyncFail);
         let (regular, on_failure) = steps.split_at(steps.partition_point(is_regular));
 
-        if let Some(wait) = self.take_steps(regular, &mut results).await? {
-            return Ok(Progress::Waiting(wait));
+        if let Some(pause) = self.take_steps(regular, &mut results).await? {
+            return Ok(pause);
         }
         let failure = results.failures().next().map(|it| format!("{}: {}", it.id, it.message));
         if failure.is_some() {
             for step in on_failure {
-                if let Some(wait) = self.take_step(step, false, &mut results).await? {
-                    return Ok(Progress::Waiting(wait));
+                if let Some(pause) = self.take_step(step, false, &mut results).await? {
+                    return Ok(pause);
                 }
             }
         }
@@ -129,12 +134,12 @@ impl Attempt<'_> {
         &self,
         steps: &[Step<'_>],
         results: &mut Results<'_>,
-    ) -> Result<Option<Wait>, Error> {
+    ) -> Result<Option<Progress>, Error> {
         for (index, step) in steps.iter().enumerate() {
             // Nothing waits for the last step's objects, so the sync does not either.
             let awaits_health = index + 1 < steps.len();
-            if let Some(wait) = self.take_step(step, awaits_health, results).await? {
-                return Ok(Some(wait));
+            if let Some(pause) = self.take_step(step, awaits_health, results).await? {
+                return Ok(Some(pause));
             }
         }
         Ok(None)
@@ -145,7 +150,7 @@ impl Attempt<'_> {
         step: &Step<'_>,
         awaits_health: bool,
         results: &mut Results<'_>,
-    ) -> Result<Option<Wait>, Error> {
+    ) -> Result<Option<Progress>, Error> {
         let is_cleanup = step.iter().any(|task| task.phase == Phase::SyncFail);
         let failed_before = !is_cleanup && results.failures().next().is_some();
         let (mut blocked, mut failures) = (None, 0);
@@ -157,16 +162,9 @@ impl Attempt<'_> {
             {
                 continue;
             }
-            match (Halt::sort(self.start(task).await)?, task.action) {
-                (Ok(Some(wait)), _) => blocked = blocked.or(Some(wait)),
-                (Ok(None), Action::Keep(why)) => {
-                    results.add(task, TaskStatus::PruneSkipped, Outcome::Succeeded, why);
-                }
-                (Ok(None), Action::Prune) => {
-                    results.add(task, TaskStatus::Pruned, Outcome::Running, "");
-                }
-                (Ok(None), _) => results.add(task, TaskStatus::Synced, Outcome::Running, ""),
-                (Err(fault), _) => {
+            match Halt::sort(self.start(task, results).await)? {
+                Ok(pause) => blocked = blocked.or(pause),
+                Err(fault) => {
                     let origin = task.entry.wanted.as_ref().map_or("pruning", |it| &it.origin);
                     results.add(task, TaskStatus::SyncFailed, Outcome::Failed, &fault.at(origin).0);
                     failures += 1;
@@ -188,7 +186,34 @@ impl Attempt<'_> {
         }
         // After a failure, only the hooks that have begun are waited for.
         let has_failed = !is_cleanup && results.failures().next().is_some();
+        let (hook, object) = (hook.map(Progress::Waiting), object.map(Progress::Waiting));
         Ok(if has_failed { hook } else { blocked.or(hook).or(object) })
+    }
+
+    /// Does a task and records that, or else says what it must wait for first.
+    async fn start(
+        &self,
+        task: &Task<'_>,
+        results: &mut Results<'_>,
+    ) -> Result<Option<Progress>, Halt> {
+        let mut keep =
+            |why: &str| results.add(task, TaskStatus::PruneSkipped, Outcome::Succeeded, why);
+        match task.action {
+            Action::Keep(why) => keep(why),
+            Action::Prune => match self.remover.remove(task.entry).await? {
+                Fate::Wait(delay) => return Ok(Some(Progress::Delayed(delay))),
+                Fate::HandOver(receiver) => {
+                    keep(&format!("it was handed to the Application {}", receiver.owner.key));
+                }
+                Fate::KeepFor(user) => keep(&Occupant::Application(user).to_string()),
+                Fate::Delete => results.add(task, TaskStatus::Pruned, Outcome::Running, ""),
+            },
+            Action::Apply | Action::RunHook => match self.apply(task).await? {
+                Some(wait) => return Ok(Some(Progress::Waiting(wait))),
+                None => results.add(task, TaskStatus::Synced, Outcome::Running, ""),
+            },
+        }
+        Ok(None)
     }
 
     async fn create_namespace(&self) -> Result<(), Halt> {

@@ -3,7 +3,10 @@
 mod aliases;
 mod comparing;
 mod fleet;
+mod handover;
+mod held_prunes;
 mod leaks;
+mod namespaces;
 mod order;
 mod policy;
 mod refusals;
@@ -12,6 +15,7 @@ mod running;
 mod shop;
 mod sources;
 mod web_server;
+mod workloads;
 
 use self::shop::*;
 use crate::harness::*;

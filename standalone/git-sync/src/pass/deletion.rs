@@ -1,44 +1,74 @@
 //! Deleting an Application's objects along with it, if its finalizer asks for that.
 
+use std::time::Duration;
+
+use k8s_openapi::{Resource, api::core::v1::ObjectReference};
 use serde_json::json;
 use towline_runtime::Error;
 use towline_schema::{argo::cascades, meta::Meta};
 
 use super::{Pass, RECHECK};
 use crate::{
+    application::Application,
     fault::{Fault, Halt},
-    removal::{Cause, Removal, remove},
+    handover::{ARRIVAL_WAIT, Fate, Remover},
+    objects::is_terminating,
+    removal::{Cause, Removal},
     setup::Setup,
     status::Condition,
 };
 
+/// What becomes of the objects of a deleted Application that has the resources finalizer.
+#[derive(Debug, PartialEq)]
+enum Plan<S> {
+    /// The Application goes, and whatever it deployed stays.
+    LetGo,
+    Cascade(S),
+    Refuse(Fault),
+}
+
+/// Deleting a namespace deletes every Application in it, and that says nothing of what anyone
+/// wants for their workloads.
+fn plan<S>(
+    is_namespace_terminating: Result<bool, Fault>,
+    setup: Result<S, Fault>,
+    lists_objects: bool,
+) -> Plan<S> {
+    match (is_namespace_terminating, setup) {
+        _ if !lists_objects => Plan::LetGo,
+        (Ok(true), _) => Plan::LetGo,
+        (Ok(false), Ok(setup)) => Plan::Cascade(setup),
+        (Err(fault), _) | (_, Err(fault)) => Plan::Refuse(fault),
+    }
+}
+
 impl Pass<'_> {
     pub(super) async fn delete(&mut self, setup: Result<Setup, Fault>) -> Result<(), Error> {
         let finalizers = self.app.metadata.finalizers.iter().flatten().cloned();
-        let (ours, others): (Vec<_>, Vec<_>) = finalizers.partition(|it| cascades(it));
+        let (ours, others): (Vec<_>, Vec<_>) = finalizers.partition(|name| cascades(name));
         if ours.is_empty() {
             return Ok(());
         }
         // Someone may just have taken the finalizer off, to save the objects.
-        let api = self.controller.applications.api();
+        let (api, key) = (self.controller.applications.api(), self.app.key());
         let version = self.app.metadata.resource_version.clone();
-        if api
-            .get(&self.app.key())
-            .await?
-            .is_none_or(|live| live.metadata.resource_version != version)
-        {
+        if api.get(&key).await?.is_none_or(|live| live.metadata.resource_version != version) {
             return Ok(());
         }
-        let is_clear = match setup {
-            Ok(setup) => Halt::sort(self.delete_next_wave(&setup).await)?,
-            Err(_) if self.status.resources.is_empty() => Ok(true),
-            Err(fault) => Err(fault),
+        let terminating = is_terminating(&self.controller.cluster.client, &key.namespace).await;
+        let terminating = Halt::sort(terminating.map_err(Halt::from))?;
+        let is_clear = match plan(terminating, setup, !self.status.resources.is_empty()) {
+            Plan::LetGo => Ok(true),
+            Plan::Cascade(setup) => Halt::sort(self.delete_next_wave(&setup).await)?,
+            Plan::Refuse(fault) => Err(fault),
         };
         match is_clear {
             Ok(true) => {
-                tracing::info!(application = %self.app.key(), "its objects are deleted");
                 let patch = json!({"metadata": {"resourceVersion": version, "finalizers": others}});
-                return api.merge_patch(&self.app.key(), &patch).await.map(drop);
+                api.merge_patch(&key, &patch).await?;
+                tracing::info!(application = %key, "its deletion is finished");
+                self.tell_of_kept_namespaces().await;
+                return Ok(());
             }
             Ok(false) => {}
             Err(fault) => {
@@ -52,17 +82,79 @@ impl Pass<'_> {
 
     /// Returns whether nothing is left to delete.
     async fn delete_next_wave(&mut self, setup: &Setup) -> Result<bool, Halt> {
-        let comparison = self.compare(setup, None, None).await?;
+        let mut comparison = self.compare(setup, None, None).await?;
+        if self.hand_over_declared(comparison.entries.iter().collect()).await? {
+            comparison = self.compare(setup, None, None).await?;
+        }
         self.status.record(&setup.written, None, &comparison);
         if let Some(fault) = comparison.fault {
             return Err(fault.into());
         }
         let (entries, options, owner) = (&comparison.entries, setup.options, &setup.owner);
-        let wave = Removal { cause: Cause::Delete, entries, options, owner }.next_wave();
+        let removal = Removal { cause: Cause::Delete, entries, options, owner };
+        let kept = removal.kept_namespaces();
+        self.conditions.extend(kept.map(|message| (Condition::NamespaceKeptWarning, message)));
+
+        let remover = Remover {
+            neighbours: &self.controller.neighbours,
+            app: &owner.key,
+            stopwatch: self.memory.stopwatch.of(self.app.uid_str()),
+            arrival_wait: ARRIVAL_WAIT,
+        };
+        let (wave, mut next_pass) = (removal.next_wave(), None);
         let _turn = self.controller.turns.acquire().await;
         for entry in &wave {
-            remove(entry).await?;
+            match remover.remove(entry).await? {
+                Fate::Delete => {}
+                // No watch tells a pass of what it has done itself, or has left undone.
+                Fate::HandOver(_) | Fate::KeepFor(_) => next_pass = Some(Duration::ZERO),
+                Fate::Wait(delay) => {
+                    self.conditions.push((Condition::RemovalDelayedWarning, delay.to_string()));
+                    next_pass = next_pass.or(Some(delay.at_most));
+                    break;
+                }
+            }
         }
+        next_pass.inspect(|delay| self.wake_after(*delay));
         Ok(wave.is_empty())
+    }
+
+    /// The condition goes with the Application, so an event takes its place.
+    async fn tell_of_kept_namespaces(&self) {
+        let kept =
+            self.conditions.iter().find(|(type_, _)| *type_ == Condition::NamespaceKeptWarning);
+        let Some((_, message)) = kept else { return };
+        let metadata = &self.app.metadata;
+        let about = ObjectReference {
+            api_version: Some(Application::API_VERSION.into()),
+            kind: Some(Application::KIND.into()),
+            namespace: metadata.namespace.clone(),
+            name: metadata.name.clone(),
+            uid: metadata.uid.clone(),
+            ..ObjectReference::default()
+        };
+        self.controller.events.warning(about, "NamespaceKept", message).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deletion_cascades_only_if_its_namespace_is_known_to_stay() {
+        let fault = |text: &str| Fault(text.into());
+        let cases = [
+            (Ok(false), Ok(()), true, Plan::Cascade(())),
+            (Ok(true), Ok(()), true, Plan::LetGo),
+            (Ok(true), Err(fault("no project")), true, Plan::LetGo),
+            (Ok(false), Err(fault("no project")), true, Plan::Refuse(fault("no project"))),
+            (Ok(false), Err(fault("no project")), false, Plan::LetGo),
+            (Err(fault("forbidden")), Ok(()), true, Plan::Refuse(fault("forbidden"))),
+        ];
+        for (index, (terminating, setup, lists_objects, expected)) in cases.into_iter().enumerate()
+        {
+            assert_eq!(plan(terminating, setup, lists_objects), expected, "case {index}");
+        }
     }
 }

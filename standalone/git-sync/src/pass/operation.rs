@@ -15,6 +15,8 @@ use super::{Pass, RECHECK, Survey};
 use crate::{
     application::{Operation, Retry, SyncRequest, tree},
     fault::Fault,
+    handover::{ARRIVAL_WAIT, Remover},
+    hold::Hold,
     json::{self, digest},
     options::SyncOptions,
     policy::reason_not_to_prune,
@@ -123,6 +125,13 @@ impl Pass<'_> {
                 poll.inspect(|delay| self.wake_after(*delay));
                 self.status.operation = Some(OperationState { message: clip(&message), ..state });
             }
+            Progress::Delayed(delay) => {
+                self.wake_after(delay.at_most);
+                self.status.operation =
+                    Some(OperationState { message: delay.to_string(), ..state });
+                // Every automated prune waits for arrivals, so that is worth no warning.
+                self.delay = Some(delay).filter(|delay| delay.awaited.is_some());
+            }
             Progress::Succeeded => {
                 if order.sync.resources.is_empty() {
                     self.status.add_to_history(&state, setup.spec.revision_history_limit);
@@ -202,7 +211,10 @@ impl Pass<'_> {
             return Ok(Progress::Failed(fault));
         }
         let (policy, current) = (&setup.spec.sync_policy, survey.target.as_deref().ok());
+        let is_automated = state.is_automated();
+        let is_held = is_automated && matches!(self.hold, Hold::Held(_));
         let no_pruning = reason_not_to_prune(policy, &state.operation, target, current)
+            .or(is_held.then_some("the prune is held"))
             .or((!sync.prune).then_some("the sync was not asked to prune"));
         let runs_hooks = sync.sync_strategy.apply.is_none() && sync.resources.is_empty();
         let attempt = Attempt {
@@ -212,6 +224,13 @@ impl Pass<'_> {
             options: order.options,
             extent: Extent { no_pruning, runs_hooks, only: &sync.resources },
             run: &run,
+            remover: Remover {
+                neighbours: &self.controller.neighbours,
+                app: &setup.owner.key,
+                stopwatch: self.memory.stopwatch.of(&run),
+                // A person who asks for a prune is not racing a generator.
+                arrival_wait: if is_automated { ARRIVAL_WAIT } else { Duration::ZERO },
+            },
         };
         let _turn = self.controller.turns.acquire().await;
         let progress =

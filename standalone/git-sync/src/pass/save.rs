@@ -1,11 +1,11 @@
-//! Writing an Application's status.
+//! Writing an Application's status, and the record of a held prune.
 
 use serde_json::json;
 use towline_runtime::Error;
-use towline_schema::{argo::REFRESH, meta::Meta};
+use towline_schema::{argo::REFRESH, meta::Meta, sync::annotation::HELD_PRUNE};
 
 use super::Pass;
-use crate::application::tree;
+use crate::application::{is_original, tree};
 
 const MAX_CONFLICTS: usize = 5;
 
@@ -34,8 +34,11 @@ impl Pass<'_> {
             };
             // An edit of the spec does not undo what was done. The status says which spec it is for.
             let fresh = self.controller.applications.api().get(&self.app.key()).await?;
-            let fresh = fresh
-                .filter(|it| it.uid_str() == self.app.uid_str() && it.status == self.app.status);
+            let fresh = fresh.filter(|fresh| {
+                fresh.uid_str() == self.app.uid_str()
+                    && fresh.status == self.app.status
+                    && !is_original(&fresh.metadata)
+            });
             self.app = self.controller.applications.record(fresh.ok_or(error)?);
             conflicts += 1;
         }
@@ -43,7 +46,12 @@ impl Pass<'_> {
 
     async fn write(&mut self, removed: &[&str]) -> Result<(), Error> {
         self.status.set_conditions(&self.conditions);
-        if removed.is_empty() && self.status.to_value() == tree(self.app.status.as_ref()) {
+        let held = self.hold.prune().map(|prune| json!(prune).to_string());
+        let is_hold_recorded = held.as_deref() == self.app.annotation(HELD_PRUNE);
+        if removed.is_empty()
+            && is_hold_recorded
+            && self.status.to_value() == tree(self.app.status.as_ref())
+        {
             return Ok(());
         }
         let _turn = self.controller.turns.acquire().await;
@@ -53,6 +61,13 @@ impl Pass<'_> {
             json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}),
             json!({"op": "add", "path": "/status", "value": self.status.to_value()}),
         ];
+        if !is_hold_recorded {
+            // Argo CD's schema has no place for it in the status.
+            let mut annotations = self.app.metadata.annotations.clone().unwrap_or_default();
+            annotations.remove(HELD_PRUNE);
+            annotations.extend(held.map(|held| (HELD_PRUNE.to_owned(), held)));
+            patch.push(json!({"op": "add", "path": "/metadata/annotations", "value": annotations}));
+        }
         patch.extend(removed.iter().map(|path| json!({"op": "remove", "path": path})));
         let applications = &self.controller.applications;
         self.app =

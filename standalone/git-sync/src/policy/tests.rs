@@ -1,3 +1,5 @@
+use towline_schema::details::HeldPrune;
+
 use super::*;
 use crate::{
     manifest::Phase,
@@ -13,6 +15,7 @@ struct Case {
     target: Option<Target>,
     entries: Vec<Entry>,
     rivalry: Option<Fault>,
+    hold: Hold,
 }
 
 fn at(revision: &str, content: &str) -> Target {
@@ -29,10 +32,15 @@ impl Case {
             target: Some(at("1", "a")),
             entries: vec![wanted("Pod", "a", json!({}))],
             rivalry: None,
+            hold: Hold::None,
         }
     }
 
     fn judge(&self) -> (Decision, Option<String>) {
+        self.look(|seen| (decide(seen), objection(seen)))
+    }
+
+    fn look<T>(&self, judge: impl Fn(&Seen) -> T) -> T {
         let spec = json!({"source": {"path": "p"}, "syncPolicy": {"automated": self.automated}});
         let (entries, options) = (&self.entries[..], SyncOptions::default());
         let seen = Seen {
@@ -42,9 +50,10 @@ impl Case {
             policy: &crate::json::read("policy", &spec["syncPolicy"]).unwrap().value,
             target: self.target.as_ref(),
             rivalry: self.rivalry.clone(),
+            hold: &self.hold,
             pruning: Removal { cause: Cause::Prune, entries, options, owner: &owner() },
         };
-        (decide(&seen), objection(&seen))
+        judge(&seen)
     }
 
     /// The same, once the sync that is due has reached `phase`.
@@ -143,6 +152,62 @@ fn a_sync_starts_only_when_the_policy_or_a_user_asks() {
         assert!(format!("{decision:?}").starts_with(expected), "{name}: {decision:?}");
         assert_eq!(objection.is_none(), objects.is_empty(), "{name}: {objection:?}");
         assert!(objection.is_none_or(|it| it.contains(objects)), "{name}");
+    }
+}
+
+#[test]
+fn a_held_prune_is_left_out_of_the_sync_until_it_is_approved() {
+    let prune = || HeldPrune::new("id".into(), jiff::Timestamp::UNIX_EPOCH, vec![], 1);
+    let (old, new) = (|| extra("Pod", "old", json!({})), || wanted("Pod", "new", json!({})));
+    let held = |entries| Case {
+        automated: json!({"prune": true}),
+        entries,
+        hold: Hold::Held(prune()),
+        ..Case::new()
+    };
+    let approved = |case| Case { hold: Hold::Approved(prune()), entries: vec![old()], ..case };
+    let by_hand = Case { requested: json!({"sync": {}}), ..held(vec![old()]) };
+    let cases = [
+        ("nothing else to do", held(vec![old()]), None),
+        ("more to do", held(vec![old(), new()]), Some(false)),
+        ("approved", approved(held(vec![old(), new()]).after(Outcome::Succeeded)), Some(true)),
+        ("approved after a manual sync", approved(by_hand.after(Outcome::Succeeded)), Some(true)),
+    ];
+    for (name, case, expected) in cases {
+        let prunes = match case.judge().0 {
+            Decision::Start(operation) => operation["sync"]["prune"].as_bool(),
+            _ => None,
+        };
+        assert_eq!(prunes, expected, "{name}");
+    }
+}
+
+#[test]
+fn a_prune_is_weighed_and_objects_are_handed_over_only_by_sources_that_can_be_trusted() {
+    let pruning = || Case { automated: json!({"prune": true}), ..Case::new() };
+    let running = || pruning().after(Outcome::Running);
+    let emptied = Target { empty_source: Some("p".into()), ..at("1", "a") };
+    let cases = [
+        ("pruning", pruning(), "due", true),
+        ("not pruning", Case::new(), "nothing", true),
+        ("manual", Case { automated: Value::Null, ..Case::new() }, "nothing", false),
+        ("not rendered", Case { target: None, ..pruning() }, "unknown", false),
+        ("emptied", Case { target: Some(emptied), ..pruning() }, "unknown", false),
+        ("running", running(), "under way", true),
+        ("running, a commit", Case { target: Some(at("2", "b")), ..running() }, "due", false),
+    ];
+    let name_of = |seen: &Seen| match prospect(seen) {
+        Prospect::Nothing => "nothing",
+        Prospect::Unknown => "unknown",
+        Prospect::UnderWay => "under way",
+        Prospect::Due(_) => "due",
+    };
+    for (name, case, expected, hands_over) in cases {
+        assert_eq!(
+            (case.look(name_of), case.look(ready_to_hand_over)),
+            (expected, hands_over),
+            "{name}"
+        );
     }
 }
 

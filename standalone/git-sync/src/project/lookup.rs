@@ -14,6 +14,7 @@ use crate::{
     application::tree,
     fault::{Fault, Halt},
     json::Read,
+    objects::is_terminating,
     project::Project,
 };
 
@@ -22,7 +23,7 @@ const RECHECK: Duration = Duration::from_mins(1);
 
 pub(crate) struct Projects {
     pub(crate) cache: Cache<AppProject>,
-    applications: Api<argo::Application>,
+    client: Client,
     /// Where the Applications are that may use a project.
     scope: Scope,
 }
@@ -30,7 +31,7 @@ pub(crate) struct Projects {
 impl Projects {
     pub(crate) fn start(client: &Client, scope: Scope) -> Self {
         let cache = Cache::start(Api::new(client), Scope::all());
-        Self { cache, applications: Api::new(client), scope }
+        Self { cache, client: client.clone(), scope }
     }
 
     pub(crate) async fn find(&self, app: &ObjectKey, name: &str) -> Result<Read<Project>, Halt> {
@@ -59,6 +60,7 @@ impl Projects {
     }
 
     /// Lets a deleted project go once no Application needs it, as its finalizer asks.
+    /// It never holds up the deletion of its namespace, as Applications elsewhere may never go.
     pub(crate) async fn release(&self, key: ObjectKey) -> Result<Next, Error> {
         let Some(project) = self.cache.get(&key).filter(|project| awaits_release(project)) else {
             return Ok(Next::Idle);
@@ -67,7 +69,9 @@ impl Projects {
             app.project().as_deref().unwrap_or(DEFAULT_PROJECT) == key.name
                 && homes(&app.key()).contains(&key.namespace)
         };
-        if self.applications.list(&self.scope).await?.iter().any(needs_it) {
+        if Api::new(&self.client).list(&self.scope).await?.iter().any(needs_it)
+            && !is_terminating(&self.client, &key.namespace).await?
+        {
             return Ok(Next::After(RECHECK));
         }
         let others =

@@ -63,6 +63,10 @@ impl OperationState {
         matches!(self.phase, Outcome::Running | Outcome::Terminating)
     }
 
+    pub(crate) fn is_automated(&self) -> bool {
+        self.operation["initiatedBy"]["automated"] == true
+    }
+
     pub(crate) fn tasks(&self) -> &[TaskResult] {
         self.sync_result.as_ref().map_or(&[], |result| &result.resources)
     }

@@ -17,7 +17,6 @@ use crate::{
     health::{Health, Level},
     json::annotation,
     objects::Followed,
-    removal::remove,
     resource::{Claim, ResourceId},
     status::Outcome,
 };
@@ -34,16 +33,10 @@ impl Wait {
 }
 
 impl Attempt<'_> {
-    /// Does the task, or says what it must wait for first.
-    pub(super) async fn start(&self, task: &Task<'_>) -> Result<Option<Wait>, Halt> {
+    /// Applies an object or runs a hook, or says what it must wait for first.
+    pub(super) async fn apply(&self, task: &Task<'_>) -> Result<Option<Wait>, Halt> {
         let entry = task.entry;
-        let Some(manifest) = entry.wanted.as_deref() else {
-            return if task.action == Action::Prune {
-                remove(entry).await.map(|()| None)
-            } else {
-                Ok(None)
-            };
-        };
+        let Some(manifest) = entry.wanted.as_deref() else { return Ok(None) };
         let Some(object) = entry.object.as_deref() else {
             return self.await_kind(entry).await.map(Some);
         };
@@ -67,15 +60,13 @@ impl Attempt<'_> {
         if let Some(live) = read(object).await? {
             if annotation(&live, HOOK_RUN) == run {
                 return Ok(None);
-            } else if is_stranger(&Live::of(&entry.id, &live, &self.setup.owner))
-                && !holds_others(&entry.id)
-            {
+            } else if is_stranger(&self.facts(entry, &live)) && !holds_others(&entry.id) {
                 // Writing to it would make it a hook, for the next run to delete.
                 let fault = "an object of this name exists, and is neither a hook nor this \
                              Application's; rename the hook, or delete the object";
                 return Err(Fault(fault.into()).into());
             } else if hook.deleted_before_creation {
-                self.delete_hook(&entry.id, object, &live).await?;
+                self.delete_hook(entry, object, &live).await?;
             }
             if read(object).await?.is_some_and(|it| !it["metadata"]["deletionTimestamp"].is_null())
             {
@@ -131,7 +122,7 @@ impl Attempt<'_> {
             .await?
             .filter(|live| is_due && annotation(live, HOOK_RUN) == self.hook_run(task))
         {
-            Some(live) => self.delete_hook(&task.entry.id, object, &live).await,
+            Some(live) => self.delete_hook(task.entry, object, &live).await,
             None => Ok(()),
         }
     }
@@ -140,14 +131,26 @@ impl Attempt<'_> {
         format!("{}/{:?}", self.run, task.phase)
     }
 
+    /// Judges an object that was read again, with what the comparison found out about its owner.
+    fn facts(&self, entry: &Entry, live: &Value) -> Live {
+        let mut facts = Live::of(&entry.id, live, &self.setup.owner);
+        if let Claim::Theirs(named) = &facts.claim {
+            let abandoned = Claim::Abandoned(named.clone());
+            if entry.live.as_ref().is_some_and(|compared| compared.claim == abandoned) {
+                facts.claim = abandoned;
+            }
+        }
+        facts
+    }
+
     async fn delete_hook(
         &self,
-        id: &ResourceId,
+        entry: &Entry,
         object: &Followed,
         live: &Value,
     ) -> Result<(), Halt> {
-        let facts = Live::of(id, live, &self.setup.owner);
-        if is_disposable(id, &facts) && !facts.is_deleting {
+        let facts = self.facts(entry, live);
+        if is_disposable(&entry.id, &facts) && !facts.is_deleting {
             object.tracked.delete(live).await?;
         }
         Ok(())
@@ -204,7 +207,7 @@ fn holds_others(id: &ResourceId) -> bool {
 fn is_stranger(live: &Live) -> bool {
     match live.claim {
         Claim::Ours => false,
-        Claim::Nobodys => !live.is_hook,
+        Claim::Nobodys | Claim::Abandoned(_) => !live.is_hook,
         Claim::Theirs(_) => true,
     }
 }

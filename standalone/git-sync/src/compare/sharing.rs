@@ -1,0 +1,79 @@
+//! Observing what the other Applications have to do with this one's objects.
+
+use std::collections::HashMap;
+
+use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::Deserialize;
+use towline_runtime::{Endpoint, Error};
+use towline_schema::meta::ObjectKey;
+
+use super::{Comparison, Observer};
+use crate::{
+    application::{Application, is_original},
+    entry::Standing,
+    fault::Halt,
+    resource::{Claim, ResourceId},
+};
+
+impl Observer<'_> {
+    /// Tells real rivals from Applications that only a tracking annotation remembers.
+    pub(super) async fn check_claims(&mut self, comparison: &mut Comparison) -> Result<(), Error> {
+        let mut found = HashMap::new();
+        for entry in &mut comparison.entries {
+            let Some(named) = entry.rival().cloned() else { continue };
+            if !found.contains_key(&named) {
+                found.insert(named.clone(), self.find_rival(&named).await?);
+            }
+            if let (Some(None), Some(live)) = (found.get(&named), &mut entry.live) {
+                live.claim = Claim::Abandoned(named);
+            }
+        }
+        comparison.rivals = found.into_values().flatten().collect();
+        Ok(())
+    }
+
+    /// The Application is followed like a deployed object, so its deletion brings another pass.
+    async fn find_rival(&mut self, named: &ObjectKey) -> Result<Option<ObjectKey>, Error> {
+        let endpoint = Endpoint {
+            group: Application::GROUP.into(),
+            version: Application::VERSION.into(),
+            resource: Application::URL_PATH_SEGMENT.into(),
+        };
+        for key in self.neighbours.meant_by(named, &self.setup.owner.key) {
+            let id = ResourceId {
+                group: Application::GROUP.into(),
+                kind: Application::KIND.into(),
+                namespace: key.namespace.clone(),
+                name: key.name.clone(),
+            };
+            let object = self.cluster.follow(self.objects, &id, endpoint.clone(), self.notify);
+            let may_deploy = match Halt::sort(self.cluster.read(&object).await.map_err(Halt::from))?
+            {
+                Ok(live) => live.is_some_and(|live| {
+                    let metadata = ObjectMeta::deserialize(&live.to_value()["metadata"]);
+                    !metadata.is_ok_and(|metadata| is_original(&metadata))
+                }),
+                // An Application that may not be read may well exist.
+                Err(_) => true,
+            };
+            if may_deploy {
+                return Ok(Some(key));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Looks into each Namespace that a prune or the Application's deletion might remove.
+    pub(super) async fn find_occupants(&self, comparison: &mut Comparison) -> Result<(), Error> {
+        for entry in &mut comparison.entries {
+            let may_go = self.is_deleting || entry.standing == Standing::Extra;
+            let is_candidate = may_go && entry.id.is("", "Namespace") && entry.is_ours();
+            if let Some(live) = entry.live.as_mut().filter(|live| is_candidate && !live.is_deleting)
+            {
+                live.occupant =
+                    self.neighbours.occupant_of(&entry.id.name, &self.setup.owner.key).await?;
+            }
+        }
+        Ok(())
+    }
+}

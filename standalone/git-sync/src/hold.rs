@@ -1,0 +1,118 @@
+//! Holding an automated prune that would remove most of an Application, until a person approves.
+
+#[cfg(test)]
+mod tests;
+
+use jiff::Timestamp;
+use serde_json::json;
+use towline_schema::{
+    details::HeldPrune,
+    meta::Meta,
+    sync::annotation::{HELD_PRUNE, PRUNE_APPROVED, PRUNE_LIMIT},
+};
+
+use crate::{
+    application::Application,
+    entry::{Entry, Standing},
+    fault::Fault,
+    json::digest,
+    removal::Removal,
+};
+
+const DEFAULT_LIMIT: usize = 10;
+
+/// What the automated policy would prune, if nothing held it.
+#[derive(Clone, Copy)]
+pub(crate) enum Prospect<'a> {
+    /// The policy does not prune.
+    Nothing,
+    /// The sources cannot be rendered or trusted, so a hold stays as it is.
+    Unknown,
+    /// A sync that was not held is pruning, and the objects dwindle as it does.
+    UnderWay,
+    Due(&'a Removal<'a>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Hold {
+    None,
+    Held(HeldPrune),
+    Approved(HeldPrune),
+}
+
+impl Hold {
+    /// The hold as the Application records it.
+    pub(crate) fn of(app: &Application) -> Self {
+        Self::new(app.annotation(HELD_PRUNE).and_then(|json| serde_json::from_str(json).ok()), app)
+    }
+
+    fn new(prune: Option<HeldPrune>, app: &Application) -> Self {
+        match prune {
+            None => Self::None,
+            Some(prune) if app.annotation(PRUNE_APPROVED) == Some(&prune.id) => {
+                Self::Approved(prune)
+            }
+            Some(prune) => Self::Held(prune),
+        }
+    }
+
+    /// What the Application is to record.
+    pub(crate) fn prune(&self) -> Option<&HeldPrune> {
+        match self {
+            Self::None => None,
+            Self::Held(prune) | Self::Approved(prune) => Some(prune),
+        }
+    }
+
+    /// The hold that follows this one.
+    pub(crate) fn next(&self, app: &Application, prospect: Prospect<'_>, now: Timestamp) -> Self {
+        let removal = match prospect {
+            Prospect::Nothing => return Self::None,
+            Prospect::Unknown => return self.clone(),
+            Prospect::UnderWay => return self.prune().cloned().map_or(Self::None, Self::Approved),
+            Prospect::Due(removal) => removal,
+        };
+        let mut doomed: Vec<_> = removal.doomed().filter(|entry| !entry.is_deleting()).collect();
+        doomed.sort_by_key(|entry| &entry.id);
+        let counts = |entry: &&Entry| entry.standing != Standing::Hook && entry.is_ours();
+        let total = removal.entries.iter().filter(counts).count();
+        let limit = limit(app).unwrap_or(0);
+        // The rest of the sync goes on, and the objects that it creates must not lift the hold.
+        let is_much = self.prune().is_some() || limit == 0 || doomed.len() * 2 > total;
+        if doomed.len() <= limit || !is_much {
+            return Self::None;
+        }
+        let since = self.prune().map_or(now, |prune| prune.since);
+        let identify = |entry: &&Entry| {
+            json!([entry.id, entry.live.as_ref().map(|live| &live.identity["metadata"]["uid"])])
+        };
+        let id = digest(json!([since, doomed.iter().map(identify).collect::<Vec<_>>()]));
+        let prune = self.prune().filter(|prune| prune.id == id).cloned().unwrap_or_else(|| {
+            let objects = doomed.iter().map(|entry| entry.id.to_string()).collect();
+            HeldPrune::new(id, since, objects, total)
+        });
+        Self::new(Some(prune), app)
+    }
+
+    /// The cause and the ways out, while it waits for a person.
+    pub(crate) fn message(&self) -> Option<String> {
+        let Self::Held(HeldPrune { id, count, total, .. }) = self else { return None };
+        Some(format!(
+            "pruning {count} of {total} objects is held; see `towline deletions list -A`. \
+             Revert the commit to keep them. To prune them, run `towline deletions approve`, \
+             or annotate the Application with {PRUNE_APPROVED}={id}"
+        ))
+    }
+}
+
+/// How many objects an automated sync may always prune. With 0, every prune is held.
+pub(crate) fn limit(app: &Application) -> Result<usize, Fault> {
+    app.annotation(PRUNE_LIMIT).map_or(Ok(DEFAULT_LIMIT), |text| {
+        text.trim().parse().map_err(|_| {
+            Fault(format!(
+                "every automated prune is held, because the annotation {PRUNE_LIMIT} is {text:?}; \
+                 set it to a whole number, such as \"{DEFAULT_LIMIT}\", or remove it"
+            ))
+        })
+    })
+}

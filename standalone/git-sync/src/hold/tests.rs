@@ -1,0 +1,87 @@
+use serde_json::Value;
+use towline_schema::argo::SYNC_OPTIONS;
+
+use super::*;
+use crate::{
+    options::SyncOptions,
+    removal::Cause,
+    testing::{extra, owner},
+};
+
+fn app(annotations: &Value) -> Application {
+    serde_json::from_str(&json!({"metadata": {"annotations": annotations}}).to_string()).unwrap()
+}
+
+/// An Application's objects, of which some have left Git.
+fn objects(left: usize, total: usize) -> Vec<Entry> {
+    let object = |index: usize| Entry {
+        standing: if index < left { Standing::Extra } else { Standing::Synced },
+        ..extra("Pod", &index.to_string(), json!({}))
+    };
+    (0..total).map(object).collect()
+}
+
+fn next(before: &Hold, annotations: &Value, entries: &[Entry], second: i64) -> Hold {
+    let (options, owner) = (SyncOptions::default(), &owner());
+    let removal = Removal { cause: Cause::Prune, entries, options, owner };
+    before.next(&app(annotations), Prospect::Due(&removal), Timestamp::from_second(second).unwrap())
+}
+
+#[test]
+fn a_prune_is_held_if_it_is_over_the_limit_and_over_half() {
+    let cases = [
+        (None, 12, 13, true),
+        (None, 10, 11, false),
+        (None, 11, 21, true),
+        (None, 11, 22, false),
+        (Some("12"), 12, 13, false),
+        (Some("2"), 3, 5, true),
+        (Some("2"), 3, 6, false),
+        (Some("0"), 1, 50, true),
+        (Some("0"), 0, 50, false),
+        (Some("many"), 1, 50, true),
+        (Some("-1"), 1, 50, true),
+        (Some(""), 1, 50, true),
+    ];
+    for (limit, left, total, is_held) in cases {
+        let annotations = limit.map_or(json!({}), |limit| json!({PRUNE_LIMIT: limit}));
+        let hold = next(&Hold::None, &annotations, &objects(left, total), 0);
+        assert_eq!(matches!(hold, Hold::Held(_)), is_held, "{left} of {total}, limit {limit:?}");
+    }
+}
+
+#[test]
+fn an_object_that_stays_anyway_is_not_counted_or_shown() {
+    let mut entries = objects(11, 11);
+    entries.push(extra("Pod", "kept", json!({SYNC_OPTIONS: "Prune=false"})));
+    let hold = next(&Hold::None, &json!({}), &entries, 0);
+    let prune = hold.prune().unwrap();
+    assert_eq!((prune.count, prune.total, prune.objects.len()), (11, 12, 11));
+}
+
+#[test]
+fn an_approval_covers_only_the_objects_of_its_own_hold() {
+    let held = next(&Hold::None, &json!({}), &objects(12, 14), 0);
+    let (unapproved, approved) = (json!({}), json!({PRUNE_APPROVED: held.prune().unwrap().id}));
+    let mut recreated = objects(12, 14);
+    recreated[0].live.as_mut().unwrap().identity["metadata"]["uid"] = "new".into();
+    let cases = [
+        ("the sync has added objects", &held, &unapproved, objects(12, 40), "Held"),
+        ("reverted", &held, &unapproved, objects(0, 14), "None"),
+        ("approved", &held, &approved, objects(12, 14), "Approved"),
+        ("one more has left Git", &held, &approved, objects(13, 14), "Held"),
+        ("one is another object by now", &held, &approved, recreated, "Held"),
+        ("reverted, and removed again", &Hold::None, &approved, objects(12, 14), "Held"),
+    ];
+    for (name, before, annotations, entries, expected) in cases {
+        let after = next(before, annotations, &entries, 1);
+        assert!(format!("{after:?}").starts_with(expected), "{name}: {after:?}");
+    }
+}
+
+#[test]
+fn a_hold_outlasts_a_broken_source_but_not_the_policy() {
+    let held = next(&Hold::None, &json!({}), &objects(12, 13), 0);
+    let after = |prospect| held.next(&app(&json!({})), prospect, Timestamp::MAX);
+    assert_eq!((after(Prospect::Unknown), after(Prospect::Nothing)), (held.clone(), Hold::None));
+}
