@@ -1,18 +1,25 @@
 //! The deletion brake: deletions settle, and too many at once are all held.
 //!
-//! It counts in memory. What it has held is recorded on the works, and keeps it engaged across
-//! restarts.
+//! It counts in memory, and the count is saved to a [`Store`] before a deletion goes ahead. What it
+//! has held is recorded on the works. So a new leader finds it as the last one left it.
+
+mod store;
 
 use std::{
     collections::{BTreeMap, HashMap},
     time::Duration,
 };
 
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+pub(crate) use store::Store;
 use tokio::time::Instant;
 use towline_schema::meta::ObjectKey;
 
 /// A steady trickle of deletions delays each by no more than this many settling times.
 const LONGEST_SETTLING: u32 = 5;
+/// How many deletions are saved at most. With the longest names, they nearly fill a ConfigMap's 1 MiB.
+const MOST_SAVED: usize = 2000;
 
 /// The limits on deletions among the Applications of one hub namespace.
 #[derive(Clone, Copy, Debug)]
@@ -39,9 +46,21 @@ pub(crate) enum Verdict {
     Hold,
 }
 
+/// One deletion within the window, as it is saved.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Counted {
+    at: Timestamp,
+    namespace: String,
+    application: String,
+    /// The UID of its work.
+    work: String,
+}
+
 /// Deletions are named by the UID of their work.
 pub(crate) struct Brake {
     limits: BrakeLimits,
+    /// One moment by both clocks. The brake runs on the steady one, and saves times of day.
+    origin: (Instant, Timestamp),
     /// When each deletion was first wanted, for as long as its work exists.
     wanted: HashMap<String, Instant>,
     /// By namespace, the deletions within the window, each with its Application.
@@ -49,8 +68,47 @@ pub(crate) struct Brake {
 }
 
 impl Brake {
-    pub(crate) fn new(limits: BrakeLimits) -> Self {
-        Self { limits, wanted: HashMap::new(), recent: HashMap::new() }
+    pub(crate) fn new(limits: BrakeLimits, origin: (Instant, Timestamp)) -> Self {
+        Self { limits, origin, wanted: HashMap::new(), recent: HashMap::new() }
+    }
+
+    /// The deletions that a successor needs to know of, the newest first.
+    pub(crate) fn snapshot(&self, now: Instant) -> Vec<Counted> {
+        let (start, start_time) = self.origin;
+        let time_of = |at: Instant| {
+            let time = start_time.checked_add(at.saturating_duration_since(start)).ok()?;
+            time.checked_sub(start.saturating_duration_since(at)).ok()
+        };
+        // Beyond the one too many, a namespace's older deletions change no verdict.
+        let enough = self.limits.limit.saturating_add(1);
+        let newest = self.recent.values().flat_map(|recent| recent.iter().rev().take(enough));
+        let mut counted: Vec<_> = newest
+            .filter(|((at, _), _)| now - *at <= self.limits.window)
+            .filter_map(|((at, work), app)| {
+                let ObjectKey { namespace, name: application } = app.clone();
+                Some(Counted { at: time_of(*at)?, namespace, application, work: work.clone() })
+            })
+            .collect();
+        counted.sort_by(|a, b| b.cmp(a));
+        counted.truncate(MOST_SAVED);
+        counted
+    }
+
+    /// Takes over a predecessor's count. A work that still `exists` is not counted a second time.
+    pub(crate) fn restore(&mut self, counted: Vec<Counted>, exists: impl Fn(&str) -> bool) {
+        let (start, start_time) = self.origin;
+        for Counted { at, namespace, application, work } in counted {
+            // A time in the future comes from a clock that runs ahead of ours, and means "just now".
+            let age = start_time.duration_since(at).try_into().unwrap_or_default();
+            let Some(at) = start.checked_sub(age).filter(|_| age <= self.limits.window) else {
+                continue;
+            };
+            if exists(&work) {
+                self.wanted.insert(work.clone(), at);
+            }
+            let app = ObjectKey::new(&namespace, application);
+            self.recent.entry(namespace).or_default().insert((at, work), app);
+        }
     }
 
     pub(crate) fn verdict(&mut self, namespace: &str, work: &str, now: Instant) -> Verdict {
@@ -84,13 +142,10 @@ impl Brake {
         if trips { recent.values().cloned().collect() } else { Vec::new() }
     }
 
-    /// The work is wanted again, so its deletion never counted.
-    pub(crate) fn cancel(&mut self, namespace: &str, work: &str) {
-        if let Some((work, since)) = self.wanted.remove_entry(work)
-            && let Some(recent) = self.recent.get_mut(namespace)
-        {
-            recent.remove(&(since, work));
-        }
+    /// The work is wanted again, so its deletion never counted. Returns whether it had.
+    pub(crate) fn cancel(&mut self, namespace: &str, work: &str) -> bool {
+        let Some((work, since)) = self.wanted.remove_entry(work) else { return false };
+        self.recent.get_mut(namespace).and_then(|recent| recent.remove(&(since, work))).is_some()
     }
 
     /// The work is gone. Its deletion counts until the window has passed.
@@ -122,7 +177,8 @@ mod tests {
     ) -> (Brake, impl Fn(u32) -> Instant) {
         let start = Instant::now();
         let at = move |second| start + SECOND * second;
-        let mut brake = Brake::new(BrakeLimits { limit, ..BrakeLimits::default() });
+        let limits = BrakeLimits { limit, ..BrakeLimits::default() };
+        let mut brake = Brake::new(limits, (start, Timestamp::UNIX_EPOCH));
         for (n, second) in seconds.into_iter().enumerate() {
             brake.count(&ObjectKey::new("team", "app"), &n.to_string(), at(second));
         }
@@ -148,6 +204,29 @@ mod tests {
         assert_eq!(brake.count(&ObjectKey::new("team", "app"), "eleventh", at(2)).len(), 11);
         assert_eq!(brake.verdict("team", "0", at(2)), Hold);
         assert_eq!(brake.verdict("other", "new", at(2)), Settling(2 * SECOND));
+    }
+
+    #[test]
+    fn a_successor_counts_on_from_what_was_saved() {
+        let (brake, at) = after(2, [0, 100]);
+        let settling = Settling(2 * SECOND);
+        // The successor's time of day, the work that it is asked about, and its verdict.
+        let cases =
+            [(200, "new", Hold), (200, "1", Go), (301, "new", settling), (-5000, "new", Hold)];
+        for (second, work, expected) in cases {
+            let origin = (at(1000), Timestamp::from_second(second).unwrap());
+            let mut successor = Brake::new(brake.limits, origin);
+            successor.restore(brake.snapshot(at(100)), |work| work == "1");
+            assert_eq!(successor.verdict("team", work, at(1000)), expected, "{work} at {second}");
+        }
+    }
+
+    #[test]
+    fn only_what_can_still_matter_is_saved() {
+        let (brake, at) = after(2, [0, 1, 2, 3, 4]);
+        let saved =
+            |now| brake.snapshot(at(now)).into_iter().map(|one| one.work).collect::<String>();
+        assert_eq!([4, 303, 400].map(saved), ["432", "43", ""]);
     }
 
     #[test]

@@ -1,11 +1,12 @@
 //! The loop: observe, plan, confirm, execute.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
 use tokio::time::Instant;
@@ -20,12 +21,12 @@ use towline_switch::Switch;
 
 use crate::{
     Caches, Options,
-    brake::{Brake, Verdict},
+    brake::{self, Brake, Verdict},
     claims::Claims,
     execute::Executor,
     fleet::Fleet,
     observed::{Observed, Presence},
-    plan::{Plan, plan},
+    plan::{Action, Plan, plan},
     triggers::Agenda,
 };
 
@@ -41,7 +42,7 @@ pub async fn run(
     shutdown: &Shutdown,
 ) {
     let controller = Controller::new(client, caches, switch, options);
-    if shutdown.run_until_cancelled(caches.synced()).await.is_none() {
+    if shutdown.run_until_cancelled(controller.prepare()).await.is_none() {
         return;
     }
     let Controller { agenda, .. } = &controller;
@@ -65,6 +66,7 @@ struct Controller {
     executor: Executor,
     claims: Claims,
     brake: Arc<Mutex<Brake>>,
+    brake_store: brake::Store,
     /// By hub namespace, the works that the brake holds and that nobody has decided on.
     braked: Index<String, ManifestWork>,
     /// The final state of deleted Applications, until their works have been seen to.
@@ -79,7 +81,11 @@ impl Controller {
             agenda: Agenda::new(),
             executor: Executor::new(client, caches.clone()),
             claims: Claims::default(),
-            brake: Arc::new(Mutex::new(Brake::new(options.brake))),
+            brake: Arc::new(Mutex::new(Brake::new(
+                options.brake,
+                (Instant::now(), Timestamp::now()),
+            ))),
+            brake_store: brake::Store::new(client, switch.namespace()),
             braked: caches.works.index(|work| {
                 let braked =
                     PullWork::new(work).filter(|_| undecided_hold(work) == Some(HoldReason::Brake));
@@ -101,11 +107,20 @@ impl Controller {
         controller
     }
 
+    async fn prepare(&self) {
+        let caches = &self.fleet.caches;
+        caches.synced().await;
+        let counted = self.brake_store.load().await;
+        let works = caches.works.all();
+        let existing: HashSet<_> = works.iter().map(|work| work.uid_str()).collect();
+        self.brake.lock().restore(counted, |work| existing.contains(work));
+    }
+
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
         let event = self.agenda.take_event(&key);
         let seen = self.observe(&key);
         let plan = plan(&seen);
-        self.tell_brake(&key, &plan);
+        let is_cancelled = self.tell_brake(&key, &plan);
         if !plan.actions.is_empty() {
             let Some(_claim) = self.claims.claim(&plan.actions) else {
                 return Ok(Next::After(CACHE_LAG));
@@ -117,7 +132,15 @@ impl Controller {
             if self.switch.read_since(event).await != seen.switch {
                 return Ok(Next::Idle);
             }
+            // Saved first: once the work is gone, nothing else would tell a new leader of it.
+            let is_final = |action: &Action| matches!(action, Action::Delete(_) | Action::Hold(_));
+            if !plan.doomed.is_empty() && plan.actions.iter().any(is_final) {
+                self.save_brake().await?;
+            }
             self.executor.run(&seen, &plan.actions).await?;
+        }
+        if is_cancelled {
+            self.save_brake().await?;
         }
         Ok(plan.wake.map_or(Next::Idle, Next::After))
     }
@@ -137,14 +160,19 @@ impl Controller {
         seen
     }
 
-    fn tell_brake(&self, key: &ObjectKey, plan: &Plan) {
+    /// Returns whether the plan takes back a deletion that had been counted.
+    fn tell_brake(&self, key: &ObjectKey, plan: &Plan) -> bool {
         let mut brake = self.brake.lock();
-        if let Some(work) = &plan.kept {
-            brake.cancel(&key.namespace, work);
-        }
+        let is_cancelled =
+            plan.kept.as_ref().is_some_and(|work| brake.cancel(&key.namespace, work));
         for work in &plan.doomed {
             self.agenda.add(brake.count(key, work, Instant::now()), Priority::Urgent);
         }
+        is_cancelled
+    }
+
+    async fn save_brake(&self) -> Result<(), Error> {
+        self.brake_store.save(|| self.brake.lock().snapshot(Instant::now())).await
     }
 }
 

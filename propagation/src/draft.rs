@@ -3,18 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kube::core::DynamicObject;
-use serde_json::{Value, json};
 use towline_schema::{
-    json::RawJson,
     pull::{
         self, HoldReason, PullWork,
         wire::{annotation, label},
     },
-    work::{
-        DeleteOption, ManifestConfig, ManifestWork, PropagationPolicy, ResourceIdentifier,
-        StrategyType, UpdateStrategy,
-    },
+    work::{ManifestConfig, ManifestWork, StrategyType, UpdateStrategy},
 };
 
 use crate::render::copy_strategy;
@@ -55,7 +49,7 @@ impl<'a> Draft<'a> {
         for config in &mut spec.manifest_configs {
             config.update_strategy = read_only();
         }
-        let ids: Vec<_> = spec.workload.manifests.iter().filter_map(identify).collect();
+        let ids: Vec<_> = spec.workload.manifests.iter().filter_map(pull::identify).collect();
         for id in ids {
             if spec.strategy_for(&id).is_none() {
                 spec.manifest_configs.push(ManifestConfig {
@@ -82,11 +76,7 @@ impl<'a> Draft<'a> {
         // OCM's agent touches owners only under a strategy that writes. `CreateOnly` is the
         // mildest of those, but it would bring an absent copy back.
         let strategy = if copy_exists { StrategyType::CreateOnly } else { StrategyType::ReadOnly };
-        let mut draft = self.freeze().with_copy_strategy(&strategy.into());
-        let orphan =
-            DeleteOption { propagation_policy: PropagationPolicy::Orphan, ..Default::default() };
-        draft.next.spec.delete_option = Some(orphan);
-        draft
+        self.freeze().with_copy_strategy(&strategy.into()).disarm()
     }
 
     fn with_copy_strategy(mut self, strategy: &UpdateStrategy) -> Self {
@@ -98,19 +88,23 @@ impl<'a> Draft<'a> {
         self
     }
 
-    /// Gives the copy these finalizers, which decide whether the workload goes with it.
+    /// Makes the work take its copy along when it is deleted.
+    pub(crate) fn arm(mut self) -> Self {
+        pull::arm(&mut self.next);
+        self
+    }
+
+    /// Makes the work safe to delete. See [`pull::disarm`].
+    pub(crate) fn disarm(mut self) -> Self {
+        pull::disarm(&mut self.next);
+        self
+    }
+
+    /// Disarms the work, and notes the finalizers that decide whether the workload is to go.
     pub(crate) fn with_finalizers(mut self, finalizers: Option<&[String]>) -> Self {
-        let manifests = &mut self.next.spec.workload.manifests;
-        if let Some(finalizers) = finalizers
-            && let Some(manifest) = manifests.iter_mut().rfind(|one| pull::is_application(one))
-            && let Ok(mut copy) = manifest.parse::<Value>()
-            && let Some(Value::Object(metadata)) = copy.get_mut("metadata")
-        {
-            match finalizers {
-                [] => metadata.remove("finalizers"),
-                _ => metadata.insert("finalizers".into(), json!(finalizers)),
-            };
-            *manifest = copy.into();
+        match finalizers {
+            Some(finalizers) => pull::set_copy_finalizers(&mut self.next, finalizers),
+            None => pull::disarm(&mut self.next),
         }
         self
     }
@@ -125,17 +119,18 @@ impl<'a> Draft<'a> {
             .annotate(annotation::HELD_SINCE, &format!("{since:.0}"))
     }
 
-    /// Forgets that the work was to be deleted: its hold, its approval and its move.
+    /// Forgets that the work was to be deleted: its hold, its approval, its move and its arming.
     pub(crate) fn unmark(mut self) -> Self {
         let marks = [
             annotation::HELD_BECAUSE,
             annotation::HELD_SINCE,
             annotation::DELETION_APPROVED,
             annotation::MOVING_TO,
+            annotation::CLUSTER_REMOVED,
         ];
         remove(&mut self.next.metadata.labels, &[label::HELD]);
         remove(&mut self.next.metadata.annotations, &marks);
-        self
+        self.disarm()
     }
 
     pub(crate) fn annotate(mut self, key: &str, value: &str) -> Self {
@@ -148,16 +143,4 @@ fn remove(map: &mut Option<BTreeMap<String, String>>, keys: &[&str]) {
     if let Some(map) = map {
         map.retain(|key, _| !keys.contains(&key.as_str()));
     }
-}
-
-/// Names a manifest without discovery: the kinds of the pull model all take an `s`.
-fn identify(manifest: &RawJson) -> Option<ResourceIdentifier> {
-    let object: DynamicObject = manifest.parse().ok()?;
-    let types = object.types.as_ref()?;
-    Some(ResourceIdentifier {
-        group: types.api_version.split_once('/').map_or("", |(group, _)| group).into(),
-        resource: format!("{}s", types.kind.to_lowercase()),
-        namespace: object.metadata.namespace.clone().unwrap_or_default(),
-        name: object.metadata.name?,
-    })
 }

@@ -12,7 +12,7 @@ use towline_schema::{
 
 use crate::{
     fleet::{Caches, application_of, is_reachable},
-    notice::{self, Notice},
+    notice::{self, Notice, Refusal},
     observed::Observed,
     plan::Action,
     requests::Request,
@@ -96,15 +96,22 @@ impl Executor {
                     !self.catch_up_with(&work.key(), &seen.key).await?
                 }
                 Action::Create(_) => error.code().is_some_and(|code| code != 429),
-                Action::Update(_) | Action::Hold(_) | Action::Delete(_) => {
+                Action::Update(_) | Action::Arm(_) | Action::Hold(_) | Action::Delete(_) => {
                     error.code().is_some_and(|code| !matches!(code, 404 | 409 | 429))
                 }
                 Action::Take(..) | Action::LetGo(_) | Action::SetConditions(_) => false,
             };
+            let notice = match action {
+                Action::Create(work)
+                    if error.is_not_found() || error.is_namespace_terminating() =>
+                {
+                    Refusal::NoClusterNamespace(work.key().namespace).into()
+                }
+                _ => Notice::WriteFailed(error.to_string()),
+            };
             if let Some(app) =
                 seen.app.stored().filter(|app| is_lasting && pull::target(app).is_some())
-                && let Some(conditions) =
-                    notice::conditions(app, Some(&Notice::WriteFailed(error.to_string())), seen.now)
+                && let Some(conditions) = notice::conditions(app, Some(&notice), seen.now)
             {
                 self.set_conditions(app, &conditions).await?;
             }
@@ -123,6 +130,10 @@ impl Executor {
             (Action::Update(work), _) => {
                 works.record(works.api().replace(&work.key(), work).await?);
                 tracing::debug!(%application, work = %work.key(), "updated");
+            }
+            (Action::Arm(work), _) => {
+                works.record(works.api().replace(&work.key(), work).await?);
+                tracing::info!(%application, work = %work.key(), "armed the work for its deletion");
             }
             (Action::Hold(work), _) => {
                 works.record(works.api().replace(&work.key(), work).await?);

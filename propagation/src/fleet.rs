@@ -19,6 +19,7 @@ use crate::{
     brake::Verdict,
     notice::Refusal,
     observed::{Observed, Presence, SeenWork},
+    render::name_beside,
 };
 
 /// The kinds that propagation follows. Other controllers share the public ones.
@@ -90,7 +91,10 @@ pub(crate) fn wanted_place(app: &Application) -> Option<Place> {
 pub(crate) fn occupied_place(work: &ManifestWork) -> Option<Place> {
     let work = PullWork::new(work)?;
     let copy = work.copy()?;
-    Some((work.cluster().into(), ObjectKey::new(&copy.namespace, &copy.name)))
+    // A copy beside its original has another name, but takes up the place of the original's.
+    let original = work.application().name;
+    let name = if copy.name == name_beside(&original) { original } else { copy.name.clone() };
+    Some((work.cluster().into(), ObjectKey::new(&copy.namespace, name)))
 }
 
 pub(crate) fn application_of(work: &ManifestWork) -> Option<ObjectKey> {
@@ -138,6 +142,11 @@ impl Fleet {
             works: works.collect(),
             admission: selected
                 .map_or(Err(Refusal::NoCluster), |(app, target)| self.admit(app, target)),
+            is_aimed_at_hub: selected
+                .and_then(|(_, target)| {
+                    self.caches.clusters.get(&ObjectKey::cluster_scoped(target.cluster))
+                })
+                .is_some_and(|cluster| cluster.is_local()),
             app,
             manifest_limit: self.manifest_limit,
         }

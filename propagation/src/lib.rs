@@ -3,6 +3,9 @@
 //! [`run`] is the controller. Each pass covers one Application and every work that names it: it
 //! reads the caches, makes a pure plan, confirms by live reads whatever cannot be taken back, and
 //! writes. [`admin`] holds what people decide: thawing, releasing and approving.
+//!
+//! Every work is kept disarmed, so that deleting it deletes nothing. The hub arms a work only for a
+//! deletion that has passed the brake or been approved. See [`towline_schema::pull::arm`].
 
 pub mod admin;
 mod brake;

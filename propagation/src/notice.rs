@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use towline_schema::{
     argo::{Application, ApplicationCondition},
+    cluster,
     meta::ObjectKey,
     pull::{
         HoldReason, PullWork,
@@ -28,6 +29,8 @@ pub(crate) enum Refusal {
         key = annotation::CLUSTER
     )]
     UnknownCluster(String),
+    #[error("{}", cluster::rejoin_advice(.0))]
+    NoClusterNamespace(String),
     #[error(
         "cluster {cluster} is not permitted: no PlacementDecision in namespace {namespace} lists \
          it; add the cluster to a Placement there"
@@ -153,7 +156,7 @@ pub(crate) fn hold_message(reason: HoldReason, work: PullWork<'_>) -> String {
         HoldReason::FoundGone => "the Application vanished while the hub was not watching",
         HoldReason::SecondWork => "it is a second work, and the Application is aimed elsewhere",
         HoldReason::FinalizersNotApplied => {
-            "the cluster could not apply its last finalizers, so the workload might go too"
+            "the cluster could not apply its last finalizers, which decide whether the workload goes too"
         }
         _ => "a person has to decide",
     };

@@ -22,6 +22,8 @@ pub(crate) struct Observed {
     pub(crate) works: Vec<SeenWork>,
     /// The project to ship, or why the Application may not go to its target.
     pub(crate) admission: Result<Arc<AppProject>, Refusal>,
+    /// Whether its cluster is named or labelled as the hub's own.
+    pub(crate) is_aimed_at_hub: bool,
     pub(crate) manifest_limit: usize,
 }
 

@@ -33,6 +33,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) enum Action {
     Create(ManifestWork),
     Update(ManifestWork),
+    /// An update that arms the work, which is deleted once its agent has confirmed that.
+    Arm(ManifestWork),
     /// An update that records a hold.
     Hold(ManifestWork),
     /// Deletes the work, provided that it is still exactly as it was observed.
@@ -82,6 +84,13 @@ impl Observed {
     }
 }
 
+/// Whether a work's deletion is in other hands: the API server's, or those of `cluster remove`.
+/// The latter ends if the cluster is registered again.
+fn is_being_deleted(seen: &Observed, work: PullWork<'_>) -> bool {
+    let is_reachable = seen.facts(work).is_some_and(|facts| facts.reachable);
+    work.work().is_deleting() || (work.is_going_with_its_cluster() && !is_reachable)
+}
+
 /// Whether a work is on its way out, so that no Application can claim it any more.
 fn is_leaving(work: PullWork<'_>) -> bool {
     work.work().is_deleting() || work.is_releasing()
@@ -115,7 +124,7 @@ impl<'a> Planner<'a> {
             None => {
                 for work in self.seen.works() {
                     if !self.continue_removal(work) && !self.in_doubt() {
-                        self.update(Draft::of(work).freeze());
+                        self.update(Draft::of(work).disarm().freeze());
                     }
                 }
                 if pull::is_labelled(app) && self.seen.works.is_empty() {
@@ -183,10 +192,10 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Leaves a work as it is, but for the freeze that the switch demands.
+    /// Leaves a work as it is, but disarmed, and frozen if the switch demands that.
     fn leave(&mut self, work: PullWork<'_>) {
-        if self.is_disabled() {
-            self.update(Draft::of(work).freeze());
+        if !self.in_doubt() {
+            self.update(Draft::of(work).disarm().freeze_if(self.is_disabled()));
         }
     }
 

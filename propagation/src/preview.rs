@@ -18,7 +18,7 @@ use crate::{
     fleet::{Fleet, application_of},
     observed::{Observed, Presence},
     plan::{Action, plan},
-    render::Parts,
+    render::{Parts, Position},
     requests::Handoff,
 };
 
@@ -29,7 +29,8 @@ pub fn preview_work(
     project: &AppProject,
     options: Options,
 ) -> Result<ManifestWork, impl std::error::Error + use<>> {
-    Parts { app, target, project, handoff: &Handoff::default() }.render(options.manifest_limit)
+    Parts { app, target, position: Position::Apart, project, handoff: &Handoff::default() }
+        .render(options.manifest_limit)
 }
 
 /// Plans from the caches as the controller does, and has no client to write with.
@@ -85,6 +86,7 @@ fn describe(seen: &Observed, action: &Action) -> String {
             let because = PullWork::new(work).and_then(PullWork::hold).map(|hold| hold.message);
             format!("hold work {} for a person: {}", work.key(), because.unwrap_or_default())
         }
+        Action::Arm(work) => format!("DELETE work {}, after arming it", work.key()),
         Action::Delete(work) => format!("DELETE work {work}"),
         Action::Take(work, _) => format!("hand its sync or refresh over to work {work}"),
         Action::LetGo(_) => "remove Argo CD's finalizer, and so let it be deleted".into(),

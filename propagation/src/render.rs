@@ -11,15 +11,15 @@ use towline_schema::{
     json::RawJson,
     meta::{Meta, ObjectKey, is_dns_label},
     pull::{
-        self, Target,
+        self, PullWork, Target,
         wire::{annotation, feedback, label},
     },
     sync::annotation::LAST_APPLIED,
     work::{
-        DeleteOption, FeedbackPath, FeedbackRule, FeedbackScrapeType, FeedbackType,
-        IgnoreCondition, IgnoreFields, ManifestConfig, ManifestWork, ManifestWorkSpec,
-        PropagationPolicy, SelectivelyOrphans, ServerSideApply, StrategyType, UpdateStrategy,
-        Workload,
+        FeedbackPath, FeedbackRule, FeedbackScrapeType, FeedbackType, IgnoreCondition,
+        IgnoreFields, ManifestConfig, ManifestWork, ManifestWorkSpec, ServerSideApply,
+        StrategyType, UpdateStrategy, Workload,
+        wire::{condition, reason},
     },
 };
 
@@ -30,16 +30,59 @@ const MANAGING_INSTANCE: &str = "openshift-gitops";
 
 type Strings = BTreeMap<String, String>;
 
+/// Where a copy stands in relation to the hub Application that it is made from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Position {
+    /// On another cluster or in another namespace, under the same name.
+    Apart,
+    /// On the hub's own cluster, where its name is taken by the original, under another name.
+    Beside,
+}
+
+impl Position {
+    /// A work keeps the position that it has, unless its agent refuses that. A copy that is running
+    /// would otherwise be abandoned for a new one, merely because a cluster's label has changed.
+    pub(crate) fn of(
+        app: &Application,
+        target: Target<'_>,
+        work: Option<PullWork<'_>>,
+        is_aimed_at_hub: bool,
+    ) -> Self {
+        let is_beside = match work {
+            Some(work) => {
+                work.copy().is_some_and(|copy| copy.name == name_beside(app.name()))
+                    || would_overwrite_original(work)
+            }
+            None => is_aimed_at_hub && app.metadata.namespace.as_deref() == Some(target.namespace),
+        };
+        if is_beside { Self::Beside } else { Self::Apart }
+    }
+}
+
+/// The name of a copy that stands beside the original of this name.
+pub(crate) fn name_beside(original: &str) -> String {
+    const SUFFIX: &str = "-hub-copy";
+    let stem = &original[..original.floor_char_boundary(253 - SUFFIX.len())];
+    format!("{}{SUFFIX}", stem.trim_end_matches('.'))
+}
+
+/// Whether the agent has found a hub Application in the place of the copy, and left it alone.
+pub(crate) fn would_overwrite_original(work: PullWork<'_>) -> bool {
+    let applied = work.copy_status().and_then(|status| status.condition(condition::APPLIED));
+    applied.is_some_and(|applied| applied.reason == reason::WOULD_OVERWRITE_ORIGINAL)
+}
+
 /// Everything that a work is made from.
 pub(crate) struct Parts<'a> {
     pub(crate) app: &'a Application,
     pub(crate) target: Target<'a>,
+    pub(crate) position: Position,
     pub(crate) project: &'a AppProject,
     pub(crate) handoff: &'a Handoff,
 }
 
 impl Parts<'_> {
-    /// The work, if the Application is well formed and its manifests fit in `limit` bytes.
+    /// The disarmed work, if the Application is well formed and its manifests fit in `limit` bytes.
     pub(crate) fn render(&self, limit: usize) -> Result<ManifestWork, Refusal> {
         let manifests = [self.namespace()?, self.project(), self.copy()?].map(RawJson::from);
         let size = manifests.iter().map(|manifest| manifest.as_str().len()).sum();
@@ -47,7 +90,16 @@ impl Parts<'_> {
             return Err(Refusal::TooLarge { size, limit });
         }
         let spec = self.spec(manifests.into());
-        Ok(ManifestWork { metadata: self.metadata(), spec, status: None })
+        let mut work = ManifestWork { metadata: self.metadata(), spec, status: None };
+        pull::disarm(&mut work);
+        Ok(work)
+    }
+
+    fn copy_name(&self) -> String {
+        match self.position {
+            Position::Apart => self.app.name().into(),
+            Position::Beside => name_beside(self.app.name()),
+        }
     }
 
     fn set(&self) -> Option<ObjectKey> {
@@ -97,7 +149,7 @@ impl Parts<'_> {
         let mut manifest_configs = vec![ManifestConfig {
             resource_identifier: pull::identifier::<Application>(
                 self.target.namespace,
-                self.app.name(),
+                &self.copy_name(),
             ),
             feedback_rules: rules.collect(),
             update_strategy: Some(copy_strategy()),
@@ -110,26 +162,24 @@ impl Parts<'_> {
             },
             ..ManifestConfig::default()
         }];
-        // A spoke's own `default` project governs Applications that the hub knows nothing of.
-        if project.name == argo::DEFAULT_PROJECT {
-            manifest_configs.push(ManifestConfig {
-                resource_identifier: project.clone(),
-                update_strategy: Some(StrategyType::CreateOnly.into()),
-                ..ManifestConfig::default()
-            });
+        let configure = |resource_identifier, strategy: StrategyType| ManifestConfig {
+            resource_identifier,
+            update_strategy: Some(strategy.into()),
+            ..ManifestConfig::default()
+        };
+        if self.position == Position::Beside {
+            // These are the hub's own, and writing them back could undo a newer edit.
+            let namespace = pull::identifier::<Namespace>("", self.target.namespace);
+            manifest_configs
+                .extend([namespace, project].map(|id| configure(id, StrategyType::ReadOnly)));
+        } else if project.name == argo::DEFAULT_PROJECT {
+            // A spoke's own `default` project governs Applications that the hub knows nothing of.
+            manifest_configs.push(configure(project, StrategyType::CreateOnly));
         }
-        let orphaning_rules =
-            vec![pull::identifier::<Namespace>("", self.target.namespace), project];
-        let delete_option = Some(DeleteOption {
-            propagation_policy: PropagationPolicy::SelectivelyOrphan,
-            selectively_orphans: Some(SelectivelyOrphans { orphaning_rules }),
-            ..DeleteOption::default()
-        });
         ManifestWorkSpec {
             workload: Workload { manifests },
-            delete_option,
             manifest_configs,
-            executor: None,
+            ..Default::default()
         }
     }
 
@@ -175,8 +225,13 @@ impl Parts<'_> {
             labels.insert(label::APPLICATION_SET.into(), "true".into());
             annotations.insert(annotation::HOSTING_SET.into(), set.to_string());
         }
+        if self.position == Position::Beside {
+            // The set would take a copy with this mark for one of the Applications that it generates.
+            annotations.remove(argo::set::GENERATED_BY);
+            annotations.insert(annotation::ORIGINAL_NAME.into(), self.app.name().into());
+        }
         let metadata = ObjectMeta {
-            name: self.app.metadata.name.clone(),
+            name: Some(self.copy_name()),
             namespace: Some(self.target.namespace.into()),
             labels: non_empty(labels),
             annotations: non_empty(annotations),

@@ -124,7 +124,15 @@ pub(crate) struct Handoff {
 }
 
 impl Handoff {
-    pub(crate) fn next(app: &Application, work: Option<PullWork<'_>>) -> Self {
+    /// `work` is the Application's own, and `others` are those that it has left or that share it.
+    pub(crate) fn next<'a>(
+        app: &Application,
+        work: Option<PullWork<'_>>,
+        others: &(impl Iterator<Item = PullWork<'a>> + Clone),
+    ) -> Self {
+        // A request that went to the old cluster of a move must not go to this one as well.
+        let is_ours =
+            |asked: &Request| others.clone().all(|other| !half_taken(app, other).contains(asked));
         let copy = work.and_then(PullWork::manifest);
         let id = copy.as_ref().and_then(|copy| copy.annotation(annotation::REQUEST));
         let is_marked = |mark, kind| work.is_some_and(|work| has_mark(work, mark, kind));
@@ -133,7 +141,7 @@ impl Handoff {
 
         let mut next = Self { id: id.map(Into::into), ..Self::default() };
         for kind in Kind::ALL {
-            match (copy.as_ref().and_then(|copy| kind.read(copy)), kind.read(app)) {
+            match (copy.as_ref().and_then(|copy| kind.read(copy)), kind.read(app).filter(is_ours)) {
                 (Some(sent), Some(asked))
                     if sent == asked && is_marked(annotation::REQUEST_TAKEN, kind) =>
                 {

@@ -17,6 +17,10 @@ pub mod annotation {
     pub const READ_ONLY: &str = "towline.dev/read-only";
     /// The work that was last acted on, as `<uid>/<generation>`.
     pub const WORK_REVISION: &str = "towline.dev/work-revision";
+    /// The UID of the work, which stays the same when the hub's address changes.
+    pub const WORK_UID: &str = "towline.dev/work-uid";
+    /// The objects that a held eviction would delete: a JSON list of resource identifiers.
+    pub const HELD_OBJECTS: &str = "towline.dev/held-objects";
     /// Why eviction waits for a person, and how to approve it.
     pub const EVICTION_HELD: &str = "towline.dev/eviction-held";
     /// Set to `true` by an admin to let a held eviction go ahead.

@@ -25,6 +25,8 @@ pub const NAME_LABEL: &str = "open-cluster-management.io/cluster-name";
 pub const ALIVE: &str = "ManagedClusterAvailable";
 /// The reason once they have stopped.
 pub const SILENT: &str = "ManagedClusterLeaseUpdateStopped";
+/// The reason once its namespace on the hub is gone, and its agent's credential with it.
+pub const NAMESPACE_DELETED: &str = "ManagedClusterNamespaceDeleted";
 /// The taint of a cluster whose heartbeat has stopped.
 pub const UNREACHABLE_TAINT: &str = "cluster.open-cluster-management.io/unreachable";
 /// The taint of a cluster that reports its own API server down.
@@ -45,6 +47,16 @@ pub const AGENT_ACCOUNT: &str = "towline-agent";
 pub const AGENT_VERSION: &str = "towline.dev/agent-version";
 /// On a heartbeat's Lease: its cluster's version of Kubernetes.
 pub const KUBERNETES_VERSION: &str = "towline.dev/kubernetes-version";
+
+/// What to tell of a cluster whose namespace on the hub has been deleted. The command comes early,
+/// because tables show only the start of a message.
+pub fn rejoin_advice(cluster: &str) -> String {
+    format!(
+        "its hub namespace is gone; rejoin with `towline cluster add {cluster}`, and apply the \
+         output on the cluster. Its workloads keep running meanwhile. If the namespace is still \
+         Terminating, wait for that to end. If the cluster joined in another way, create the namespace"
+    )
+}
 
 /// When a heartbeat's Lease was last renewed, by the clock of whoever did that.
 pub fn last_heartbeat(lease: &Lease) -> Option<jiff::Timestamp> {
@@ -91,6 +103,12 @@ impl ManagedCluster {
     /// The condition that says whether the cluster is alive, if anything has judged that.
     pub fn availability(&self) -> Option<&ClusterCondition> {
         self.status.conditions.iter().find(|condition| condition.type_ == AVAILABLE)
+    }
+
+    /// Whether this is the hub's own cluster, by the name or label that OCM gives it.
+    pub fn is_local(&self) -> bool {
+        const LOCAL: &str = "local-cluster";
+        self.name() == LOCAL || self.label(LOCAL) == Some("true")
     }
 
     /// The time between its heartbeats.

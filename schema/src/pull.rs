@@ -1,9 +1,11 @@
 //! The pull model on the wire: which Applications it selects, and how their works read.
 
+mod arming;
 mod hold;
 pub mod wire;
 mod work;
 
+pub use arming::{arm, disarm, identify, set_copy_finalizers};
 pub use hold::{Hold, HoldReason};
 use sha1::{Digest, Sha1};
 pub use work::PullWork;
@@ -26,7 +28,12 @@ pub struct Target<'a> {
 
 /// Whether an Application has the pull label, in one of the spellings that count as true.
 pub fn is_labelled(app: &Application) -> bool {
-    matches!(app.label(wire::label::PULL), Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
+    app.label(wire::label::PULL).is_some_and(is_true)
+}
+
+/// Whether a value of the pull label counts as true. Upstream reads it with Go's `ParseBool`.
+pub fn is_true(value: &str) -> bool {
+    matches!(value, "1" | "t" | "T" | "true" | "True" | "TRUE")
 }
 
 /// Where an Application is to be delivered, if it has the pull label and names a cluster.

@@ -231,6 +231,8 @@ impl Shared {
         let work = works
             .iter()
             .filter_map(|work| PullWork::new(work).filter(|work| work.serves(target)))
+            // An agent stops reporting on a work that is deleted, so its last word may be stale.
+            .filter(|work| !work.work().is_deleting() || application.is_deleting())
             .min_by_key(|work| (work.work().is_deleting(), work.work().name() != own_name));
         let cluster = self.sources.clusters.get(&ObjectKey::cluster_scoped(target.cluster));
         let lease = self.sources.heartbeats.get(&ObjectKey::new(target.cluster, HEARTBEAT_LEASE));

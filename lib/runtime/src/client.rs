@@ -229,7 +229,7 @@ impl Shared {
 /// Reads an error answer. Only a 404 that names an object means that the object is absent.
 pub(crate) fn refusal(action: String, code: u16, retry_after: Option<u64>, body: &[u8]) -> Error {
     let status: Status = serde_json::from_slice(body).unwrap_or_default();
-    if code == 404 && status.details.is_none_or(|details| details.name.is_empty()) {
+    if code == 404 && status.details.as_ref().is_none_or(|details| details.name.is_empty()) {
         return Error::NotServed { action };
     }
     let message = match status.message {
@@ -237,7 +237,9 @@ pub(crate) fn refusal(action: String, code: u16, retry_after: Option<u64>, body:
         message => message,
     };
     let retry_after = retry_after.map(|seconds| Duration::from_secs(seconds).min(MAX_RETRY_AFTER));
-    Error::Refused { action, code, reason: status.reason, message, retry_after }
+    let causes = status.details.into_iter().flat_map(|details| details.causes);
+    let causes = causes.map(|cause| cause.reason).collect();
+    Error::Refused { action, code, reason: status.reason, message, causes, retry_after }
 }
 
 /// Swaps the transport when the kubeconfig, or a file that it names, changes.

@@ -18,6 +18,8 @@ pub enum Error {
         reason: String,
         /// The server's own words.
         message: String,
+        /// Kubernetes' finer reasons, such as `NamespaceTerminating`.
+        causes: Box<[String]>,
         /// How long the server asked us to wait.
         retry_after: Option<Duration>,
     },
@@ -78,6 +80,11 @@ impl Error {
     /// The caller lacks the permission.
     pub fn is_forbidden(&self) -> bool {
         self.code() == Some(403)
+    }
+
+    /// An object could not be created because its namespace is being deleted.
+    pub fn is_namespace_terminating(&self) -> bool {
+        matches!(self, Self::Refused { causes, .. } if causes.iter().any(|cause| cause == "NamespaceTerminating"))
     }
 
     pub(crate) fn malformed(action: &str, cause: impl Display) -> Self {

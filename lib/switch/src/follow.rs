@@ -50,6 +50,11 @@ impl Switch {
         Self { reader, _follower: Arc::new(follower) }
     }
 
+    /// The hub's namespace, which holds the switch.
+    pub fn namespace(&self) -> &str {
+        &self.reader.key.namespace
+    }
+
     /// The position as last read.
     pub fn state(&self) -> State {
         self.reader.state.borrow().clone()

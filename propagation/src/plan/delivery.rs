@@ -13,14 +13,14 @@ use towline_schema::{
 use towline_switch::State;
 
 use super::{
-    Action, Planner, is_leaving, is_moving,
+    Action, Planner, is_being_deleted, is_leaving, is_moving,
     removal::{Cause, is_untouched},
 };
 use crate::{
     draft::Draft,
     notice::{Notice, Refusal},
     observed::Observed,
-    render::{Parts, copy_finalizers},
+    render::{Parts, Position, copy_finalizers},
     requests::{Handoff, half_taken},
 };
 
@@ -55,11 +55,10 @@ impl<'a> Delivery<'a> {
             self.check_the_way_is_clear()?;
         }
         let project = seen.admission.as_ref().map_err(Clone::clone)?;
-        let handoff = Handoff::next(app, own);
-        Ok((
-            Parts { app, target, project, handoff: &handoff }.render(seen.manifest_limit)?,
-            handoff,
-        ))
+        let handoff = Handoff::next(app, own, &self.others());
+        let position = Position::of(app, target, own, seen.is_aimed_at_hub);
+        let parts = Parts { app, target, position, project, handoff: &handoff };
+        Ok((parts.render(seen.manifest_limit)?, handoff))
     }
 
     fn check_the_way_is_clear(self) -> Result<(), Notice> {
@@ -96,8 +95,12 @@ impl<'a> Planner<'a> {
     pub(super) fn deliver(&mut self, app: &'a Application, target: Target<'a>) {
         let delivery = Delivery::new(self.seen, app, target);
         let own = delivery.own;
+        if let Some(own) = own.filter(|&own| is_being_deleted(self.seen, own)) {
+            self.continue_removal(own);
+            return self.notify(Notice::AwaitingAgent(own.work().key()));
+        }
         self.plan.kept = own.map(|own| own.work().uid_str().into());
-        // A request that went to the cluster before a move must not go to this one as well.
+        // The hub may have stopped in the middle of handing a request to the old cluster of a move.
         for work in delivery.others().filter(|_| self.seen.switch.is_enabled()) {
             let requests = half_taken(app, work);
             if !requests.is_empty() {
@@ -125,7 +128,7 @@ impl<'a> Planner<'a> {
         let is_placed = (own.is_some() || rendered.is_ok()) && !self.in_doubt();
         let just_left = delivery.just_left().filter(|_| is_placed);
         if let Some(old) = just_left {
-            let draft = Draft::of(old).annotate(annotation::MOVING_TO, target.cluster);
+            let draft = Draft::of(old).disarm().annotate(annotation::MOVING_TO, target.cluster);
             self.update(draft.freeze_if(self.is_disabled()));
         }
         let is_current = match rendered {

@@ -7,8 +7,12 @@ use towline_schema::{
     work::wire::{WORK_FINALIZER, condition},
 };
 
-use super::{Action, Planner};
-use crate::{brake::Verdict, draft::Draft, render::copy_finalizers};
+use super::{Action, Planner, is_being_deleted};
+use crate::{
+    brake::Verdict,
+    draft::Draft,
+    render::{copy_finalizers, would_overwrite_original},
+};
 
 /// Why a work is no longer wanted.
 pub(super) enum Cause {
@@ -29,6 +33,13 @@ impl Cause {
     }
 }
 
+/// What to do if the cluster cannot apply an armed work.
+#[derive(Clone, Copy, PartialEq)]
+enum OnFailure {
+    Hold,
+    Delete,
+}
+
 impl Planner<'_> {
     /// Looks after a work whose fate has been decided. Returns whether it was one.
     pub(super) fn continue_removal(&mut self, work: PullWork<'_>) -> bool {
@@ -36,8 +47,10 @@ impl Planner<'_> {
             if !self.in_doubt() {
                 self.plan.actions.extend(release_step(work));
             }
-        } else if work.work().is_deleting() {
-            self.leave(work);
+        } else if is_being_deleted(self.seen, work) {
+            if self.is_disabled() {
+                self.update(Draft::of(work).freeze());
+            }
         } else if let Some(hold) = work.hold() {
             if hold.approved && self.seen.switch.is_enabled() {
                 self.carry_out_approved(work, hold.reason);
@@ -69,30 +82,50 @@ impl Planner<'_> {
         if let Some(reason) = reason {
             return self.hold(work, reason, draft);
         }
-        // Written even while settling: the Application that knew its last finalizers may be gone.
-        let is_changing = self.update(draft);
         if let Verdict::Settling(rest) = facts.brake {
+            // The Application that knows its last finalizers may be gone by the end of the wait.
+            self.update(draft);
             return self.wake_in(rest);
         }
-        if is_changing || !is_answered(work) {
-            return;
-        }
-        if may_cascade_unasked(work) {
-            self.hold(work, HoldReason::FinalizersNotApplied, Draft::of(work));
-        } else {
-            self.plan.actions.push(Action::Delete(work.work().key()));
-        }
+        self.carry_out(work, draft, OnFailure::Hold);
     }
 
     fn carry_out_approved(&mut self, work: PullWork<'_>, held_for: HoldReason) {
         // An agent deletes no frozen copy. Thawing one that is absent would bring it back.
-        if work.is_frozen() && !is_untouched(work) && !is_copy_absent(work) {
-            self.update(Draft::of(work).thaw_copy());
-        } else if may_cascade_unasked(work) && held_for != HoldReason::FinalizersNotApplied {
-            // What was approved is a deletion that keeps the workload.
-            self.hold(work, HoldReason::FinalizersNotApplied, Draft::of(work));
-        } else if is_answered(work) {
-            self.plan.actions.push(Action::Delete(work.work().key()));
+        if work.is_frozen() && is_copy_absent(work) {
+            if is_answered(work) {
+                self.plan.actions.push(Action::Delete(work.work().key()));
+            }
+            return;
+        }
+        let on_failure = match held_for {
+            HoldReason::FinalizersNotApplied => OnFailure::Delete,
+            _ => OnFailure::Hold,
+        };
+        let draft = if work.is_frozen() { Draft::of(work).thaw_copy() } else { Draft::of(work) };
+        self.carry_out(work, draft, on_failure);
+    }
+
+    /// The next step of a deletion that may go ahead: it arms the work, waits until the agent has
+    /// confirmed that very generation, and then deletes it.
+    fn carry_out(&mut self, work: PullWork<'_>, draft: Draft<'_>, on_failure: OnFailure) {
+        let delete = Action::Delete(work.work().key());
+        if is_untouched(work) {
+            return self.plan.actions.push(delete);
+        }
+        if let Some(armed) = draft.arm().changes() {
+            return self.plan.actions.push(Action::Arm(armed));
+        }
+        let failure = work.answer().filter(|_| !work.is_confirmed() && !is_copy_absent(work));
+        match failure {
+            // The copy's finalizers may then be the wrong ones, so the outcome is anybody's guess.
+            Some(failure) if on_failure == OnFailure::Hold => {
+                if self.has_lasted(failure.last_transition_time.0) {
+                    self.hold(work, HoldReason::FinalizersNotApplied, Draft::of(work));
+                }
+            }
+            _ if is_answered(work) => self.plan.actions.push(delete),
+            _ => {}
         }
     }
 }
@@ -126,16 +159,11 @@ fn is_answered(work: PullWork<'_>) -> bool {
     is_untouched(work) || work.answer().is_some() || work.copy().is_none()
 }
 
-/// Whether the copy may still have a cascading finalizer that the work no longer gives it.
-fn may_cascade_unasked(work: PullWork<'_>) -> bool {
-    let failed = work.answer().is_some() && !work.is_confirmed();
-    failed && !work.cascades() && !is_copy_absent(work)
-}
-
 fn is_copy_absent(work: PullWork<'_>) -> bool {
-    work.copy_status().is_some_and(|status| {
-        // With no resource name, the cluster does not serve Applications at all.
-        status.resource_meta.resource.is_empty()
-            || status.condition(condition::AVAILABLE).is_some_and(|it| it.status == "False")
-    })
+    would_overwrite_original(work)
+        || work.copy_status().is_some_and(|status| {
+            // With no resource name, the cluster does not serve Applications at all.
+            status.resource_meta.resource.is_empty()
+                || status.condition(condition::AVAILABLE).is_some_and(|it| it.status == "False")
+        })
 }

@@ -20,6 +20,7 @@ fn summary(world: &World) -> String {
     let words = plan(&world.observe()).actions.into_iter().map(|action| match action {
         Action::Create(work) => format!("create {}", cluster(&work)),
         Action::Update(work) => format!("update {}", cluster(&work)),
+        Action::Arm(work) => format!("arm {}", cluster(&work)),
         Action::Hold(work) => format!("hold {}", world::pull(&work).hold().unwrap().reason),
         Action::Delete(key) => format!("delete {}", key.namespace),
         Action::Take(..) => "take".into(),
@@ -28,6 +29,16 @@ fn summary(world: &World) -> String {
         Action::SetConditions(_) => "notify".into(),
     });
     words.collect::<Vec<_>>().join(", ")
+}
+
+/// Deletes the Application, and lets the hub arm its work.
+fn arm(world: &mut World) {
+    world.delete();
+    world.step();
+}
+
+fn shipped_finalizers(world: &World) -> Vec<String> {
+    pull(&world.works[0]).manifest().unwrap().metadata.finalizers.unwrap_or_default()
 }
 
 type Case = (&'static str, fn(&mut World), &'static str);
@@ -130,7 +141,25 @@ fn the_switch_stops_delivery() {
 #[test]
 fn a_deletion_goes_through_only_when_nothing_speaks_against_it() {
     check(&[
-        ("deleted", World::delete, "delete east"),
+        ("deleted", World::delete, "arm east"),
+        ("armed, and not yet confirmed", arm, ""),
+        (
+            "armed and confirmed",
+            |w| {
+                arm(w);
+                w.run_agent();
+            },
+            "delete east",
+        ),
+        (
+            "the cluster rejects the armed copy",
+            |w| {
+                arm(w);
+                w.applies = false;
+                w.run_agent();
+            },
+            "hold FinalizersNotApplied",
+        ),
         (
             "settling",
             |w| {
@@ -167,19 +196,11 @@ fn a_deletion_goes_through_only_when_nothing_speaks_against_it() {
         (
             "work gone",
             |w| {
-                w.delete();
+                arm(w);
+                w.run_agent();
                 w.step();
             },
             "let go",
-        ),
-        (
-            "unconfirmed edit",
-            |w| {
-                w.set_revision("v2");
-                w.step();
-                w.delete();
-            },
-            "",
         ),
         (
             "no cascade",
@@ -187,7 +208,7 @@ fn a_deletion_goes_through_only_when_nothing_speaks_against_it() {
                 w.set_finalizers(&[]);
                 w.delete();
             },
-            "update east",
+            "arm east",
         ),
         (
             "finalizer stripped",
@@ -195,7 +216,7 @@ fn a_deletion_goes_through_only_when_nothing_speaks_against_it() {
                 w.delete();
                 w.set_finalizers(&[]);
             },
-            "update east",
+            "arm east",
         ),
         (
             "unlabelled at the last moment",
@@ -214,7 +235,7 @@ fn a_deletion_goes_through_only_when_nothing_speaks_against_it() {
                 w.settle();
                 w.vanish();
             },
-            "delete east",
+            "arm east",
         ),
     ]);
 }
@@ -223,8 +244,8 @@ fn a_deletion_goes_through_only_when_nothing_speaks_against_it() {
 fn the_garbage_collectors_finalizer_never_reaches_the_copy() {
     let mut world = World::delivered();
     world.set_finalizers(&[CASCADE, "foregroundDeletion"]);
-    world.delete();
-    assert_eq!(summary(&world), "delete east");
+    arm(&mut world);
+    assert_eq!(shipped_finalizers(&world), [CASCADE]);
 }
 
 #[test]
@@ -288,6 +309,8 @@ fn an_approval_to_keep_the_workload_does_not_cover_a_cascade() {
     for expected in ["hold FinalizersNotApplied", "delete east"] {
         world.settle();
         world.mark_works(annotation::DELETION_APPROVED);
+        world.step();
+        world.run_agent();
         assert_eq!(summary(&world), expected);
     }
 }
@@ -299,7 +322,7 @@ fn deleting_an_application_does_not_delete_a_work_that_was_left_elsewhere() {
     (leftover.metadata.namespace, leftover.metadata.uid) = (Some("west".into()), Some("x".into()));
     world.works.push(leftover);
     world.delete();
-    assert_eq!(summary(&world), "hold SecondWork, delete east");
+    assert_eq!(summary(&world), "hold SecondWork, arm east");
 }
 
 #[test]
@@ -356,4 +379,93 @@ fn a_release_creates_no_copy_that_was_never_applied() {
     world.mark_works(annotation::RELEASE);
     world.step();
     assert!(pull(&world.works[0]).is_frozen());
+}
+
+#[test]
+fn whatever_stops_a_deletion_disarms_its_work() {
+    let cases: [(&str, fn(&mut World)); 5] = [
+        ("recreated", World::recreate),
+        ("switched off", |w| w.switch = State::Disabled),
+        ("braked", |w| w.brake = Verdict::Hold),
+        ("unreachable", |w| w.reachable = false),
+        ("released", |w| w.mark_works(annotation::RELEASE)),
+    ];
+    for (name, stop) in cases {
+        let mut world = World::delivered();
+        arm(&mut world);
+        assert!(pull(&world.works[0]).is_armed());
+        stop(&mut world);
+        world.step();
+        assert!(
+            !pull(&world.works[0]).is_armed() && shipped_finalizers(&world).is_empty(),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_work_that_was_written_armed_is_disarmed_in_any_state() {
+    let cases: [(&str, fn(&mut World)); 6] = [
+        ("delivered", |_| {}),
+        ("frozen", |w| w.switch = State::Disabled),
+        ("unlabelled", |w| w.set_labelled(false)),
+        ("refused", |w| w.refusal = Some(Refusal::NoCluster)),
+        ("held", World::vanish),
+        ("moving", |w| w.annotate(annotation::CLUSTER, "west")),
+    ];
+    for (name, change) in cases {
+        let mut world = World::delivered();
+        world.healthy = false;
+        change(&mut world);
+        world.settle();
+        let before = world.works[0].spec.clone();
+        towline_schema::pull::arm(&mut world.works[0]);
+        world.works[0].metadata.annotations.as_mut().unwrap().remove(annotation::CASCADE);
+        world.settle();
+        assert!(world.works[0].spec == before && pull(&world.works[0]).cascades(), "{name}");
+    }
+}
+
+#[test]
+fn a_work_that_goes_with_its_cluster_stays_armed_until_that_is_registered_again() {
+    let mut world = World::delivered();
+    towline_schema::pull::arm(&mut world.works[0]);
+    world.mark_works(annotation::CLUSTER_REMOVED);
+    for (is_registered, is_armed) in [(false, true), (true, false)] {
+        world.reachable = is_registered;
+        world.settle();
+        assert_eq!(pull(&world.works[0]).is_armed(), is_armed);
+    }
+}
+
+#[test]
+fn a_thaw_repeats_no_request_that_the_old_cluster_of_a_move_has() {
+    let mut world = World::delivered();
+    world.healthy = false;
+    for cluster in ["west", "east"] {
+        world.annotate(annotation::CLUSTER, cluster);
+        world.settle();
+    }
+    world.request_sync();
+    world.step_partly(1);
+    world.annotate(annotation::CLUSTER, "west");
+    world.thaw();
+    let has_request = |work| pull(work).manifest().unwrap().operation.is_some();
+    assert_eq!(world.works.iter().map(has_request).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn only_a_new_copy_on_the_hubs_own_cluster_gets_another_name() {
+    let name = |world: &World| pull(&world.works[0]).copy().unwrap().name.clone();
+    let mut world = World::delivered();
+    world.is_aimed_at_hub = true;
+    world.settle();
+    assert_eq!(name(&world), "web");
+
+    world.works.clear();
+    for is_aimed_at_hub in [true, false] {
+        world.is_aimed_at_hub = is_aimed_at_hub;
+        world.settle();
+        assert_eq!(name(&world), "web-hub-copy");
+    }
 }

@@ -4,6 +4,8 @@
 pub const SWITCH_CONFIG_MAP: &str = "multicluster-integrations-config";
 /// The key in that ConfigMap's data.
 pub const SWITCH_KEY: &str = "config.yaml";
+/// The ConfigMap, in the hub's namespace, that holds the brake's count of recent deletions.
+pub const BRAKE_CONFIG_MAP: &str = "towline-brake";
 /// The Lease, in the hub's namespace, that its replicas compete for.
 pub const HUB_LEASE: &str = "towline-hub";
 
@@ -35,6 +37,10 @@ pub mod annotation {
     /// On a copy that stands beside its original, on the hub's own cluster: the original's name.
     pub const ORIGINAL_NAME: &str = "towline.dev/original-name";
 
+    /// On a work: the resources finalizer that its copy gets once the work is armed.
+    pub const CASCADE: &str = "towline.dev/cascade";
+    /// Is `true` on a work that `cluster remove --delete-workloads` has armed, and will delete.
+    pub const CLUSTER_REMOVED: &str = "towline.dev/cluster-removed";
     /// On a held work: the cause and the ways out.
     pub const HELD_BECAUSE: &str = "towline.dev/held-because";
     /// On a held work: since when, in RFC 3339.

@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::Condition};
 
 use super::{
-    Hold, HoldReason, Target, identifier, is_application,
+    Hold, HoldReason, Target,
+    arming::copy_finalizers,
+    identifier, is_application,
     wire::{annotation, label},
 };
 use crate::{
@@ -69,10 +71,19 @@ impl<'a> PullWork<'a> {
         manifests.rfind(|manifest| is_application(manifest))?.parse().ok()
     }
 
-    /// Whether deleting the copy makes Argo CD delete the workload too.
+    /// Whether the workload goes too, once the work is armed and deleted.
     pub fn cascades(self) -> bool {
-        let finalizers = self.manifest().and_then(|copy| copy.metadata.finalizers);
-        finalizers.iter().flatten().any(|finalizer| argo::cascades(finalizer))
+        copy_finalizers(self.0).iter().any(|finalizer| argo::cascades(finalizer))
+    }
+
+    /// Whether deleting the work as it stands would delete the copy.
+    pub fn is_armed(self) -> bool {
+        self.copy().is_some_and(|copy| !self.0.spec.orphans(&copy))
+    }
+
+    /// Whether `cluster remove --delete-workloads` has armed the work, and will delete it.
+    pub fn is_going_with_its_cluster(self) -> bool {
+        self.is_set(annotation::CLUSTER_REMOVED)
     }
 
     /// Whether the work delivers to this cluster and namespace.

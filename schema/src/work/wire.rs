@@ -58,6 +58,8 @@ pub mod reason {
 
     pub const APPLIED: &str = "AppliedManifestComplete";
     pub const APPLY_FAILED: &str = "AppliedManifestFailed";
+    /// The agent runs on the hub's own cluster, and the copy would overwrite a hub Application.
+    pub const WOULD_OVERWRITE_ORIGINAL: &str = "WouldOverwriteOriginal";
     pub const IGNORE_FIELDS_FAILED: &str = "AppliedManifestSSAIgnoreFieldError";
     pub const AVAILABLE: &str = "ResourceAvailable";
     pub const NOT_AVAILABLE: &str = "ResourceNotAvailable";

@@ -53,8 +53,8 @@ impl RemoveArgs {
         ensure!(
             member.is_revocable() || force || delete_workloads || works.is_empty(),
             "towline cannot revoke the credential of cluster {name}, which `cluster add` did not \
-             join. Its agent would see its works go, and delete their workloads. Stop the agent, \
-             then pass --force"
+             join. Its agent would see its works go, and could delete their workloads. Stop the \
+             agent, then pass --force"
         );
 
         let (mut preserved, mut orphaned, mut workloads_deleted) = (Vec::new(), Vec::new(), false);
@@ -137,10 +137,10 @@ fn policy(work: &ManifestWork) -> PropagationPolicy {
     work.spec.delete_option.as_ref().map(|it| it.propagation_policy).unwrap_or_default()
 }
 
-/// Of an Application's work only the copy counts, and not its namespace or project.
+/// An Application's work is armed for the removal, unless it is too late for that.
 fn orphans(work: &ManifestWork) -> bool {
-    match PullWork::new(work).and_then(PullWork::copy) {
-        Some(copy) => work.spec.orphans(&copy),
+    match PullWork::new(work) {
+        Some(pull) => pull.is_releasing() || (work.is_deleting() && !pull.is_armed()),
         None => policy(work) != PropagationPolicy::Foreground,
     }
 }

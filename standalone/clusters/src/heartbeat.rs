@@ -3,14 +3,14 @@
 mod plan;
 mod send;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
-use towline_runtime::{Cache, Client, Error, Next, Queue, Shutdown};
+use towline_runtime::{Api, Cache, Client, Error, Next, Queue, Shutdown};
 use towline_schema::{
     cluster::{self, AVAILABLE, HEARTBEAT_LABEL, HEARTBEAT_LEASE, ManagedCluster},
     meta::{Meta, ObjectKey},
@@ -18,9 +18,11 @@ use towline_schema::{
 
 use self::plan::{Action, Observed, Pulse, SENDS_HEARTBEATS, last_seen, plan};
 pub use self::send::send_heartbeats;
-use crate::{Judge, registration};
+use crate::{Judge, registration, works::unblock_namespace};
 
 const WORKERS: usize = 4;
+/// How often a cluster's deleted namespace is looked for. The hub has no right to watch namespaces.
+const NAMESPACE_RETRY: Duration = Duration::from_secs(5);
 
 /// The controller. Only the leader runs it.
 pub struct Heartbeats {
@@ -66,7 +68,7 @@ impl Heartbeats {
             shutdown.run_until_cancelled(self.forgive_outages()),
             shutdown.run_until_cancelled(decide),
             shutdown.run_until_cancelled(revisit),
-            self.queue.run(WORKERS, shutdown, |cluster| self.reconcile(cluster)),
+            self.queue.run(WORKERS, shutdown, |cluster| self.reconcile(client, cluster)),
         );
     }
 
@@ -81,7 +83,7 @@ impl Heartbeats {
         }
     }
 
-    async fn reconcile(&self, name: String) -> Result<Next, Error> {
+    async fn reconcile(&self, client: &Client, name: String) -> Result<Next, Error> {
         let judge = *self.judge.borrow();
         let Some((judge, cluster)) =
             judge.zip(self.clusters.get(&ObjectKey::cluster_scoped(&name)))
@@ -96,7 +98,12 @@ impl Heartbeats {
         let seen = Observed { judge, cluster: &cluster, lease: lease.as_deref(), pulse, now, time };
         let (action, pulse) = plan(&seen);
         // Only after a success, so that a heartbeat is still news to the retry.
-        let next = self.execute(&cluster, &key, action).await?;
+        let next = match self.execute(&cluster, &key, action).await {
+            Err(error) if action == Action::CreateLease => {
+                return self.mind_namespace(client, &cluster, error).await;
+            }
+            outcome => outcome?,
+        };
         self.pulses.lock().extend(pulse.map(|pulse| (name, pulse)));
         Ok(next)
     }
@@ -137,6 +144,30 @@ impl Heartbeats {
             }
         }
         Ok(Next::Idle)
+    }
+
+    /// A Lease that cannot be created again is how the hub learns that a namespace was deleted.
+    async fn mind_namespace(
+        &self,
+        client: &Client,
+        cluster: &ManagedCluster,
+        refusal: Error,
+    ) -> Result<Next, Error> {
+        let is_terminating = refusal.is_namespace_terminating();
+        // A cluster that was never judged may simply not have been given its namespace yet.
+        let verdict = cluster.availability().filter(|_| is_terminating || refusal.is_not_found());
+        if verdict.is_some_and(|verdict| verdict.reason != cluster::NAMESPACE_DELETED) {
+            let advice = cluster::rejoin_advice(cluster.name());
+            let message = format!("It cannot reach the hub: {advice}.");
+            self.mark(cluster, "Unknown", cluster::NAMESPACE_DELETED, &message).await?;
+            tracing::warn!(cluster = cluster.name(), "{advice}");
+        }
+        if is_terminating {
+            unblock_namespace(&Api::new(client), cluster.name()).await?;
+        } else if verdict.is_none() {
+            return Err(refusal);
+        }
+        Ok(Next::After(NAMESPACE_RETRY))
     }
 
     async fn mark_silent(

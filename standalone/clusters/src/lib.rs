@@ -13,6 +13,7 @@ mod placement;
 mod registration;
 mod sets;
 mod taints;
+mod works;
 
 pub use gitops::run_gitops_clusters;
 pub use heartbeat::{Heartbeats, send_heartbeats};

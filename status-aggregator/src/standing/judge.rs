@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use towline_schema::{
     argo::{Application, UNKNOWN},
-    cluster::{ClusterCondition, ManagedCluster, last_heartbeat},
+    cluster::{ClusterCondition, ManagedCluster, NAMESPACE_DELETED, last_heartbeat, rejoin_advice},
     details::{Details, Resources, SpecFingerprint, clip},
     json::without_nulls,
     meta::Meta,
@@ -170,7 +170,11 @@ fn silence(standing: &mut Standing, outage: &ClusterCondition, heartbeat: Option
     // A cluster that reports its own API server down goes on renewing its lease.
     let last_seen = heartbeat.and_then(last_heartbeat).filter(|_| outage.status != "False");
     standing.since = last_seen.or(outage.last_transition_time);
-    lose_sight(standing, Standing::silence(&standing.cluster, standing.since));
+    let mut reason = Standing::silence(&standing.cluster, standing.since);
+    if outage.reason == NAMESPACE_DELETED {
+        reason = format!("{reason}; {}", rejoin_advice(&standing.cluster));
+    }
+    lose_sight(standing, reason);
 }
 
 /// Without a ManagedCluster nobody judges heartbeats, so the last feedback may be of any age.

@@ -56,11 +56,13 @@ fn a_deletion_without_cascade_is_held_if_the_spoke_cannot_apply_it() {
     web.answer("True", "True", &[]);
     web.app.patch(json!({"metadata": {"finalizers": null}}));
     web.app.delete();
-    web.wait_until_shipped("/metadata/finalizers", Value::Null);
+    web.work.wait_for(POLICY, ARMED);
     web.answer("False", "True", &[]);
     web.work.wait_for(HELD, "FinalizersNotApplied");
     assert!(command(&t, "deletions list").success().contains("and its workload"));
     command(&t, "deletions approve web --yes").success();
+    web.work.wait_for(POLICY, ARMED);
+    web.answer("False", "True", &[]);
     web.work.wait("it is being deleted", |work| work.pointer(DELETED_AT).is_some());
 }
 

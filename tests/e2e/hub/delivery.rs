@@ -30,7 +30,7 @@ fn a_work_follows_the_contract() {
     assert_eq!(manifests[0]["metadata"], namespace);
     assert_eq!(manifests[1]["metadata"], json!({"name": "default", "namespace": t.namespace}));
     manifest["metadata"] = json!({
-        "name": "web", "namespace": "apps", "finalizers": [CASCADE],
+        "name": "web", "namespace": "apps",
         "labels": {"team": "shop"}, "annotations": {"note": "<kept>"},
     });
     manifest["spec"]["destination"] =
@@ -48,11 +48,8 @@ fn a_work_follows_the_contract() {
         json!([{"condition": "OnSpokeChange", "jsonPaths": requests}])
     );
     assert_eq!(config["feedbackRules"].as_array().unwrap().len(), 5);
-    let orphans = json!([
-        {"resource": "namespaces", "name": "apps"},
-        {"group": "argoproj.io", "resource": "appprojects", "namespace": t.namespace, "name": "default"},
-    ]);
-    assert_eq!(work["spec"]["deleteOption"]["selectivelyOrphans"]["orphaningRules"], orphans);
+    assert_eq!(work["spec"]["deleteOption"], json!({"propagationPolicy": "Orphan"}));
+    assert_eq!(annotations["towline.dev/cascade"], CASCADE);
     assert_eq!(web.app.at("/metadata/finalizers"), json!([CASCADE]));
 }
 
@@ -193,7 +190,7 @@ fn failures_of_the_hub_and_the_spoke_show_on_the_application() {
     t.decision()
         .patch_status(json!({"status": {"decisions": [{"clusterName": homeless, "reason": ""}]}}));
     web.annotate(CLUSTER, homeless.as_str());
-    wait_for_notice(&web.app, &format!("namespaces \"{homeless}\" not found"));
+    wait_for_notice(&web.app, &format!("towline cluster add {homeless}"));
     t.hub.ensure_namespace(&homeless);
     t.hub.object(WORK, &homeless, web.work.name()).wait_until_present();
 }

@@ -174,8 +174,8 @@ fn a_hub_restored_without_its_works_takes_the_copy_over() {
     restored.work.wait_for_condition("Applied", "True");
     old_record.wait_until_gone();
     restored.assert_copy_lives(&uid);
-    let owner = site.applied_work(restored.work.name()).uid();
-    assert_eq!(restored.copy.at("/metadata/ownerReferences/0/uid"), owner);
+    restored.app.delete();
+    restored.finish_cascade();
 }
 
 #[test]
@@ -200,8 +200,8 @@ fn a_work_that_upstream_swept_stays_frozen_until_a_thaw_adopts_it() {
         },
     });
     let work = clone_work(&t, &swept, &site, t.work_of(&app, &site).name());
-    let before = work.read();
-    t.barrier(&t.site());
+    let before = work.wait_for(POLICY, "Orphan");
+    assert_eq!(before["spec"]["workload"], swept["spec"]["workload"]);
     t.permit(&[&site]);
     wait_for_notice(&app, "its work is frozen");
     assert_eq!(work.read(), before);

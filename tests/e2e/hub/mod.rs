@@ -19,6 +19,8 @@ const REVISION: &str = "/spec/source/targetRevision";
 /// The copy, within its work.
 const SHIPPED: &str = "/spec/workload/manifests/2";
 const STRATEGY: &str = "/spec/manifestConfigs/0/updateStrategy/type";
+const POLICY: &str = "/spec/deleteOption/propagationPolicy";
+const ARMED: &str = "SelectivelyOrphan";
 const HELD: &str = "/metadata/labels/towline.dev~1held";
 const DELETED_AT: &str = "/metadata/deletionTimestamp";
 

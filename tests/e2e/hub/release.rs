@@ -2,8 +2,6 @@
 
 use super::*;
 
-const POLICY: &str = "/spec/deleteOption/propagationPolicy";
-
 #[test]
 fn a_release_leaves_the_copy_with_no_owner_even_while_the_switch_is_off() {
     let own = OwnHub::take();
@@ -21,7 +19,6 @@ fn a_release_leaves_the_copy_with_no_owner_even_while_the_switch_is_off() {
     held.work.wait_for(HELD, "Frozen");
     for delivery in [&unlabelled, &held] {
         let uid = delivery.copy.uid();
-        assert_ne!(delivery.copy.at("/metadata/ownerReferences"), Value::Null);
         command(&t, &format!("release {} --yes", delivery.app.name())).success();
         assert!(delivery.work.get().is_none());
         delivery.assert_copy_lives(&uid);

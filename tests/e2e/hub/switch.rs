@@ -86,6 +86,8 @@ fn off_stops_a_deletion_that_the_agent_has_not_carried_out() {
     let uid = web.copy.uid();
     agent.kill();
     web.app.delete();
+    web.work.wait_for(POLICY, ARMED);
+    web.answer("True", "True", &[]);
     web.work.wait("it is being deleted", |work| work["metadata"]["deletionTimestamp"].is_string());
 
     own.set_disabled(true);
@@ -94,7 +96,6 @@ fn off_stops_a_deletion_that_the_agent_has_not_carried_out() {
 
     web.work.wait_until_gone();
     assert_eq!((web.copy.uid(), web.copy.at("/metadata/ownerReferences")), (uid, Value::Null));
-    agent.wait_for_log("which stays");
 }
 
 #[test]

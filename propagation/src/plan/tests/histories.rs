@@ -3,7 +3,7 @@
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use towline_schema::{
     meta::Meta,
-    pull::{self, wire::annotation},
+    pull::{self, PullWork, Target, wire::annotation},
 };
 use towline_switch::State;
 
@@ -89,17 +89,31 @@ fn apply(world: &mut World, event: Event, index: usize) {
     }
 }
 
+fn assert_may_go(world: &World, work: PullWork<'_>, wanted: Option<Target<'_>>) {
+    assert!(world.switch.is_enabled(), "deleted while off");
+    assert!(!wanted.is_some_and(|target| work.serves(target)), "deleted a wanted work");
+    if !work.hold().is_some_and(|hold| hold.approved) {
+        assert!(work.hold().is_none() && !work.is_frozen());
+        assert!(world.reachable && world.brake == Verdict::Go);
+    }
+}
+
 fn assert_safe(world: &World) {
     let app = world.application();
     let wanted = pull::target(&app).filter(|_| world.life == Life::Stored && !app.is_deleting());
     let live = |key| pull(world.works.iter().find(|work| work.key() == key).unwrap());
     for action in plan(&world.observe()).actions {
         let is_condition = matches!(action, Action::SetConditions(_));
+        let is_arming = matches!(action, Action::Arm(_));
         assert!(is_condition || !matches!(world.switch, State::Doubt(_)), "wrote in doubt");
         match action {
             Action::Create(_) | Action::Take(..) => assert!(world.switch.is_enabled()),
-            Action::Update(next) | Action::Hold(next) => {
+            Action::Update(next) | Action::Arm(next) | Action::Hold(next) => {
                 let (before, after) = (live(next.key()), pull(&next));
+                if is_arming {
+                    assert_may_go(world, before, wanted);
+                }
+                assert_eq!(after.is_armed(), is_arming, "only a deletion arms a work");
                 let is_decided =
                     before.is_releasing() || before.hold().is_some_and(|it| it.approved);
                 assert_eq!(before.copy(), after.copy(), "an update dropped the copy");
@@ -112,20 +126,17 @@ fn assert_safe(world: &World) {
                     assert!(work.is_confirmed() && work.work().spec.orphans(&work.copy().unwrap()));
                     continue;
                 }
-                assert!(world.switch.is_enabled(), "deleted while off");
-                assert!(!wanted.is_some_and(|target| work.serves(target)), "deleted a wanted work");
+                assert_may_go(world, work, wanted);
+                let is_approved = work.hold().is_some_and(|hold| hold.approved);
+                let is_untouched = work.work().status.is_none();
                 assert!(
-                    work.is_confirmed() || work.work().status.is_none(),
+                    !work.cascades() || world.life == Life::Stored || is_approved || is_untouched,
+                    "cascaded on no evidence"
+                );
+                assert!(
+                    (work.is_armed() && work.is_confirmed()) || work.work().status.is_none(),
                     "deleted ahead of the spoke"
                 );
-                if !work.hold().is_some_and(|hold| hold.approved) {
-                    assert!(work.hold().is_none() && !work.is_frozen());
-                    assert!(world.reachable && world.brake == Verdict::Go);
-                    assert!(
-                        !work.cascades() || world.life == Life::Stored,
-                        "cascaded on no evidence"
-                    );
-                }
             }
             Action::LetGo(_) => assert!(pull::is_labelled(&app)),
             Action::SetConditions(_) => {}
@@ -151,6 +162,8 @@ proptest! {
             assert_safe(&world);
         }
         world.settle();
+        let is_in_doubt = matches!(world.switch, State::Doubt(_));
+        prop_assert!(is_in_doubt || !world.works.iter().any(|work| pull(work).is_armed()));
     }
 
     #[test]

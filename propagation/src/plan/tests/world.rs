@@ -51,6 +51,7 @@ pub(super) struct World {
     pub(super) switch: State,
     pub(super) refusal: Option<Refusal>,
     pub(super) reachable: bool,
+    pub(super) is_aimed_at_hub: bool,
     pub(super) healthy: bool,
     /// Whether the spoke accepts the copy.
     pub(super) applies: bool,
@@ -79,6 +80,7 @@ impl World {
             switch: State::Enabled,
             refusal: None,
             reachable: true,
+            is_aimed_at_hub: false,
             healthy: true,
             applies: true,
             brake: Verdict::Go,
@@ -171,6 +173,7 @@ impl World {
             },
             works: self.works.iter().map(seen).collect(),
             admission: self.refusal.clone().map_or(Ok(Arc::new(project)), Err),
+            is_aimed_at_hub: self.is_aimed_at_hub,
             manifest_limit: 512_000,
         }
     }
@@ -213,7 +216,7 @@ impl World {
                 (work.metadata.uid, work.metadata.generation) = (Some(self.unique()), Some(1));
                 self.works.push(work);
             }
-            Action::Update(work) | Action::Hold(work) => {
+            Action::Update(work) | Action::Arm(work) | Action::Hold(work) => {
                 let live = self.works.iter_mut().find(|live| live.key() == work.key()).unwrap();
                 let generation = live.generation() + i64::from(live.spec != work.spec);
                 (live.metadata, live.spec) = (work.metadata, work.spec);
@@ -260,7 +263,7 @@ impl World {
             let applied = json!({
                 "type": "Applied", "status": if self.applies { "True" } else { "False" },
                 "reason": "", "message": "",
-                "observedGeneration": work.generation(), "lastTransitionTime": "1970-01-01T00:00:00Z",
+                "observedGeneration": work.generation(), "lastTransitionTime": "1969-01-01T00:00:00Z",
             });
             let mut meta = json!(id);
             meta["ordinal"] = json!(2);

@@ -15,14 +15,23 @@ use towline_runtime::{Api, Client, Preconditions, Scope};
 use towline_schema::{
     cluster::{HEARTBEAT_LEASE, ManagedCluster},
     meta::{Meta, ObjectKey},
+    pull::{self, PullWork, wire::annotation::CLUSTER_REMOVED},
     work::{ManifestWork, wire::WORK_FINALIZER},
 };
 
 use super::{ClusterName, Error, is_registered_by_ocm};
+use crate::works::remove_agents_finalizer;
 
 /// How long the hub's API servers may take to learn that a binding is gone.
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(250);
+
+/// Whether a cluster's agent takes part in the removal of its works.
+#[derive(Clone, Copy, PartialEq)]
+enum Agent {
+    Obeys,
+    IsGone,
+}
 
 /// A cluster of the fleet, or what is left of one.
 pub struct Member {
@@ -38,9 +47,13 @@ impl Member {
         let has_joined = name.has_joined(hub).await?;
         let is_revocable = has_joined && !cluster.as_ref().is_some_and(is_registered_by_ocm);
         let member = Self { hub: hub.clone(), name: name.clone(), is_revocable };
-        // A removal that timed out has left only works that are being deleted.
+        // A removal that timed out has left only works that are on their way out.
+        let is_going = |work: &ManifestWork| {
+            work.is_deleting()
+                || PullWork::new(work).is_some_and(PullWork::is_going_with_its_cluster)
+        };
         let is_known =
-            has_joined || cluster.is_some() || member.works().await?.iter().any(Meta::is_deleting);
+            has_joined || cluster.is_some() || member.works().await?.iter().any(is_going);
         Ok(is_known.then_some(member))
     }
 
@@ -58,7 +71,7 @@ impl Member {
     pub async fn delete_workloads(&self) -> Result<(), Error> {
         // Without it, the hub makes no new works.
         self.delete::<ManagedCluster>(&self.name.key()).await?;
-        self.drain(false).await
+        self.drain(Agent::Obeys).await
     }
 
     /// Revokes the credential, and then clears the hub without waiting for the agent. An agent
@@ -70,7 +83,7 @@ impl Member {
         self.delete::<ServiceAccount>(&account).await?;
         self.wait_until_refused().await?;
         self.delete::<ManagedCluster>(&self.name.key()).await?;
-        self.drain(true).await?;
+        self.drain(Agent::IsGone).await?;
         self.delete::<Lease>(&ObjectKey::new(self.name.as_str(), HEARTBEAT_LEASE)).await
     }
 
@@ -103,11 +116,11 @@ impl Member {
     }
 
     /// Deletes works until none is left, which also catches those that a lagging hub creates.
-    async fn drain(&self, without_agent: bool) -> Result<(), Error> {
+    async fn drain(&self, agent: Agent) -> Result<(), Error> {
         loop {
             sleep(POLL).await;
             let mut works = self.works().await?;
-            if without_agent {
+            if agent == Agent::IsGone {
                 // The finalizers of others are theirs to remove.
                 works.retain(|work| !work.is_deleting() || work.has_finalizer(WORK_FINALIZER));
             }
@@ -115,7 +128,7 @@ impl Member {
                 return Ok(());
             }
             for work in &works {
-                match self.delete_work(work, without_agent).await {
+                match self.delete_work(work, agent).await {
                     Err(error) if !error.is_conflict() && !error.is_not_found() => Err(error)?,
                     _ => {}
                 }
@@ -123,24 +136,41 @@ impl Member {
         }
     }
 
+    /// Takes the next step toward deleting a work.
     async fn delete_work(
         &self,
         work: &ManifestWork,
-        without_agent: bool,
+        agent: Agent,
     ) -> Result<(), towline_runtime::Error> {
         let api = Api::<ManifestWork>::new(&self.hub);
-        // First, because the agent's watch outlives its rights, and must not see a deletion begin.
-        if without_agent && work.has_finalizer(WORK_FINALIZER) {
-            let all = work.metadata.finalizers.iter().flatten();
-            let others: Vec<_> = all.filter(|&it| it != WORK_FINALIZER).collect();
-            let version = &work.metadata.resource_version;
-            let patch = json!({"metadata": {"resourceVersion": version, "finalizers": others}});
-            api.merge_patch(&work.key(), &patch).await?;
+        let mut preconditions = Preconditions { uid: work.uid_str(), resource_version: None };
+        if agent == Agent::IsGone {
+            // First, because the agent's watch outlives its rights, and must not see a deletion begin.
+            remove_agents_finalizer(&api, work).await?;
         }
         if work.is_deleting() {
             return Ok(());
         }
-        api.delete(&work.key(), Preconditions { uid: work.uid_str(), resource_version: None }).await
+        let delivery =
+            PullWork::new(work).filter(|work| !work.is_releasing() && work.copy().is_some());
+        if let Some(delivery) = delivery.filter(|_| agent == Agent::Obeys) {
+            let mut armed = work.clone();
+            pull::arm(&mut armed);
+            // The mark keeps the hub from disarming the work again.
+            armed
+                .metadata
+                .annotations
+                .get_or_insert_default()
+                .insert(CLUSTER_REMOVED.into(), "true".into());
+            if armed != *work {
+                return api.replace(&work.key(), &armed).await.map(drop);
+            }
+            if delivery.answer().is_none() {
+                return Ok(());
+            }
+            preconditions.resource_version = work.metadata.resource_version.as_deref();
+        }
+        api.delete(&work.key(), preconditions).await
     }
 
     async fn delete<K: Resource<DynamicType = ()>>(&self, key: &ObjectKey) -> Result<(), Error> {
