@@ -20,9 +20,11 @@ use crate::{
     manifest::Target,
     memory::Memory,
     metrics::METRICS,
+    originals::HubProbe,
     record,
     report::Reporter,
     store::Store,
+    succession::{self, Candidates},
     sync, teardown,
     works::{Works, revision},
 };
@@ -48,6 +50,8 @@ impl WorkAgent {
             tracker: Tracker::new(spoke, options.poll_interval),
             claims: Claims::new(&queue),
             executors: Executors::new(spoke),
+            hub_probe: HubProbe::new(spoke),
+            candidates: Candidates::default(),
             events: Events::new(spoke, FIELD_MANAGER),
             reporter: Reporter::new(),
             store: options
@@ -125,6 +129,8 @@ pub(crate) struct Agent {
     tracker: Tracker,
     pub(crate) claims: Claims,
     pub(crate) executors: Executors,
+    pub(crate) hub_probe: HubProbe,
+    pub(crate) candidates: Candidates,
     pub(crate) events: Events,
     pub(crate) reporter: Reporter,
     pub(crate) store: Option<Store>,
@@ -153,13 +159,24 @@ impl Agent {
             Some(work) => {
                 (is_ours || self.works.get(work).is_some()).then(|| Key::Work(work.into()))
             }
+            None if self.is_predecessor(record) => {
+                Some(Key::Work(record.spec.manifest_work_name.as_str().into()))
+            }
             None => is_ours.then(|| Key::Foreign(record.name().into())),
         }
+    }
+
+    /// Whether one of our works had this record while the hub had another address.
+    fn is_predecessor(&self, record: &AppliedManifestWork) -> bool {
+        self.works.get(&record.spec.manifest_work_name).is_some_and(|work| {
+            succession::predecessors(self, &work).iter().any(|old| old.name() == record.name())
+        })
     }
 
     /// Learns what every work wants before acting on any, so that none undoes or deletes another's.
     async fn prepare(&self) {
         self.records.synced().await;
+        self.candidates.gather(self.records.all(), &self.hub_hash, &self.id);
         let _ = tokio::time::timeout(HUB_PATIENCE, self.works.cache.first_attempt()).await;
         if let Some(store) = self.store.as_ref().filter(|_| !self.works.are_known()) {
             let mut works = store.load().await;

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// How often a write that lost a race is planned again within one pass.
-const ATTEMPTS: usize = 4;
+pub(crate) const ATTEMPTS: usize = 4;
 const FIELD_CONFLICT_RETRY: Duration = Duration::from_mins(5);
 
 /// An object as it was read, both whole and as a tree.

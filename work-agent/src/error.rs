@@ -53,6 +53,12 @@ pub(crate) enum Fault {
     Paused,
     #[error("the object is being deleted, and will be created again once its finalizers are done")]
     Terminating,
+    #[error(
+        "this cluster is the hub itself, and the copy would overwrite an Application there; a \
+         towline hub now gives the copy another name, and with any other hub, choose another \
+         target namespace"
+    )]
+    WouldOverwriteOriginal,
 }
 
 impl Fault {

@@ -1,118 +1,209 @@
 //! Records whose work is missing from the hub. Absence is not intent: they wait out a grace
 //! period, and a person must approve evictions that are many or that would cascade.
+//!
+//! While an eviction is held, the record owns nothing, so that deleting it cannot make the garbage
+//! collector carry the eviction out. It lists what it owned, and takes that back when it is evicted.
 
-use std::time::Duration;
+mod plan;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
+use serde_json::{Value, json};
+use towline_apply::Tracked;
 use towline_runtime::Next;
 use towline_schema::{
-    applied::annotation::{EVICTION_APPROVED, EVICTION_HELD},
+    applied::{
+        AppliedManifestWork,
+        annotation::{EVICTION_APPROVED, EVICTION_HELD, HELD_OBJECTS},
+    },
     argo,
     meta::Meta,
+    work::ResourceIdentifier,
 };
 
+use self::plan::{Census, Doubt, Loss, Observed, Step, plan};
 use crate::{
     agent::{Agent, Key},
     error::Error,
     manifest::Target,
     memory::Memory,
     metrics::METRICS,
+    plan::{
+        finalizers,
+        owners::{Owner, records_owning},
+    },
     record::{self, Record},
-    release::{self, Verdict},
-    status, teardown,
+    release, status, teardown,
 };
-
-/// More works than this missing at once look like an accident on the hub.
-const MOST_MISSING: usize = 10;
-/// A hub that has just come back may still be filling up.
-const RECONNECTION_GRACE: Duration = Duration::from_mins(1);
 
 /// How often a held record is checked, in memory, for having been superseded.
 const HOLD_REVIEW: Duration = Duration::from_secs(10);
 
 pub(crate) async fn pass(agent: &Agent, key: &Key, memory: &mut Memory) -> Result<Next, Error> {
-    let record =
-        agent.records.get(&agent.record_key(key)).filter(|record| record.spec.agent_id == agent.id);
-    if let Some(record) = record.as_ref().filter(|record| record.is_deleting()) {
-        let frozen = record::read_only(record);
+    let is_ours = |record: &Record| {
+        record.spec.agent_id == agent.id && agent.key_of(record).as_ref() == Some(key)
+    };
+    let Some(record) = agent.records.get(&agent.record_key(key)).filter(is_ours) else {
+        memory.leaving.clear();
+        return Ok(Next::Idle);
+    };
+    if record.is_deleting() {
+        let frozen = record::read_only(&record);
         let remainder =
-            teardown::finish(agent, key, record, &[], &|id| frozen.contains(id), memory).await;
+            teardown::finish(agent, key, &record, &[], &|id| frozen.contains(id), memory).await;
         return remainder.failure.map_or(Ok(Next::Idle), Err);
     }
-    memory.leaving.clear();
-    match record {
-        Some(record) => Eviction { agent, key, record }.advance().await,
-        None => Ok(Next::Idle),
-    }
+    let mut eviction =
+        Eviction { agent, key, record, tracked: &mut memory.leaving, objects: Vec::new() };
+    eviction.read_objects().await?;
+    let (seen, missing) = eviction.observe();
+    eviction.execute(plan(&seen), missing).await
 }
 
 struct Eviction<'a> {
     agent: &'a Agent,
     key: &'a Key,
     record: Record,
+    tracked: &'a mut HashMap<ResourceIdentifier, Tracked>,
+    /// The objects that the record owns, or owned before it was held.
+    objects: Vec<Object>,
+}
+
+struct Object {
+    id: ResourceIdentifier,
+    live: Value,
+    /// Whether evicting the record is meant to delete it.
+    is_doomed: bool,
 }
 
 impl Eviction<'_> {
-    async fn advance(mut self) -> Result<Next, Error> {
-        let Some(grace) = self.agent.options.eviction_grace else {
-            self.stamp(None).await?;
-            record::annotate(self.agent, &self.record, EVICTION_HELD, None).await?;
-            return Ok(Next::Idle);
-        };
-        let Some(connected) = self.agent.works.connected_since() else { return Ok(Next::Idle) };
-        if self
-            .record
-            .annotation(EVICTION_APPROVED)
-            .is_some_and(|it| it.trim().eq_ignore_ascii_case("true"))
-        {
-            return self.evict().await;
+    async fn read_objects(&mut self) -> Result<(), Error> {
+        let Self { agent, key, record, .. } = self;
+        let (frozen, held) = (record::read_only(record), held_objects(record));
+        for resource in record::resources(record) {
+            let (id, target) = (resource.id(), Target::new(resource.id(), &resource.version));
+            let tracked =
+                self.tracked.entry(id.clone()).or_insert_with(|| agent.track(&target, key.clone()));
+            let live = match tracked.read().await {
+                Ok(live) => live.map(|live| live.to_value()),
+                Err(_) => release::fetch(agent, key, target, tracked).await?,
+            };
+            let is_ours = |live: &Value| {
+                held.contains(&id) || records_owning(live).any(|owner| owner == record.uid_str())
+            };
+            let Some(live) = live.filter(is_ours) else { continue };
+            let stays = frozen.contains(&id)
+                || release::is_successor(&live, &resource.uid)
+                || release::is_spared(agent, record, &id, &live);
+            self.objects.push(Object { id, live, is_doomed: !stays });
         }
-        let stamped =
-            self.record.status.as_ref().and_then(|status| status.eviction_start_time.clone());
-        let Some(Time(since)) = stamped else {
-            self.confirm_missing().await?;
-            self.stamp(Some(status::now())).await?;
-            tracing::warn!(work = %self.key, "the hub does not have this work; its objects may be evicted in {grace:?}");
-            return Ok(Next::Idle);
-        };
-
-        let has_brake = self.agent.options.eviction_brake && !self.is_superseded();
-        // A hold does not lapse, or approving a few would release the rest.
-        if has_brake && self.record.annotation(EVICTION_HELD).is_some() {
-            return Ok(Next::After(HOLD_REVIEW));
-        }
-        let (missing, total) = self.census();
-        if has_brake && is_too_many(missing.len(), total) {
-            let why = format!(
-                "{} of this cluster's {total} works are missing from the hub at once",
-                missing.len()
-            );
-            for key in missing {
-                self.agent.queue.add(key);
-            }
-            return self.hold(&why).await;
-        }
-        let missing_for = Timestamp::now().duration_since(since).try_into().unwrap_or_default();
-        let wait = time_left(grace, missing_for, connected.elapsed());
-        if !wait.is_zero() {
-            return Ok(Next::After(wait));
-        }
-        if has_brake && let Some(application) = self.cascading_application().await? {
-            let why = format!(
-                "the work is missing from the hub, and deleting {application} would delete its workload"
-            );
-            return self.hold(&why).await;
-        }
-        self.evict().await
+        Ok(())
     }
 
-    /// Whether other works have taken over all its objects, so that evicting it deletes nothing.
-    fn is_superseded(&self) -> bool {
-        let objects = record::resources(&self.record);
-        !objects.is_empty()
-            && objects.iter().all(|object| self.agent.claims.is_wanted(&object.id()))
+    /// Also returns the agent's records that have no work.
+    fn observe(&self) -> (Observed, Vec<Key>) {
+        let Self { agent, record, .. } = self;
+        let records = agent.records.all();
+        let ours = records.iter().filter(|one| one.spec.agent_id == agent.id && !one.is_deleting());
+        let mut keys: Vec<_> = ours.filter_map(|record| agent.key_of(record)).collect();
+        let total = keys.len();
+        keys.retain(|key| !matches!(key, Key::Work(name) if agent.works.get(name).is_some()));
+
+        let stamp = record.status.as_ref().and_then(|status| status.eviction_start_time.as_ref());
+        let approval = record.annotation(EVICTION_APPROVED).unwrap_or_default();
+        let seen = Observed {
+            grace: agent.options.eviction_grace,
+            has_brake: agent.options.eviction_brake,
+            connected_for: agent.works.connected_since().map(|since| since.elapsed()),
+            missing_for: stamp.map(|since| {
+                Timestamp::now().duration_since(since.0).try_into().unwrap_or_default()
+            }),
+            is_held: self.is_held(),
+            is_approved: approval.trim().eq_ignore_ascii_case("true"),
+            census: Census { missing: keys.len(), total },
+            loss: self.loss(),
+        };
+        (seen, keys)
+    }
+
+    fn loss(&self) -> Loss {
+        let resources = record::resources(&self.record);
+        let cascades = |object: &&Object| finalizers::of(&object.live).any(argo::cascades);
+        if let Some(application) = self.doomed().find(cascades) {
+            Loss::Workload(application.id.clone())
+        // An agent that stopped in the middle of its first pass has objects that it never listed.
+        } else if resources.is_empty() || self.doomed().next().is_some() {
+            Loss::Objects
+        } else if resources.iter().all(|resource| self.agent.claims.is_wanted(&resource.id())) {
+            Loss::Superseded
+        } else {
+            Loss::Nothing
+        }
+    }
+
+    fn doomed(&self) -> impl Iterator<Item = &Object> {
+        self.objects.iter().filter(|object| object.is_doomed)
+    }
+
+    fn is_held(&self) -> bool {
+        self.record.annotation(EVICTION_HELD).is_some()
+    }
+
+    async fn execute(mut self, step: Step, missing: Vec<Key>) -> Result<Next, Error> {
+        let mut wake = None;
+        match step {
+            Step::Evict => return self.evict().await.map(|()| Next::Idle),
+            Step::Wait(rest) => wake = rest,
+            Step::Cancel => {
+                self.stamp(None).await?;
+                self.annotate(EVICTION_HELD, None).await?;
+            }
+            Step::Stamp => {
+                self.confirm_missing().await?;
+                self.stamp(Some(status::now())).await?;
+                let grace = self.agent.options.eviction_grace.unwrap_or_default();
+                tracing::warn!(work = %self.key, "the hub does not have this work; its objects may be evicted in {grace:?}");
+            }
+            Step::Hold(doubt) => {
+                // They must be held too, before approvals make their number look harmless.
+                missing.into_iter().for_each(|key| self.agent.queue.add(key));
+                self.hold(&doubt).await?;
+            }
+        }
+        self.shield().await?;
+        Ok(wake.or(self.is_held().then_some(HOLD_REVIEW)).map_or(Next::Idle, Next::After))
+    }
+
+    /// Takes from the garbage collector what must stay: everything, if the eviction is held.
+    async fn shield(&mut self) -> Result<(), Error> {
+        let is_held = self.is_held();
+        if is_held {
+            let ids: BTreeSet<_> = self.doomed().map(|object| &object.id).collect();
+            self.annotate(HELD_OBJECTS, Some(&json!(ids).to_string())).await?;
+        }
+        for object in self.objects.iter().filter(|object| is_held || !object.is_doomed) {
+            self.set_owner(object, false).await?;
+        }
+        Ok(())
+    }
+
+    async fn set_owner(&self, object: &Object, owns: bool) -> Result<(), Error> {
+        let patch = Owner { record: &self.record, owns }.patch(&object.live);
+        if let Some((tracked, patch)) = self.tracked.get(&object.id).zip(patch) {
+            tracked.merge_patch(&patch).await?;
+        }
+        Ok(())
+    }
+
+    async fn annotate(&mut self, name: &str, value: Option<&str>) -> Result<(), Error> {
+        self.record = record::annotate(self.agent, &self.record, name, value).await?;
+        Ok(())
     }
 
     async fn stamp(&mut self, since: Option<Time>) -> Result<(), Error> {
@@ -131,109 +222,59 @@ impl Eviction<'_> {
         }
     }
 
-    /// This agent's records that have no work, and how many records it has in all.
-    fn census(&self) -> (Vec<Key>, usize) {
-        let records = self.agent.records.all();
-        let ours =
-            records.iter().filter(|it| it.spec.agent_id == self.agent.id && !it.is_deleting());
-        let keys: Vec<_> = ours.filter_map(|record| self.agent.key_of(record)).collect();
-        let is_missing =
-            |key: &&Key| !matches!(key, Key::Work(name) if self.agent.works.get(name).is_some());
-        (keys.iter().filter(is_missing).cloned().collect(), keys.len())
-    }
-
-    /// An Application that eviction would delete, and that Argo CD would then take apart.
-    async fn cascading_application(&self) -> Result<Option<String>, Error> {
-        let frozen = record::read_only(&self.record);
-        let resources = record::resources(&self.record).iter();
-        for resource in
-            resources.filter(|it| it.group == "argoproj.io" && it.resource == "applications")
-        {
-            let (id, target) = (resource.id(), Target::new(resource.id(), &resource.version));
-            let mut tracked = self.agent.track(&target, self.key.clone());
-            let Some(live) = release::fetch(self.agent, self.key, target, &mut tracked).await?
-            else {
-                continue;
-            };
-            let keep = frozen.contains(&id) || self.agent.claims.is_wanted(&id);
-            let verdict = release::verdict(&live, self.record.uid_str(), &resource.uid, keep);
-            let mut finalizers = live["metadata"]["finalizers"].as_array().into_iter().flatten();
-            if matches!(verdict, Verdict::Delete | Verdict::Paused)
-                && finalizers.any(|it| it.as_str().is_some_and(argo::cascades))
-            {
-                return Ok(Some(id.to_string()));
+    async fn hold(&mut self, doubt: &Doubt) -> Result<(), Error> {
+        let why = match doubt {
+            Doubt::TooMany(Census { missing, total }) => {
+                format!(
+                    "{missing} of this cluster's {total} works are missing from the hub at once"
+                )
             }
-        }
-        Ok(None)
-    }
-
-    async fn hold(&self, why: &str) -> Result<Next, Error> {
+            Doubt::Cascades(application) => format!(
+                "the work is missing from the hub, and deleting {application} would delete its workload"
+            ),
+        };
         let message = format!(
             "Eviction is held: {why}. Restore the work on the hub, or approve with \
              `kubectl annotate appliedmanifestwork {} {EVICTION_APPROVED}=true`",
             self.record.name()
         );
-        record::annotate(self.agent, &self.record, EVICTION_HELD, Some(&message)).await?;
+        self.annotate(EVICTION_HELD, Some(&message)).await?;
         tracing::warn!(work = %self.key, "{message}");
         self.agent.events.warning(self.record.object_ref(&()), "EvictionHeld", &message).await;
-        Ok(Next::Idle)
+        Ok(())
     }
 
-    async fn evict(self) -> Result<Next, Error> {
+    async fn evict(self) -> Result<(), Error> {
         self.confirm_missing().await?;
+        // An object that two held records share waits for both approvals.
+        let records = self.agent.records.all();
+        let others = records
+            .iter()
+            .filter(|other| other.name() != self.record.name() && !other.is_deleting());
+        let held_by_others: BTreeSet<_> = others.flat_map(|other| held_objects(other)).collect();
+        for object in self.doomed().filter(|object| !held_by_others.contains(&object.id)) {
+            self.set_owner(object, true).await?;
+        }
+        let outcome = if self.doomed().next().is_some() {
+            "are deleted"
+        } else {
+            "stay, unmanaged unless another work has them"
+        };
+        let message =
+            format!("The hub no longer has the work {}, and its objects {outcome}", self.key);
         let about = self.record.object_ref(&());
         record::delete(self.agent, self.record).await?;
         METRICS.evictions.inc();
-        let message =
-            format!("The hub no longer has the work {}, so its objects are released", self.key);
         tracing::warn!("{message}");
         self.agent.events.normal(about, "Evicted", &message).await;
-        Ok(Next::Idle)
+        Ok(())
     }
 }
 
-fn is_too_many(missing: usize, total: usize) -> bool {
-    missing > MOST_MISSING || missing * 2 > total
-}
-
-fn time_left(grace: Duration, missing_for: Duration, connected_for: Duration) -> Duration {
-    grace
-        .saturating_sub(missing_for)
-        .max(grace.min(RECONNECTION_GRACE).saturating_sub(connected_for))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn more_than_ten_or_more_than_half_is_too_many() {
-        let cases = [
-            (1, 1, true),
-            (1, 2, false),
-            (2, 3, true),
-            (10, 20, false),
-            (10, 19, true),
-            (11, 500, true),
-        ];
-        for (missing, total, expected) in cases {
-            assert_eq!(is_too_many(missing, total), expected, "{missing} of {total}");
-        }
-    }
-
-    #[test]
-    fn a_hub_that_just_returned_gets_time_to_fill_up() {
-        let cases = [
-            (3600, 600, 600, 3000),
-            (3600, 4000, 10, 50),
-            (3600, 4000, 60, 0),
-            (5, 100, 2, 3),
-            (0, 0, 0, 0),
-        ];
-        for (grace, missing_for, connected_for, expected) in cases {
-            let [grace, missing_for, connected_for] =
-                [grace, missing_for, connected_for].map(Duration::from_secs);
-            assert_eq!(time_left(grace, missing_for, connected_for).as_secs(), expected);
-        }
-    }
+/// The objects that a record owned when its eviction was held.
+fn held_objects(record: &AppliedManifestWork) -> BTreeSet<ResourceIdentifier> {
+    record
+        .annotation(HELD_OBJECTS)
+        .and_then(|list| serde_json::from_str(list).ok())
+        .unwrap_or_default()
 }

@@ -1,6 +1,7 @@
 //! Deciding what to write to one object. Nothing here does I/O.
 
 mod apply;
+pub(crate) mod finalizers;
 mod ignore;
 pub(crate) mod owners;
 mod spec_hash;

@@ -11,9 +11,12 @@ use towline_schema::{
     applied::{
         AppliedManifestWork, AppliedManifestWorkSpec, AppliedManifestWorkStatus, AppliedResource,
         FINALIZER,
-        annotation::{EVICTION_APPROVED, EVICTION_HELD, READ_ONLY, WORK_REVISION},
+        annotation::{
+            EVICTION_APPROVED, EVICTION_HELD, HELD_OBJECTS, READ_ONLY, WORK_REVISION, WORK_UID,
+        },
     },
     meta::Meta,
+    pull::wire::label,
     work::{ManifestWork, ManifestWorkSpec, ResourceIdentifier, StrategyType},
 };
 
@@ -46,6 +49,17 @@ pub(crate) fn is_read_only(spec: &ManifestWorkSpec, id: &ResourceIdentifier) -> 
     })
 }
 
+/// Whether an object should have the work's record as an owner. A frozen one must not, because the
+/// garbage collector would delete it with the record.
+pub(crate) fn owns(spec: &ManifestWorkSpec, id: &ResourceIdentifier) -> bool {
+    !spec.orphans(id) && !is_read_only(spec, id)
+}
+
+/// Whether the record's work delivers an Application. A record has its work's labels.
+pub(crate) fn is_of_application(record: &AppliedManifestWork) -> bool {
+    [label::PULL, label::APPLICATION_SET].iter().any(|key| record.label(key) == Some("true"))
+}
+
 /// Whether `work` is the last version that any agent acted on here. A stored copy may be older.
 pub(crate) fn is_at_revision(agent: &Agent, work: &ManifestWork) -> bool {
     let record = agent.records.get(&agent.record_key(&Key::Work(work.name().into())));
@@ -75,6 +89,8 @@ pub(crate) async fn ensure(
     let ours = [
         (READ_ONLY, serde_json::to_string(&frozen).ok().filter(|_| !frozen.is_empty())),
         (WORK_REVISION, agent.store.as_ref().map(|_| revision(work))),
+        (WORK_UID, Some(work.uid_str().to_owned())),
+        (HELD_OBJECTS, None),
         (EVICTION_HELD, None),
         (EVICTION_APPROVED, None),
     ];

@@ -19,7 +19,9 @@ use crate::{
     enforce::{is_paused, is_terminating},
     error::Error,
     manifest::Target,
+    originals::is_hub_application,
     plan::owners::{Owner, records_owning},
+    record,
     status::Obstacles,
 };
 
@@ -35,10 +37,9 @@ pub(crate) enum Verdict {
 
 /// What becomes of an object that `record` lets go of. `uid` is empty if it was never recorded.
 pub(crate) fn verdict(live: &Value, record: &str, uid: &str, keep: bool) -> Verdict {
-    let is_successor = !uid.is_empty() && live["metadata"]["uid"] != uid;
     if !records_owning(live).any(|owner| owner == record) {
         Verdict::Forget
-    } else if keep || is_successor || records_owning(live).any(|owner| owner != record) {
+    } else if keep || is_successor(live, uid) || records_owning(live).any(|owner| owner != record) {
         Verdict::Disown
     } else if is_terminating(live) {
         Verdict::Terminating
@@ -47,6 +48,22 @@ pub(crate) fn verdict(live: &Value, record: &str, uid: &str, keep: bool) -> Verd
     } else {
         Verdict::Delete
     }
+}
+
+/// Whether an object has taken the place of the one that was recorded with `uid`.
+pub(crate) fn is_successor(live: &Value, uid: &str) -> bool {
+    !uid.is_empty() && live["metadata"]["uid"] != uid
+}
+
+/// Whether an object stays whatever its work says: another work wants it, or it is a hub
+/// Application that an earlier agent on the hub's own cluster took for its copy.
+pub(crate) fn is_spared(
+    agent: &Agent,
+    record: &AppliedManifestWork,
+    id: &ResourceIdentifier,
+    live: &Value,
+) -> bool {
+    agent.claims.is_wanted(id) || (record::is_of_application(record) && is_hub_application(live))
 }
 
 pub(crate) struct Release<'a> {
@@ -103,7 +120,7 @@ impl Release<'_> {
         };
 
         let judge = || {
-            let keep = (self.keeps)(&id) || agent.claims.is_wanted(&id);
+            let keep = (self.keeps)(&id) || is_spared(agent, self.record, &id, &live);
             verdict(&live, self.record.uid_str(), &resource.uid, keep)
         };
         if let Some(work) = self.unconfirmed.filter(|_| judge() == Verdict::Delete) {

@@ -6,6 +6,7 @@ use futures::{StreamExt, stream};
 use towline_schema::{
     applied::{AppliedManifestWorkStatus, AppliedResource},
     meta::Meta,
+    pull::PullWork,
     work::{ManifestWork, ManifestWorkStatus, ResourceIdentifier},
 };
 
@@ -16,7 +17,7 @@ use crate::{
     memory::Memory,
     record::{self, Record},
     release::Release,
-    status, teardown,
+    status, succession, teardown,
     visit::Visit,
 };
 
@@ -83,7 +84,10 @@ pub(crate) async fn pass(
         },
     );
     match tokio::join!(pass.take_charge(), reads) {
-        (Ok(record), ()) => pass.apply(&record, memory).await,
+        (Ok((record, is_on_hub)), ()) => {
+            let record = succession::inherit(agent, &pass.key, work, record).await?;
+            pass.apply(&record, is_on_hub, memory).await
+        }
         (Err(error), ()) => {
             if !error.is_conflict()
                 && !status::is_applied(&pass.reported.conditions, work.generation())
@@ -105,15 +109,23 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    /// Makes sure that whatever is applied can be found and released later.
-    async fn take_charge(&self) -> Result<Record, towline_runtime::Error> {
-        if self.agent.works.on_hub(self.name).is_some() {
-            self.agent.works.add_finalizer(self.work).await?;
+    /// Makes sure that whatever is applied can be found and released later. Also returns whether
+    /// the work delivers an Application to the hub's own cluster.
+    async fn take_charge(&self) -> Result<(Record, bool), towline_runtime::Error> {
+        let Self { agent, work, .. } = self;
+        if agent.works.on_hub(self.name).is_some() {
+            agent.works.add_finalizer(work).await?;
         }
-        record::ensure(self.agent, &self.key, self.work, &self.manifests).await
+        let is_on_hub = PullWork::new(work).is_some() && agent.hub_probe.is_hub(work).await?;
+        Ok((record::ensure(agent, &self.key, work, &self.manifests).await?, is_on_hub))
     }
 
-    async fn apply(&self, record: &Record, memory: &mut Memory) -> Result<(), Error> {
+    async fn apply(
+        &self,
+        record: &Record,
+        is_on_hub: bool,
+        memory: &mut Memory,
+    ) -> Result<(), Error> {
         let Self { agent, name, work, reported, .. } = self;
         let was_complete = status::is_complete(&reported.conditions);
         let mut objects: BTreeMap<_, _> =
@@ -129,6 +141,7 @@ impl Pass<'_> {
                 manifest,
                 previous,
                 work_is_complete: was_complete,
+                is_on_hub,
             };
             let finding = visit.run(memory).await;
             finding.list_in(&mut objects, manifest);
@@ -143,9 +156,7 @@ impl Pass<'_> {
         let (dropped, mut applied_resources): (Vec<_>, Vec<_>) =
             objects.into_values().partition(is_dropped);
         let frozen = record::read_only(record);
-        let keeps = |id: &_| {
-            frozen.contains(id) || work.spec.orphans(id) || record::is_read_only(&work.spec, id)
-        };
+        let keeps = |id: &_| frozen.contains(id) || !record::owns(&work.spec, id);
         let release = Release {
             agent,
             key: &self.key,

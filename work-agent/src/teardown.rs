@@ -15,7 +15,7 @@ use crate::{
     memory::Memory,
     record::{self, Record},
     release::{Release, Remainder},
-    report, status,
+    report, status, succession,
 };
 
 /// One pass over a work that is being deleted. Each step's own event asks for the next.
@@ -30,6 +30,12 @@ pub(crate) async fn pass(
     }
     agent.works.connected_since().ok_or(Error::Unconfirmed)?;
     work = report::write(agent, &work, &status::deleting(&work, None)).await?;
+
+    if !succession::predecessors(agent, &work).is_empty() {
+        let manifests = Manifest::all(&work, &agent.discovery).await;
+        let record = record::ensure(agent, key, &work, &manifests).await?;
+        succession::inherit(agent, key, &work, record).await?;
+    }
 
     let record_key = agent.record_key(key);
     let record = match agent.records.get(&record_key) {
@@ -47,9 +53,7 @@ pub(crate) async fn pass(
             let mut frozen = record::read_only(&record);
             // The spec is newer than the record, for the objects that it still names.
             frozen.retain(|id| manifests.iter().all(|manifest| manifest.id() != Some(id)));
-            let keeps = |id: &_| {
-                work.spec.orphans(id) || record::is_read_only(&work.spec, id) || frozen.contains(id)
-            };
+            let keeps = |id: &_| !record::owns(&work.spec, id) || frozen.contains(id);
             let remainder = finish(agent, key, &record, &manifests, &keeps, memory).await;
             report::write(agent, &work, &status::deleting(&work, Some(&remainder.obstacles)))
                 .await?;

@@ -3,10 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde_json::Value;
 use towline_schema::{
     applied::{AppliedManifestWork, AppliedResource},
     details,
     meta::Meta,
+    pull::PullWork,
     work::{
         ConditionRule, ManifestStatus, ManifestWork, ResourceIdentifier,
         wire::condition::{APPLIED, COMPLETE},
@@ -15,14 +17,15 @@ use towline_schema::{
 
 use crate::{
     agent::{Agent, off_thread},
-    enforce::{Enforcer, Seen, is_paused},
+    enforce::{ATTEMPTS, Enforcer, Seen, is_paused},
     error::{Error, Fault},
     executor::Permit,
     manifest::{Manifest, Target},
     memory::{Followed, Memory},
     observe::{feedback, rules},
-    plan::owners::Owner,
-    secret,
+    originals::{self, Original},
+    plan::{finalizers, owners::Owner},
+    record, secret,
     status::{
         self,
         entry::{Entry, Sight},
@@ -37,6 +40,8 @@ pub(crate) struct Visit<'a> {
     pub(crate) manifest: &'a Manifest,
     pub(crate) previous: Option<&'a ManifestStatus>,
     pub(crate) work_is_complete: bool,
+    /// Whether the work delivers an Application to the hub's own cluster.
+    pub(crate) is_on_hub: bool,
 }
 
 pub(crate) struct Finding {
@@ -115,20 +120,31 @@ impl Visit<'_> {
         mut live: Option<Seen>,
     ) -> Finding {
         let completion = self.completion(target, followed, live.as_ref()).await;
-        let owner = Owner { record: self.record, owns: !self.work.spec.orphans(&target.id) };
+        let delivery = PullWork::new(self.work);
+        let original = delivery.filter(|_| self.is_on_hub).and_then(|work| {
+            originals::on_hub(work, &target.id, live.as_ref().map(|seen| &*seen.object))
+        });
+        let is_copy = original.is_none()
+            && delivery.and_then(PullWork::copy).is_some_and(|copy| *copy == target.id);
+        let owns = original.is_none() && record::owns(&self.work.spec, &target.id);
+        let owner = Owner { record: self.record, owns };
+
+        // These two protect the object and its workload, so nothing else that is amiss may delay them.
         let mut fault = None;
-        // Dropping our reference protects an orphan, so nothing else that is amiss may delay it.
-        if let Some(patch) =
-            live.as_ref().filter(|_| !owner.owns).and_then(|it| owner.patch(&it.object))
-        {
-            match followed.tracked.merge_patch(&patch).await {
-                Ok(disowned) => live = Some(disowned.into()),
-                // The enforcer reads it again, and the change that we missed asks for another pass.
-                Err(error) if error.is_conflict() => {}
-                Err(error) => fault = Some(error.into()),
-            }
+        if !owns {
+            fault = patch(followed, &mut live, |object| owner.patch(object)).await.err();
         }
-        if !self.work_is_complete && completion.is_none() && fault.is_none() {
+        if is_copy
+            && self.work.spec.orphans(&target.id)
+            && !delivery.is_some_and(PullWork::is_releasing)
+        {
+            let disarm = |object: &Value| finalizers::disarm(object, &self.manifest.text);
+            fault = fault.or(patch(followed, &mut live, disarm).await.err());
+        }
+        if original == Some(Original::Application) {
+            fault = fault.or(Some(Fault::WouldOverwriteOriginal));
+        }
+        if !self.work_is_complete && completion.is_none() && fault.is_none() && original.is_none() {
             let mut enforcer = Enforcer {
                 agent: self.agent,
                 work: self.name,
@@ -142,6 +158,16 @@ impl Visit<'_> {
             };
             fault = enforcer.run().await.err();
             live = enforcer.live;
+        }
+        // A copy whose manifest the cluster rejects must still go when its deletion is approved.
+        // Upstream's works own their copies from the start, which says nothing of a deletion.
+        let is_armed = owns && self.work.annotation(details::ANNOTATION).is_some();
+        if is_copy && is_armed && matches!(fault, Some(Fault::Request(_))) {
+            let arm = |object: &Value| finalizers::arm(object, &self.manifest.text);
+            // The rejection is the fault to report, and it has these tried again too.
+            if patch(followed, &mut live, arm).await.is_ok() {
+                let _ = patch(followed, &mut live, |object| owner.patch(object)).await;
+            }
         }
 
         let (sight, presence) = match &live {
@@ -290,4 +316,23 @@ impl Visit<'_> {
     fn describe(&self, fault: &Fault) -> String {
         secret::scrub(fault.to_string(), &self.manifest.text.parse().unwrap_or_default())
     }
+}
+
+/// Sends the patch that `plan` makes for the object, if any, and notes the result in `live`.
+async fn patch(
+    followed: &Followed,
+    live: &mut Option<Seen>,
+    plan: impl Fn(&Value) -> Option<Value>,
+) -> Result<(), Fault> {
+    // The hub takes `Applied` as proof that the patch is in place, so a lost race is run again.
+    for attempts_left in (0..ATTEMPTS).rev() {
+        let Some(patch) = live.as_ref().and_then(|seen| plan(&seen.object)) else { break };
+        *live = match followed.tracked.merge_patch(&patch).await {
+            Err(error) if (error.is_conflict() || error.is_not_found()) && attempts_left > 0 => {
+                followed.tracked.fetch().await?.map(Seen::from)
+            }
+            patched => Some(patched?.into()),
+        };
+    }
+    Ok(())
 }

@@ -49,6 +49,12 @@ pub(crate) fn applied(failed: Option<(&Fault, String)>, generation: i64) -> Cond
             reason::IGNORE_FIELDS_FAILED,
             format!("Failed to process ignoreFields: {why}"),
         ),
+        Some((Fault::WouldOverwriteOriginal, why)) => condition(
+            APPLIED,
+            FALSE,
+            reason::WOULD_OVERWRITE_ORIGINAL,
+            format!("Not applied: {why}"),
+        ),
         Some((_, why)) => condition(
             APPLIED,
             FALSE,

@@ -1,0 +1,105 @@
+//! On the hub's own cluster, the originals of a work's manifests are within the agent's reach.
+//! They belong to the hub's users, so the agent never writes, owns or deletes them.
+
+use k8s_openapi::{Resource, api::core::v1::Namespace};
+use kube::core::PartialObjectMeta;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+use towline_runtime::{Api, Client, Error};
+use towline_schema::{
+    argo::{AppProject, Application},
+    meta::{Meta, ObjectKey},
+    pull::{self, PullWork},
+    work::{ManifestWork, ResourceIdentifier},
+};
+
+/// Finds out once whether the cluster that the agent serves is the hub itself.
+pub(crate) struct HubProbe {
+    works_on_spoke: Api<PartialObjectMeta<ManifestWork>>,
+    answer: OnceCell<bool>,
+}
+
+impl HubProbe {
+    pub(crate) fn new(spoke: &Client) -> Self {
+        let works_on_spoke = Api::<ManifestWork>::new(spoke).decoded_as();
+        Self { works_on_spoke, answer: OnceCell::new() }
+    }
+
+    /// It is if it has this very work. Addresses would not tell, as one server can have several.
+    /// The work must have the agent's finalizer, so that it cannot have gone meanwhile.
+    pub(crate) async fn is_hub(&self, work: &ManifestWork) -> Result<bool, Error> {
+        let ask = async || match self.works_on_spoke.get(&work.key()).await {
+            Err(error) if error.is_forbidden() || matches!(error, Error::NotServed { .. }) => {
+                Ok(false)
+            }
+            found => Ok(found?.is_some_and(|found| found.uid_str() == work.uid_str())),
+        };
+        self.answer.get_or_try_init(ask).await.copied()
+    }
+}
+
+/// Which of the hub's own objects a manifest would overwrite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Original {
+    /// The copy cannot be applied here, and the hub has to give it another name.
+    Application,
+    /// The project or namespace that the copy needs is there already.
+    Companion,
+}
+
+/// What `id` stands for on the hub's own cluster. `live` is the object that is there.
+pub(crate) fn on_hub(
+    work: PullWork<'_>,
+    id: &ResourceIdentifier,
+    live: Option<&Value>,
+) -> Option<Original> {
+    let ObjectKey { namespace, name } = work.application();
+    if *id == pull::identifier::<Application>(&namespace, &name)
+        || live.is_some_and(is_hub_application)
+    {
+        Some(Original::Application)
+    } else if id.resource == AppProject::URL_PATH_SEGMENT
+        || *id == pull::identifier::<Namespace>("", &namespace)
+    {
+        Some(Original::Companion)
+    } else {
+        None
+    }
+}
+
+/// Whether an object is an Application with the pull label, which no copy has.
+pub(crate) fn is_hub_application(object: &Value) -> bool {
+    let label = object["metadata"]["labels"][pull::wire::label::PULL].as_str();
+    object["kind"] == Application::KIND && label.is_some_and(pull::is_true)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use towline_schema::pull::wire::{annotation, label};
+
+    use super::*;
+
+    #[test]
+    fn only_the_hubs_own_objects_are_originals() {
+        let annotations = json!({annotation::HUB_NAMESPACE: "shop", annotation::HUB_NAME: "web"});
+        let metadata = json!({"labels": {label::PULL: "true"}, "annotations": annotations});
+        let work =
+            serde_json::from_str(&json!({"metadata": metadata, "spec": {}}).to_string()).unwrap();
+        let labelled =
+            json!({"kind": "Application", "metadata": {"labels": {label::PULL: "True"}}});
+        let application = pull::identifier::<Application>;
+        let cases = [
+            (application("shop", "web"), None, Some(Original::Application)),
+            (application("other", "web"), None, None),
+            (application("other", "web"), Some(&labelled), Some(Original::Application)),
+            (application("shop", "web-hub-copy"), None, None),
+            (pull::identifier::<AppProject>("argocd", "shop"), None, Some(Original::Companion)),
+            (pull::identifier::<Namespace>("", "shop"), None, Some(Original::Companion)),
+            (pull::identifier::<Namespace>("", "other"), None, None),
+        ];
+        for (id, live, expected) in cases {
+            assert_eq!(on_hub(PullWork::new(&work).unwrap(), &id, live), expected, "{id}");
+        }
+    }
+}
