@@ -3,6 +3,7 @@
 // Helpers fail their test by panicking.
 #![allow(clippy::unwrap_used)]
 
+mod accidents;
 mod agent;
 mod application_sets;
 mod clusters;

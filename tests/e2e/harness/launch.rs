@@ -60,6 +60,14 @@ impl Launch {
         self
     }
 
+    /// Has an agent sync the Applications of one namespace from local repositories.
+    pub(crate) fn syncing(self, namespace: &str) -> Self {
+        self.flag("--sync-applications", "true")
+            .flag("--application-namespaces", namespace)
+            .flag("--allow-local-repositories", "true")
+            .flag("--git-poll-interval", "200ms")
+    }
+
     /// What [`Self::run`] feeds it.
     pub(crate) fn stdin(mut self, text: &str) -> Self {
         text.clone_into(&mut self.stdin);
@@ -67,7 +75,7 @@ impl Launch {
     }
 
     /// Runs another program in place of `towline`.
-    pub(super) fn program(mut self, program: OsString) -> Self {
+    pub(crate) fn program(mut self, program: OsString) -> Self {
         self.program = Some(program);
         self
     }

@@ -8,7 +8,7 @@ use kube::api::PropagationPolicy;
 use serde_json::{Value, json};
 use towline_sandbox::Error;
 
-use super::wait::{condition, eventually, must};
+use super::wait::{RUNTIME, condition, eventually, must};
 
 /// The address of an object, which need not exist. Every method asks the API server.
 #[derive(Debug, Clone)]
@@ -46,6 +46,11 @@ impl Object {
     #[track_caller]
     pub(crate) fn patch(&self, patch: Value) -> Value {
         must(self.0.patch(&patch))
+    }
+
+    /// The same, for a patch that may be refused.
+    pub(crate) fn try_patch(&self, patch: Value) -> Result<Value, Error> {
+        RUNTIME.block_on(self.0.patch(&patch))
     }
 
     /// A JSON merge patch, `{"status": ...}`, to the subresource. Applications have none.

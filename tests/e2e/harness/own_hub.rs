@@ -53,7 +53,13 @@ impl OwnHub {
     pub(crate) fn take() -> Self {
         let turn = Turn::wait();
         let name = format!("own-hub-{}", turn.0);
-        let cluster = POOL[turn.0].get_or_init(|| servers::start(&name, crds::hub()));
+        let cluster = POOL[turn.0].get_or_init(|| {
+            // It has a spoke's CRDs too, so that it can be a cluster of its own fleet.
+            let mut crds = crds::hub();
+            let only_spokes = crds::spoke().into_iter().filter(|crd| !crds.contains(crd));
+            crds.extend(only_spokes.collect::<Vec<_>>());
+            servers::start(&name, crds)
+        });
         if cluster.server.is_stopped() {
             cluster.restart();
         }

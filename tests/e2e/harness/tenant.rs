@@ -9,12 +9,14 @@ use towline_sandbox::User;
 
 use super::cluster::BARRIER;
 use super::{
-    APPLICATION, Cluster, Daemon, Launch, Object, PLACEMENT_DECISION, Site, WORK, hub, spoke,
+    APPLICATION, Cluster, Daemon, Launch, Object, PLACEMENT_DECISION, Repo, Site, WORK, hub, spoke,
     towline, unique,
 };
 
 /// The shared `towline hub` in the audit log. It serves all tests: filter by namespace too.
 pub(crate) const SHARED_HUB_USER: &str = "shared-hub";
+
+pub(crate) const RESOURCES_FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 
 static SHARED_HUB: OnceLock<Mutex<Daemon>> = OnceLock::new();
 
@@ -106,7 +108,18 @@ impl Tenant {
         })
     }
 
-    /// The same, owned by the ApplicationSet `set`, which this creates if need be.
+    /// The same with the resources finalizer, syncing the directory `name` to the site's namespace.
+    pub(crate) fn syncing_application(&self, name: &str, site: &Site, repo: &Repo) -> Value {
+        let mut application = self.application(name, site);
+        application["metadata"]["finalizers"] = json!([RESOURCES_FINALIZER]);
+        let spec = &mut application["spec"];
+        spec["source"] = json!({"repoURL": repo.url(), "path": name, "targetRevision": "main"});
+        spec["destination"]["namespace"] = json!(site.name);
+        spec["syncPolicy"] = json!({"automated": {"prune": true, "selfHeal": true}});
+        application
+    }
+
+    /// A labelled Application that is owned by the ApplicationSet `set`, which this creates if need be.
     pub(crate) fn set_application(&self, set: &str, name: &str, site: &Site) -> Value {
         let (api_version, kind) = ("argoproj.io/v1alpha1", "ApplicationSet");
         let mut application = self.application(name, site);
