@@ -1,4 +1,5 @@
-//! A seeded campaign: random changes to a fleet while its processes, links and servers fail.
+//! A seeded campaign: random changes to a fleet that runs Deployments from Git, while its processes,
+//! links and servers fail, and its works, records, copies and their namespaces are deleted.
 //!
 //! A seed fixes what is done and in which order, but not how the processes interleave.
 

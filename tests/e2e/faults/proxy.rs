@@ -3,7 +3,7 @@
 use std::{convert::Infallible, fs, io, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
-use futures::{StreamExt, future::BoxFuture, stream};
+use futures::{StreamExt, stream};
 use http::{Method, Request, Response, header};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{
@@ -16,13 +16,10 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
+use super::ledger::Witness;
 use crate::harness::{Cluster, RUNTIME, SANDBOX, User, Value, json, unique};
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
-
-/// Sees a write's method, path and body before the server does.
-pub(super) type Witness =
-    Arc<dyn Fn(Method, String, Value) -> BoxFuture<'static, ()> + Send + Sync>;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Mishap {
@@ -95,7 +92,7 @@ async fn serve(listener: TcpListener, shared: Arc<Shared>) {
         let (shared, mut is_cut) = (Arc::clone(&shared), shared.is_cut.subscribe());
         let _ = stream.set_nodelay(true);
         connections.spawn(async move {
-            let service = service_fn(|request| shared.relay(request));
+            let service = service_fn(|request| Arc::clone(&shared).relay(request));
             tokio::select! {
                 biased;
                 _ = is_cut.wait_for(|is_cut| *is_cut) => {}
@@ -106,7 +103,7 @@ async fn serve(listener: TcpListener, shared: Arc<Shared>) {
 }
 
 impl Shared {
-    async fn relay(&self, request: Request<Incoming>) -> io::Result<Response<Body>> {
+    async fn relay(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Response<Body>> {
         let (mut head, body) = request.into_parts();
         let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
         let is_write = head.method != Method::GET;
@@ -117,29 +114,40 @@ impl Shared {
         if let Some(Mishap::Refusal(code)) = mishap {
             return Ok(refusal(code));
         }
-        if let Some(witness) = self.witness.as_ref().filter(|_| is_write) {
-            witness(
-                head.method.clone(),
-                head.uri.path().into(),
-                serde_json::from_slice(&body).unwrap_or_default(),
-            )
-            .await;
-        }
         head.headers.remove(header::HOST);
-        let answer = self
-            .server
-            .send(Request::from_parts(head, body.into()))
-            .await
-            .map_err(io::Error::other)?;
+        let request = Request::from_parts(head, body);
+        let answer = if is_write {
+            // A task of its own, so that the witness hears the answer even if the link is cut.
+            tokio::spawn(Arc::clone(&self).write(request)).await??
+        } else {
+            let answer =
+                self.server.send(request.map(Into::into)).await.map_err(io::Error::other)?;
+            answer.map(|body| body.map_err(io::Error::other).boxed_unsync())
+        };
         if mishap.is_some() {
             return Ok(refusal(500));
         }
-        let answer = answer.map(|body| body.map_err(io::Error::other).boxed_unsync());
         Ok(if is_watch {
             answer.map(|events| until_expiry(events, self.expiry.subscribe()))
         } else {
             answer
         })
+    }
+
+    async fn write(self: Arc<Self>, request: Request<Bytes>) -> io::Result<Response<Body>> {
+        let is_dry_run = request.uri().query().is_some_and(|query| query.contains("dryRun"));
+        let witness = self.witness.as_ref().filter(|_| !is_dry_run);
+        if let Some(witness) = witness {
+            let body = serde_json::from_slice(request.body()).unwrap_or_default();
+            witness.judge(request.method(), request.uri().path(), &body).await;
+        }
+        let answer = self.server.send(request.map(Into::into)).await.map_err(io::Error::other)?;
+        let (head, body) = answer.into_parts();
+        let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+        if let Some(witness) = witness {
+            witness.note(&serde_json::from_slice(&body).unwrap_or_default());
+        }
+        Ok(Response::from_parts(head, whole(body)))
     }
 }
 
@@ -169,6 +177,9 @@ fn status(code: u16) -> Value {
 }
 
 fn refusal(code: u16) -> Response<Body> {
-    let body = Full::from(status(code).to_string()).map_err(|never: Infallible| match never {});
-    Response::builder().status(code).body(body.boxed_unsync()).unwrap()
+    Response::builder().status(code).body(whole(status(code).to_string().into())).unwrap()
+}
+
+fn whole(bytes: Bytes) -> Body {
+    Full::from(bytes).map_err(|never: Infallible| match never {}).boxed_unsync()
 }
