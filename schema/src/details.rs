@@ -220,12 +220,7 @@ fn quote(message: &str) -> String {
 
 /// Cuts text from a spoke to at most 1,000 bytes, and marks the cut.
 pub fn clip(text: &str) -> String {
-    const MARK: &str = "…";
-    if text.len() <= MAX_TEXT_BYTES {
-        return text.to_owned();
-    }
-    let kept = text.get(..text.floor_char_boundary(MAX_TEXT_BYTES - MARK.len()));
-    format!("{}{MARK}", kept.unwrap_or_default())
+    crate::text::clip(text, MAX_TEXT_BYTES)
 }
 
 fn list(value: &Value) -> impl Iterator<Item = &Value> {

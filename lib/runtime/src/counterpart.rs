@@ -14,7 +14,7 @@ use towline_schema::{
     meta::{Meta, ObjectKey},
 };
 
-use crate::{Api, Cache, Client, Error, Outage, Scope};
+use crate::{Api, Cache, Client, Error, Outage, Scope, Shutdown};
 
 /// Looks out for a counterpart's Deployment or StatefulSet, in every namespace.
 ///
@@ -42,6 +42,29 @@ impl Lookout {
         task.spawn(async move { look_out(&client, &record, counterpart, &publisher).await });
         drop(sighting.wait_for(|sighting| *sighting != Sighting::NotYetKnown).await);
         Self { sighting, _task: task }
+    }
+
+    /// Runs `job` until the counterpart is seen, and then logs `way_back`, which says how an admin
+    /// makes towline take the job over. It returns when the job ends, or else at shutdown.
+    pub async fn run_in_absence(
+        client: &Client,
+        namespace: &str,
+        counterpart: Counterpart,
+        way_back: &str,
+        shutdown: &Shutdown,
+        job: impl Future<Output = ()>,
+    ) {
+        let start = Self::start(client, namespace, counterpart);
+        let Some(lookout) = shutdown.run_until_cancelled(start).await else { return };
+        tokio::select! {
+            biased;
+            workload = lookout.sighted() => {
+                tracing::warn!("standing aside for {workload}, and leaving {} to it; {way_back} takes over", counterpart.job());
+            }
+            () = job => return,
+        }
+        // The lookout may still be writing its record.
+        shutdown.cancelled().await;
     }
 
     /// The workload that was seen, such as `StatefulSet argocd/argocd-application-controller`.

@@ -77,6 +77,12 @@ impl Error {
         self.code() == Some(409)
     }
 
+    /// The server will go on refusing until someone changes something, so a person should be told.
+    /// An outage, a lost race, an object that has just gone and a busy server all pass by themselves.
+    pub fn is_lasting(&self) -> bool {
+        self.code().is_some_and(|code| !matches!(code, 401 | 404 | 409 | 429))
+    }
+
     /// The caller lacks the permission.
     pub fn is_forbidden(&self) -> bool {
         self.code() == Some(403)

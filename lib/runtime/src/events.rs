@@ -4,7 +4,7 @@ use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
-use towline_schema::meta::ObjectKey;
+use towline_schema::{meta::ObjectKey, text};
 
 use crate::{Api, Client};
 
@@ -36,7 +36,8 @@ impl Events {
     }
 
     async fn record(&self, type_: &str, about: ObjectReference, reason: &str, message: &str) {
-        let prefix = cut(about.name.as_deref().unwrap_or(self.component), MAX_NAME_PREFIX_BYTES);
+        let prefix =
+            text::prefix(about.name.as_deref().unwrap_or(self.component), MAX_NAME_PREFIX_BYTES);
         let name = format!("{}.{:016x}", prefix.trim_end_matches(['-', '.']), fastrand::u64(..));
         // Kubernetes files the events of cluster-scoped objects under `default`.
         let key = ObjectKey::new(about.namespace.as_deref().unwrap_or("default"), &name);
@@ -46,7 +47,7 @@ impl Events {
             involved_object: about,
             type_: Some(type_.to_owned()),
             reason: Some(reason.to_owned()),
-            message: Some(cut(message, MAX_MESSAGE_BYTES).to_owned()),
+            message: Some(text::clip(message, MAX_MESSAGE_BYTES)),
             source: Some(EventSource { component: Some(self.component.to_owned()), host: None }),
             count: Some(1),
             first_timestamp: now.clone(),
@@ -57,8 +58,4 @@ impl Events {
             tracing::warn!(reason, "an event was lost: {error}");
         }
     }
-}
-
-fn cut(text: &str, bytes: usize) -> &str {
-    text.split_at(text.floor_char_boundary(bytes)).0
 }

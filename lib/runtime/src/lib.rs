@@ -2,6 +2,18 @@
 //!
 //! A [`Cache`] follows one kind through an [`Api`] and tells its subscribers of each change.
 //! They add keys to a [`Queue`], whose workers reconcile those keys.
+//!
+//! # Why not kube-runtime
+//!
+//! kube's client and types are used, but its runtime (as of 5.3) falls short in these ways:
+//!
+//! - A new list reports no deletions, and the reconciler never hears of an absent object. towline
+//!   must tell a deletion that it saw from one that it only inferred.
+//! - One object that does not decode fails its whole list, and so stops every other.
+//! - Its store cannot take in the answer to a write, so the next pass may act on the state before.
+//! - Its queue has no priorities, and a dead watch is noticed only after five minutes.
+//! - It has no leader election. The crates that add one compare clocks across hosts, or need an
+//!   older kube.
 
 mod api;
 mod cache;
@@ -15,6 +27,7 @@ pub mod metrics;
 mod queue;
 mod server;
 mod shutdown;
+mod slow;
 mod watch;
 
 pub use api::{Api, Endpoint, Preconditions, Scope};
@@ -28,4 +41,5 @@ pub use leader::{Leadership, LeaseTiming, TimingError};
 pub use queue::{Next, Priority, Queue};
 pub use server::{Server, ServerError, probes};
 pub use shutdown::{Shutdown, shutdown_on_signal};
+pub use slow::{off_thread, telling_if_slow};
 pub use watch::{Outage, Watch, WatchEvent};

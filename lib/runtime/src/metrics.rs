@@ -65,6 +65,7 @@ pub(crate) fn observe_request(
 
 pub(crate) struct QueueMetrics {
     depth: Gauge,
+    running: Gauge,
     succeeded: Counter,
     failed: Counter,
     duration: Histogram,
@@ -75,6 +76,13 @@ impl QueueMetrics {
         static DEPTH: LazyLock<Family<Labels<1>, Gauge>> = LazyLock::new(|| {
             register("queue_depth", "Keys waiting for a worker", Family::default())
         });
+        static RUNNING: LazyLock<Family<Labels<1>, Gauge>> = LazyLock::new(|| {
+            register(
+                "queue_running",
+                "Reconcile passes under way, stuck ones too",
+                Family::default(),
+            )
+        });
         static PASSES: LazyLock<Family<Labels<2>, Counter>> = LazyLock::new(|| {
             register("queue_passes", "Reconcile passes, by result", Family::default())
         });
@@ -84,6 +92,7 @@ impl QueueMetrics {
         let queue = ("queue", queue);
         Self {
             depth: DEPTH.get_or_create_owned(&[queue]),
+            running: RUNNING.get_or_create_owned(&[queue]),
             succeeded: PASSES.get_or_create_owned(&[queue, ("result", "ok")]),
             failed: PASSES.get_or_create_owned(&[queue, ("result", "error")]),
             duration: DURATION.get_or_create_owned(&[queue]),
@@ -92,6 +101,10 @@ impl QueueMetrics {
 
     pub(crate) fn set_depth(&self, depth: usize) {
         self.depth.set(depth.try_into().unwrap_or(i64::MAX));
+    }
+
+    pub(crate) fn set_running(&self, passes: usize) {
+        self.running.set(passes.try_into().unwrap_or(i64::MAX));
     }
 
     pub(crate) fn observe_pass(&self, succeeded: bool, took: Duration) {

@@ -16,6 +16,12 @@ use crate::{Error, Failure, Shutdown, metrics::QueueMetrics};
 /// How long passes under way may take to finish once shutdown begins.
 const DRAIN: Duration = Duration::from_secs(5);
 
+/// When every worker is taken and no pass has ended for this long, they are all waiting for some
+/// server. They then give up their workers, so that other keys get their turn.
+const STALL: Duration = Duration::from_millis(200);
+/// How many passes may wait without a worker. Each holds a connection and some memory.
+const MOST_STALLED: usize = 500;
+
 /// Which waiting keys go first. Lower ones still get every eighth turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
@@ -83,23 +89,33 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         result
     }
 
-    /// Runs `reconcile` on keys, at most `workers` at a time, until shutdown. A key whose pass
-    /// fails or panics is retried with a backoff of its own.
+    /// Runs `reconcile` on keys until shutdown, `workers` at a time. Passes that are stuck do not
+    /// count toward that. A key whose pass fails or panics is retried with a backoff of its own.
+    ///
+    /// All passes run in the caller's task, so nothing happens between two of a pass's awaits.
     pub async fn run<F, E>(&self, workers: usize, shutdown: &Shutdown, reconcile: impl Fn(K) -> F)
     where
         F: Future<Output = Result<Next, E>>,
         E: Failure,
     {
         let mut running = FuturesUnordered::new();
+        // Only the passes that began since the last stall have workers.
+        let (mut stalls, mut busy) = (0_u64, 0);
         loop {
+            let has_worker = busy < workers.max(1);
             tokio::select! {
                 biased;
                 () = shutdown.cancelled() => break,
-                Some(()) = running.next() => {}
-                key = self.next(), if running.len() < workers.max(1) => {
-                    running.push(self.pass(key.clone(), reconcile(key)));
+                Some(began_after) = running.next() => busy -= usize::from(began_after == stalls),
+                key = self.next(), if has_worker => {
+                    busy += 1;
+                    running.push(self.pass(key.clone(), reconcile(key)).map(move |()| stalls));
+                }
+                () = tokio::time::sleep(STALL), if !has_worker && running.len() <= MOST_STALLED => {
+                    (stalls, busy) = (stalls + 1, 0);
                 }
             }
+            self.0.metrics.set_running(running.len());
             // Passes that never wait would otherwise keep the watches from running.
             tokio::task::coop::consume_budget().await;
         }

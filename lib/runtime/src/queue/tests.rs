@@ -78,6 +78,18 @@ async fn background_keys_do_not_starve() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn stuck_passes_give_up_their_workers_and_slow_ones_keep_them() {
+    // How long the first fifty passes take, and when the one behind them starts.
+    for (takes, starts) in [(30_000, 1200), (150, 900)] {
+        let (queue, start) = (Queue::new("test"), Instant::now());
+        (0..=50).for_each(|key| queue.add(key));
+        let passes = passes(&queue, 8, async {}, |_, _| (millis(takes), Ok(Next::Idle))).await;
+        let last = passes.iter().find(|pass| pass.key == 50).unwrap();
+        assert_eq!(last.start - start, millis(starts));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_earlier_of_two_delays_stands() {
     let (queue, start) = (Queue::new("test"), Instant::now());
     for delay in [millis(500), millis(200), Duration::MAX] {
