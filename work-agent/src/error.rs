@@ -25,8 +25,8 @@ pub(crate) enum Fault {
     UnknownStrategy,
     #[error("{0}")]
     IgnoreFields(String),
-    #[error("{0}")]
-    Malformed(String),
+    #[error(transparent)]
+    Secret(#[from] towline_apply::secret::Malformed),
     #[error(transparent)]
     Request(#[from] towline_runtime::Error),
     #[error("{0}; set serverSideApply.force to take these fields, or list them in ignoreFields")]

@@ -23,7 +23,7 @@ mod record;
 mod release;
 mod report;
 mod rivalry;
-mod secret;
+use towline_apply::secret;
 mod status;
 mod store;
 mod succession;

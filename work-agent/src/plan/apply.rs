@@ -23,7 +23,7 @@ pub(super) fn plan(
     }
     // A server keeps no track of who applied `stringData`, and so would never drop a key of it.
     if secret::is_secret(&body) {
-        secret::fold(&mut body)?;
+        secret::fold(&mut body, secret::OnConflict::Refuse)?;
     }
     let Some(live) = live else {
         return Ok(Plan { write: Some(Write::Apply(body)), residue: None });

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use json_patch::jsonptr::{Pointer, PointerBuf};
 use md5::{Digest, Md5};
 use serde_json::Value;
-use towline_expr::{FieldSelector, Syntax, remove, remove_as_ocm};
+use towline_apply::ignore::keep_live_values;
+use towline_expr::{FieldSelector, Syntax, remove_as_ocm};
 use towline_schema::{
     argo,
     work::{
@@ -71,9 +72,20 @@ pub(super) fn honour(
             Some(earlier) => earlier.get(place.as_str()) == digests.get(place.as_str()),
             None => annotation(live, CONFIG_HASH) == Some(&hash) || history != History::Unknown,
         };
-        left_to_spoke.extend(sent_on_change.into_iter().filter(was_sent));
-        take_from_spoke(body, live, &left_to_spoke);
-        keep_pending_requests(body, live, ignored)?;
+        let (unchanged, changed): (Vec<_>, Vec<_>) = sent_on_change.into_iter().partition(was_sent);
+        left_to_spoke.extend(unchanged);
+        let changeable = locate(live, ignored, IgnoreCondition::OnSpokeChange);
+        let mut in_live =
+            match (locate(live, ignored, IgnoreCondition::OnSpokePresent), &changeable) {
+                (Ok(present), Ok(changeable)) => [&present[..], changeable].concat(),
+                // A selector need only fit the manifest.
+                _ => left_to_spoke.clone(),
+            };
+        in_live.retain(|place| !changed.contains(place));
+        take_from_spoke(body, live, &left_to_spoke, &in_live);
+        if live["kind"] == "Application" && live["apiVersion"] == "argoproj.io/v1alpha1" {
+            keep_pending_requests(body, live, &changeable?);
+        }
     }
     annotate(body, CONFIG_HASH, hash);
     if !digests.is_empty() {
@@ -145,65 +157,22 @@ fn digest(object: &Value, place: &Pointer) -> String {
 }
 
 /// Gives each place the spoke's value, or removes it if the spoke has none.
-fn take_from_spoke(body: &mut Value, live: &Value, places: &[PointerBuf]) {
-    let is_secret = secret::is_secret(body);
-    let found: Vec<_> =
-        places.iter().map(|place| (place, counterpart(body, live, place))).collect();
-    let (mut absent, mut folded) = (Vec::new(), Vec::new());
-    for (place, value) in found {
-        match (value, place.resolve_mut(body)) {
-            (Some(value), Ok(slot)) => *slot = value.clone(),
-            _ => absent.push(place.clone()),
-        }
+fn take_from_spoke(body: &mut Value, live: &Value, places: &[PointerBuf], in_live: &[PointerBuf]) {
+    keep_live_values(body, live, places, in_live);
+    if secret::is_secret(body) {
         // The spoke has a Secret's `stringData` under `data`.
-        folded.extend(place.as_str().strip_prefix("/stringData").filter(|_| is_secret));
+        for key in places.iter().filter_map(|place| place.as_str().strip_prefix("/stringData")) {
+            copy_if_absent(body, live, &format!("/data{key}"));
+        }
     }
-    remove(body, &absent);
-    for key in folded {
-        copy_if_absent(body, live, &format!("/data{key}"));
-    }
-}
-
-/// The value in `live` that stands where `place` does in `body`. List items that have names are
-/// matched by them, since the spoke may have added others.
-fn counterpart<'a>(mut body: &Value, mut live: &'a Value, place: &Pointer) -> Option<&'a Value> {
-    for token in place.tokens() {
-        let key = token.decoded();
-        (body, live) = match (body, live) {
-            (Value::Array(ours), Value::Array(theirs)) => {
-                let index: usize = key.parse().ok()?;
-                let item = ours.get(index)?;
-                match item.get("name") {
-                    Some(name) => {
-                        let is_namesake = |other: &&Value| other["name"] == *name;
-                        let earlier = ours.iter().take(index).filter(is_namesake).count();
-                        (item, theirs.iter().filter(is_namesake).nth(earlier)?)
-                    }
-                    None => (item, theirs.get(index)?),
-                }
-            }
-            _ => (body.get(&*key)?, live.get(&*key)?),
-        };
-    }
-    Some(live)
 }
 
 /// A request to Argo CD stays until Argo CD takes it, even if the hub has withdrawn it by then.
-fn keep_pending_requests(
-    body: &mut Value,
-    live: &Value,
-    ignored: &[IgnoreFields],
-) -> Result<(), Fault> {
-    if live["kind"] != "Application" || live["apiVersion"] != "argoproj.io/v1alpha1" {
-        return Ok(());
-    }
+fn keep_pending_requests(body: &mut Value, live: &Value, changeable: &[PointerBuf]) {
     let refresh = PointerBuf::from_tokens(["metadata", "annotations", argo::REFRESH]);
-    for place in locate(live, ignored, IgnoreCondition::OnSpokeChange)? {
-        if place == "/operation" || place == refresh {
-            copy_if_absent(body, live, place.as_str());
-        }
+    for place in changeable.iter().filter(|place| **place == "/operation" || **place == refresh) {
+        copy_if_absent(body, live, place.as_str());
     }
-    Ok(())
 }
 
 fn copy_if_absent(body: &mut Value, live: &Value, place: &str) {

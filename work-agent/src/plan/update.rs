@@ -85,7 +85,7 @@ fn prepared(mut manifest: Value) -> Result<Value, Fault> {
         annotate(&mut manifest, SPEC_HASH, hash);
     }
     if secret::is_secret(&manifest) {
-        secret::fold(&mut manifest)?;
+        secret::fold(&mut manifest, secret::OnConflict::Refuse)?;
     } else if group_and_kind(&manifest) == ("", "ConfigMap")
         && let Some(fields) = manifest.as_object_mut()
     {
