@@ -67,7 +67,8 @@ impl Glob {
                     reached
                 }
                 Token::Either(branches) => {
-                    let ends = branches.iter().map(|it| self.advance(it, text, reached.clone()));
+                    let ends =
+                        branches.iter().map(|branch| self.advance(branch, text, reached.clone()));
                     let union = |a: Vec<_>, b| a.into_iter().zip(b).map(|(a, b)| a || b).collect();
                     ends.fold(vec![false; reached.len()], union)
                 }

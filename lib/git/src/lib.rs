@@ -1,28 +1,29 @@
-//! Reading Git repositories with the `git` program.
+//! Fetching the sources of Applications and ApplicationSets.
 //!
-//! [`Access`] turns an address into a [`Remote`], with the credentials of Argo CD's Secrets.
-//! [`Repositories`] keeps one clone and one poll for each remote, however many users it has.
-//! A [`Repository`] resolves a revision to a [`Commit`], and lays that out as a [`Checkout`].
+//! | Module | Job |
+//! |---|---|
+//! | `credentials` | [`Access`] turns the address of a Git or Helm repository into a [`Remote`] |
+//! | `git` | [`Repositories`] has one clone and one poll for each remote, whatever its users |
+//! | `workspace` | A [`Checkout`] holds files, and a [`Program`] runs on them within limits |
+//! | `glob` | A [`Glob`] picks paths and addresses as Argo CD does |
 
-mod access;
-mod address;
-mod checkout;
-mod clone;
+mod credentials;
 mod error;
+mod git;
 mod glob;
-mod program;
-mod refs;
-mod remote;
-mod repository;
 #[cfg(test)]
 mod tests;
+mod workspace;
 
-pub use access::{Access, Protocol};
-pub use address::{holds_password, normalise};
-pub use checkout::Checkout;
+pub use credentials::{
+    access::{Access, Protocol},
+    address::{holds_password, normalise},
+    remote::{Credentials, Remote},
+};
 pub use error::Error;
+pub use git::{
+    refs::Commit,
+    repository::{Options, Repositories, Repository},
+};
 pub use glob::Glob;
-pub use program::Program;
-pub use refs::Commit;
-pub use remote::{Credentials, Remote};
-pub use repository::{Options, Repositories, Repository};
+pub use workspace::{checkout::Checkout, program::Program};

@@ -1,5 +1,7 @@
 //! Setting an Application's manifests beside the cluster.
 
+pub(crate) mod diff;
+pub(crate) mod managed;
 mod sharing;
 
 use std::{
@@ -11,17 +13,20 @@ use towline_apply::ServedKind;
 use towline_runtime::Error;
 use towline_schema::{meta::ObjectKey, sync::annotation::TRACKING_ID};
 
+use self::{
+    diff::Diff,
+    managed::{Live, ManagedResource, ResourceState},
+};
 use crate::{
-    diff::Subject,
-    entry::{Entry, Live, Standing},
+    cluster::{
+        neighbours::Neighbours,
+        objects::{Cluster, Notify, Objects},
+    },
     fault::{Fault, Halt},
     json::digest,
-    manifest::Manifest,
-    neighbours::Neighbours,
-    objects::{Cluster, Notify, Objects},
-    render::Target,
+    render::Rendered,
     resource::{Claim, ResourceId},
-    setup::Setup,
+    spec::{manifest::Manifest, resolved::ResolvedSpec},
     status::ResourceStatus,
 };
 
@@ -31,7 +36,7 @@ const GENERATED_SUFFIX: usize = 10;
 
 #[derive(Default)]
 pub(crate) struct Comparison {
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) resources: Vec<ManagedResource>,
     /// Whether the entries tell what the sources want.
     pub(crate) is_compared: bool,
     /// The other Applications that have objects which this one wants.
@@ -46,8 +51,8 @@ pub(crate) struct Comparison {
 impl Comparison {
     /// Why another Application's claim keeps this one from being synced.
     pub(crate) fn rivalry(&self) -> Option<Fault> {
-        self.entries.iter().find_map(|entry| {
-            let (id, rival) = (&entry.id, entry.rival()?);
+        self.resources.iter().find_map(|resource| {
+            let (id, rival) = (&resource.id, resource.rival()?);
             Some(Fault(format!(
                 "{id} belongs to the Application {rival}; take it out of one of the two, \
                  or remove its annotation {TRACKING_ID} to hand it over"
@@ -56,14 +61,14 @@ impl Comparison {
     }
 
     fn note(&mut self, outcome: Result<(), Halt>) -> Result<(), Error> {
-        self.fault = self.fault.take().or(Halt::sort(outcome)?.err());
+        self.fault = self.fault.take().or(Halt::split(outcome)?.err());
         Ok(())
     }
 }
 
 pub(crate) struct Observer<'a> {
     pub(crate) cluster: &'a Cluster,
-    pub(crate) setup: &'a Setup,
+    pub(crate) resolved: &'a ResolvedSpec,
     pub(crate) objects: &'a mut Objects,
     pub(crate) notify: &'a Notify,
     pub(crate) neighbours: &'a Neighbours,
@@ -74,18 +79,18 @@ pub(crate) struct Observer<'a> {
 type Placed = BTreeMap<ResourceId, (Arc<Manifest>, Option<ServedKind>)>;
 
 impl Observer<'_> {
-    /// `known` are the objects that the Application may have deployed before. Without a `target`,
+    /// `known` are the objects that the Application may have deployed before. Without a `rendered`,
     /// they are only observed. `run` names a sync, for the hooks that get new names in each.
     pub(crate) async fn compare(
         &mut self,
-        target: Option<&Target>,
+        rendered: Option<&Rendered>,
         known: &[ResourceStatus],
         run: Option<&str>,
     ) -> Result<Comparison, Error> {
         let mut comparison = Comparison::default();
-        let manifests = target.map_or(&[][..], |target| &target.manifests);
-        let placed = match Halt::sort(self.place(manifests, run, &mut comparison).await)? {
-            Ok(placed) => Some(placed).filter(|_| target.is_some()),
+        let manifests = rendered.map_or(&[][..], |rendered| &rendered.manifests);
+        let placed = match Halt::split(self.place(manifests, run, &mut comparison).await)? {
+            Ok(placed) => Some(placed).filter(|_| rendered.is_some()),
             Err(fault) => {
                 comparison.fault = Some(fault);
                 None
@@ -95,43 +100,48 @@ impl Observer<'_> {
         let (mut seen, mut off_limits) = (HashSet::new(), Vec::new());
         for (id, (manifest, served)) in placed.unwrap_or_default() {
             seen.insert(id.clone());
-            if self.setup.settings.excludes(&id) {
+            if self.resolved.argocd_cm.excludes(&id) {
                 if manifest.hook.is_none() {
                     off_limits.push(unknown(id.clone(), &manifest.version));
                 }
                 comparison.excluded.push(id);
             } else if !manifest.hook.as_ref().is_some_and(|hook| hook.phases.is_empty()) {
-                let mut entry = unknown(id, &manifest.version);
-                entry.wanted = Some(Arc::clone(&manifest));
-                comparison.note(self.judge_wanted(&mut entry, &manifest, served).await)?;
-                comparison.entries.push(entry);
+                let mut resource = unknown(id, &manifest.version);
+                resource.wanted = Some(Arc::clone(&manifest));
+                comparison.note(self.judge_wanted(&mut resource, &manifest, served).await)?;
+                comparison.resources.push(resource);
             }
         }
         for former in known.iter().filter(|former| seen.insert(former.id.clone())) {
-            let (id, setup) = (&former.id, self.setup);
-            if setup.settings.excludes(id) || setup.project.permit_object(id).is_err() {
+            let (id, resolved) = (&former.id, self.resolved);
+            if resolved.argocd_cm.excludes(id) || resolved.project.permit_object(id).is_err() {
                 if !former.hook {
                     off_limits.push(unknown(id.clone(), &former.version));
                 }
                 continue;
             }
-            let mut entry = unknown(id.clone(), &former.version);
-            let outcome = self.observe_former(&mut entry).await;
-            let own = entry.live.as_ref().filter(|live| live.claim == Claim::Ours);
-            entry.standing = match own {
-                _ if outcome.is_err() => Standing::Unknown,
-                Some(live) if live.is_hook => Standing::Hook,
-                Some(_) if is_compared => Standing::Extra,
+            let mut resource = unknown(id.clone(), &former.version);
+            let outcome = self.observe_former(&mut resource).await;
+            let own = resource.live.as_ref().filter(|live| live.claim == Claim::Ours);
+            resource.state = match own {
+                _ if outcome.is_err() => ResourceState::Unknown,
+                Some(live) if live.is_hook => ResourceState::Hook,
+                Some(_) if is_compared => ResourceState::Extra,
                 None if is_compared || former.hook || former.requires_pruning => continue,
-                _ => Standing::Unknown,
+                _ => ResourceState::Unknown,
             };
             comparison.note(outcome)?;
-            comparison.entries.push(entry);
+            comparison.resources.push(resource);
         }
-        let namespaces = comparison.entries.iter().filter(|it| it.id.is("", "Namespace"));
-        let namespaces: HashSet<_> = namespaces.map(|it| it.id.name.clone()).collect();
-        for entry in off_limits.into_iter().filter(|it| namespaces.contains(&it.id.namespace)) {
-            comparison.entries.push(Entry { standing: Standing::OffLimits, ..entry });
+        let namespaces =
+            comparison.resources.iter().filter(|resource| resource.id.is("", "Namespace"));
+        let namespaces: HashSet<_> = namespaces.map(|resource| resource.id.name.clone()).collect();
+        for resource in
+            off_limits.into_iter().filter(|resource| namespaces.contains(&resource.id.namespace))
+        {
+            comparison
+                .resources
+                .push(ManagedResource { state: ResourceState::OffLimits, ..resource });
         }
         comparison.is_compared = is_compared;
         self.check_claims(&mut comparison).await?;
@@ -162,17 +172,22 @@ impl Observer<'_> {
             // Its scope must not change with the version, or the live object would seem extra.
             let namespaced = match &served {
                 Some(served) => Some(served.namespaced),
-                None => self.cluster.serving(&id, &manifest.version).await?.map(|it| it.namespaced),
+                None => {
+                    self.cluster.serving(&id, &manifest.version).await?.map(|kind| kind.namespaced)
+                }
             };
             let defined = || {
-                let mut definitions = manifests.iter().filter_map(|it| it.definition.as_ref());
-                definitions.find(|it| id.is(&it.group, &it.kind)).map(|it| it.namespaced)
+                let mut definitions =
+                    manifests.iter().filter_map(|manifest| manifest.definition.as_ref());
+                definitions
+                    .find(|defined| id.is(&defined.group, &defined.kind))
+                    .map(|defined| defined.namespaced)
             };
             let namespaced = namespaced.or_else(defined);
             if namespaced == Some(false) {
                 id.namespace.clear();
             } else if id.namespace.is_empty() {
-                id.namespace.clone_from(&self.setup.spec.destination.namespace);
+                id.namespace.clone_from(&self.resolved.spec.destination.namespace);
             }
             if namespaced == Some(true) && id.namespace.is_empty() {
                 let fault = format!("{id} has no namespace; set spec.destination.namespace");
@@ -186,50 +201,52 @@ impl Observer<'_> {
 
     async fn judge_wanted(
         &mut self,
-        entry: &mut Entry,
+        resource: &mut ManagedResource,
         manifest: &Manifest,
         served: Option<ServedKind>,
     ) -> Result<(), Halt> {
-        let setup = self.setup;
-        setup.project.permit_object(&entry.id).map_err(|fault| fault.at(&manifest.origin))?;
+        let resolved = self.resolved;
+        resolved.project.permit_object(&resource.id).map_err(|fault| fault.at(&manifest.origin))?;
         let mut is_synced = false;
         if let Some(served) = served {
-            let object = self.cluster.follow(self.objects, &entry.id, served.endpoint, self.notify);
+            let object =
+                self.cluster.follow(self.objects, &resource.id, served.endpoint, self.notify);
             if let Some(live) = self.cluster.read(&object).await? {
                 let tree = live.to_value();
-                let facts = entry.live.insert(Live::of(&entry.id, &tree, &setup.owner));
+                let facts = resource.live.insert(Live::of(&resource.id, &tree, &resolved.owner));
                 if manifest.hook.is_none() && (facts.claim == Claim::Ours || !manifest.is_tracked) {
-                    let subject = Subject { setup, id: &entry.id, manifest, object: &object };
-                    is_synced = subject.is_synced(&live, tree).await?;
+                    let diff = Diff { resolved, id: &resource.id, manifest, object: &object };
+                    is_synced = diff.is_synced(&live, tree).await?;
                 }
             }
-            entry.object = Some(object);
+            resource.object = Some(object);
         }
-        entry.standing = match (&manifest.hook, is_synced) {
-            (Some(_), _) => Standing::Hook,
-            (None, true) => Standing::Synced,
-            (None, false) => Standing::OutOfSync,
+        resource.state = match (&manifest.hook, is_synced) {
+            (Some(_), _) => ResourceState::Hook,
+            (None, true) => ResourceState::Synced,
+            (None, false) => ResourceState::OutOfSync,
         };
         Ok(())
     }
 
-    async fn observe_former(&mut self, entry: &mut Entry) -> Result<(), Halt> {
-        let Some(served) = self.cluster.serving(&entry.id, &entry.version).await? else {
+    async fn observe_former(&mut self, resource: &mut ManagedResource) -> Result<(), Halt> {
+        let Some(served) = self.cluster.serving(&resource.id, &resource.version).await? else {
             return Ok(());
         };
-        if served.namespaced == entry.id.namespace.is_empty() {
+        if served.namespaced == resource.id.namespace.is_empty() {
             // It was listed before its kind was known, and nothing can have that name.
             return Ok(());
         }
-        let object = self.cluster.follow(self.objects, &entry.id, served.endpoint, self.notify);
+        let object = self.cluster.follow(self.objects, &resource.id, served.endpoint, self.notify);
         let live = self.cluster.read(&object).await?;
-        entry.live = live.map(|live| Live::of(&entry.id, &live.to_value(), &self.setup.owner));
-        entry.object = Some(object);
+        resource.live =
+            live.map(|live| Live::of(&resource.id, &live.to_value(), &self.resolved.owner));
+        resource.object = Some(object);
         Ok(())
     }
 }
 
-fn unknown(id: ResourceId, version: &str) -> Entry {
-    let (version, standing) = (version.to_owned(), Standing::Unknown);
-    Entry { id, version, wanted: None, object: None, live: None, standing }
+fn unknown(id: ResourceId, version: &str) -> ManagedResource {
+    let (version, state) = (version.to_owned(), ResourceState::Unknown);
+    ManagedResource { id, version, wanted: None, object: None, live: None, state }
 }

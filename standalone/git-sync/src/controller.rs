@@ -14,17 +14,22 @@ use towline_schema::{
 };
 
 use crate::{
-    application::{Application, Spec, is_original, tree},
-    declarations::Declarations,
+    cluster::{
+        declarations::Declarations,
+        neighbours::Neighbours,
+        objects::Cluster,
+        projects::{Projects, awaits_finalizing, homes},
+    },
     fault::Halt,
-    json::{self, Read},
-    neighbours::Neighbours,
-    objects::Cluster,
-    pass::{Memory, Pass, Wakers},
-    project::{Projects, awaits_release, homes},
+    json,
+    json::Read,
+    pass::{AppCache, Pass, Wakers},
     render::Renderer,
-    settings::Settings,
-    setup::Setup,
+    spec::{
+        application::{Application, Spec, is_original, tree},
+        argocd_cm::ArgoCdConfig,
+        resolved::ResolvedSpec,
+    },
 };
 
 /// Many, because a pass that waits for a slow repository must not hold up the others.
@@ -58,7 +63,7 @@ pub async fn run(client: &Client, options: Options, shutdown: &Shutdown) {
     tracing::info!("syncing Applications");
     tokio::join!(
         controller.queue.run(WORKERS, shutdown, |key| Box::pin(controller.reconcile(key))),
-        controller.releases.run(1, shutdown, |key| controller.projects.release(key)),
+        controller.finalizing.run(1, shutdown, |key| controller.projects.finalize(key)),
     );
 }
 
@@ -71,11 +76,11 @@ pub(crate) struct Controller {
     pub(crate) turns: Semaphore,
     projects: Projects,
     /// Deleted projects that wait for their finalizer.
-    releases: Queue<ObjectKey>,
-    settings: Cache<ConfigMap>,
+    finalizing: Queue<ObjectKey>,
+    argocd_cm: Cache<ConfigMap>,
     queue: Queue<ObjectKey>,
     namespaces: Vec<String>,
-    memories: Mutex<HashMap<ObjectKey, Memory>>,
+    caches: Mutex<HashMap<ObjectKey, AppCache>>,
 }
 
 impl Controller {
@@ -84,13 +89,13 @@ impl Controller {
             if let [only] = &namespaces[..] { Scope::namespace(only) } else { Scope::all() };
         let applications = Cache::<Application>::start(Api::new(client), scope.clone());
         let projects = Projects::start(client, scope);
-        let settings = Scope::all().fields(format!("metadata.name={SETTINGS}"));
-        let settings = Cache::<ConfigMap>::start(Api::new(client), settings);
+        let argocd_cm = Scope::all().fields(format!("metadata.name={SETTINGS}"));
+        let argocd_cm = Cache::<ConfigMap>::start(Api::new(client), argocd_cm);
         let access = Access::start(client, &Scope::all());
         tokio::join!(
             applications.synced(),
             projects.cache.synced(),
-            settings.synced(),
+            argocd_cm.synced(),
             access.synced()
         );
 
@@ -110,15 +115,15 @@ impl Controller {
             }
         };
         follow(&projects.cache, revisit.clone());
-        follow(&settings, revisit.clone());
+        follow(&argocd_cm, revisit.clone());
         access.subscribe(revisit);
         let edits = queue.clone();
         applications.subscribe(move |old, new| {
             new.or(old).inspect(|app| edits.add(app.key()));
         });
-        let releases = releases(&applications, &projects, namespaces.clone());
+        let finalizing = finalizing(&applications, &projects, namespaces.clone());
         Self {
-            releases,
+            finalizing,
             applications,
             cluster: Cluster::new(client),
             neighbours,
@@ -126,22 +131,22 @@ impl Controller {
             renderer: Renderer::new(client, access, repositories),
             turns: Semaphore::new(TURNS),
             projects,
-            settings,
+            argocd_cm,
             queue,
             namespaces,
-            memories: Mutex::default(),
+            caches: Mutex::default(),
         }
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
-        let mut memory = self.memories.lock().remove(&key).unwrap_or_default();
+        let mut cache = self.caches.lock().remove(&key).unwrap_or_default();
         let ticket = self.neighbours.declarations.lock().ticket(&key);
         let app = self.applications.get(&key);
         let Some(app) = app.filter(|app| is_ours(&self.namespaces, app)) else {
             return Ok(Next::Idle);
         };
-        let wake = Pass::new(self, app, &mut memory, self.wakers(&key), ticket).run().await;
-        self.memories.lock().insert(key, memory);
+        let wake = Pass::new(self, app, &mut cache, self.wakers(&key), ticket).run().await;
+        self.caches.lock().insert(key, cache);
         Ok(wake?.map_or(Next::Idle, Next::After))
     }
 
@@ -157,13 +162,20 @@ impl Controller {
         Wakers { object, repository }
     }
 
-    pub(crate) async fn setup(&self, app: &Application) -> Result<Setup, Halt> {
+    pub(crate) async fn resolved(&self, app: &Application) -> Result<ResolvedSpec, Halt> {
         let written = tree(app.spec.as_ref());
         let spec: Read<Spec> = json::read("spec", &written)?;
         let project = self.projects.find(&app.key(), &spec.value.project).await?;
-        let settings = self.settings.get(&ObjectKey::new(&project.value.key.namespace, SETTINGS));
-        let settings = settings.as_ref().and_then(|it| it.data.as_ref()).map(Settings::read);
-        Ok(Setup::new(app, written, spec, project, settings.transpose()?.unwrap_or_default())?)
+        let argocd_cm = self.argocd_cm.get(&ObjectKey::new(&project.value.key.namespace, SETTINGS));
+        let argocd_cm =
+            argocd_cm.as_ref().and_then(|config| config.data.as_ref()).map(ArgoCdConfig::read);
+        Ok(ResolvedSpec::new(
+            app,
+            written,
+            spec,
+            project,
+            argocd_cm.transpose()?.unwrap_or_default(),
+        )?)
     }
 }
 
@@ -192,14 +204,14 @@ fn expect_renders(
 }
 
 /// A queue that gets each deleted project, and gets it again when an Application goes.
-fn releases(
+fn finalizing(
     applications: &Cache<Application>,
     projects: &Projects,
     namespaces: Vec<String>,
 ) -> Queue<ObjectKey> {
     let queue = Queue::new("project-releases");
     let waiting = projects.cache.index(move |project| {
-        (awaits_release(project) && covers(&namespaces, &project.key())).then_some(())
+        (awaits_finalizing(project) && covers(&namespaces, &project.key())).then_some(())
     });
     let revisit = {
         let queue = queue.clone();

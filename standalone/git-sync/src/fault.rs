@@ -39,7 +39,7 @@ pub(crate) enum Halt {
 
 impl Halt {
     /// Separates a fault, which is reported, from an error that fails the pass.
-    pub(crate) fn sort<T>(
+    pub(crate) fn split<T>(
         result: Result<T, Self>,
     ) -> Result<Result<T, Fault>, towline_runtime::Error> {
         match result {

@@ -14,7 +14,7 @@ use crate::{
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Level {
+pub(crate) enum HealthStatus {
     Healthy,
     Suspended,
     Progressing,
@@ -28,18 +28,18 @@ pub(crate) enum Level {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Health {
-    pub(crate) status: Level,
+    pub(crate) status: HealthStatus,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) message: String,
 }
 
-impl Level {
+impl HealthStatus {
     pub(crate) fn because(self, message: impl AsRef<str>) -> Health {
         Health { status: self, message: clip(message.as_ref()) }
     }
 }
 
-use Level::{Degraded, Healthy, Progressing, Suspended};
+use HealthStatus::{Degraded, Healthy, Progressing, Suspended};
 
 /// `None` for an object that has no notion of health, such as a ConfigMap.
 pub(crate) fn assess(id: &ResourceId, object: &Value) -> Option<Health> {
@@ -96,7 +96,7 @@ pub(crate) fn assess(id: &ResourceId, object: &Value) -> Option<Health> {
 }
 
 fn deployment(spec: &Value, status: &Value) -> Health {
-    let stuck = |it: &&Value| it["reason"] == "ProgressDeadlineExceeded";
+    let stuck = |progress: &&Value| progress["reason"] == "ProgressDeadlineExceeded";
     if let Some(progress) = condition(status, "Progressing").filter(stuck) {
         return Degraded.because(text(&progress["message"]));
     }
@@ -128,7 +128,8 @@ fn daemon_set(spec: &Value, status: &Value) -> Health {
 fn pod(spec: &Value, status: &Value) -> Health {
     // One that runs to an end may recover, and is not done just because it is ready.
     let runs_forever = matches!(text(&spec["restartPolicy"]), "" | "Always");
-    let mut waiting = list(&status["containerStatuses"]).iter().map(|it| &it["state"]["waiting"]);
+    let mut waiting =
+        list(&status["containerStatuses"]).iter().map(|container| &container["state"]["waiting"]);
     let failing = waiting.find(|state| {
         let reason = text(&state["reason"]);
         reason.starts_with("Err") || reason.ends_with("Error") || reason.ends_with("BackOff")
@@ -145,14 +146,15 @@ fn pod(spec: &Value, status: &Value) -> Health {
 
 fn application(object: &Value) -> Health {
     let status = &object["status"];
-    let is_current = Details::of(object).compared_to.is_some_and(|it| it.is_about(&object["spec"]));
+    let is_current =
+        Details::of(object).compared_to.is_some_and(|compared| compared.is_about(&object["spec"]));
     if !is_current {
         return unobserved();
     } else if status["operationState"]["phase"] == "Running" {
         return Progressing.because("it is being synced");
     }
     match Health::deserialize(&status["health"]).unwrap_or_default() {
-        Health { status: level @ (Level::Missing | Level::Unknown), .. } => {
+        Health { status: level @ (HealthStatus::Missing | HealthStatus::Unknown), .. } => {
             Progressing.because(format!("its health is {level:?}"))
         }
         health => health,
@@ -161,7 +163,8 @@ fn application(object: &Value) -> Health {
 
 fn by_conditions(object: &Value) -> Option<Health> {
     let (status, generation) = (&object["status"], number(&object["metadata"]["generation"]));
-    let is_stale = |of: &Value| of["observedGeneration"].as_i64().is_some_and(|it| it < generation);
+    let is_stale =
+        |of: &Value| of["observedGeneration"].as_i64().is_some_and(|seen| seen < generation);
     let readiness = ["Ready", "Available"].into_iter().find_map(|type_| condition(status, type_));
     if is_stale(status) || readiness.is_some_and(is_stale) {
         return Some(unobserved());
@@ -190,7 +193,7 @@ fn counted(status: &Value, wanted: i64, counters: &[&str]) -> Health {
     }
 }
 
-fn flagged(status: &Value, type_: &str, level: Level) -> Option<Health> {
+fn flagged(status: &Value, type_: &str, level: HealthStatus) -> Option<Health> {
     let holding = condition(status, type_).filter(|condition| condition["status"] == "True")?;
     Some(level.because(if level == Healthy { "" } else { text(&holding["message"]) }))
 }

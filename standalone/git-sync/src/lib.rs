@@ -4,7 +4,7 @@
 //!
 //! | Module | Step |
 //! |---|---|
-//! | `setup` | Reads the spec, its project and the settings |
+//! | `resolved` | Reads the spec, its project and the settings |
 //! | `render` | Turns the sources into manifests, once for each revision |
 //! | `compare` | Sets those beside the live objects, which watches keep current |
 //! | `declarations` | Tells the other Applications which objects this one wants |
@@ -14,32 +14,18 @@
 //! | `handover` | Gives an object that is to go to an Application that wants it, or deletes it |
 //! | `status` | Records all that the next pass, or the next process, needs |
 
-mod application;
+mod cluster;
 mod compare;
 mod controller;
-mod declarations;
-mod diff;
-mod entry;
 mod fault;
-mod handover;
 mod health;
-mod hold;
-mod ignore;
 mod json;
-mod kept;
-mod manifest;
-mod neighbours;
-mod objects;
-mod options;
 mod pass;
-mod policy;
-mod project;
-mod removal;
 mod render;
 mod resource;
-mod settings;
-mod setup;
+mod spec;
 mod status;
+mod swept_cache;
 mod sync;
 #[cfg(test)]
 mod testing;

@@ -15,20 +15,30 @@ use towline_runtime::Error;
 use towline_schema::{argo::REFRESH, meta::Meta};
 
 use crate::{
-    application::{Application, Sources, tree},
-    compare::{Comparison, Observer},
+    cluster::{
+        declarations::Ticket,
+        objects::{Notify, Objects},
+    },
+    compare::{
+        Comparison, Observer,
+        managed::{ManagedResource, ResourceState},
+    },
     controller::Controller,
-    declarations::Ticket,
-    entry::{Entry, Standing},
     fault::{Fault, Halt},
-    handover::{Delay, Stopwatch},
-    hold::{self, Hold},
-    objects::{Notify, Objects},
-    policy::{self, Decision, HealingPace, Seen},
-    removal::{Cause, Removal},
-    render::{Holdings, Target},
-    setup::Setup,
+    render::{Rendered, SourceCache},
+    spec::{
+        application::{Application, Sources, tree},
+        resolved::ResolvedSpec,
+    },
     status::{Condition, Status},
+    sync::{
+        handover::{Delay, Stopwatch},
+        hold,
+        hold::Hold,
+        policy,
+        policy::{Decision, HealingPace, Observed},
+        removal::{Cause, Removal},
+    },
 };
 
 /// How soon to look again at what no watch reports: a permission, a kind that may come, or a
@@ -37,8 +47,8 @@ const RECHECK: Duration = Duration::from_secs(30);
 
 /// What is kept between the passes over one Application. Losing it costs only time.
 #[derive(Default)]
-pub(crate) struct Memory {
-    holdings: Holdings,
+pub(crate) struct AppCache {
+    source_cache: SourceCache,
     objects: Objects,
     healing: HealingPace,
     stopwatch: Stopwatch,
@@ -54,7 +64,7 @@ pub(crate) struct Wakers {
 
 pub(crate) struct Pass<'a> {
     controller: &'a Controller,
-    memory: &'a mut Memory,
+    cache: &'a mut AppCache,
     wakers: Wakers,
     ticket: Ticket,
     app: Arc<Application>,
@@ -72,18 +82,20 @@ pub(crate) struct Pass<'a> {
 
 /// The spec's sources beside the cluster.
 struct Survey {
-    target: Result<Arc<Target>, Fault>,
+    rendered: Result<Arc<Rendered>, Fault>,
     comparison: Comparison,
 }
 
 impl Survey {
     /// Whether a sync would create nothing, delete nothing and run no hook.
     fn needs_only_updates(&self) -> bool {
-        let is_deployed = |entry: &Entry| entry.wanted.is_some() && entry.is_ours();
-        let has_no_hooks =
-            |target: &Arc<Target>| target.manifests.iter().all(|it| it.hook.is_none());
-        self.target.as_ref().is_ok_and(has_no_hooks)
-            && self.comparison.entries.iter().all(is_deployed)
+        let is_deployed =
+            |resource: &ManagedResource| resource.wanted.is_some() && resource.is_ours();
+        let has_no_hooks = |rendered: &Arc<Rendered>| {
+            rendered.manifests.iter().all(|manifest| manifest.hook.is_none())
+        };
+        self.rendered.as_ref().is_ok_and(has_no_hooks)
+            && self.comparison.resources.iter().all(is_deployed)
     }
 }
 
@@ -91,14 +103,14 @@ impl<'a> Pass<'a> {
     pub(crate) fn new(
         controller: &'a Controller,
         app: Arc<Application>,
-        memory: &'a mut Memory,
+        cache: &'a mut AppCache,
         wakers: Wakers,
         ticket: Ticket,
     ) -> Self {
         let status = Status::read(tree(app.status.as_ref()));
         Self {
             controller,
-            memory,
+            cache,
             wakers,
             ticket,
             hold: Hold::of(&app),
@@ -114,18 +126,20 @@ impl<'a> Pass<'a> {
 
     /// Returns when the next pass is due, if no event brings one.
     pub(crate) async fn run(mut self) -> Result<Option<Duration>, Error> {
-        let setup = Halt::sort(self.controller.setup(&self.app).await)?;
+        let resolved = Halt::split(self.controller.resolved(&self.app).await)?;
         if self.app.is_deleting() {
-            self.delete(setup).await?;
+            self.delete(resolved).await?;
         } else {
-            match setup.and_then(|mut setup| setup.refusal.take().map_or(Ok(setup), Err)) {
-                Ok(setup) => self.reconcile(&setup).await?,
+            match resolved
+                .and_then(|mut resolved| resolved.refusal.take().map_or(Ok(resolved), Err))
+            {
+                Ok(resolved) => self.reconcile(&resolved).await?,
                 Err(fault) => self.refuse(fault),
             }
             self.save_and_acknowledge().await?;
         }
-        self.memory.objects.sweep();
-        Ok(self.wake.into_iter().chain(self.memory.holdings.sweep()).min())
+        self.cache.objects.sweep();
+        Ok(self.wake.into_iter().chain(self.cache.source_cache.sweep()).min())
     }
 
     fn refuse(&mut self, fault: Fault) {
@@ -133,111 +147,120 @@ impl<'a> Pass<'a> {
         if !requested.is_null() {
             self.reject(requested, &fault);
         }
-        self.status.record_ignorance(&tree(self.app.spec.as_ref()));
+        self.status.set_unknown(&tree(self.app.spec.as_ref()));
         self.conditions = vec![(Condition::InvalidSpecError, fault.0)];
         self.conditions.extend(self.hold.message().map(|held| (Condition::PruneHeldError, held)));
         self.declare_failure(None);
     }
 
-    async fn reconcile(&mut self, setup: &Setup) -> Result<(), Error> {
-        let (requested, sources) = (tree(self.app.operation.as_ref()), fingerprint(&setup.sources));
+    async fn reconcile(&mut self, resolved: &ResolvedSpec) -> Result<(), Error> {
+        let (requested, sources) =
+            (tree(self.app.operation.as_ref()), fingerprint(&resolved.sources));
         // Whoever edits a source or asks for a sync has often just pushed.
         let refresh = self.app.annotation(REFRESH);
-        if std::mem::replace(&mut self.memory.sources, sources) != sources
+        if std::mem::replace(&mut self.cache.sources, sources) != sources
             || refresh.is_some()
             || self.ticket.is_behind
             || !requested.is_null()
         {
-            self.memory.holdings.refresh(refresh == Some("hard"));
+            self.cache.source_cache.refresh(refresh == Some("hard"));
         }
-        let target = self.render(setup, &setup.sources, &[]).await;
-        let comparison = self.compare(setup, target.as_deref().ok(), None).await?;
-        let mut survey = Survey { target, comparison };
-        self.declare(setup, &survey);
-        let is_ready = policy::ready_to_hand_over(&self.seen(setup, &survey, &requested));
+        let rendered = self.render(resolved, &resolved.sources, &[]).await;
+        let comparison = self.compare(resolved, rendered.as_deref().ok(), None).await?;
+        let mut survey = Survey { rendered, comparison };
+        self.declare(resolved, &survey);
+        let is_ready = policy::ready_to_hand_over(&self.seen(resolved, &survey, &requested));
         let unwanted = survey
             .comparison
-            .entries
+            .resources
             .iter()
-            .filter(|entry| is_ready && entry.standing == Standing::Extra);
+            .filter(|resource| is_ready && resource.state == ResourceState::Extra);
         if self.hand_over_declared(unwanted.collect()).await? {
-            survey.comparison = self.compare(setup, survey.target.as_deref().ok(), None).await?;
+            survey.comparison =
+                self.compare(resolved, survey.rendered.as_deref().ok(), None).await?;
         }
-        self.report(setup, &survey);
+        self.report(resolved, &survey);
 
-        let decision = policy::decide(&self.seen(setup, &survey, &requested));
+        let decision = policy::decide(&self.seen(resolved, &survey, &requested));
         match decision {
             Decision::Nothing => return Ok(()),
             Decision::Terminate => self.terminate(),
-            Decision::Continue => self.resume(setup, &survey, &requested).await?,
-            Decision::Start(operation) => self.start(setup, &survey, operation).await?,
-            Decision::Heal(operation) => match self.memory.healing.admit(Instant::now()) {
-                Ok(()) => self.start(setup, &survey, operation).await?,
+            Decision::Continue => self.resume(resolved, &survey, &requested).await?,
+            Decision::Start(operation) => self.start(resolved, &survey, operation).await?,
+            Decision::Heal(operation) => match self.cache.healing.admit(Instant::now()) {
+                Ok(()) => self.start(resolved, &survey, operation).await?,
                 Err(delay) => self.wake_after(delay),
             },
         }
         if self.has_acted {
-            survey.comparison = self.compare(setup, survey.target.as_deref().ok(), None).await?;
+            survey.comparison =
+                self.compare(resolved, survey.rendered.as_deref().ok(), None).await?;
         }
-        self.report(setup, &survey);
+        self.report(resolved, &survey);
         Ok(())
     }
 
     async fn render(
         &mut self,
-        setup: &Setup,
+        resolved: &ResolvedSpec,
         sources: &Sources,
         revisions: &[String],
-    ) -> Result<Arc<Target>, Fault> {
-        let holdings = &mut self.memory.holdings;
+    ) -> Result<Arc<Rendered>, Fault> {
+        let source_cache = &mut self.cache.source_cache;
         let notify = &self.wakers.repository;
-        self.controller.renderer.target(setup, sources, revisions, holdings, notify).await
+        self.controller.renderer.rendered(resolved, sources, revisions, source_cache, notify).await
     }
 
     async fn compare(
         &mut self,
-        setup: &Setup,
-        target: Option<&Target>,
+        resolved: &ResolvedSpec,
+        rendered: Option<&Rendered>,
         run: Option<&str>,
     ) -> Result<Comparison, Error> {
         let _turn = self.controller.turns.acquire().await;
-        let (cluster, objects) = (&self.controller.cluster, &mut self.memory.objects);
+        let (cluster, objects) = (&self.controller.cluster, &mut self.cache.objects);
         let (notify, neighbours) = (&self.wakers.object, &self.controller.neighbours);
         let is_deleting = self.app.is_deleting();
-        let mut observer = Observer { cluster, setup, objects, notify, neighbours, is_deleting };
-        let comparison = observer.compare(target, &self.status.resources, run).await?;
-        let is_unwatched = |entry: &Entry| {
-            (entry.standing == Standing::OutOfSync && entry.object.is_none())
-                || entry.live.as_ref().is_some_and(|live| live.occupant.is_some())
+        let mut observer = Observer { cluster, resolved, objects, notify, neighbours, is_deleting };
+        let comparison = observer.compare(rendered, &self.status.resources, run).await?;
+        let is_unwatched = |resource: &ManagedResource| {
+            (resource.state == ResourceState::OutOfSync && resource.object.is_none())
+                || resource.live.as_ref().is_some_and(|live| live.occupant.is_some())
         };
-        if comparison.fault.is_some() || comparison.entries.iter().any(is_unwatched) {
+        if comparison.fault.is_some() || comparison.resources.iter().any(is_unwatched) {
             self.wake_after(RECHECK);
         }
         Ok(comparison)
     }
 
-    fn seen<'s>(&'s self, setup: &'s Setup, survey: &'s Survey, requested: &'s Value) -> Seen<'s> {
-        let Survey { target, comparison } = survey;
-        let (entries, options, owner) = (&comparison.entries, setup.options, &setup.owner);
-        Seen {
+    fn seen<'s>(
+        &'s self,
+        resolved: &'s ResolvedSpec,
+        survey: &'s Survey,
+        requested: &'s Value,
+    ) -> Observed<'s> {
+        let Survey { rendered, comparison } = survey;
+        let (resources, options, owner) =
+            (&comparison.resources, resolved.options, &resolved.owner);
+        Observed {
             requested,
             state: self.status.operation.as_ref(),
-            spec: &setup.written,
-            policy: &setup.spec.sync_policy,
-            target: target.as_deref().ok().filter(|_| comparison.fault.is_none()),
+            spec: &resolved.written,
+            policy: &resolved.spec.sync_policy,
+            rendered: rendered.as_deref().ok().filter(|_| comparison.fault.is_none()),
             rivalry: comparison.rivalry(),
             hold: &self.hold,
-            pruning: Removal { cause: Cause::Prune, entries, options, owner },
+            pruning: Removal { cause: Cause::Prune, resources, options, owner },
         }
     }
 
-    fn report(&mut self, setup: &Setup, survey: &Survey) {
-        let seen = self.seen(setup, survey, &Value::Null);
+    fn report(&mut self, resolved: &ResolvedSpec, survey: &Survey) {
+        let seen = self.seen(resolved, survey, &Value::Null);
         self.hold = self.hold.next(&self.app, policy::prospect(&seen), Timestamp::now());
-        let seen = self.seen(setup, survey, &Value::Null);
-        let Survey { target, comparison } = survey;
-        let skipped = target.as_ref().map_or(&[][..], |target| &target.skipped);
-        let fault = target.as_ref().err().or(comparison.fault.as_ref());
+        let seen = self.seen(resolved, survey, &Value::Null);
+        let Survey { rendered, comparison } = survey;
+        let skipped = rendered.as_ref().map_or(&[][..], |rendered| &rendered.skipped);
+        let fault = rendered.as_ref().err().or(comparison.fault.as_ref());
         let conditions = [
             (Condition::ComparisonError, fault.map(ToString::to_string)),
             (Condition::SyncError, policy::objection(&seen)),
@@ -261,11 +284,11 @@ impl<'a> Pass<'a> {
                 Condition::SkippedFileWarning,
                 about(skipped, "is not a Kubernetes object, and is passed over"),
             ),
-            (Condition::UnsupportedSettingWarning, setup.settings.warning.clone()),
+            (Condition::UnsupportedSettingWarning, resolved.argocd_cm.warning.clone()),
         ];
         self.conditions =
-            conditions.into_iter().filter_map(|(type_, it)| Some((type_, it?))).collect();
-        self.status.record(&setup.written, target.as_deref().ok(), comparison);
+            conditions.into_iter().filter_map(|(type_, message)| Some((type_, message?))).collect();
+        self.status.record(&resolved.written, rendered.as_deref().ok(), comparison);
     }
 
     fn wake_after(&mut self, delay: Duration) {

@@ -28,13 +28,15 @@ use self::{
     variables::Variables,
 };
 use crate::{
-    application::{Directory, Helm, Kustomize, Source, Sources},
+    cluster::objects::Notify,
     fault::Fault,
     json::digest,
-    kept::Kept,
-    manifest::Manifest,
-    objects::Notify,
-    setup::Setup,
+    spec::{
+        application::{Directory, Helm, Kustomize, Source, Sources},
+        manifest::Manifest,
+        resolved::ResolvedSpec,
+    },
+    swept_cache::SweptCache,
 };
 
 /// For each run of `helm` or `kustomize`.
@@ -47,7 +49,7 @@ const MAX_FILE_BYTES: u64 = 10 << 20;
 
 /// What an Application's sources hold at some revisions.
 #[derive(Default)]
-pub(crate) struct Target {
+pub(crate) struct Rendered {
     /// A commit or chart version for each source.
     pub(crate) revisions: Vec<String>,
     /// `Directory`, `Helm` or `Kustomize` for each source; empty for one that is only a `ref`.
@@ -63,17 +65,17 @@ pub(crate) struct Target {
 
 /// What one Application keeps open between its passes.
 #[derive(Default)]
-pub(crate) struct Holdings {
-    repositories: Kept<Remote, Repository>,
-    charts: Kept<Wanted, Arc<charts::Slot>>,
-    renders: Kept<u64, (Instant, Result<Arc<Target>, Fault>)>,
+pub(crate) struct SourceCache {
+    repositories: SweptCache<Remote, Repository>,
+    charts: SweptCache<Wanted, Arc<charts::Slot>>,
+    renders: SweptCache<u64, (Instant, Result<Arc<Rendered>, Fault>)>,
     /// The repositories must have been asked after this.
     refreshed: Option<Instant>,
     /// When to look again, for what no watch would announce.
     wake: Option<Duration>,
 }
 
-impl Holdings {
+impl SourceCache {
     /// Asks the repositories again. Unless it is `hard`, an unchanged revision is not rendered.
     pub(crate) fn refresh(&mut self, hard: bool) {
         self.refreshed = Some(Instant::now());
@@ -125,7 +127,7 @@ impl Origin {
 /// One source, ready to be rendered.
 struct Job<'a> {
     renderer: &'a Renderer,
-    setup: &'a Setup,
+    resolved: &'a ResolvedSpec,
     source: &'a Source,
     /// Where the source is in the Application, as a JSONPath.
     field: String,
@@ -162,75 +164,80 @@ impl Renderer {
     }
 
     /// Renders `sources`. An entry of `revisions` takes the place of that source's own.
-    pub(crate) async fn target(
+    pub(crate) async fn rendered(
         &self,
-        setup: &Setup,
+        resolved: &ResolvedSpec,
         sources: &Sources,
         revisions: &[String],
-        holdings: &mut Holdings,
+        source_cache: &mut SourceCache,
         notify: &Notify,
-    ) -> Result<Arc<Target>, Fault> {
+    ) -> Result<Arc<Rendered>, Fault> {
         let mut origins = Vec::new();
         for (index, source) in sources.each.iter().enumerate() {
             let pinned = revisions.get(index).filter(|revision| !revision.is_empty());
             let revision = pinned.unwrap_or(&source.target_revision).trim();
-            let origin = self.origin(setup, source, revision, holdings, notify).await;
-            origins.push(origin.inspect_err(|_| holdings.wake_after(self.retry()))?);
+            let origin = self.origin(resolved, source, revision, source_cache, notify).await;
+            origins.push(origin.inspect_err(|_| source_cache.wake_after(self.retry()))?);
         }
         let revisions: Vec<_> = origins.iter().map(Origin::revision).collect();
-        let namespace = namespace_manifest(setup);
-        let names = (&setup.owner, &setup.rendered_as, &setup.project.key);
+        let namespace = namespace_manifest(resolved);
+        let names = (&resolved.owner, &resolved.rendered_as, &resolved.project.key);
         let key = fingerprint(&(sources, &revisions, names, &namespace));
 
-        let known = holdings.renders.get(&key);
+        let known = source_cache.renders.get(&key);
         let known = known.filter(|(at, result)| result.is_ok() || at.elapsed() < self.retry());
         let (_, result) = if let Some(known) = known {
             known
         } else {
-            let target = self.render(setup, sources, &origins, namespace).await;
-            holdings.renders.insert(key, (Instant::now(), target.map(Arc::new)))
+            let rendered = self.render(resolved, sources, &origins, namespace).await;
+            source_cache.renders.insert(key, (Instant::now(), rendered.map(Arc::new)))
         };
-        result.inspect_err(|_| holdings.wake_after(self.retry()))
+        result.inspect_err(|_| source_cache.wake_after(self.retry()))
     }
 
     fn retry(&self) -> Duration {
         self.options.poll_interval.min(RETRY)
     }
 
-    fn remote(&self, setup: &Setup, protocol: Protocol, url: &str) -> Result<Remote, Fault> {
-        let project = &setup.project.key;
+    fn remote(
+        &self,
+        resolved: &ResolvedSpec,
+        protocol: Protocol,
+        url: &str,
+    ) -> Result<Remote, Fault> {
+        let project = &resolved.project.key;
         Ok(self.access.remote(protocol, url, &project.namespace, &project.name)?)
     }
 
     async fn origin(
         &self,
-        setup: &Setup,
+        resolved: &ResolvedSpec,
         source: &Source,
         revision: &str,
-        holdings: &mut Holdings,
+        source_cache: &mut SourceCache,
         notify: &Notify,
     ) -> Result<Origin, Fault> {
         if !source.chart.is_empty() {
-            let remote = charts::remote(self, setup, &source.repo_url)?;
+            let remote = charts::remote(self, resolved, &source.repo_url)?;
             let wanted = Wanted::new(remote, source, revision)?;
-            let slot = holdings.charts.get(&wanted).unwrap_or_else(|| {
-                holdings.charts.insert(wanted.clone(), self.charts.slot(&wanted))
+            let slot = source_cache.charts.get(&wanted).unwrap_or_else(|| {
+                source_cache.charts.insert(wanted.clone(), self.charts.slot(&wanted))
             });
-            let chart = slot.get(self, &wanted, holdings.refreshed).await?;
+            let chart = slot.get(self, &wanted, source_cache.refreshed).await?;
             if !wanted.is_exactly(&chart) {
-                holdings.wake_after(self.options.poll_interval);
+                source_cache.wake_after(self.options.poll_interval);
             }
             return Ok(Origin::Chart(chart));
         }
-        let remote = self.remote(setup, Protocol::Git, &source.repo_url)?;
-        let repository = if let Some(repository) = holdings.repositories.get(&remote) {
+        let remote = self.remote(resolved, Protocol::Git, &source.repo_url)?;
+        let repository = if let Some(repository) = source_cache.repositories.get(&remote) {
             repository
         } else {
             let notify = Arc::clone(notify);
             let repository = self.repositories.open(&remote, move || notify())?;
-            holdings.repositories.insert(remote, repository)
+            source_cache.repositories.insert(remote, repository)
         };
-        if let Some(since) = holdings.refreshed {
+        if let Some(since) = source_cache.refreshed {
             repository.refresh(since).await;
         }
         let commit = repository.resolve(revision).await?;
@@ -239,26 +246,26 @@ impl Renderer {
 
     async fn render(
         &self,
-        setup: &Setup,
+        resolved: &ResolvedSpec,
         sources: &Sources,
         origins: &[Origin],
         namespace: Option<serde_json::Value>,
-    ) -> Result<Target, Fault> {
+    ) -> Result<Rendered, Fault> {
         let mut references = Vec::new();
         for (source, origin) in sources.each.iter().zip(origins) {
             if !source.reference.is_empty() {
                 references.push((source.reference.as_str(), origin.files(source).await?.0));
             }
         }
-        let (mut target, mut found) = (Target::default(), Found::default());
+        let (mut rendered, mut found) = (Rendered::default(), Found::default());
         for (index, (source, origin)) in sources.each.iter().zip(origins).enumerate() {
-            target.revisions.push(origin.revision());
+            rendered.revisions.push(origin.revision());
             if source.path.is_empty() && source.chart.is_empty() {
-                target.types.push("");
+                rendered.types.push("");
                 continue;
             }
             let (files, dir) = origin.files(source).await?;
-            let variables = Variables::new(setup, source, &origin.revision());
+            let variables = Variables::new(resolved, source, &origin.revision());
             let field = if sources.are_several {
                 format!(".spec.sources[{index}]")
             } else {
@@ -266,7 +273,7 @@ impl Renderer {
             };
             let job = Job {
                 renderer: self,
-                setup,
+                resolved,
                 source,
                 field,
                 revision: origin.revision(),
@@ -277,14 +284,15 @@ impl Renderer {
             };
             let (type_, of_source) = job.run().await?;
             if of_source.manifests.iter().all(|manifest| manifest.hook.is_some()) {
-                target.empty_source = Some(format!("{}{}", source.path, source.chart));
+                rendered.empty_source = Some(format!("{}{}", source.path, source.chart));
             }
-            target.types.push(type_);
+            rendered.types.push(type_);
             found.append(of_source)?;
         }
-        if found.manifests.is_empty() && target.empty_source.is_none() {
+        if found.manifests.is_empty() && rendered.empty_source.is_none() {
             // Every source is only a `ref`.
-            target.empty_source = sources.each.first().map(|it| format!("${}", it.reference));
+            rendered.empty_source =
+                sources.each.first().map(|source| format!("${}", source.reference));
         }
         if let Some(namespace) = namespace {
             let mut manifest = Manifest::new(namespace, "managedNamespaceMetadata".into())?;
@@ -293,10 +301,11 @@ impl Renderer {
                 found.manifests.push(manifest);
             }
         }
-        target.digest = digest(found.manifests.iter().map(|it| it.digest.as_str()).collect());
-        target.manifests = found.manifests.into_iter().map(Arc::new).collect();
-        target.skipped = found.skipped;
-        Ok(target)
+        rendered.digest =
+            digest(found.manifests.iter().map(|manifest| manifest.digest.as_str()).collect());
+        rendered.manifests = found.manifests.into_iter().map(Arc::new).collect();
+        rendered.skipped = found.skipped;
+        Ok(rendered)
     }
 }
 
@@ -304,7 +313,7 @@ impl Job<'_> {
     /// Picks the tool as Argo CD does: by the options that are set, or else by the files.
     async fn run(&self) -> Result<(&'static str, Found), Fault> {
         let (source, dir) = (self.source, self.files.root().join(&self.dir));
-        let overrides = format!(".argocd-source-{}.yaml", self.setup.rendered_as.instance);
+        let overrides = format!(".argocd-source-{}.yaml", self.resolved.rendered_as.instance);
         let overrides = [".argocd-source.yaml", &overrides];
         if let Some(file) = overrides.iter().find(|file| dir.join(file).exists()) {
             return Err(Fault::unsupported(self.dir.join(file).display()));
@@ -351,10 +360,10 @@ impl Job<'_> {
 }
 
 /// The destination's Namespace, if the Application sets its metadata.
-fn namespace_manifest(setup: &Setup) -> Option<serde_json::Value> {
-    let metadata = setup.spec.sync_policy.managed_namespace_metadata.as_ref()?;
-    let name = &setup.spec.destination.namespace;
-    (setup.options.create_namespace == Some(true) && !name.is_empty()).then(|| {
+fn namespace_manifest(resolved: &ResolvedSpec) -> Option<serde_json::Value> {
+    let metadata = resolved.spec.sync_policy.managed_namespace_metadata.as_ref()?;
+    let name = &resolved.spec.destination.namespace;
+    (resolved.options.create_namespace == Some(true) && !name.is_empty()).then(|| {
         let (labels, annotations) = (&metadata.labels, &metadata.annotations);
         let metadata = json!({"name": name, "labels": labels, "annotations": annotations});
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})

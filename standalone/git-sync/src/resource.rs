@@ -6,11 +6,12 @@ use k8s_openapi::Resource as _;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_schema::{
+    argo::Application,
     meta::ObjectKey,
     sync::annotation::{APPLICATION_NAMESPACE, TRACKING_ID},
 };
 
-use crate::{application::Application, json::annotation};
+use crate::json::annotation;
 
 /// An object of any kind, in whichever version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

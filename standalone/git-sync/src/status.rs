@@ -1,20 +1,22 @@
 //! An Application's status, in Argo CD's shape.
 
-mod operation;
+pub(crate) mod operation;
 
 use jiff::Timestamp;
-pub(crate) use operation::{OperationState, Outcome, Pinned, TaskResult, TaskStatus};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use towline_git::holds_password;
 use towline_schema::{argo::ApplicationCondition, details::clip};
 
+use self::operation::{OperationState, Pinned};
 use crate::{
-    compare::Comparison,
-    entry::{Entry, Standing},
-    health::{Health, Level},
+    compare::{
+        Comparison,
+        managed::{ManagedResource, ResourceState},
+    },
+    health::{Health, HealthStatus},
     json::{list, text},
-    render::Target,
+    render::Rendered,
     resource::ResourceId,
 };
 
@@ -40,7 +42,7 @@ pub(crate) enum Condition {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum SyncLevel {
+pub(crate) enum SyncStatus {
     Synced,
     OutOfSync,
     #[default]
@@ -56,7 +58,7 @@ pub(crate) struct ResourceStatus {
     pub(crate) id: ResourceId,
     pub(crate) version: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<SyncLevel>,
+    status: Option<SyncStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     health: Option<Health>,
     #[serde(skip_serializing_if = "is_default")]
@@ -72,28 +74,28 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl ResourceStatus {
-    pub(crate) fn of(entry: &Entry) -> Self {
-        let absent = match entry.standing {
-            Standing::OffLimits => None,
-            Standing::Unknown if entry.object.is_none() => Some(Level::Unknown),
-            _ => Some(Level::Missing),
+    pub(crate) fn of(resource: &ManagedResource) -> Self {
+        let absent = match resource.state {
+            ResourceState::OffLimits => None,
+            ResourceState::Unknown if resource.object.is_none() => Some(HealthStatus::Unknown),
+            _ => Some(HealthStatus::Missing),
         };
         Self {
-            id: entry.id.clone(),
-            version: entry.version.clone(),
-            status: match entry.standing {
-                Standing::Synced => Some(SyncLevel::Synced),
-                Standing::OutOfSync | Standing::Extra => Some(SyncLevel::OutOfSync),
-                Standing::Unknown | Standing::OffLimits => Some(SyncLevel::Unknown),
-                Standing::Hook => None,
+            id: resource.id.clone(),
+            version: resource.version.clone(),
+            status: match resource.state {
+                ResourceState::Synced => Some(SyncStatus::Synced),
+                ResourceState::OutOfSync | ResourceState::Extra => Some(SyncStatus::OutOfSync),
+                ResourceState::Unknown | ResourceState::OffLimits => Some(SyncStatus::Unknown),
+                ResourceState::Hook => None,
             },
-            health: entry
+            health: resource
                 .live
                 .as_ref()
-                .map_or(absent.map(|it| it.because("")), |it| it.health.clone()),
-            hook: entry.standing == Standing::Hook,
-            requires_pruning: entry.standing == Standing::Extra,
-            sync_wave: entry.wave(),
+                .map_or(absent.map(|status| status.because("")), |live| live.health.clone()),
+            hook: resource.state == ResourceState::Hook,
+            requires_pruning: resource.state == ResourceState::Extra,
+            sync_wave: resource.wave(),
         }
     }
 }
@@ -116,9 +118,9 @@ impl Status {
         let mut rest = if let Value::Object(fields) = status { fields } else { Map::new() };
         let resources = rest.remove("resources").unwrap_or_default();
         let resources =
-            list(&resources).iter().filter_map(|it| ResourceStatus::deserialize(it).ok());
+            list(&resources).iter().filter_map(|listed| ResourceStatus::deserialize(listed).ok());
         let operation =
-            rest.remove("operationState").and_then(|it| serde_json::from_value(it).ok());
+            rest.remove("operationState").and_then(|state| serde_json::from_value(state).ok());
         Self { resources: resources.collect(), operation, rest }
     }
 
@@ -127,7 +129,7 @@ impl Status {
         fields.insert("resources".into(), json!(self.resources));
         fields.insert("operationState".into(), json!(self.operation));
         fields.retain(|_, value| {
-            !value.is_null() && value.as_array().is_none_or(|it| !it.is_empty())
+            !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
         });
         fields.into()
     }
@@ -137,46 +139,48 @@ impl Status {
     }
 
     /// Records that nothing is known about `spec`. The objects stay listed.
-    pub(crate) fn record_ignorance(&mut self, spec: &Value) {
+    pub(crate) fn set_unknown(&mut self, spec: &Value) {
         for resource in &mut self.resources {
             (resource.status, resource.health) =
-                (resource.status.and(Some(SyncLevel::Unknown)), None);
+                (resource.status.and(Some(SyncStatus::Unknown)), None);
         }
-        self.record_levels(spec, None, SyncLevel::Unknown, Level::Unknown);
+        self.set_summary(spec, None, SyncStatus::Unknown, HealthStatus::Unknown);
     }
 
     pub(crate) fn record(
         &mut self,
         spec: &Value,
-        target: Option<&Target>,
+        rendered: Option<&Rendered>,
         comparison: &Comparison,
     ) {
-        let entries = comparison.entries.iter();
-        let listed =
-            entries.filter(|entry| entry.standing != Standing::Hook || entry.live.is_some());
+        let resources = comparison.resources.iter();
+        let listed = resources
+            .filter(|resource| resource.state != ResourceState::Hook || resource.live.is_some());
         self.resources = listed.map(ResourceStatus::of).collect();
         self.resources.sort_by(|a, b| a.id.cmp(&b.id));
 
-        let is_compared = target.is_some() && comparison.fault.is_none();
-        let sync = if is_compared { sync_level(&comparison.entries) } else { SyncLevel::Unknown };
-        let nothing_deployed = if is_compared { Level::Healthy } else { Level::Unknown };
-        let health = health_level(&comparison.entries).unwrap_or(nothing_deployed);
-        self.record_levels(spec, target, sync, health);
+        let is_compared = rendered.is_some() && comparison.fault.is_none();
+        let sync =
+            if is_compared { sync_status(&comparison.resources) } else { SyncStatus::Unknown };
+        let nothing_deployed =
+            if is_compared { HealthStatus::Healthy } else { HealthStatus::Unknown };
+        let health = health_status(&comparison.resources).unwrap_or(nothing_deployed);
+        self.set_summary(spec, rendered, sync, health);
     }
 
-    fn record_levels(
+    fn set_summary(
         &mut self,
         spec: &Value,
-        target: Option<&Target>,
-        level: SyncLevel,
-        health: Level,
+        rendered: Option<&Rendered>,
+        level: SyncStatus,
+        health: HealthStatus,
     ) {
         let mut sources = list(&spec["sources"]).iter().chain([&spec["source"]]);
         let is_quotable = !sources.any(|source| holds_password(text(&source["repoURL"])));
         let spec = if is_quotable { spec } else { &Value::Null };
-        let pinned = Pinned::new(spec, target.map_or(&[], |target| &target.revisions));
+        let pinned = Pinned::new(spec, rendered.map_or(&[], |rendered| &rendered.revisions));
         let are_several = !pinned.sources.is_null();
-        let types = target.map(|target| &target.types);
+        let types = rendered.map(|rendered| &rendered.types);
         let compared_to = filled([
             ("source", pinned.source),
             ("sources", pinned.sources),
@@ -192,7 +196,7 @@ impl Status {
         let fields = [
             ("sync", sync),
             ("health", json!({"status": health})),
-            ("sourceType", json!(types.and_then(|it| it.first()).filter(|_| !are_several))),
+            ("sourceType", json!(types.and_then(|types| types.first()).filter(|_| !are_several))),
             ("sourceTypes", json!(types.filter(|_| are_several))),
             // Argo CD's, which would go stale.
             ("summary", Value::Null),
@@ -207,11 +211,11 @@ impl Status {
         let (own, mut all): (Vec<_>, Vec<_>) = list(&before)
             .iter()
             .cloned()
-            .partition(|it| Condition::deserialize(&it["type"]).is_ok());
+            .partition(|condition| Condition::deserialize(&condition["type"]).is_ok());
         for (type_, message) in holding {
             let type_ = format!("{type_:?}");
-            let since = own.iter().find(|it| it["type"] == type_);
-            let since = since.and_then(|it| it["lastTransitionTime"].as_str().map(str::to_owned));
+            let since = own.iter().find(|old| old["type"] == type_);
+            let since = since.and_then(|old| old["lastTransitionTime"].as_str().map(str::to_owned));
             let last_transition_time = since.or_else(|| Some(now().to_string()));
             all.push(json!(ApplicationCondition {
                 type_,
@@ -249,22 +253,24 @@ fn filled<const N: usize>(fields: [(&str, Value); N]) -> Value {
     fields.into_iter().filter(|(_, value)| is_set(value)).collect()
 }
 
-pub(crate) fn sync_level(entries: &[Entry]) -> SyncLevel {
-    let differs = |entry: &Entry| match entry.standing {
-        Standing::Extra => !entry.live.as_ref().is_some_and(|live| live.may_be_extra),
-        standing => standing == Standing::OutOfSync,
+pub(crate) fn sync_status(resources: &[ManagedResource]) -> SyncStatus {
+    let differs = |resource: &ManagedResource| match resource.state {
+        ResourceState::Extra => !resource.live.as_ref().is_some_and(|live| live.may_be_extra),
+        state => state == ResourceState::OutOfSync,
     };
-    if entries.iter().any(differs) { SyncLevel::OutOfSync } else { SyncLevel::Synced }
+    if resources.iter().any(differs) { SyncStatus::OutOfSync } else { SyncStatus::Synced }
 }
 
 /// The worst among the objects, if there are any.
-fn health_level(entries: &[Entry]) -> Option<Level> {
-    let counts = |entry: &&Entry| {
-        entry.standing != Standing::Hook
-            && entry.live.as_ref().is_none_or(|it| it.counts_for_health)
+fn health_status(resources: &[ManagedResource]) -> Option<HealthStatus> {
+    let counts = |resource: &&ManagedResource| {
+        resource.state != ResourceState::Hook
+            && resource.live.as_ref().is_none_or(|live| live.counts_for_health)
     };
-    let level = |entry| ResourceStatus::of(entry).health.map_or(Level::Healthy, |it| it.status);
-    entries.iter().filter(counts).map(level).max()
+    let level = |resource| {
+        ResourceStatus::of(resource).health.map_or(HealthStatus::Healthy, |health| health.status)
+    };
+    resources.iter().filter(counts).map(level).max()
 }
 
 #[cfg(test)]
@@ -298,7 +304,7 @@ mod tests {
             status.add_to_history(&state, Some(2));
         }
         let ids: Vec<_> =
-            list(&status.to_value()["history"]).iter().map(|it| it["id"].clone()).collect();
+            list(&status.to_value()["history"]).iter().map(|sync| sync["id"].clone()).collect();
         assert_eq!(ids, [3, 4]);
     }
 

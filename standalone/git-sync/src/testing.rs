@@ -10,9 +10,9 @@ use towline_git::Checkout;
 use towline_schema::{meta::ObjectKey, sync::annotation::TRACKING_ID};
 
 use crate::{
-    entry::{Entry, Live, Standing},
-    manifest::Manifest,
+    compare::managed::{Live, ManagedResource, ResourceState},
     resource::{Owner, ResourceId},
+    spec::manifest::Manifest,
 };
 
 pub(crate) fn checkout(files: &[(&str, &str)]) -> (TempDir, Checkout) {
@@ -30,27 +30,28 @@ pub(crate) fn owner() -> Owner {
     Owner::new(ObjectKey::new("argocd", "web"), "argocd", "shop")
 }
 
-fn entry(kind: &str, name: &str, standing: Standing) -> Entry {
+fn resource(kind: &str, name: &str, state: ResourceState) -> ManagedResource {
     let namespace = if kind == "Namespace" { "" } else { "shop" }.into();
     let id = ResourceId { group: String::new(), kind: kind.into(), namespace, name: name.into() };
-    Entry { id, version: "v1".into(), wanted: None, object: None, live: None, standing }
+    ManagedResource { id, version: "v1".into(), wanted: None, object: None, live: None, state }
 }
 
 /// An object that is in Git and not on the cluster.
-pub(crate) fn wanted(kind: &str, name: &str, annotations: Value) -> Entry {
+pub(crate) fn wanted(kind: &str, name: &str, annotations: Value) -> ManagedResource {
     let metadata = json!({"name": name, "annotations": annotations});
     let object = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata});
     let manifest = Manifest::new(object, String::new()).unwrap();
-    let standing = if manifest.hook.is_some() { Standing::Hook } else { Standing::OutOfSync };
-    Entry { wanted: Some(Arc::new(manifest)), ..entry(kind, name, standing) }
+    let state =
+        if manifest.hook.is_some() { ResourceState::Hook } else { ResourceState::OutOfSync };
+    ManagedResource { wanted: Some(Arc::new(manifest)), ..resource(kind, name, state) }
 }
 
 /// An object that is on the cluster and not in Git. It is [`owner`]'s unless annotated otherwise.
-pub(crate) fn extra(kind: &str, name: &str, annotations: Value) -> Entry {
-    let entry = entry(kind, name, Standing::Extra);
+pub(crate) fn extra(kind: &str, name: &str, annotations: Value) -> ManagedResource {
+    let resource = resource(kind, name, ResourceState::Extra);
     let mut object = json!({"metadata": {"annotations": annotations}});
     if annotations.get(TRACKING_ID).is_none() {
-        object["metadata"]["annotations"][TRACKING_ID] = owner().tracking_id(&entry.id).into();
+        object["metadata"]["annotations"][TRACKING_ID] = owner().tracking_id(&resource.id).into();
     }
-    Entry { live: Some(Live::of(&entry.id, &object, &owner())), ..entry }
+    ManagedResource { live: Some(Live::of(&resource.id, &object, &owner())), ..resource }
 }

@@ -7,24 +7,23 @@ use serde::Deserialize;
 use towline_runtime::{Endpoint, Error};
 use towline_schema::meta::ObjectKey;
 
-use super::{Comparison, Observer};
+use super::{Comparison, Observer, managed::ResourceState};
 use crate::{
-    application::{Application, is_original},
-    entry::Standing,
     fault::Halt,
     resource::{Claim, ResourceId},
+    spec::application::{Application, is_original},
 };
 
 impl Observer<'_> {
     /// Tells real rivals from Applications that only a tracking annotation remembers.
     pub(super) async fn check_claims(&mut self, comparison: &mut Comparison) -> Result<(), Error> {
         let mut found = HashMap::new();
-        for entry in &mut comparison.entries {
-            let Some(named) = entry.rival().cloned() else { continue };
+        for resource in &mut comparison.resources {
+            let Some(named) = resource.rival().cloned() else { continue };
             if !found.contains_key(&named) {
                 found.insert(named.clone(), self.find_rival(&named).await?);
             }
-            if let (Some(None), Some(live)) = (found.get(&named), &mut entry.live) {
+            if let (Some(None), Some(live)) = (found.get(&named), &mut resource.live) {
                 live.claim = Claim::Abandoned(named);
             }
         }
@@ -39,7 +38,7 @@ impl Observer<'_> {
             version: Application::VERSION.into(),
             resource: Application::URL_PATH_SEGMENT.into(),
         };
-        for key in self.neighbours.meant_by(named, &self.setup.owner.key) {
+        for key in self.neighbours.meant_by(named, &self.resolved.owner.key) {
             let id = ResourceId {
                 group: Application::GROUP.into(),
                 kind: Application::KIND.into(),
@@ -47,15 +46,15 @@ impl Observer<'_> {
                 name: key.name.clone(),
             };
             let object = self.cluster.follow(self.objects, &id, endpoint.clone(), self.notify);
-            let may_deploy = match Halt::sort(self.cluster.read(&object).await.map_err(Halt::from))?
-            {
-                Ok(live) => live.is_some_and(|live| {
-                    let metadata = ObjectMeta::deserialize(&live.to_value()["metadata"]);
-                    !metadata.is_ok_and(|metadata| is_original(&metadata))
-                }),
-                // An Application that may not be read may well exist.
-                Err(_) => true,
-            };
+            let may_deploy =
+                match Halt::split(self.cluster.read(&object).await.map_err(Halt::from))? {
+                    Ok(live) => live.is_some_and(|live| {
+                        let metadata = ObjectMeta::deserialize(&live.to_value()["metadata"]);
+                        !metadata.is_ok_and(|metadata| is_original(&metadata))
+                    }),
+                    // An Application that may not be read may well exist.
+                    Err(_) => true,
+                };
             if may_deploy {
                 return Ok(Some(key));
             }
@@ -65,13 +64,16 @@ impl Observer<'_> {
 
     /// Looks into each Namespace that a prune or the Application's deletion might remove.
     pub(super) async fn find_occupants(&self, comparison: &mut Comparison) -> Result<(), Error> {
-        for entry in &mut comparison.entries {
-            let may_go = self.is_deleting || entry.standing == Standing::Extra;
-            let is_candidate = may_go && entry.id.is("", "Namespace") && entry.is_ours();
-            if let Some(live) = entry.live.as_mut().filter(|live| is_candidate && !live.is_deleting)
+        for resource in &mut comparison.resources {
+            let may_go = self.is_deleting || resource.state == ResourceState::Extra;
+            let is_candidate = may_go && resource.id.is("", "Namespace") && resource.is_ours();
+            if let Some(live) =
+                resource.live.as_mut().filter(|live| is_candidate && !live.is_deleting)
             {
-                live.occupant =
-                    self.neighbours.occupant_of(&entry.id.name, &self.setup.owner.key).await?;
+                live.occupant = self
+                    .neighbours
+                    .occupant_of(&resource.id.name, &self.resolved.owner.key)
+                    .await?;
             }
         }
         Ok(())

@@ -9,13 +9,14 @@ use towline_schema::{argo::cascades, meta::Meta};
 
 use super::{Pass, RECHECK};
 use crate::{
-    application::Application,
+    cluster::objects::is_terminating,
     fault::{Fault, Halt},
-    handover::{ARRIVAL_WAIT, Fate, Remover},
-    objects::is_terminating,
-    removal::{Cause, Removal},
-    setup::Setup,
+    spec::{application::Application, resolved::ResolvedSpec},
     status::Condition,
+    sync::{
+        handover::{ARRIVAL_WAIT, Fate, Remover},
+        removal::{Cause, Removal},
+    },
 };
 
 /// What becomes of the objects of a deleted Application that has the resources finalizer.
@@ -31,19 +32,22 @@ enum Plan<S> {
 /// wants for their workloads.
 fn plan<S>(
     is_namespace_terminating: Result<bool, Fault>,
-    setup: Result<S, Fault>,
+    resolved: Result<S, Fault>,
     lists_objects: bool,
 ) -> Plan<S> {
-    match (is_namespace_terminating, setup) {
+    match (is_namespace_terminating, resolved) {
         _ if !lists_objects => Plan::LetGo,
         (Ok(true), _) => Plan::LetGo,
-        (Ok(false), Ok(setup)) => Plan::Cascade(setup),
+        (Ok(false), Ok(resolved)) => Plan::Cascade(resolved),
         (Err(fault), _) | (_, Err(fault)) => Plan::Refuse(fault),
     }
 }
 
 impl Pass<'_> {
-    pub(super) async fn delete(&mut self, setup: Result<Setup, Fault>) -> Result<(), Error> {
+    pub(super) async fn delete(
+        &mut self,
+        resolved: Result<ResolvedSpec, Fault>,
+    ) -> Result<(), Error> {
         let finalizers = self.app.metadata.finalizers.iter().flatten().cloned();
         let (ours, others): (Vec<_>, Vec<_>) = finalizers.partition(|name| cascades(name));
         if ours.is_empty() {
@@ -56,10 +60,10 @@ impl Pass<'_> {
             return Ok(());
         }
         let terminating = is_terminating(&self.controller.cluster.client, &key.namespace).await;
-        let terminating = Halt::sort(terminating.map_err(Halt::from))?;
-        let is_clear = match plan(terminating, setup, !self.status.resources.is_empty()) {
+        let terminating = Halt::split(terminating.map_err(Halt::from))?;
+        let is_clear = match plan(terminating, resolved, !self.status.resources.is_empty()) {
             Plan::LetGo => Ok(true),
-            Plan::Cascade(setup) => Halt::sort(self.delete_next_wave(&setup).await)?,
+            Plan::Cascade(resolved) => Halt::split(self.delete_next_wave(&resolved).await)?,
             Plan::Refuse(fault) => Err(fault),
         };
         match is_clear {
@@ -81,30 +85,31 @@ impl Pass<'_> {
     }
 
     /// Returns whether nothing is left to delete.
-    async fn delete_next_wave(&mut self, setup: &Setup) -> Result<bool, Halt> {
-        let mut comparison = self.compare(setup, None, None).await?;
-        if self.hand_over_declared(comparison.entries.iter().collect()).await? {
-            comparison = self.compare(setup, None, None).await?;
+    async fn delete_next_wave(&mut self, resolved: &ResolvedSpec) -> Result<bool, Halt> {
+        let mut comparison = self.compare(resolved, None, None).await?;
+        if self.hand_over_declared(comparison.resources.iter().collect()).await? {
+            comparison = self.compare(resolved, None, None).await?;
         }
-        self.status.record(&setup.written, None, &comparison);
+        self.status.record(&resolved.written, None, &comparison);
         if let Some(fault) = comparison.fault {
             return Err(fault.into());
         }
-        let (entries, options, owner) = (&comparison.entries, setup.options, &setup.owner);
-        let removal = Removal { cause: Cause::Delete, entries, options, owner };
+        let (resources, options, owner) =
+            (&comparison.resources, resolved.options, &resolved.owner);
+        let removal = Removal { cause: Cause::Delete, resources, options, owner };
         let kept = removal.kept_namespaces();
         self.conditions.extend(kept.map(|message| (Condition::NamespaceKeptWarning, message)));
 
         let remover = Remover {
             neighbours: &self.controller.neighbours,
             app: &owner.key,
-            stopwatch: self.memory.stopwatch.of(self.app.uid_str()),
+            stopwatch: self.cache.stopwatch.of(self.app.uid_str()),
             arrival_wait: ARRIVAL_WAIT,
         };
         let (wave, mut next_pass) = (removal.next_wave(), None);
         let _turn = self.controller.turns.acquire().await;
-        for entry in &wave {
-            match remover.remove(entry).await? {
+        for resource in &wave {
+            match remover.remove(resource).await? {
                 Fate::Delete => {}
                 // No watch tells a pass of what it has done itself, or has left undone.
                 Fate::HandOver(_) | Fate::KeepFor(_) => next_pass = Some(Duration::ZERO),
@@ -152,9 +157,10 @@ mod tests {
             (Ok(false), Err(fault("no project")), false, Plan::LetGo),
             (Err(fault("forbidden")), Ok(()), true, Plan::Refuse(fault("forbidden"))),
         ];
-        for (index, (terminating, setup, lists_objects, expected)) in cases.into_iter().enumerate()
+        for (index, (terminating, resolved, lists_objects, expected)) in
+            cases.into_iter().enumerate()
         {
-            assert_eq!(plan(terminating, setup, lists_objects), expected, "case {index}");
+            assert_eq!(plan(terminating, resolved, lists_objects), expected, "case {index}");
         }
     }
 }

@@ -13,17 +13,26 @@ use towline_schema::{details::clip, meta::Meta};
 
 use super::{Pass, RECHECK, Survey};
 use crate::{
-    application::{Operation, Retry, SyncRequest, tree},
     fault::Fault,
-    handover::{ARRIVAL_WAIT, Remover},
-    hold::Hold,
-    json::{self, digest},
-    options::SyncOptions,
-    policy::reason_not_to_prune,
-    render::Target,
-    setup::Setup,
-    status::{OperationState, Outcome, Pinned, ResourceStatus, now},
-    sync::{Attempt, Extent, Progress, Wait},
+    json,
+    json::digest,
+    render::Rendered,
+    spec::{
+        application::{Operation, Retry, SyncRequest, tree},
+        resolved::ResolvedSpec,
+        sync_options::SyncOptions,
+    },
+    status::{
+        ResourceStatus, now,
+        operation::{OperationPhase, OperationState, Pinned},
+    },
+    sync::{
+        attempt::{Attempt, Progress, Wait},
+        handover::{ARRIVAL_WAIT, Remover},
+        hold::Hold,
+        policy::reason_not_to_prune,
+        steps::Extent,
+    },
 };
 
 /// An operation that can be carried out.
@@ -34,22 +43,22 @@ struct Order {
 }
 
 impl Order {
-    fn read(operation: &Value, setup: &Setup) -> Result<Self, Fault> {
+    fn read(operation: &Value, resolved: &ResolvedSpec) -> Result<Self, Fault> {
         let Operation { sync, retry, .. } = json::read("operation", operation)?.whole()?;
         let sync = sync.ok_or_else(|| Fault("operation.sync is missing".into()))?;
         let options = SyncOptions::parse(sync.sync_options.iter().map(String::as_str))?;
-        Ok(Self { sync, retry, options: options.or(setup.options) })
+        Ok(Self { sync, retry, options: options.or(resolved.options) })
     }
 }
 
 impl Pass<'_> {
     pub(super) async fn start(
         &mut self,
-        setup: &Setup,
+        resolved: &ResolvedSpec,
         survey: &Survey,
         operation: Value,
     ) -> Result<(), Error> {
-        match self.pin(setup, survey, &operation).await {
+        match self.pin(resolved, survey, &operation).await {
             Ok(pinned) => {
                 self.status.operation =
                     Some(OperationState::begin(operation.clone(), Some(pinned)));
@@ -58,7 +67,7 @@ impl Pass<'_> {
                 if self.app.operation.is_some() || !survey.needs_only_updates() {
                     self.save().await?;
                 }
-                self.resume(setup, survey, &operation).await
+                self.resume(resolved, survey, &operation).await
             }
             Err(fault) => {
                 self.reject(operation, &fault);
@@ -70,19 +79,19 @@ impl Pass<'_> {
     /// Answers an operation that cannot begin.
     pub(super) fn reject(&mut self, operation: Value, fault: &Fault) {
         self.taken = Some(operation.clone());
-        self.finish(OperationState::begin(operation, None), Outcome::Error, &fault.0);
+        self.finish(OperationState::begin(operation, None), OperationPhase::Error, &fault.0);
     }
 
     pub(super) fn terminate(&mut self) {
         if let Some(state) = self.status.operation.take() {
-            self.finish(state, Outcome::Failed, "the sync was terminated");
+            self.finish(state, OperationPhase::Failed, "the sync was terminated");
         }
     }
 
     /// Takes the running sync as far as it goes. `requested` is the request that it may answer.
     pub(super) async fn resume(
         &mut self,
-        setup: &Setup,
+        resolved: &ResolvedSpec,
         survey: &Survey,
         requested: &Value,
     ) -> Result<(), Error> {
@@ -91,16 +100,16 @@ impl Pass<'_> {
         if is_first_pass && *requested == state.operation && self.app.operation.is_some() {
             self.taken = Some(tree(self.app.operation.as_ref()));
         }
-        let order = Order::read(&state.operation, setup);
+        let order = Order::read(&state.operation, resolved);
         let (order, pinned) = match (order, state.pinned().cloned()) {
             (Ok(order), Some(pinned)) => (order, pinned),
             (order, _) => {
                 let fault = order.err().map_or("the sync has no revision".into(), |it| it.0);
-                self.finish(state, Outcome::Error, &fault);
+                self.finish(state, OperationPhase::Error, &fault);
                 return Ok(());
             }
         };
-        let target = self.target_at(setup, survey, &pinned).await;
+        let rendered = self.render_at(resolved, survey, &pinned).await;
         if let Some(failed_at) = state.finished_at {
             let waited = Duration::try_from(Timestamp::now().duration_since(failed_at));
             let delay = order.retry.delay(state.retry_count).unwrap_or_default();
@@ -113,8 +122,8 @@ impl Pass<'_> {
         }
 
         self.has_acted = true;
-        let progress = match target {
-            Ok(target) => self.attempt(setup, survey, &order, &target, &mut state).await?,
+        let progress = match rendered {
+            Ok(rendered) => self.attempt(resolved, survey, &order, &rendered, &mut state).await?,
             Err(fault) => Progress::Waiting(Wait {
                 message: format!("waiting for its source: {fault}"),
                 poll: Some(RECHECK),
@@ -134,9 +143,9 @@ impl Pass<'_> {
             }
             Progress::Succeeded => {
                 if order.sync.resources.is_empty() {
-                    self.status.add_to_history(&state, setup.spec.revision_history_limit);
+                    self.status.add_to_history(&state, resolved.spec.revision_history_limit);
                 }
-                self.finish(state, Outcome::Succeeded, "successfully synced");
+                self.finish(state, OperationPhase::Succeeded, "successfully synced");
             }
             Progress::Failed(why) => match order.retry.delay(state.retry_count) {
                 Some(delay) => {
@@ -146,7 +155,7 @@ impl Pass<'_> {
                         Some(OperationState { message, finished_at: Some(now()), ..state });
                     self.wake_after(delay);
                 }
-                None => self.finish(state, Outcome::Failed, &why),
+                None => self.finish(state, OperationPhase::Failed, &why),
             },
         }
         Ok(())
@@ -155,13 +164,13 @@ impl Pass<'_> {
     /// Fixes the sources and revisions that an operation means.
     async fn pin(
         &mut self,
-        setup: &Setup,
+        resolved: &ResolvedSpec,
         survey: &Survey,
         operation: &Value,
     ) -> Result<Pinned, Fault> {
-        let Order { sync, .. } = Order::read(operation, setup)?;
+        let Order { sync, .. } = Order::read(operation, resolved)?;
         let brings_sources = sync.source.is_some() || !sync.sources.is_empty();
-        let holder = if brings_sources { &operation["sync"] } else { &setup.written };
+        let holder = if brings_sources { &operation["sync"] } else { &resolved.written };
         let asked = if sync.revisions.is_empty() { vec![sync.revision] } else { sync.revisions };
         if asked.len() < json::list(&holder["sources"]).len()
             && asked.iter().any(|it| !it.is_empty())
@@ -170,33 +179,33 @@ impl Pass<'_> {
                 "with several sources, operation.sync.revisions needs one for each".into(),
             ));
         }
-        let target = self.target_at(setup, survey, &Pinned::new(holder, &asked)).await?;
-        Ok(Pinned::new(holder, &target.revisions))
+        let rendered = self.render_at(resolved, survey, &Pinned::new(holder, &asked)).await?;
+        Ok(Pinned::new(holder, &rendered.revisions))
     }
 
-    async fn target_at(
+    async fn render_at(
         &mut self,
-        setup: &Setup,
+        resolved: &ResolvedSpec,
         survey: &Survey,
         pinned: &Pinned,
-    ) -> Result<Arc<Target>, Fault> {
-        let current = survey.target.as_ref().ok();
-        if let Some(target) =
-            current.filter(|it| Pinned::new(&setup.written, &it.revisions) == *pinned)
+    ) -> Result<Arc<Rendered>, Fault> {
+        let current = survey.rendered.as_ref().ok();
+        if let Some(rendered) =
+            current.filter(|it| Pinned::new(&resolved.written, &it.revisions) == *pinned)
         {
-            return Ok(Arc::clone(target));
+            return Ok(Arc::clone(rendered));
         }
         let sources = pinned.decode()?;
-        setup.permit(&sources)?;
-        self.render(setup, &sources, pinned.each_revision()).await
+        resolved.permit(&sources)?;
+        self.render(resolved, &sources, pinned.each_revision()).await
     }
 
     async fn attempt(
         &mut self,
-        setup: &Setup,
+        resolved: &ResolvedSpec,
         survey: &Survey,
         order: &Order,
-        target: &Target,
+        rendered: &Rendered,
         state: &mut OperationState,
     ) -> Result<Progress, Error> {
         let sync = &order.sync;
@@ -204,30 +213,30 @@ impl Pass<'_> {
             state.started_at,
             state.retry_count,
             self.status.deployments(),
-            target.digest
+            rendered.digest
         ]));
-        let comparison = self.compare(setup, Some(target), Some(&run)).await?;
+        let comparison = self.compare(resolved, Some(rendered), Some(&run)).await?;
         if let Some(Fault(fault)) = comparison.fault.clone().or_else(|| comparison.rivalry()) {
             return Ok(Progress::Failed(fault));
         }
-        let (policy, current) = (&setup.spec.sync_policy, survey.target.as_deref().ok());
+        let (policy, current) = (&resolved.spec.sync_policy, survey.rendered.as_deref().ok());
         let is_automated = state.is_automated();
         let is_held = is_automated && matches!(self.hold, Hold::Held(_));
-        let no_pruning = reason_not_to_prune(policy, &state.operation, target, current)
+        let no_pruning = reason_not_to_prune(policy, &state.operation, rendered, current)
             .or(is_held.then_some("the prune is held"))
             .or((!sync.prune).then_some("the sync was not asked to prune"));
         let runs_hooks = sync.sync_strategy.apply.is_none() && sync.resources.is_empty();
         let attempt = Attempt {
             cluster: &self.controller.cluster,
-            setup,
-            entries: &comparison.entries,
+            resolved,
+            resources: &comparison.resources,
             options: order.options,
             extent: Extent { no_pruning, runs_hooks, only: &sync.resources },
             run: &run,
             remover: Remover {
                 neighbours: &self.controller.neighbours,
-                app: &setup.owner.key,
-                stopwatch: self.memory.stopwatch.of(&run),
+                app: &resolved.owner.key,
+                stopwatch: self.cache.stopwatch.of(&run),
                 // A person who asks for a prune is not racing a generator.
                 arrival_wait: if is_automated { ARRIVAL_WAIT } else { Duration::ZERO },
             },
@@ -236,11 +245,11 @@ impl Pass<'_> {
         let progress =
             attempt.advance(&mut state.sync_result.get_or_insert_default().resources).await?;
         // A hook, or an object of another revision, is not otherwise known to be ours.
-        self.status.resources.extend(comparison.entries.iter().map(ResourceStatus::of));
+        self.status.resources.extend(comparison.resources.iter().map(ResourceStatus::of));
         Ok(progress)
     }
 
-    fn finish(&mut self, mut state: OperationState, outcome: Outcome, message: &str) {
+    fn finish(&mut self, mut state: OperationState, outcome: OperationPhase, message: &str) {
         static SYNCS: LazyLock<Family<[(&str, String); 1], Counter>> = LazyLock::new(|| {
             metrics::register("syncs", "Syncs of Applications that have ended", Family::default())
         });

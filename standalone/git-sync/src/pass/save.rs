@@ -5,7 +5,7 @@ use towline_runtime::Error;
 use towline_schema::{argo::REFRESH, meta::Meta, sync::annotation::HELD_PRUNE};
 
 use super::Pass;
-use crate::application::{is_original, tree};
+use crate::spec::application::{is_original, tree};
 
 const MAX_CONFLICTS: usize = 5;
 

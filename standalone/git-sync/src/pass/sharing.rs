@@ -6,37 +6,43 @@ use towline_schema::meta::Meta;
 
 use super::{Pass, Survey};
 use crate::{
-    declarations::Declaration, entry::Entry, fault::Halt, handover::hand_over, setup::Setup,
+    cluster::declarations::Declaration, compare::managed::ManagedResource, fault::Halt,
+    spec::resolved::ResolvedSpec, sync::handover::hand_over,
 };
 
 impl Pass<'_> {
-    pub(super) fn declare(&self, setup: &Setup, Survey { target, comparison }: &Survey) {
-        let Some(target) = target.as_ref().ok().filter(|_| comparison.is_compared) else {
-            return self.declare_failure(Some(setup));
+    pub(super) fn declare(
+        &self,
+        resolved: &ResolvedSpec,
+        Survey { rendered, comparison }: &Survey,
+    ) {
+        let Some(rendered) = rendered.as_ref().ok().filter(|_| comparison.is_compared) else {
+            return self.declare_failure(Some(resolved));
         };
         let permitted = comparison
-            .entries
+            .resources
             .iter()
-            .filter(|entry| setup.project.permit_object(&entry.id).is_ok());
-        let objects = permitted
-            .filter_map(|entry| Some((entry.id.clone(), entry.wanted.as_ref()?.is_tracked)));
-        let revisions = setup.sources.each.iter().zip(&target.revisions);
+            .filter(|resource| resolved.project.permit_object(&resource.id).is_ok());
+        let objects = permitted.filter_map(|resource| {
+            Some((resource.id.clone(), resource.wanted.as_ref()?.is_tracked))
+        });
+        let revisions = resolved.sources.each.iter().zip(&rendered.revisions);
         let commits = revisions.filter(|(source, _)| source.chart.is_empty());
         let declaration = Declaration {
-            owner: setup.owner.clone(),
+            owner: resolved.owner.clone(),
             objects: objects.collect(),
-            sources: self.memory.sources,
+            sources: self.cache.sources,
             commits: commits.map(|(_, commit)| commit.clone()).collect(),
         };
         let mut declarations = self.controller.neighbours.declarations.lock();
         declarations.declare(declaration, &comparison.rivals, self.ticket, Instant::now());
     }
 
-    /// Without a `setup`, no project permits the Application anything.
-    pub(super) fn declare_failure(&self, setup: Option<&Setup>) {
+    /// Without a `resolved`, no project permits the Application anything.
+    pub(super) fn declare_failure(&self, resolved: Option<&ResolvedSpec>) {
         self.controller.neighbours.declarations.lock().fail(
             &self.app.key(),
-            |id| setup.is_some_and(|setup| setup.project.permit_object(id).is_ok()),
+            |id| resolved.is_some_and(|resolved| resolved.project.permit_object(id).is_ok()),
             self.ticket,
             Instant::now(),
         );
@@ -45,14 +51,20 @@ impl Pass<'_> {
     /// Hands over those of the `unwanted` objects that another Application is sure to want, and
     /// returns whether there were any. This waits for no sync or wave: two Applications that swap
     /// objects could not begin one.
-    pub(super) async fn hand_over_declared(&self, unwanted: Vec<&Entry>) -> Result<bool, Error> {
+    pub(super) async fn hand_over_declared(
+        &self,
+        unwanted: Vec<&ManagedResource>,
+    ) -> Result<bool, Error> {
         let (app, mut has_handed_over) = (self.app.key(), false);
-        for entry in unwanted.into_iter().filter(|entry| entry.is_ours() && !entry.is_deleting()) {
-            let receiver = self.controller.neighbours.declarations.lock().receiver(&entry.id, &app);
+        for resource in
+            unwanted.into_iter().filter(|resource| resource.is_ours() && !resource.is_deleting())
+        {
+            let receiver =
+                self.controller.neighbours.declarations.lock().receiver(&resource.id, &app);
             if let Some(receiver) = receiver.filter(|receiver| receiver.is_current) {
                 let _turn = self.controller.turns.acquire().await;
                 // The prune or deletion that follows meets the same refusal, and reports it.
-                has_handed_over |= Halt::sort(hand_over(entry, &receiver).await)?.is_ok();
+                has_handed_over |= Halt::split(hand_over(resource, &receiver).await)?.is_ok();
             }
         }
         Ok(has_handed_over)

@@ -14,7 +14,10 @@ use towline_git::{Checkout, Program, Protocol, Remote};
 use towline_schema::yaml;
 
 use super::{MAX_FILE_BYTES, Renderer, helm::pull_fault, run};
-use crate::{application::Source, fault::Fault, setup::Setup};
+use crate::{
+    fault::Fault,
+    spec::{application::Source, resolved::ResolvedSpec},
+};
 
 /// A chart, unpacked.
 pub(super) struct Chart {
@@ -132,11 +135,15 @@ pub(super) fn read_yaml(files: &Checkout, file: &Path) -> Result<Value, Fault> {
 }
 
 /// The Helm repository at `url`, with its credentials.
-pub(super) fn remote(renderer: &Renderer, setup: &Setup, url: &str) -> Result<Remote, Fault> {
+pub(super) fn remote(
+    renderer: &Renderer,
+    resolved: &ResolvedSpec,
+    url: &str,
+) -> Result<Remote, Fault> {
     if !url.starts_with("https://") && !url.starts_with("http://") {
         return Err(Fault::unsupported("a chart that is not at an http(s) address, as with OCI,"));
     }
-    let remote = renderer.remote(setup, Protocol::Helm, url)?;
+    let remote = renderer.remote(resolved, Protocol::Helm, url)?;
     if !remote.credentials().bearer_token.is_empty() {
         return Err(Fault::unsupported("a bearerToken for a Helm repository"));
     }

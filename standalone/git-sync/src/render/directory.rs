@@ -5,7 +5,7 @@ use std::path::Path;
 use towline_git::{Checkout, Glob};
 
 use super::{MAX_FILE_BYTES, documents::Found};
-use crate::{application::Directory, fault::Fault};
+use crate::{fault::Fault, spec::application::Directory};
 
 const MAX_BYTES_READ: usize = 64 << 20;
 /// Anywhere in a file, it has Argo CD pass over that file.
@@ -75,7 +75,8 @@ mod tests {
         for (recurse, include, exclude, expected) in cases {
             let options = Directory { recurse, include: include.into(), exclude: exclude.into() };
             let found = render(&files, Path::new("app"), &options).unwrap();
-            let names: String = found.manifests.iter().map(|it| it.id.name.as_str()).collect();
+            let names: String =
+                found.manifests.iter().map(|manifest| manifest.id.name.as_str()).collect();
             assert_eq!(names, expected, "{include} {exclude}");
         }
         let fault = render(&files, Path::new("other"), &Directory::default()).unwrap_err();

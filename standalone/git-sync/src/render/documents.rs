@@ -3,7 +3,7 @@
 use serde_json::Value;
 use towline_schema::yaml;
 
-use crate::{fault::Fault, json::text, manifest::Manifest};
+use crate::{fault::Fault, json::text, spec::manifest::Manifest};
 
 /// An Application's status lists each object twice, and must fit in etcd.
 const MAX_OBJECTS: usize = 1500;
@@ -25,7 +25,9 @@ impl Found {
     ) -> Result<(), Fault> {
         let documents =
             yaml::documents(file).map_err(|error| Fault(error.cause).at(origin(error.line)))?;
-        documents.into_iter().try_for_each(|it| self.take(it.value, &origin(it.line)))
+        documents
+            .into_iter()
+            .try_for_each(|document| self.take(document.value, &origin(document.line)))
     }
 
     pub(super) fn append(&mut self, other: Self) -> Result<(), Fault> {
@@ -34,8 +36,8 @@ impl Found {
     }
 
     fn take(&mut self, mut document: Value, origin: &str) -> Result<(), Fault> {
-        let is_object = |it: &Value| {
-            ["apiVersion", "kind", "metadata"].iter().any(|field| it.get(field).is_some())
+        let is_object = |value: &Value| {
+            ["apiVersion", "kind", "metadata"].iter().any(|field| value.get(field).is_some())
         };
         // Argo CD passes over data that lies beside manifests, such as values and patches.
         let is_data = match &document {

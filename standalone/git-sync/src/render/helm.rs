@@ -18,8 +18,8 @@ use self::{
     diagnosis::{Cause, ChartFault},
 };
 use super::{
-    Job, MAX_FILE_BYTES, blocking,
-    charts::{self, HelmClient, read_yaml},
+    Job, MAX_FILE_BYTES, blocking, charts,
+    charts::{HelmClient, read_yaml},
     documents::Found,
     failure::{Place, Reproduction},
     run,
@@ -121,8 +121,9 @@ struct Call<'a> {
 impl Call<'_> {
     async fn describe_release(&mut self) -> Result<(), Fault> {
         let (options, job) = (&self.job.source.helm, self.job);
-        let served = job.renderer.capabilities.get().await.map_err(|it| Fault(it.to_string()))?;
-        let namespace = first_set([&options.namespace, &job.setup.spec.destination.namespace]);
+        let served =
+            job.renderer.capabilities.get().await.map_err(|error| Fault(error.to_string()))?;
+        let namespace = first_set([&options.namespace, &job.resolved.spec.destination.namespace]);
         if !namespace.is_empty() {
             self.arguments.push(format!("--namespace={namespace}"));
         }
@@ -140,7 +141,8 @@ impl Call<'_> {
             ("--skip-tests", options.skip_tests),
             ("--skip-schema-validation", options.skip_schema_validation),
         ];
-        self.arguments.extend(switches.iter().filter(|it| it.1).map(|it| it.0.to_owned()));
+        self.arguments
+            .extend(switches.iter().filter(|switch| switch.1).map(|switch| switch.0.to_owned()));
         Ok(())
     }
 
@@ -194,7 +196,7 @@ impl Call<'_> {
             Some((name, rest)) => {
                 let unknown = || Error::Invalid(format!("{path}: no source has the ref {name:?}"));
                 let (name, files) =
-                    job.references.iter().find(|it| it.0 == name).ok_or_else(unknown)?;
+                    job.references.iter().find(|known| known.0 == name).ok_or_else(unknown)?;
                 (Some(*name), files, Path::new(""), rest)
             }
             None if path.starts_with('/') => (None, &job.files, Path::new(""), path),
@@ -213,7 +215,7 @@ impl Call<'_> {
     }
 
     fn release(&self) -> &str {
-        first_set([&self.job.source.helm.release_name, &self.job.setup.rendered_as.key.name])
+        first_set([&self.job.source.helm.release_name, &self.job.resolved.rendered_as.key.name])
     }
 
     async fn template(&self, files: &Checkout) -> Result<Result<Vec<u8>, String>, Fault> {
@@ -234,8 +236,8 @@ async fn fetch_dependencies(
             files.require_complete(&files.resolve_as_go(&job.dir, path)?)?;
         } else if !url.is_empty() {
             let located = |fault: Fault| fault.at(file.display());
-            let remote = charts::remote(job.renderer, job.setup, &url).map_err(located)?;
-            job.setup.project.permit_source(remote.url()).map_err(located)?;
+            let remote = charts::remote(job.renderer, job.resolved, &url).map_err(located)?;
+            job.resolved.project.permit_source(remote.url()).map_err(located)?;
             if !remotes.contains(&remote) {
                 remotes.push(remote);
             }
@@ -263,7 +265,10 @@ fn dependency_repositories(
                 named.map(|(_, value)| value.clone()).collect::<Vec<_>>()
             };
             let dependencies = field(&document, "dependencies");
-            let urls = dependencies.iter().flat_map(list).flat_map(|it| field(it, "repository"));
+            let urls = dependencies
+                .iter()
+                .flat_map(list)
+                .flat_map(|dependency| field(dependency, "repository"));
             found.extend(urls.map(|url| (file.clone(), text(&url).to_owned())));
         }
     }

@@ -21,9 +21,9 @@ use super::{
     run,
 };
 use crate::{
-    application::Kustomize,
     fault::Fault,
     json::{list, text},
+    spec::application::Kustomize,
 };
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -48,7 +48,7 @@ pub(super) async fn render(job: &Job<'_>) -> Result<Found, Fault> {
         let edited = edit::apply(read_yaml(&files, &file)?, &options, &job.variables);
         fs::write(
             files.root().join(&file),
-            edited.map_err(|it| it.at(file.display()))?.to_string(),
+            edited.map_err(|fault| fault.at(file.display()))?.to_string(),
         )?;
     }
     let (checked, dir) = (Arc::clone(&files), job.dir.clone());

@@ -1,17 +1,17 @@
 //! Argo CD's build environment, which some options may refer to as `$NAME` or `${NAME}`.
 
-use crate::{application::Source, setup::Setup};
+use crate::spec::{application::Source, resolved::ResolvedSpec};
 
 #[derive(Default)]
 pub(super) struct Variables(Vec<(&'static str, String)>);
 
 impl Variables {
-    pub(super) fn new(setup: &Setup, source: &Source, revision: &str) -> Self {
+    pub(super) fn new(resolved: &ResolvedSpec, source: &Source, revision: &str) -> Self {
         let short = |length| revision.get(..length).unwrap_or(revision);
         let all = [
-            ("ARGOCD_APP_NAME", setup.rendered_as.instance.as_str()),
-            ("ARGOCD_APP_NAMESPACE", &setup.spec.destination.namespace),
-            ("ARGOCD_APP_PROJECT_NAME", &setup.project.key.name),
+            ("ARGOCD_APP_NAME", resolved.rendered_as.instance.as_str()),
+            ("ARGOCD_APP_NAMESPACE", &resolved.spec.destination.namespace),
+            ("ARGOCD_APP_PROJECT_NAME", &resolved.project.key.name),
             ("ARGOCD_APP_REVISION", revision),
             ("ARGOCD_APP_REVISION_SHORT", short(7)),
             ("ARGOCD_APP_REVISION_SHORT_8", short(8)),

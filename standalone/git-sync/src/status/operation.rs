@@ -7,16 +7,19 @@ use towline_schema::details::clip;
 
 use super::{is_default, now};
 use crate::{
-    application::{Source, Sources},
     fault::Fault,
-    json::{self, list},
-    manifest::Phase,
+    json,
+    json::list,
     resource::ResourceId,
+    spec::{
+        application::{Source, Sources},
+        manifest::SyncPhase,
+    },
 };
 
 /// How a sync, or one task of it, stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Outcome {
+pub(crate) enum OperationPhase {
     Running,
     /// A user asks for the sync to stop.
     Terminating,
@@ -31,7 +34,7 @@ pub(crate) enum Outcome {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct OperationState {
     pub(crate) operation: Value,
-    pub(crate) phase: Outcome,
+    pub(crate) phase: OperationPhase,
     pub(crate) message: String,
     pub(crate) started_at: Timestamp,
     /// While the sync is still running: when the attempt that is to be retried failed.
@@ -47,7 +50,7 @@ impl OperationState {
     pub(crate) fn begin(operation: Value, pinned: Option<Pinned>) -> Self {
         Self {
             operation,
-            phase: Outcome::Running,
+            phase: OperationPhase::Running,
             message: "the sync has started".into(),
             started_at: now(),
             sync_result: pinned.map(|pinned| SyncResult { pinned, resources: Vec::new() }),
@@ -55,19 +58,19 @@ impl OperationState {
         }
     }
 
-    pub(crate) fn end(&mut self, phase: Outcome, message: &str) {
+    pub(crate) fn end(&mut self, phase: OperationPhase, message: &str) {
         (self.phase, self.message, self.finished_at) = (phase, clip(message), Some(now()));
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        matches!(self.phase, Outcome::Running | Outcome::Terminating)
+        matches!(self.phase, OperationPhase::Running | OperationPhase::Terminating)
     }
 
     pub(crate) fn is_automated(&self) -> bool {
         self.operation["initiatedBy"]["automated"] == true
     }
 
-    pub(crate) fn tasks(&self) -> &[TaskResult] {
+    pub(crate) fn tasks(&self) -> &[ResourceResult] {
         self.sync_result.as_ref().map_or(&[], |result| &result.resources)
     }
 
@@ -82,7 +85,7 @@ pub(crate) struct SyncResult {
     #[serde(flatten)]
     pub(crate) pinned: Pinned,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) resources: Vec<TaskResult>,
+    pub(crate) resources: Vec<ResourceResult>,
 }
 
 /// Sources as they were written, at exact revisions: either one of each, or lists.
@@ -133,29 +136,29 @@ impl Pinned {
 /// What became of one object in one phase.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct TaskResult {
+pub(crate) struct ResourceResult {
     #[serde(flatten)]
     pub(crate) id: ResourceId,
     pub(crate) version: String,
-    pub(crate) sync_phase: Phase,
-    pub(crate) status: TaskStatus,
+    pub(crate) sync_phase: SyncPhase,
+    pub(crate) status: ResultCode,
     /// Argo CD's name for it, though every task has one.
     #[serde(rename = "hookPhase")]
-    pub(crate) outcome: Outcome,
+    pub(crate) outcome: OperationPhase,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) hook_type: Option<Phase>,
+    pub(crate) hook_type: Option<SyncPhase>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) message: String,
 }
 
-impl TaskResult {
+impl ResourceResult {
     pub(crate) fn is_running_hook(&self) -> bool {
-        self.hook_type.is_some() && self.outcome == Outcome::Running
+        self.hook_type.is_some() && self.outcome == OperationPhase::Running
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum TaskStatus {
+pub(crate) enum ResultCode {
     #[default]
     Synced,
     SyncFailed,

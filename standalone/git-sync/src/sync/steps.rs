@@ -2,11 +2,11 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use super::removal::Removal;
 use crate::{
-    entry::{Entry, Standing},
-    manifest::Phase,
-    removal::Removal,
+    compare::managed::{ManagedResource, ResourceState},
     resource::ResourceId,
+    spec::manifest::SyncPhase,
 };
 
 /// Within a wave, what others depend on comes first. Kinds that are not listed come last.
@@ -53,8 +53,8 @@ pub(super) enum Action {
 }
 
 pub(super) struct Task<'a> {
-    pub(super) entry: &'a Entry,
-    pub(super) phase: Phase,
+    pub(super) resource: &'a ManagedResource,
+    pub(super) phase: SyncPhase,
     pub(super) action: Action,
 }
 
@@ -72,10 +72,10 @@ pub(crate) struct Extent<'a> {
 
 impl Extent<'_> {
     fn covers(&self, id: &ResourceId) -> bool {
-        let names = |it: &ResourceId| {
-            it.name == id.name
-                && id.is(&it.group, &it.kind)
-                && ["", &id.namespace].contains(&it.namespace.as_str())
+        let names = |named: &ResourceId| {
+            named.name == id.name
+                && id.is(&named.group, &named.kind)
+                && ["", &id.namespace].contains(&named.namespace.as_str())
         };
         self.only.is_empty() || self.only.iter().any(names)
     }
@@ -84,44 +84,51 @@ impl Extent<'_> {
 /// Nothing is pruned until everything has been applied, so a sync that fails on the way has
 /// removed nothing.
 pub(super) fn plan<'a>(pruning: &Removal<'a>, extent: &Extent) -> Vec<Step<'a>> {
-    let mut entries: Vec<_> = pruning.entries.iter().filter(|it| extent.covers(&it.id)).collect();
-    entries.sort_by_key(|it| {
-        KIND_ORDER.iter().position(|kind| *kind == it.id.kind).unwrap_or(usize::MAX)
+    let mut resources: Vec<_> =
+        pruning.resources.iter().filter(|resource| extent.covers(&resource.id)).collect();
+    resources.sort_by_key(|resource| {
+        KIND_ORDER.iter().position(|kind| *kind == resource.id.kind).unwrap_or(usize::MAX)
     });
 
     let (mut waves, mut prunes) = (BTreeMap::<_, Step>::new(), BTreeMap::<_, Step>::new());
-    for entry in entries {
+    for resource in resources {
         let mut add = |phase, action| {
-            waves.entry((phase, entry.wave())).or_default().push(Task { entry, phase, action });
+            waves.entry((phase, resource.wave())).or_default().push(Task {
+                resource,
+                phase,
+                action,
+            });
         };
-        match (entry.standing, entry.hook()) {
-            (Standing::Synced | Standing::OutOfSync, _) => add(Phase::Sync, Action::Apply),
-            (Standing::Hook, Some(hook)) if extent.runs_hooks => {
+        match (resource.state, resource.hook()) {
+            (ResourceState::Synced | ResourceState::OutOfSync, _) => {
+                add(SyncPhase::Sync, Action::Apply)
+            }
+            (ResourceState::Hook, Some(hook)) if extent.runs_hooks => {
                 hook.phases.iter().for_each(|phase| add(*phase, Action::RunHook));
             }
-            (Standing::Extra, _) => {
-                let kept = extent.no_pruning.or_else(|| pruning.reason_to_keep(entry));
-                let own = entry.live.as_ref().and_then(|live| live.options.prune_last);
+            (ResourceState::Extra, _) => {
+                let kept = extent.no_pruning.or_else(|| pruning.reason_to_keep(resource));
+                let own = resource.live.as_ref().and_then(|live| live.options.prune_last);
                 let is_last = own.or(pruning.options.prune_last) == Some(true);
                 // What stays is only reported, and must not make the sync wait.
-                let place = kept.is_none().then_some((is_last, Reverse(entry.wave())));
+                let place = kept.is_none().then_some((is_last, Reverse(resource.wave())));
                 let action = kept.map_or(Action::Prune, Action::Keep);
                 prunes
                     .entry(place)
                     .or_default()
-                    .insert(0, Task { entry, phase: Phase::Sync, action });
+                    .insert(0, Task { resource, phase: SyncPhase::Sync, action });
             }
             _ => {}
         }
     }
 
-    let later = waves.split_off(&(Phase::PostSync, i32::MIN));
+    let later = waves.split_off(&(SyncPhase::PostSync, i32::MIN));
     let mut steps: Vec<Step> = waves.into_values().collect();
     let mut with_last_wave = prunes.remove(&None).unwrap_or_default();
     let first = prunes.first_entry().filter(|first| matches!(first.key(), Some((false, _))));
     with_last_wave
         .extend(first.into_iter().flat_map(std::collections::btree_map::OccupiedEntry::remove));
-    match steps.last_mut().filter(|step| step.iter().all(|task| task.phase == Phase::Sync)) {
+    match steps.last_mut().filter(|step| step.iter().all(|task| task.phase == SyncPhase::Sync)) {
         Some(last_wave) => last_wave.extend(with_last_wave),
         None => steps.push(with_last_wave),
     }
@@ -141,29 +148,29 @@ mod tests {
 
     use super::*;
     use crate::{
-        options::SyncOptions,
-        removal::Cause,
+        spec::sync_options::SyncOptions,
+        sync::removal::Cause,
         testing::{extra, owner, wanted},
     };
 
     const EVERYTHING: Extent = Extent { no_pruning: None, runs_hooks: true, only: &[] };
 
     /// Steps apart by `|`, with `-` before what is pruned and `=` before what is kept.
-    fn order(entries: &[Entry], extent: &Extent) -> String {
+    fn order(resources: &[ManagedResource], extent: &Extent) -> String {
         let (options, owner) = (SyncOptions::default(), &owner());
         let name = |task: &Task| match task.action {
-            Action::Prune => format!("-{}", task.entry.id.name),
-            Action::Keep(_) => format!("={}", task.entry.id.name),
-            _ => task.entry.id.name.clone(),
+            Action::Prune => format!("-{}", task.resource.id.name),
+            Action::Keep(_) => format!("={}", task.resource.id.name),
+            _ => task.resource.id.name.clone(),
         };
-        let steps = plan(&Removal { cause: Cause::Prune, entries, options, owner }, extent);
+        let steps = plan(&Removal { cause: Cause::Prune, resources, options, owner }, extent);
         let step = |step: &Step| step.iter().map(name).collect::<Vec<_>>().join(" ");
         steps.iter().map(step).collect::<Vec<_>>().join(" | ")
     }
 
     #[test]
     fn phases_come_before_waves_and_waves_before_kinds() {
-        let entries = [
+        let resources = [
             wanted("Pod", "undo", json!({HOOK: "SyncFail"})),
             wanted("Pod", "check", json!({HOOK: "PreSync,PostSync", WAVE: "9"})),
             wanted("Widget", "widget", json!({})),
@@ -174,7 +181,7 @@ mod tests {
             extra("Pod", "last", json!({WAVE: "5", SYNC_OPTIONS: "PruneLast=true"})),
             extra("Pod", "kept", json!({SYNC_OPTIONS: "Prune=false"})),
         ];
-        let only = [ResourceId { namespace: String::new(), ..entries[2].id.clone() }];
+        let only = [ResourceId { namespace: String::new(), ..resources[2].id.clone() }];
         let cases = [
             (EVERYTHING, "check | early | secret widget =kept -top | -old | -last | check | undo"),
             (
@@ -184,7 +191,7 @@ mod tests {
             (Extent { only: &only, ..EVERYTHING }, "widget"),
         ];
         for (extent, expected) in cases {
-            assert_eq!(order(&entries, &extent), expected);
+            assert_eq!(order(&resources, &extent), expected);
         }
     }
 
@@ -195,11 +202,11 @@ mod tests {
         fn every_object_has_one_task_and_no_apply_follows_a_prune(
             objects in prop::collection::vec((any::<bool>(), any::<bool>(), -2..3), 0..8),
         ) {
-            let entry = |&(is_extra, is_last, wave): &(bool, bool, i32)| {
+            let resource = |&(is_extra, is_last, wave): &(bool, bool, i32)| {
                 let annotations = json!({WAVE: wave.to_string(), SYNC_OPTIONS: format!("PruneLast={is_last}")});
                 if is_extra { extra("Pod", "x", annotations) } else { wanted("Pod", "a", annotations) }
             };
-            let order = order(&objects.iter().map(entry).collect::<Vec<_>>(), &EVERYTHING);
+            let order = order(&objects.iter().map(resource).collect::<Vec<_>>(), &EVERYTHING);
             prop_assert_eq!(order.matches(['a', 'x']).count(), objects.len());
             prop_assert!(order.split_once('-').is_none_or(|(_, rest)| !rest.contains('a')), "{}", order);
         }

@@ -7,18 +7,22 @@ use towline_apply::LiveObject;
 use towline_schema::sync::annotation::HOOK_RUN;
 
 use super::{
-    Attempt, Wait,
+    attempt::{Attempt, Wait},
     steps::{Action, Task},
 };
 use crate::{
-    diff::Subject,
-    entry::{Entry, Live, Standing},
+    cluster::objects::Watched,
+    compare::{
+        diff::Diff,
+        managed::{Live, ManagedResource, ResourceState},
+    },
     fault::{Fault, Halt},
-    health::{Health, Level},
+    health,
+    health::{Health, HealthStatus},
     json::annotation,
-    objects::Followed,
     resource::{Claim, ResourceId},
-    status::Outcome,
+    spec::manifest::Definition,
+    status::operation::OperationPhase,
 };
 
 /// Discovery learns of a new CRD a moment after the CRD says that it is established.
@@ -35,23 +39,23 @@ impl Wait {
 impl Attempt<'_> {
     /// Applies an object or runs a hook, or says what it must wait for first.
     pub(super) async fn apply(&self, task: &Task<'_>) -> Result<Option<Wait>, Halt> {
-        let entry = task.entry;
-        let Some(manifest) = entry.wanted.as_deref() else { return Ok(None) };
-        let Some(object) = entry.object.as_deref() else {
-            return self.await_kind(entry).await.map(Some);
+        let resource = task.resource;
+        let Some(manifest) = resource.wanted.as_deref() else { return Ok(None) };
+        let Some(object) = resource.object.as_deref() else {
+            return self.await_kind(resource).await.map(Some);
         };
-        let subject = Subject { setup: self.setup, id: &entry.id, manifest, object };
+        let diff = Diff { resolved: self.resolved, id: &resource.id, manifest, object };
         let options = manifest.options.or(self.options);
         let Some(hook) = &manifest.hook else {
             let resets_ignored =
-                options.respect_ignore_differences != Some(true) && !subject.ignored().is_empty();
-            if entry.is_deleting() {
+                options.respect_ignore_differences != Some(true) && !diff.ignored().is_empty();
+            if resource.is_deleting() {
                 return Ok(Some(Wait::until(&format!(
                     "{} to be gone, to create it again",
-                    entry.id
+                    resource.id
                 ))));
-            } else if entry.standing != Standing::Synced || resets_ignored {
-                subject.write(options, None).await?;
+            } else if resource.state != ResourceState::Synced || resets_ignored {
+                diff.write(options, None).await?;
             }
             return Ok(None);
         };
@@ -60,29 +64,31 @@ impl Attempt<'_> {
         if let Some(live) = read(object).await? {
             if annotation(&live, HOOK_RUN) == run {
                 return Ok(None);
-            } else if is_stranger(&self.facts(entry, &live)) && !holds_others(&entry.id) {
+            } else if is_stranger(&self.facts(resource, &live)) && !holds_others(&resource.id) {
                 // Writing to it would make it a hook, for the next run to delete.
                 let fault = "an object of this name exists, and is neither a hook nor this \
                              Application's; rename the hook, or delete the object";
                 return Err(Fault(fault.into()).into());
             } else if hook.deleted_before_creation {
-                self.delete_hook(entry, object, &live).await?;
+                self.delete_hook(resource, object, &live).await?;
             }
-            if read(object).await?.is_some_and(|it| !it["metadata"]["deletionTimestamp"].is_null())
+            if read(object)
+                .await?
+                .is_some_and(|live| !live["metadata"]["deletionTimestamp"].is_null())
             {
                 return Ok(Some(Wait::until(&format!(
                     "the last run of the hook {} to be gone",
-                    entry.id
+                    resource.id
                 ))));
             }
         }
-        subject.write(options, Some(&run)).await.map(|()| None)
+        diff.write(options, Some(&run)).await.map(|()| None)
     }
 
     /// Whether a task that has been done has had its effect, or else what it waits for.
     pub(super) async fn check(&self, task: &Task<'_>) -> Result<Option<Wait>, Halt> {
-        let (id, is_hook) = (&task.entry.id, task.action == Action::RunHook);
-        let Some(object) = task.entry.object.as_deref() else {
+        let (id, is_hook) = (&task.resource.id, task.action == Action::RunHook);
+        let Some(object) = task.resource.object.as_deref() else {
             return Err(Fault("its kind is no longer served".into()).into());
         };
         let live = match (read(object).await?, task.action) {
@@ -91,15 +97,15 @@ impl Attempt<'_> {
             (Some(live), _) => live,
             (None, _) => return Self::judge_deleted(id, object, is_hook),
         };
-        let facts = Live::of(id, &live, &self.setup.owner);
+        let facts = Live::of(id, &live, &self.resolved.owner);
         let is_custom = id.group.contains('.') && !id.group.ends_with(".k8s.io");
         match facts.health.filter(|_| facts.counts_for_health) {
             None if is_custom && object.was_written_within(FIRST_REACTION) => Ok(Some(Wait {
                 poll: Some(FIRST_REACTION / 4),
                 ..Wait::until(&format!("{id} to report"))
             })),
-            None | Some(Health { status: Level::Healthy, .. }) => Ok(None),
-            Some(Health { status: Level::Degraded, message }) => {
+            None | Some(Health { status: HealthStatus::Healthy, .. }) => Ok(None),
+            Some(Health { status: HealthStatus::Degraded, message }) => {
                 let what = if is_hook { "the hook failed" } else { "it is degraded" };
                 Err(Fault(format!("{what}: {message}").trim_end_matches([':', ' ']).into()).into())
             }
@@ -109,11 +115,16 @@ impl Attempt<'_> {
     }
 
     /// Deletes a hook if its policy says so for how it ended.
-    pub(super) async fn clear_hook(&self, task: &Task<'_>, outcome: Outcome) -> Result<(), Halt> {
-        let (Some(hook), Some(object)) = (task.entry.hook(), task.entry.object.as_deref()) else {
+    pub(super) async fn clear_hook(
+        &self,
+        task: &Task<'_>,
+        outcome: OperationPhase,
+    ) -> Result<(), Halt> {
+        let (Some(hook), Some(object)) = (task.resource.hook(), task.resource.object.as_deref())
+        else {
             return Ok(());
         };
-        let is_due = if outcome == Outcome::Succeeded {
+        let is_due = if outcome == OperationPhase::Succeeded {
             hook.deleted_on_success
         } else {
             hook.deleted_on_failure
@@ -122,7 +133,7 @@ impl Attempt<'_> {
             .await?
             .filter(|live| is_due && annotation(live, HOOK_RUN) == self.hook_run(task))
         {
-            Some(live) => self.delete_hook(task.entry, object, &live).await,
+            Some(live) => self.delete_hook(task.resource, object, &live).await,
             None => Ok(()),
         }
     }
@@ -132,11 +143,11 @@ impl Attempt<'_> {
     }
 
     /// Judges an object that was read again, with what the comparison found out about its owner.
-    fn facts(&self, entry: &Entry, live: &Value) -> Live {
-        let mut facts = Live::of(&entry.id, live, &self.setup.owner);
+    fn facts(&self, resource: &ManagedResource, live: &Value) -> Live {
+        let mut facts = Live::of(&resource.id, live, &self.resolved.owner);
         if let Claim::Theirs(named) = &facts.claim {
             let abandoned = Claim::Abandoned(named.clone());
-            if entry.live.as_ref().is_some_and(|compared| compared.claim == abandoned) {
+            if resource.live.as_ref().is_some_and(|compared| compared.claim == abandoned) {
                 facts.claim = abandoned;
             }
         }
@@ -145,12 +156,12 @@ impl Attempt<'_> {
 
     async fn delete_hook(
         &self,
-        entry: &Entry,
-        object: &Followed,
+        resource: &ManagedResource,
+        object: &Watched,
         live: &Value,
     ) -> Result<(), Halt> {
-        let facts = self.facts(entry, live);
-        if is_disposable(&entry.id, &facts) && !facts.is_deleting {
+        let facts = self.facts(resource, live);
+        if is_disposable(&resource.id, &facts) && !facts.is_deleting {
             object.tracked.delete(live).await?;
         }
         Ok(())
@@ -159,33 +170,35 @@ impl Attempt<'_> {
     /// A Job with a short time to live may be gone before a pass has seen it finish.
     fn judge_deleted(
         id: &ResourceId,
-        object: &Followed,
+        object: &Watched,
         is_hook: bool,
     ) -> Result<Option<Wait>, Halt> {
-        let mut last = object.tracked.final_state().map(|it| it.to_value()).unwrap_or_default();
+        let mut last = object.tracked.final_state().map(|live| live.to_value()).unwrap_or_default();
         last["metadata"]["deletionTimestamp"] = Value::Null;
-        let health = crate::health::assess(id, &last).map(|health| health.status);
-        if is_hook && health.is_none_or(|level| level == Level::Healthy) {
+        let health = health::assess(id, &last).map(|health| health.status);
+        if is_hook && health.is_none_or(|level| level == HealthStatus::Healthy) {
             return Ok(None);
         }
         Err(Fault("it was deleted before it was seen to succeed".into()).into())
     }
 
     /// An object whose kind is not served waits only for a CRD that this sync has applied.
-    async fn await_kind(&self, entry: &Entry) -> Result<Wait, Halt> {
-        let (id, version) = (&entry.id, &entry.version);
-        let defines = |crd: &&Entry| {
-            let definition = crd.wanted.as_ref().and_then(|it| it.definition.as_ref());
-            definition.is_some_and(|it| id.is(&it.group, &it.kind) && it.versions.contains(version))
+    async fn await_kind(&self, resource: &ManagedResource) -> Result<Wait, Halt> {
+        let (id, version) = (&resource.id, &resource.version);
+        let defines = |crd: &&ManagedResource| {
+            let definition = crd.wanted.as_ref().and_then(|manifest| manifest.definition.as_ref());
+            definition.is_some_and(|defined| {
+                id.is(&defined.group, &defined.kind) && defined.versions.contains(version)
+            })
         };
         let kind = format!("{} in {}", id.kind, id.api_version(version));
-        if let Some(crd) = self.entries.iter().find(defines)
+        if let Some(crd) = self.resources.iter().find(defines)
             && let Some(object) = &crd.object
             && let Some(live) = read(object).await?
-            && crate::manifest::Definition::of(&live["spec"]).versions.contains(version)
+            && Definition::of(&live["spec"]).versions.contains(version)
         {
-            return match crate::health::assess(&crd.id, &live) {
-                Some(Health { status: Level::Degraded, message }) => {
+            return match health::assess(&crd.id, &live) {
+                Some(Health { status: HealthStatus::Degraded, message }) => {
                     Err(Fault(message).at(&crd.id).into())
                 }
                 _ => Ok(Wait {
@@ -218,7 +231,7 @@ fn is_disposable(id: &ResourceId, live: &Live) -> bool {
     !(is_kept || holds_others(id) || is_stranger(live))
 }
 
-async fn read(object: &Followed) -> Result<Option<Value>, Halt> {
+async fn read(object: &Watched) -> Result<Option<Value>, Halt> {
     Ok(object.tracked.read().await?.as_ref().map(LiveObject::to_value))
 }
 
@@ -242,8 +255,12 @@ mod tests {
             ("Namespace", json!({}), false),
         ];
         for (kind, annotations, expected) in cases {
-            let entry = extra(kind, "a", annotations.clone());
-            assert_eq!(is_disposable(&entry.id, &entry.live.unwrap()), expected, "{annotations}");
+            let resource = extra(kind, "a", annotations.clone());
+            assert_eq!(
+                is_disposable(&resource.id, &resource.live.unwrap()),
+                expected,
+                "{annotations}"
+            );
         }
     }
 }

@@ -33,7 +33,7 @@ pub(super) fn template(call: &Call<'_>, fetches: bool) -> Result<Reproduction, F
     let (job, options) = (call.job, &call.job.source.helm);
     let mut words = vec!["helm template".into(), word(call.release()), directory_word(&job.dir)];
     let settings = [
-        ("--namespace", first_set([&options.namespace, &job.setup.spec.destination.namespace])),
+        ("--namespace", first_set([&options.namespace, &job.resolved.spec.destination.namespace])),
         ("--kube-version", &call.kube_version),
     ];
     let settings = settings.into_iter().filter(|(_, value)| !value.is_empty());
@@ -86,7 +86,7 @@ pub(super) fn template(call: &Call<'_>, fetches: bool) -> Result<Reproduction, F
 }
 
 fn kubectl(job: &Job<'_>, jsonpath: &str) -> String {
-    let key = &job.setup.owner.key;
+    let key = &job.resolved.owner.key;
     let (namespace, name, jsonpath) = (word(&key.namespace), word(&key.name), word(jsonpath));
     format!("kubectl get applications.argoproj.io -n {namespace} {name} -o jsonpath={jsonpath}")
 }
@@ -96,7 +96,7 @@ fn beside_chart(job: &Job<'_>, command: String) -> Result<Reproduction, Fault> {
     if job.source.chart.is_empty() {
         return Ok(Reproduction::in_checkout(&job.revision, command));
     }
-    let remote = job.renderer.remote(job.setup, Protocol::Helm, &job.source.repo_url)?;
+    let remote = job.renderer.remote(job.resolved, Protocol::Helm, &job.source.repo_url)?;
     let pull = pull(remote.url(), &job.source.chart, &job.revision);
     Ok(Reproduction { command: format!("{} && {command}", pull.command), ..pull })
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use crate::{application::Kustomize, fault::Fault, json::list, render::variables::Variables};
+use crate::{fault::Fault, json::list, render::variables::Variables, spec::application::Kustomize};
 
 pub(super) fn apply(
     kustomization: Value,
@@ -34,7 +34,7 @@ pub(super) fn apply(
 
     let expanded = |pairs: &BTreeMap<String, String>, expand: bool| -> Map<String, Value> {
         let value = |value: &String| if expand { variables.expand(value) } else { value.clone() };
-        pairs.iter().map(|(name, it)| (name.clone(), value(it).into())).collect()
+        pairs.iter().map(|(name, written)| (name.clone(), value(written).into())).collect()
     };
     let labels = expanded(&options.common_labels, true);
     if !options.label_without_selector {
@@ -49,7 +49,7 @@ pub(super) fn apply(
     append(&mut fields, "patches", options.patches.iter().cloned());
     let present = fields.get("components").map_or(&[][..], list).to_vec();
     let components = options.components.iter().map(|component| json!(component));
-    append(&mut fields, "components", components.filter(|it| !present.contains(it)));
+    append(&mut fields, "components", components.filter(|component| !present.contains(component)));
     Ok(fields.into())
 }
 

@@ -14,6 +14,8 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::Value;
 use towline_schema::{argo, json::RawJson, pull};
 
+use crate::resource::ResourceId;
+
 /// Unlike [`argo::Application`], it keeps the whole status, which is written back.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -299,7 +301,7 @@ pub(crate) struct SyncRequest {
     pub(crate) sources: Vec<Source>,
     pub(crate) prune: bool,
     /// If any are named, the sync is only of those.
-    pub(crate) resources: Vec<crate::resource::ResourceId>,
+    pub(crate) resources: Vec<ResourceId>,
     pub(crate) sync_options: Vec<String>,
     pub(crate) sync_strategy: Strategy,
     #[serde(rename = "autoHealAttemptsCount")]
@@ -341,7 +343,10 @@ mod tests {
         for (spec, expected) in cases {
             let fault = read::<Spec>("spec", &spec).and_then(Read::whole).err();
             assert_eq!(fault.is_some(), expected.is_some(), "{spec}: {fault:?}");
-            assert!(fault.iter().zip(expected).all(|(it, text)| it.0.contains(text)), "{fault:?}");
+            assert!(
+                fault.iter().zip(expected).all(|(fault, text)| fault.0.contains(text)),
+                "{fault:?}"
+            );
         }
     }
 

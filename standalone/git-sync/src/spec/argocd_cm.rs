@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use towline_schema::{argo::IN_CLUSTER_SERVER, sync::SETTINGS, yaml};
 
-use crate::{fault::Fault, json, project::Pattern, resource::ResourceId};
+use super::project::Pattern;
+use crate::{fault::Fault, json, resource::ResourceId};
 
 /// Keys that start like this would change what Argo CD applies or deletes.
 const UNSUPPORTED: [&str; 6] = [
@@ -20,7 +21,7 @@ const UNSUPPORTED: [&str; 6] = [
 const HEALTH_SCRIPTS: &str = "resource.customizations.health.";
 
 #[derive(Default)]
-pub(crate) struct Settings {
+pub(crate) struct ArgoCdConfig {
     exclusions: Vec<Filter>,
     inclusions: Vec<Filter>,
     /// What stops every sync.
@@ -52,12 +53,15 @@ fn any_or_none(patterns: &[Pattern], text: &str) -> bool {
     patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(text))
 }
 
-impl Settings {
+impl ArgoCdConfig {
     pub(crate) fn read(data: &BTreeMap<String, String>) -> Result<Self, Fault> {
         let filters = |key: &str| {
             let documents = yaml::documents(data.get(key).map_or(&[], String::as_bytes));
             let documents = documents.map_err(|error| Fault(error.to_string()).at(key))?;
-            let list = documents.into_iter().next().map_or(Value::Array(vec![]), |it| it.value);
+            let list = documents
+                .into_iter()
+                .next()
+                .map_or(Value::Array(vec![]), |document| document.value);
             let mut filters: Vec<Filter> = json::read(key, &list)?.whole()?;
             filters.retain(Filter::is_for_here);
             Ok(filters)
@@ -66,7 +70,8 @@ impl Settings {
         let is_set = |value: &str| !matches!(value.trim(), "" | "false" | "annotation");
         let set = || data.iter().filter(|(_, value)| is_set(value)).map(|(key, _)| key);
         let unsupported = set().find(|key| {
-            *key == "resource.customizations" || UNSUPPORTED.iter().any(|it| key.starts_with(it))
+            *key == "resource.customizations"
+                || UNSUPPORTED.iter().any(|prefix| key.starts_with(prefix))
         });
         let script = set().find(|key| key.starts_with(HEALTH_SCRIPTS));
         Ok(Self {
@@ -90,8 +95,8 @@ impl Settings {
 mod tests {
     use super::*;
 
-    fn read(key: &str, value: &str) -> Result<Settings, Fault> {
-        Settings::read(&[(key.into(), value.into())].into())
+    fn read(key: &str, value: &str) -> Result<ArgoCdConfig, Fault> {
+        ArgoCdConfig::read(&[(key.into(), value.into())].into())
     }
 
     #[test]
@@ -105,8 +110,8 @@ mod tests {
             ("resource.inclusions", "- {kinds: [Secret], clusters: ['https://other']}", false),
         ];
         for (key, value, excluded) in cases {
-            let settings = read(key, value).unwrap();
-            assert_eq!(settings.excludes(&ResourceId::of_namespace("a")), excluded, "{value}");
+            let argocd_cm = read(key, value).unwrap();
+            assert_eq!(argocd_cm.excludes(&ResourceId::of_namespace("a")), excluded, "{value}");
         }
     }
 

@@ -11,10 +11,12 @@ use towline_schema::{
 };
 
 use crate::{
-    declarations::{RENDER_WAIT, Receiver},
-    entry::Entry,
+    cluster::{
+        declarations::{RENDER_WAIT, Receiver},
+        neighbours::Neighbours,
+    },
+    compare::managed::ManagedResource,
     fault::Halt,
-    neighbours::Neighbours,
 };
 
 /// How long a removal waits for an Application that is not on the cluster yet. When one is
@@ -22,7 +24,7 @@ use crate::{
 pub(crate) const ARRIVAL_WAIT: Duration = Duration::from_secs(5);
 
 /// What the other Applications mean for one object.
-struct Seen {
+struct Observed {
     receiver: Option<Receiver>,
     /// For a Namespace, another Application that uses it.
     user: Option<ObjectKey>,
@@ -68,7 +70,7 @@ impl fmt::Display for Delay {
     }
 }
 
-fn plan(Seen { receiver, user, awaited, waited, arrival_wait }: Seen) -> Fate {
+fn plan(Observed { receiver, user, awaited, waited, arrival_wait }: Observed) -> Fate {
     let for_render = awaited.map(|(app, left)| Delay {
         awaited: Some(app),
         at_most: left.min(RENDER_WAIT.saturating_sub(waited)),
@@ -111,23 +113,25 @@ pub(crate) struct Remover<'a> {
 
 impl Remover<'_> {
     /// Decides what becomes of an object, and does that unless it has changed since it was judged.
-    pub(crate) async fn remove(&self, entry: &Entry) -> Result<Fate, Halt> {
-        let live = entry.live.as_ref().filter(|live| !live.is_deleting);
-        let Some((object, live)) = entry.object.as_ref().zip(live) else { return Ok(Fate::Delete) };
-        let fate = plan(self.observe(entry));
+    pub(crate) async fn remove(&self, resource: &ManagedResource) -> Result<Fate, Halt> {
+        let live = resource.live.as_ref().filter(|live| !live.is_deleting);
+        let Some((object, live)) = resource.object.as_ref().zip(live) else {
+            return Ok(Fate::Delete);
+        };
+        let fate = plan(self.observe(resource));
         match &fate {
-            Fate::HandOver(receiver) => hand_over(entry, receiver).await?,
+            Fate::HandOver(receiver) => hand_over(resource, receiver).await?,
             Fate::Delete => object.tracked.delete(&live.identity).await?,
             Fate::KeepFor(_) | Fate::Wait(_) => {}
         }
         Ok(fate)
     }
 
-    fn observe(&self, entry: &Entry) -> Seen {
-        let (id, now) = (&entry.id, Instant::now());
+    fn observe(&self, resource: &ManagedResource) -> Observed {
+        let (id, now) = (&resource.id, Instant::now());
         let user = id.is("", "Namespace").then(|| self.neighbours.user_of(&id.name, self.app));
         let mut declarations = self.neighbours.declarations.lock();
-        Seen {
+        Observed {
             receiver: declarations.receiver(id, self.app),
             user: user.flatten(),
             awaited: declarations.awaited_by(self.app, now),
@@ -138,18 +142,18 @@ impl Remover<'_> {
 }
 
 /// Makes an object the receiver's, unless it has changed since it was judged.
-pub(crate) async fn hand_over(entry: &Entry, receiver: &Receiver) -> Result<(), Halt> {
-    let Some((object, live)) = entry.object.as_ref().zip(entry.live.as_ref()) else {
+pub(crate) async fn hand_over(resource: &ManagedResource, receiver: &Receiver) -> Result<(), Halt> {
+    let Some((object, live)) = resource.object.as_ref().zip(resource.live.as_ref()) else {
         return Ok(());
     };
     let owner = Some(&receiver.owner).filter(|_| receiver.tracks_it);
     let mut patch = live.identity.clone();
     patch["metadata"]["annotations"] = json!({
-        TRACKING_ID: owner.map(|owner| owner.tracking_id(&entry.id)),
+        TRACKING_ID: owner.map(|owner| owner.tracking_id(&resource.id)),
         APPLICATION_NAMESPACE: owner.map(|owner| &owner.key.namespace),
     });
     object.tracked.merge_patch(&patch).await?;
-    tracing::info!(object = %entry.id, to = %receiver.owner.key, "handed over");
+    tracing::info!(object = %resource.id, to = %receiver.owner.key, "handed over");
     Ok(())
 }
 
@@ -162,22 +166,26 @@ mod tests {
     fn an_object_is_deleted_only_once_nobody_can_be_expected_to_want_it() {
         let (seconds, other) = (Duration::from_secs, || ObjectKey::new("argocd", "other"));
         let receiver = |is_current| Receiver { owner: owner(), tracks_it: true, is_current };
-        let after = |waited| Seen {
+        let after = |waited| Observed {
             receiver: None,
             user: None,
             awaited: None,
             waited: seconds(waited),
             arrival_wait: ARRIVAL_WAIT,
         };
-        let declared = |is_current, seen| Seen { receiver: Some(receiver(is_current)), ..seen };
-        let rendering = |seen| Seen { awaited: Some((other(), seconds(40))), ..seen };
-        let used = |seen| Seen { user: Some(other()), ..seen };
+        let declared = |is_current, seen| Observed { receiver: Some(receiver(is_current)), ..seen };
+        let rendering = |seen| Observed { awaited: Some((other(), seconds(40))), ..seen };
+        let used = |seen| Observed { user: Some(other()), ..seen };
         let wait = |awaited, left| Fate::Wait(Delay { awaited, at_most: seconds(left) });
         let handed = |is_current| Fate::HandOver(receiver(is_current));
         let cases = [
             ("just begun", after(2), wait(None, 3)),
             ("nobody came", after(5), Fate::Delete),
-            ("asked by a person", Seen { arrival_wait: Duration::ZERO, ..after(0) }, Fate::Delete),
+            (
+                "asked by a person",
+                Observed { arrival_wait: Duration::ZERO, ..after(0) },
+                Fate::Delete,
+            ),
             ("another renders", rendering(after(5)), wait(Some(other()), 40)),
             ("others keep rendering", rendering(after(170)), wait(Some(other()), 10)),
             ("waited long enough", rendering(after(180)), Fate::Delete),

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use towline_schema::{argo::SYNC_OPTIONS, json::RawJson, sync::annotation as key};
 
+use super::sync_options::SyncOptions;
 use crate::{
     fault::Fault,
     json::{annotation, digest, list, listed, text},
-    options::SyncOptions,
     resource::ResourceId,
 };
 
@@ -27,7 +27,7 @@ pub(crate) const MARKS: [&str; 5] = [
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
 )]
-pub(crate) enum Phase {
+pub(crate) enum SyncPhase {
     PreSync,
     #[default]
     Sync,
@@ -38,7 +38,7 @@ pub(crate) enum Phase {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Hook {
     /// Empty for one that never runs, such as a Helm test.
-    pub(crate) phases: Vec<Phase>,
+    pub(crate) phases: Vec<SyncPhase>,
     pub(crate) deleted_before_creation: bool,
     pub(crate) deleted_on_success: bool,
     pub(crate) deleted_on_failure: bool,
@@ -116,7 +116,7 @@ impl Manifest {
 
 pub(crate) fn wave(object: &Value) -> Option<i32> {
     let written = [key::WAVE, key::HELM_HOOK_WEIGHT].map(|name| annotation(object, name).trim());
-    written.into_iter().find(|it| !it.is_empty()).map_or(Some(0), |wave| wave.parse().ok())
+    written.into_iter().find(|wave| !wave.is_empty()).map_or(Some(0), |wave| wave.parse().ok())
 }
 
 /// Argo CD's annotation takes the place of Helm's.
@@ -135,10 +135,10 @@ impl Hook {
         let mut phases = Vec::new();
         for event in listed(object, name) {
             phases.push(match event {
-                "PreSync" | "pre-install" | "pre-upgrade" => Phase::PreSync,
-                "Sync" => Phase::Sync,
-                "PostSync" | "post-install" | "post-upgrade" => Phase::PostSync,
-                "SyncFail" => Phase::SyncFail,
+                "PreSync" | "pre-install" | "pre-upgrade" => SyncPhase::PreSync,
+                "Sync" => SyncPhase::Sync,
+                "PostSync" | "post-install" | "post-upgrade" => SyncPhase::PostSync,
+                "SyncFail" => SyncPhase::SyncFail,
                 // A sync is neither a test nor a rollback.
                 "Skip" | "crd-install" | "pre-rollback" | "post-rollback" | "test"
                 | "test-success" | "test-failure" => continue,
@@ -218,14 +218,16 @@ fn fold_string_data(secret: &mut Map<String, Value>) -> Result<(), Fault> {
     let malformed = || Fault("a Secret's data and stringData must be maps of strings".into());
     let mut take = |name| match secret.remove(name) {
         None | Some(Value::Null) => Ok(Map::new()),
-        Some(Value::Object(map)) if map.values().all(|it| it.is_string() || it.is_null()) => {
+        Some(Value::Object(map))
+            if map.values().all(|value| value.is_string() || value.is_null()) =>
+        {
             Ok(map)
         }
         Some(_) => Err(malformed()),
     };
     let (mut data, plain) = (take("data")?, take("stringData")?);
     data.extend(
-        plain.into_iter().map(|(name, it)| (name, BASE64_STANDARD.encode(text(&it)).into())),
+        plain.into_iter().map(|(name, value)| (name, BASE64_STANDARD.encode(text(&value)).into())),
     );
     secret.extend((!data.is_empty()).then(|| ("data".into(), data.into())));
     Ok(())
@@ -244,7 +246,7 @@ mod tests {
 
     #[test]
     fn hooks_read_in_argo_cds_spelling_and_in_helms() {
-        use Phase::*;
+        use SyncPhase::*;
         let cases = [
             (json!({}), None),
             (json!({key::HOOK: "PostSync, PreSync"}), Some(vec![PreSync, PostSync])),

@@ -6,27 +6,30 @@ use serde_json::{Value, json};
 use towline_schema::{argo::SYNC_OPTIONS, meta::ObjectKey, sync::annotation as key};
 
 use crate::{
-    health::{self, Health},
+    cluster::{neighbours::Occupant, objects::Watched},
+    health,
+    health::Health,
     json::{annotation, listed},
-    manifest::{self, Hook, Manifest},
-    neighbours::Occupant,
-    objects::Followed,
-    options::SyncOptions,
     resource::{Claim, Owner, ResourceId},
+    spec::{
+        manifest,
+        manifest::{Hook, Manifest},
+        sync_options::SyncOptions,
+    },
 };
 
-pub(crate) struct Entry {
+pub(crate) struct ManagedResource {
     pub(crate) id: ResourceId,
     pub(crate) version: String,
     pub(crate) wanted: Option<Arc<Manifest>>,
     /// `None` if its kind is not served, or it may not be touched.
-    pub(crate) object: Option<Arc<Followed>>,
+    pub(crate) object: Option<Arc<Watched>>,
     pub(crate) live: Option<Live>,
-    pub(crate) standing: Standing,
+    pub(crate) state: ResourceState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum ResourceState {
     Synced,
     /// Different, missing, or not yet the Application's own.
     OutOfSync,
@@ -73,13 +76,14 @@ impl Live {
             is_deleting: !metadata["deletionTimestamp"].is_null(),
             is_hook: manifest::is_hook(object),
             is_kept_by_helm: annotation(object, key::HELM_RESOURCE_POLICY).trim() == "keep",
-            may_be_extra: listed(object, key::COMPARE_OPTIONS).any(|it| it == "IgnoreExtraneous"),
+            may_be_extra: listed(object, key::COMPARE_OPTIONS)
+                .any(|option| option == "IgnoreExtraneous"),
             counts_for_health: annotation(object, key::IGNORE_HEALTH) != "true",
         }
     }
 }
 
-impl Entry {
+impl ManagedResource {
     pub(crate) fn wave(&self) -> i32 {
         let live = || self.live.as_ref().map_or(0, |live| live.wave);
         self.wanted.as_ref().map_or_else(live, |manifest| manifest.wave)

@@ -4,10 +4,8 @@ use std::{fmt, fs, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use crate::{
-    Error, Program,
-    address::{Address, Transport},
-};
+use super::address::{Address, Transport};
+use crate::{Error, Program};
 
 /// Answers Git's request for a login from the environment, which other users cannot read.
 const CREDENTIAL_HELPER: &str =

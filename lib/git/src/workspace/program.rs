@@ -74,7 +74,8 @@ impl Program {
 
     /// Keeps these texts out of any error.
     pub(crate) fn hiding<'s>(mut self, secrets: impl IntoIterator<Item = &'s str>) -> Self {
-        self.secrets.extend(secrets.into_iter().filter(|it| !it.is_empty()).map(str::to_owned));
+        self.secrets
+            .extend(secrets.into_iter().filter(|secret| !secret.is_empty()).map(str::to_owned));
         self
     }
 

@@ -10,15 +10,14 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::Mutex as AsyncMutex, task::JoinSet, time::Instant};
 
-use crate::{
-    Checkout, Commit, Error, Remote,
-    address::Transport,
+use super::{
     clone::BareClone,
     refs::{Refs, is_hash},
 };
+use crate::{Checkout, Commit, Error, Remote, credentials::address::Transport};
 
 /// Checkouts that stay on disk while nobody reads them.
-const KEPT_CHECKOUTS: usize = 4;
+const CACHED_CHECKOUTS: usize = 4;
 /// How soon a repository that failed is asked again, unless the poll comes sooner.
 const RETRY: Duration = Duration::from_secs(15);
 
@@ -145,7 +144,7 @@ impl Shared {
     async fn list(&self, since: Option<Instant>) -> Result<Arc<Refs>, Error> {
         let known = || {
             let listing = self.listing.lock();
-            listing.as_ref().filter(|it| Some(it.asked) >= since).map(|it| it.refs.clone())
+            listing.as_ref().filter(|last| Some(last.asked) >= since).map(|last| last.refs.clone())
         };
         if let Some(refs) = known() {
             return refs;
@@ -224,7 +223,7 @@ impl Repository {
         }
         let write = shared.clone.check_out(commit, &shared.options.dir);
         let checkout = Arc::new(self.attempt(&mut fetched, commit.as_str(), write).await?);
-        fetched.checkouts.truncate(KEPT_CHECKOUTS - 1);
+        fetched.checkouts.truncate(CACHED_CHECKOUTS - 1);
         fetched.checkouts.push_front((commit.clone(), Arc::clone(&checkout)));
         Ok(checkout)
     }

@@ -1,18 +1,11 @@
 //! What an AppProject permits.
 
-mod lookup;
-
-pub(crate) use lookup::{Projects, awaits_release, homes};
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Value, json};
 use towline_git::{Glob, Remote, normalise};
 use towline_schema::{argo::IN_CLUSTER_SERVER, meta::ObjectKey, sync::IN_CLUSTER_NAME};
 
-use crate::{
-    fault::Fault,
-    json::{self, Read},
-    resource::ResourceId,
-};
+use crate::{fault::Fault, json, json::Read, resource::ResourceId};
 
 pub(crate) struct Project {
     pub(crate) key: ObjectKey,
@@ -119,7 +112,7 @@ impl Project {
     }
 
     pub(crate) fn permit_application(&self, namespace: &str) -> Result<(), Fault> {
-        let listed = self.rules.source_namespaces.iter().any(|it| it.matches(namespace));
+        let listed = self.rules.source_namespaces.iter().any(|pattern| pattern.matches(namespace));
         let what = || format!("Applications in the namespace {namespace}");
         self.require(listed || namespace == self.key.namespace, what, "sourceNamespaces")
     }
@@ -129,20 +122,21 @@ impl Project {
         let permitted = patterns.iter().any(|pattern| pattern.matches(&normal))
             && !patterns.iter().any(|pattern| pattern.rejects(&normal));
         // The address as it is written may start with a token.
-        let shown =
-            || Remote::public(url).map_or_else(|_| "named".into(), |it| it.url().to_owned());
+        let shown = || {
+            Remote::public(url).map_or_else(|_| "named".into(), |remote| remote.url().to_owned())
+        };
         self.require(permitted, || format!("the repository {}", shown()), "sourceRepos")
     }
 
     pub(crate) fn permit_destination(&self, namespace: &str) -> Result<(), Fault> {
-        let is_here = |it: &Destination| {
-            it.server.matches(IN_CLUSTER_SERVER) || it.name.matches(IN_CLUSTER_NAME)
+        let is_here = |rule: &Destination| {
+            rule.server.matches(IN_CLUSTER_SERVER) || rule.name.matches(IN_CLUSTER_NAME)
         };
-        let allows = |it: &Destination| is_here(it) && it.namespace.matches(namespace);
-        let denies = |it: &Destination| {
-            it.name.rejects(IN_CLUSTER_NAME)
-                || (it.server.rejects(IN_CLUSTER_SERVER) && it.namespace.matches(namespace))
-                || (is_here(it) && it.namespace.rejects(namespace))
+        let allows = |rule: &Destination| is_here(rule) && rule.namespace.matches(namespace);
+        let denies = |rule: &Destination| {
+            rule.name.rejects(IN_CLUSTER_NAME)
+                || (rule.server.rejects(IN_CLUSTER_SERVER) && rule.namespace.matches(namespace))
+                || (is_here(rule) && rule.namespace.rejects(namespace))
         };
         let all = &self.rules.destinations;
         let permitted = all.iter().any(allows) && !all.iter().any(denies);
@@ -152,10 +146,10 @@ impl Project {
 
     pub(crate) fn permit_object(&self, id: &ResourceId) -> Result<(), Fault> {
         let lists = |kinds: &[Kinds]| {
-            kinds.iter().any(|it| {
-                it.group.matches(&id.group)
-                    && it.kind.matches(&id.kind)
-                    && (it.name.glob.is_none() || it.name.matches(&id.name))
+            kinds.iter().any(|rule| {
+                rule.group.matches(&id.group)
+                    && rule.kind.matches(&id.kind)
+                    && (rule.name.glob.is_none() || rule.name.matches(&id.name))
             })
         };
         let (rules, what) = (&self.rules, || id.to_string());
@@ -203,8 +197,8 @@ mod tests {
         ];
         for (patterns, permitted) in cases {
             let project = project(&json!({"sourceRepos": patterns}));
-            let verdict = project.permit_source("https://example.com/team/app.git");
-            assert_eq!(verdict.is_ok(), permitted, "{patterns}");
+            let outcome = project.permit_source("https://example.com/team/app.git");
+            assert_eq!(outcome.is_ok(), permitted, "{patterns}");
         }
     }
 
@@ -221,9 +215,9 @@ mod tests {
             (json!([anywhere, {"server": "!https://kubernetes.*", "namespace": "*"}]), false),
         ];
         for (destinations, permitted) in cases {
-            let verdict =
+            let outcome =
                 project(&json!({"destinations": destinations})).permit_destination("shop");
-            assert_eq!(verdict.is_ok(), permitted, "{destinations}");
+            assert_eq!(outcome.is_ok(), permitted, "{destinations}");
         }
     }
 

@@ -7,12 +7,11 @@ use serde::Deserialize;
 use towline_runtime::{Cache, Error, Index, Scope};
 use towline_schema::meta::{Meta, ObjectKey};
 
+use super::{declarations::Declarations, projects::homes};
 use crate::{
-    application::{Application, Destination, is_original},
-    declarations::Declarations,
     fault::{Fault, Halt},
-    project::homes,
     resource::ResourceId,
+    spec::application::{Application, Destination, is_original},
 };
 
 pub(crate) struct Neighbours {
@@ -65,7 +64,7 @@ impl Neighbours {
             return Ok(Some(Occupant::Application(user)));
         }
         let inside = self.applications.api().list(&Scope::namespace(namespace)).await;
-        Ok(match Halt::sort(inside.map_err(Halt::from))? {
+        Ok(match Halt::split(inside.map_err(Halt::from))? {
             Ok(apps) => {
                 apps.iter().map(Meta::key).find(|app| app != except).map(Occupant::Application)
             }

@@ -12,35 +12,37 @@ use towline_runtime::Error;
 use towline_schema::sync::{FIELD_MANAGER, annotation as key};
 
 use crate::{
+    cluster::objects::Watched,
     fault::{Fault, Halt},
-    ignore::Ignored,
     json::annotation,
-    manifest::{MARKS, Manifest},
-    objects::Followed,
-    options::SyncOptions,
     resource::ResourceId,
-    setup::Setup,
+    spec::{
+        ignore::Ignored,
+        manifest::{MARKS, Manifest},
+        resolved::ResolvedSpec,
+        sync_options::SyncOptions,
+    },
 };
 
 /// Dry runs to try while another writer keeps changing the object.
 const ATTEMPTS: usize = 3;
 
-pub(crate) struct Subject<'a> {
-    pub(crate) setup: &'a Setup,
+pub(crate) struct Diff<'a> {
+    pub(crate) resolved: &'a ResolvedSpec,
     pub(crate) id: &'a ResourceId,
     pub(crate) manifest: &'a Manifest,
-    pub(crate) object: &'a Followed,
+    pub(crate) object: &'a Watched,
 }
 
-impl Subject<'_> {
+impl Diff<'_> {
     /// `tree` is `live`, parsed.
     pub(crate) async fn is_synced(&self, live: &LiveObject, tree: Value) -> Result<bool, Halt> {
-        let question = self.question(tree.clone());
-        if let Some(verdict) = self.object.verdict(question) {
-            return Ok(verdict);
+        let diff_key = self.diff_key(tree.clone());
+        if let Some(is_synced) = self.object.known_in_sync(diff_key) {
+            return Ok(is_synced);
         }
-        match self.plain_verdict(live, &tree) {
-            Some(verdict) => Ok(self.object.remember(question, verdict)),
+        match self.judge_locally(live, &tree) {
+            Some(is_synced) => Ok(self.object.remember(diff_key, is_synced)),
             None => self.ask_server(tree).await,
         }
     }
@@ -84,19 +86,19 @@ impl Subject<'_> {
             tracked.apply(&desired, FIELD_MANAGER, true).await
         };
         let written = written.map_err(|error| self.discreetly(error))?;
-        self.object.remember(self.question(written.to_value()), true);
+        self.object.remember(self.diff_key(written.to_value()), true);
         self.object.note_write();
         Ok(())
     }
 
     pub(crate) fn ignored(&self) -> Ignored<'_> {
-        Ignored::of(&self.setup.ignore, self.id)
+        Ignored::of(&self.resolved.ignore, self.id)
     }
 
     /// The manifest, with its place and its marks.
     fn desired(&self) -> Value {
         let mut object: Value = self.manifest.json.parse().unwrap_or_default();
-        let (metadata, owner) = (&mut object["metadata"], &self.setup.owner);
+        let (metadata, owner) = (&mut object["metadata"], &self.resolved.owner);
         metadata["name"] = self.id.name.as_str().into();
         if let Value::Object(fields) = metadata {
             fields.remove("namespace");
@@ -113,21 +115,24 @@ impl Subject<'_> {
         object
     }
 
-    fn question(&self, live: Value) -> u64 {
-        let migration = (self.setup.options.client_side_apply_migration, &self.setup.predecessor);
+    fn diff_key(&self, live: Value) -> u64 {
+        let migration =
+            (self.resolved.options.client_side_apply_migration, &self.resolved.predecessor);
         fingerprint(&(
             &self.manifest.digest,
-            &self.setup.spec.ignore_differences,
+            &self.resolved.spec.ignore_differences,
             migration,
             content(live),
         ))
     }
 
-    fn plain_verdict(&self, live: &LiveObject, tree: &Value) -> Option<bool> {
+    fn judge_locally(&self, live: &LiveObject, tree: &Value) -> Option<bool> {
         let applied = annotation(tree, key::MANIFEST_DIGEST);
         if applied == self.manifest.digest {
-            let is_untouched =
-                live.managers().iter().all(|it| it.applies && it.name == FIELD_MANAGER);
+            let is_untouched = live
+                .managers()
+                .iter()
+                .all(|manager| manager.applies && manager.name == FIELD_MANAGER);
             return (is_untouched && contains(tree, &self.desired())).then_some(true);
         } else if !self.ignored().is_empty() {
             return None;
@@ -136,7 +141,7 @@ impl Subject<'_> {
         }
         // A dry run would keep the fields of a client-side apply, which a real one takes over.
         let mut before: Value = serde_json::from_str(annotation(tree, key::LAST_APPLIED)).ok()?;
-        self.predecessors(live, self.manifest.options.or(self.setup.options)).next()?;
+        self.predecessors(live, self.manifest.options.or(self.resolved.options)).next()?;
         before = without_marks(content(before));
         if let Some(fields) = before.as_object_mut().filter(|_| self.id.is("", "Secret")) {
             fields.remove("stringData");
@@ -151,15 +156,15 @@ impl Subject<'_> {
                 let Some(fresh) = api.get(&key).await? else { return Ok(false) };
                 live = fresh;
             }
-            let (question, mut desired) = (self.question(live.clone()), self.desired());
+            let (diff_key, mut desired) = (self.diff_key(live.clone()), self.desired());
             ignored.keep_live_values(&mut desired, &live)?;
             let mut predicted = match api.apply_dry_run(&key, &desired, FIELD_MANAGER).await {
                 Ok(predicted) => predicted,
                 // A sync meets the same refusal, and reports it.
                 Err(error) if matches!(error.code(), Some(400 | 422)) => {
-                    return Ok(self.object.remember(question, false));
+                    return Ok(self.object.remember(diff_key, false));
                 }
-                Err(error) => return Ok(Halt::sort(Err(error.into()))?.unwrap_or(false)),
+                Err(error) => return Ok(Halt::split(Err(error.into()))?.unwrap_or(false)),
             };
             let (is_same_version, mut actual) =
                 (version(&predicted) == version(&live), live.clone());
@@ -167,7 +172,7 @@ impl Subject<'_> {
             ignored.remove(&mut actual, &live)?;
             let is_synced = without_marks(content(predicted)) == without_marks(content(actual));
             if is_synced || is_same_version {
-                return Ok(self.object.remember(question, is_synced));
+                return Ok(self.object.remember(diff_key, is_synced));
             }
         }
         Ok(false)
@@ -181,9 +186,10 @@ impl Subject<'_> {
     ) -> std::vec::IntoIter<&'s str> {
         let migrates =
             options.client_side_apply_migration != Some(false) && options.replace != Some(true);
-        let mut names = vec![FIELD_MANAGER, &self.setup.predecessor];
+        let mut names = vec![FIELD_MANAGER, &self.resolved.predecessor];
         names.retain(|name| {
-            migrates && live.managers().iter().any(|it| !it.applies && it.name == *name)
+            migrates
+                && live.managers().iter().any(|manager| !manager.applies && manager.name == *name)
         });
         names.into_iter()
     }

@@ -4,8 +4,8 @@ use serde_json::Value;
 use towline_expr::{FieldSelector, PointerBuf, Syntax};
 use towline_git::Glob;
 
+use super::application::IgnoreRule;
 use crate::{
-    application::IgnoreRule,
     fault::Fault,
     json::{list, text},
     resource::ResourceId,
@@ -21,8 +21,8 @@ pub(crate) struct Rule {
 impl Rule {
     pub(crate) fn compile(index: usize, written: &IgnoreRule) -> Result<Self, Fault> {
         let place = format!("spec.ignoreDifferences[{index}]");
-        let pointers = written.json_pointers.iter().map(|it| (Syntax::JsonPointer, it));
-        let filters = written.jq_path_expressions.iter().map(|it| (Syntax::Jq, it));
+        let pointers = written.json_pointers.iter().map(|pointer| (Syntax::JsonPointer, pointer));
+        let filters = written.jq_path_expressions.iter().map(|filter| (Syntax::Jq, filter));
         let selectors = pointers.chain(filters).map(|(syntax, selector)| {
             FieldSelector::parse(syntax, selector)
                 .map_err(|error| Fault(format!("{selector:?}: {error}")).at(&place))
@@ -104,7 +104,9 @@ fn owned(fields: &Value, at: Option<(&Value, PointerBuf)>, found: &mut Vec<Vec<P
     let mut steps =
         fields.as_object().into_iter().flatten().filter(|(step, _)| *step != ".").peekable();
     if steps.peek().is_none() {
-        found.push(at.into_iter().map(|(_, place)| place).filter(|it| !it.is_root()).collect());
+        found.push(
+            at.into_iter().map(|(_, place)| place).filter(|place| !place.is_root()).collect(),
+        );
         return;
     }
     for (step, below) in steps {
@@ -125,7 +127,7 @@ fn child<'v>(value: &'v Value, step: &str) -> Option<(String, &'v Value)> {
     let is_meant = |(index, item): &(usize, &Value)| match (way, &wanted) {
         // A manifest may leave out a key that has a default, such as a port's protocol.
         ("k", Value::Object(keys)) => {
-            keys.iter().all(|(name, key)| item.get(name).is_none_or(|it| it == key))
+            keys.iter().all(|(name, key)| item.get(name).is_none_or(|value| value == key))
         }
         ("i", _) => wanted == *index,
         _ => wanted == **item,

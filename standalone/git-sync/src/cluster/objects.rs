@@ -10,16 +10,16 @@ use towline_apply::{Discovery, LiveObject, ServedKind, Tracked, Tracker};
 use towline_runtime::{Api, Client, Endpoint, Error};
 use towline_schema::meta::{Meta, ObjectKey};
 
-use crate::{kept::Kept, resource::ResourceId};
+use crate::{resource::ResourceId, swept_cache::SweptCache};
 
 /// For a kind that may not be watched.
 const POLL_INTERVAL: Duration = Duration::from_secs(30);
 /// One for the Application's revision, and one for that of a sync which is under way.
-const KEPT_VERDICTS: usize = 2;
+const CACHED_DIFFS: usize = 2;
 
 /// Asks for another pass over one Application.
 pub(crate) type Notify = Arc<dyn Fn() + Send + Sync>;
-pub(crate) type Objects = Kept<(ResourceId, Endpoint), Arc<Followed>>;
+pub(crate) type Objects = SweptCache<(ResourceId, Endpoint), Arc<Watched>>;
 
 pub(crate) struct Cluster {
     pub(crate) client: Client,
@@ -63,21 +63,21 @@ impl Cluster {
         id: &ResourceId,
         endpoint: Endpoint,
         notify: &Notify,
-    ) -> Arc<Followed> {
+    ) -> Arc<Watched> {
         let key = (id.clone(), endpoint);
         objects.get(&key).unwrap_or_else(|| {
             let notify = Arc::clone(notify);
-            let followed = Followed {
+            let followed = Watched {
                 tracked: self.tracker.track(&key.1, id.key(), move || notify()),
                 api: Api::at(&self.client, key.1.clone()),
-                verdicts: Mutex::default(),
+                diffs: Mutex::default(),
                 written: Mutex::default(),
             };
             objects.insert(key, Arc::new(followed))
         })
     }
 
-    pub(crate) async fn read(&self, object: &Followed) -> Result<Option<LiveObject>, Error> {
+    pub(crate) async fn read(&self, object: &Watched) -> Result<Option<LiveObject>, Error> {
         object.tracked.read().await.inspect_err(|error| {
             if matches!(error, Error::NotServed { .. }) {
                 self.discovery.forget(object.tracked.endpoint());
@@ -94,24 +94,28 @@ pub(crate) async fn is_terminating(client: &Client, namespace: &str) -> Result<b
 }
 
 /// One object, which need not exist.
-pub(crate) struct Followed {
+pub(crate) struct Watched {
     pub(crate) tracked: Tracked,
     /// For requests that need `managedFields`, or that store nothing.
     pub(crate) api: Api<Value>,
     /// Whether it is in sync, by a fingerprint of all that the answer depends on.
-    verdicts: Mutex<VecDeque<(u64, bool)>>,
+    diffs: Mutex<VecDeque<(u64, bool)>>,
     written: Mutex<Option<Instant>>,
 }
 
-impl Followed {
-    pub(crate) fn verdict(&self, question: u64) -> Option<bool> {
-        self.verdicts.lock().iter().find(|(asked, _)| *asked == question).map(|(_, it)| *it)
+impl Watched {
+    pub(crate) fn known_in_sync(&self, diff_key: u64) -> Option<bool> {
+        self.diffs
+            .lock()
+            .iter()
+            .find(|(asked, _)| *asked == diff_key)
+            .map(|(_, is_synced)| *is_synced)
     }
 
-    pub(crate) fn remember(&self, question: u64, is_synced: bool) -> bool {
-        let mut verdicts = self.verdicts.lock();
-        verdicts.truncate(KEPT_VERDICTS - 1);
-        verdicts.push_front((question, is_synced));
+    pub(crate) fn remember(&self, diff_key: u64, is_synced: bool) -> bool {
+        let mut diffs = self.diffs.lock();
+        diffs.truncate(CACHED_DIFFS - 1);
+        diffs.push_front((diff_key, is_synced));
         is_synced
     }
 

@@ -3,8 +3,8 @@ use towline_schema::argo::SYNC_OPTIONS;
 
 use super::*;
 use crate::{
-    options::SyncOptions,
-    removal::Cause,
+    spec::sync_options::SyncOptions,
+    sync::removal::Cause,
     testing::{extra, owner},
 };
 
@@ -13,17 +13,17 @@ fn app(annotations: &Value) -> Application {
 }
 
 /// An Application's objects, of which some have left Git.
-fn objects(left: usize, total: usize) -> Vec<Entry> {
-    let object = |index: usize| Entry {
-        standing: if index < left { Standing::Extra } else { Standing::Synced },
+fn objects(left: usize, total: usize) -> Vec<ManagedResource> {
+    let object = |index: usize| ManagedResource {
+        state: if index < left { ResourceState::Extra } else { ResourceState::Synced },
         ..extra("Pod", &index.to_string(), json!({}))
     };
     (0..total).map(object).collect()
 }
 
-fn next(before: &Hold, annotations: &Value, entries: &[Entry], second: i64) -> Hold {
+fn next(before: &Hold, annotations: &Value, resources: &[ManagedResource], second: i64) -> Hold {
     let (options, owner) = (SyncOptions::default(), &owner());
-    let removal = Removal { cause: Cause::Prune, entries, options, owner };
+    let removal = Removal { cause: Cause::Prune, resources, options, owner };
     before.next(&app(annotations), Prospect::Due(&removal), Timestamp::from_second(second).unwrap())
 }
 
@@ -52,9 +52,9 @@ fn a_prune_is_held_if_it_is_over_the_limit_and_over_half() {
 
 #[test]
 fn an_object_that_stays_anyway_is_not_counted_or_shown() {
-    let mut entries = objects(11, 11);
-    entries.push(extra("Pod", "kept", json!({SYNC_OPTIONS: "Prune=false"})));
-    let hold = next(&Hold::None, &json!({}), &entries, 0);
+    let mut resources = objects(11, 11);
+    resources.push(extra("Pod", "kept", json!({SYNC_OPTIONS: "Prune=false"})));
+    let hold = next(&Hold::None, &json!({}), &resources, 0);
     let prune = hold.prune().unwrap();
     assert_eq!((prune.count, prune.total, prune.objects.len()), (11, 12, 11));
 }
@@ -73,8 +73,8 @@ fn an_approval_covers_only_the_objects_of_its_own_hold() {
         ("one is another object by now", &held, &approved, recreated, "Held"),
         ("reverted, and removed again", &Hold::None, &approved, objects(12, 14), "Held"),
     ];
-    for (name, before, annotations, entries, expected) in cases {
-        let after = next(before, annotations, &entries, 1);
+    for (name, before, annotations, resources, expected) in cases {
+        let after = next(before, annotations, &resources, 1);
         assert!(format!("{after:?}").starts_with(expected), "{name}: {after:?}");
     }
 }

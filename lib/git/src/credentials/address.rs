@@ -129,7 +129,11 @@ mod tests {
             ("https://example.com/a\nb", None),
         ];
         for (url, expected) in cases {
-            assert_eq!(Address::parse(url).ok().map(|it| it.0.transport), expected, "{url}");
+            assert_eq!(
+                Address::parse(url).ok().map(|parsed| parsed.0.transport),
+                expected,
+                "{url}"
+            );
         }
     }
 

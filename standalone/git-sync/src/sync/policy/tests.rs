@@ -2,9 +2,8 @@ use towline_schema::details::HeldPrune;
 
 use super::*;
 use crate::{
-    manifest::Phase,
-    options::SyncOptions,
-    removal::Cause,
+    spec::{manifest::SyncPhase, sync_options::SyncOptions},
+    sync::removal::Cause,
     testing::{extra, owner, wanted},
 };
 
@@ -12,14 +11,14 @@ struct Case {
     automated: Value,
     requested: Value,
     state: Option<OperationState>,
-    target: Option<Target>,
-    entries: Vec<Entry>,
+    rendered: Option<Rendered>,
+    resources: Vec<ManagedResource>,
     rivalry: Option<Fault>,
     hold: Hold,
 }
 
-fn at(revision: &str, content: &str) -> Target {
-    Target { revisions: vec![revision.into()], digest: content.into(), ..Target::default() }
+fn at(revision: &str, content: &str) -> Rendered {
+    Rendered { revisions: vec![revision.into()], digest: content.into(), ..Rendered::default() }
 }
 
 impl Case {
@@ -29,8 +28,8 @@ impl Case {
             automated: json!({}),
             requested: Value::Null,
             state: None,
-            target: Some(at("1", "a")),
-            entries: vec![wanted("Pod", "a", json!({}))],
+            rendered: Some(at("1", "a")),
+            resources: vec![wanted("Pod", "a", json!({}))],
             rivalry: None,
             hold: Hold::None,
         }
@@ -40,57 +39,57 @@ impl Case {
         self.look(|seen| (decide(seen), objection(seen)))
     }
 
-    fn look<T>(&self, judge: impl Fn(&Seen) -> T) -> T {
+    fn look<T>(&self, judge: impl Fn(&Observed) -> T) -> T {
         let spec = json!({"source": {"path": "p"}, "syncPolicy": {"automated": self.automated}});
-        let (entries, options) = (&self.entries[..], SyncOptions::default());
-        let seen = Seen {
+        let (resources, options) = (&self.resources[..], SyncOptions::default());
+        let seen = Observed {
             requested: &self.requested,
             state: self.state.as_ref(),
             spec: &spec,
             policy: &crate::json::read("policy", &spec["syncPolicy"]).unwrap().value,
-            target: self.target.as_ref(),
+            rendered: self.rendered.as_ref(),
             rivalry: self.rivalry.clone(),
             hold: &self.hold,
-            pruning: Removal { cause: Cause::Prune, entries, options, owner: &owner() },
+            pruning: Removal { cause: Cause::Prune, resources, options, owner: &owner() },
         };
         judge(&seen)
     }
 
     /// The same, once the sync that is due has reached `phase`.
-    fn after(mut self, phase: Outcome) -> Self {
+    fn after(mut self, phase: OperationPhase) -> Self {
         let Decision::Start(operation) = self.judge().0 else { panic!("no sync is due") };
         let pinned = Pinned::new(&json!({"source": {"path": "p"}}), &["1".into()]);
         let mut state = OperationState::begin(operation, Some(pinned));
-        state.sync_result.as_mut().unwrap().resources.push(TaskResult::default());
+        state.sync_result.as_mut().unwrap().resources.push(ResourceResult::default());
         (self.state, self.requested) = (Some(OperationState { phase, ..state }), Value::Null);
         self
     }
 
     fn with_a_running_hook(mut self) -> Self {
         let task = &mut self.state.as_mut().unwrap().sync_result.as_mut().unwrap().resources[0];
-        (task.hook_type, task.outcome) = (Some(Phase::PreSync), Outcome::Running);
+        (task.hook_type, task.outcome) = (Some(SyncPhase::PreSync), OperationPhase::Running);
         self
     }
 }
 
 #[test]
 fn a_sync_starts_only_when_the_policy_or_a_user_asks() {
-    use Outcome::*;
+    use OperationPhase::*;
     let new = Case::new;
     let with = |automated| Case { automated, ..new() };
     let manual = || with(Value::Null);
     let ask = |case| Case { requested: json!({"sync": {}}), ..case };
-    let commit = |content, case| Case { target: Some(at("2", content)), ..case };
-    let leftover = |case| Case { entries: vec![extra("Pod", "a", json!({}))], ..case };
+    let commit = |content, case| Case { rendered: Some(at("2", content)), ..case };
+    let leftover = |case| Case { resources: vec![extra("Pod", "a", json!({}))], ..case };
     let emptied = |case| {
-        let target = Target { empty_source: Some("p".into()), ..at("1", "a") };
-        leftover(Case { target: Some(target), ..case })
+        let rendered = Rendered { empty_source: Some("p".into()), ..at("1", "a") };
+        leftover(Case { rendered: Some(rendered), ..case })
     };
     let damaged = |case| {
-        let target = Target { skipped: vec!["b.yaml".into()], ..at("1", "a") };
-        leftover(Case { target: Some(target), ..case })
+        let rendered = Rendered { skipped: vec!["b.yaml".into()], ..at("1", "a") };
+        leftover(Case { rendered: Some(rendered), ..case })
     };
-    let rerendered = |case| Case { target: Some(at("1", "random")), ..case };
+    let rerendered = |case| Case { rendered: Some(at("1", "random")), ..case };
     let overtaken = |mut case: Case| {
         let result = case.state.as_mut().unwrap().sync_result.as_mut().unwrap();
         result.resources[0].message = OVERTAKEN.into();
@@ -100,11 +99,11 @@ fn a_sync_starts_only_when_the_policy_or_a_user_asks() {
     let pinned = Case { requested: json!({"sync": {"revision": "1"}}), ..new() };
     let cases = vec![
         ("new", new(), "Start", ""),
-        ("in sync", Case { entries: vec![], ..new() }, "Nothing", ""),
+        ("in sync", Case { resources: vec![], ..new() }, "Nothing", ""),
         ("manual", manual(), "Nothing", ""),
         ("disabled", with(json!({"enabled": false})), "Nothing", ""),
         ("asked", ask(manual()), "Start", ""),
-        ("not rendered", Case { target: None, ..new() }, "Nothing", ""),
+        ("not rendered", Case { rendered: None, ..new() }, "Nothing", ""),
         ("shared", Case { rivalry: Some(Fault("theirs".into())), ..new() }, "Nothing", "theirs"),
         ("drifted", new().after(Succeeded), "Nothing", ""),
         ("drifted, healing", heal().after(Succeeded), "Heal", ""),
@@ -151,7 +150,7 @@ fn a_sync_starts_only_when_the_policy_or_a_user_asks() {
         let (decision, objection) = case.judge();
         assert!(format!("{decision:?}").starts_with(expected), "{name}: {decision:?}");
         assert_eq!(objection.is_none(), objects.is_empty(), "{name}: {objection:?}");
-        assert!(objection.is_none_or(|it| it.contains(objects)), "{name}");
+        assert!(objection.is_none_or(|message| message.contains(objects)), "{name}");
     }
 }
 
@@ -159,19 +158,27 @@ fn a_sync_starts_only_when_the_policy_or_a_user_asks() {
 fn a_held_prune_is_left_out_of_the_sync_until_it_is_approved() {
     let prune = || HeldPrune::new("id".into(), jiff::Timestamp::UNIX_EPOCH, vec![], 1);
     let (old, new) = (|| extra("Pod", "old", json!({})), || wanted("Pod", "new", json!({})));
-    let held = |entries| Case {
+    let held = |resources| Case {
         automated: json!({"prune": true}),
-        entries,
+        resources,
         hold: Hold::Held(prune()),
         ..Case::new()
     };
-    let approved = |case| Case { hold: Hold::Approved(prune()), entries: vec![old()], ..case };
+    let approved = |case| Case { hold: Hold::Approved(prune()), resources: vec![old()], ..case };
     let by_hand = Case { requested: json!({"sync": {}}), ..held(vec![old()]) };
     let cases = [
         ("nothing else to do", held(vec![old()]), None),
         ("more to do", held(vec![old(), new()]), Some(false)),
-        ("approved", approved(held(vec![old(), new()]).after(Outcome::Succeeded)), Some(true)),
-        ("approved after a manual sync", approved(by_hand.after(Outcome::Succeeded)), Some(true)),
+        (
+            "approved",
+            approved(held(vec![old(), new()]).after(OperationPhase::Succeeded)),
+            Some(true),
+        ),
+        (
+            "approved after a manual sync",
+            approved(by_hand.after(OperationPhase::Succeeded)),
+            Some(true),
+        ),
     ];
     for (name, case, expected) in cases {
         let prunes = match case.judge().0 {
@@ -185,18 +192,18 @@ fn a_held_prune_is_left_out_of_the_sync_until_it_is_approved() {
 #[test]
 fn a_prune_is_weighed_and_objects_are_handed_over_only_by_sources_that_can_be_trusted() {
     let pruning = || Case { automated: json!({"prune": true}), ..Case::new() };
-    let running = || pruning().after(Outcome::Running);
-    let emptied = Target { empty_source: Some("p".into()), ..at("1", "a") };
+    let running = || pruning().after(OperationPhase::Running);
+    let emptied = Rendered { empty_source: Some("p".into()), ..at("1", "a") };
     let cases = [
         ("pruning", pruning(), "due", true),
         ("not pruning", Case::new(), "nothing", true),
         ("manual", Case { automated: Value::Null, ..Case::new() }, "nothing", false),
-        ("not rendered", Case { target: None, ..pruning() }, "unknown", false),
-        ("emptied", Case { target: Some(emptied), ..pruning() }, "unknown", false),
+        ("not rendered", Case { rendered: None, ..pruning() }, "unknown", false),
+        ("emptied", Case { rendered: Some(emptied), ..pruning() }, "unknown", false),
         ("running", running(), "under way", true),
-        ("running, a commit", Case { target: Some(at("2", "b")), ..running() }, "due", false),
+        ("running, a commit", Case { rendered: Some(at("2", "b")), ..running() }, "due", false),
     ];
-    let name_of = |seen: &Seen| match prospect(seen) {
+    let name_of = |seen: &Observed| match prospect(seen) {
         Prospect::Nothing => "nothing",
         Prospect::Unknown => "unknown",
         Prospect::UnderWay => "under way",
@@ -214,7 +221,7 @@ fn a_prune_is_weighed_and_objects_are_handed_over_only_by_sources_that_can_be_tr
 #[test]
 fn a_sync_prunes_only_what_is_still_meant_to_go() {
     let (same, reverted) = (at("3", "a"), at("3", "b"));
-    let damaged = Target { skipped: vec!["b.yaml".into()], ..at("2", "a") };
+    let damaged = Rendered { skipped: vec!["b.yaml".into()], ..at("2", "a") };
     let cases = [
         (true, true, &same, Some(&same), true),
         (true, true, &same, Some(&reverted), false),
@@ -223,11 +230,11 @@ fn a_sync_prunes_only_what_is_still_meant_to_go() {
         (false, false, &same, Some(&reverted), true),
         (false, true, &damaged, Some(&damaged), false),
     ];
-    for (index, (automated, prune, target, current, prunes)) in cases.into_iter().enumerate() {
+    for (index, (automated, prune, rendered, current, prunes)) in cases.into_iter().enumerate() {
         let policy = json!({"automated": {"prune": prune}});
         let policy = crate::json::read("policy", &policy).unwrap().value;
         let operation = json!({"initiatedBy": {"automated": automated}, "sync": {"prune": true}});
-        let reason = reason_not_to_prune(&policy, &operation, target, current);
+        let reason = reason_not_to_prune(&policy, &operation, rendered, current);
         assert_eq!(reason.is_none(), prunes, "case {index}: {reason:?}");
     }
 }

@@ -9,20 +9,18 @@ use towline_schema::{
     sync::{self, IN_CLUSTER_NAME},
 };
 
-use crate::{
+use super::{
     application::{Application, Destination, Sources, Spec},
-    fault::Fault,
+    argocd_cm::ArgoCdConfig,
     ignore::Rule,
-    json::Read,
-    options::SyncOptions,
     project::Project,
-    resource::Owner,
-    settings::Settings,
+    sync_options::SyncOptions,
 };
+use crate::{fault::Fault, json::Read, resource::Owner};
 
 const MAX_SOURCES: usize = 20;
 
-pub(crate) struct Setup {
+pub(crate) struct ResolvedSpec {
     pub(crate) spec: Spec,
     /// The spec as it is stored, for the status to quote.
     pub(crate) written: Value,
@@ -31,7 +29,7 @@ pub(crate) struct Setup {
     /// Whose name charts and variables see: the original's, if this copy had to take another.
     pub(crate) rendered_as: Owner,
     pub(crate) project: Project,
-    pub(crate) settings: Settings,
+    pub(crate) argocd_cm: ArgoCdConfig,
     pub(crate) options: SyncOptions,
     pub(crate) ignore: Vec<Rule>,
     /// The field manager whose client-side applies are taken over, beside Argo CD's.
@@ -40,15 +38,16 @@ pub(crate) struct Setup {
     pub(crate) refusal: Option<Fault>,
 }
 
-impl Setup {
+impl ResolvedSpec {
     pub(crate) fn new(
         app: &Application,
         written: Value,
         spec: Read<Spec>,
         project: Read<Project>,
-        settings: Settings,
+        argocd_cm: ArgoCdConfig,
     ) -> Result<Self, Fault> {
-        let unsupported = spec.unsupported.or(project.unsupported).or(settings.unsupported.clone());
+        let unsupported =
+            spec.unsupported.or(project.unsupported).or(argocd_cm.unsupported.clone());
         let (spec, project, key): (_, _, ObjectKey) = (spec.value, project.value, app.key());
         project.permit_application(&key.namespace)?;
         require_this_cluster(&spec.destination)?;
@@ -60,7 +59,7 @@ impl Setup {
         let predecessor = app.annotation(sync::annotation::MIGRATION_MANAGER);
         let original = app.annotation(ORIGINAL_NAME).filter(|name| !name.is_empty());
         let original = ObjectKey::new(&key.namespace, original.unwrap_or(&key.name));
-        let mut setup = Self {
+        let mut resolved = Self {
             rendered_as: Owner::new(original, &project.key.namespace, &spec.destination.namespace),
             refusal: unsupported.or(unknown_option).or(ignore.as_ref().err().cloned()),
             sources: Sources::new(spec.source.as_ref(), &spec.sources),
@@ -70,11 +69,12 @@ impl Setup {
             spec,
             written,
             project,
-            settings,
+            argocd_cm,
             options,
         };
-        setup.refusal = setup.refusal.take().or_else(|| setup.permit(&setup.sources).err());
-        Ok(setup)
+        resolved.refusal =
+            resolved.refusal.take().or_else(|| resolved.permit(&resolved.sources).err());
+        Ok(resolved)
     }
 
     /// Checks the spec's sources, or those that an operation brings.

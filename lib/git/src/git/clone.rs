@@ -9,7 +9,8 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::{Checkout, Commit, Error, Program, Remote, refs::Refs};
+use super::refs::Refs;
+use crate::{Checkout, Commit, Error, Program, Remote};
 
 const LIST_DEADLINE: Duration = Duration::from_secs(30);
 const FETCH_DEADLINE: Duration = Duration::from_mins(3);

@@ -9,7 +9,8 @@ use towline_schema::{
     meta::{Meta, ObjectKey},
 };
 
-use crate::{Credentials, Error, Remote, address::Transport, normalise};
+use super::address::Transport;
+use crate::{Credentials, Error, Remote, normalise};
 
 const REPOSITORY: &str = "repository";
 /// A template, for every repository whose address starts with its own.

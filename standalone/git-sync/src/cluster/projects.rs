@@ -10,12 +10,11 @@ use towline_schema::{
     sync::ARGO_CD_NAMESPACES,
 };
 
+use super::objects::is_terminating;
 use crate::{
-    application::tree,
     fault::{Fault, Halt},
     json::Read,
-    objects::is_terminating,
-    project::Project,
+    spec::{application::tree, project::Project},
 };
 
 /// For a deleted project that is still in use. An Application's deletion cuts it short.
@@ -61,8 +60,9 @@ impl Projects {
 
     /// Lets a deleted project go once no Application needs it, as its finalizer asks.
     /// It never holds up the deletion of its namespace, as Applications elsewhere may never go.
-    pub(crate) async fn release(&self, key: ObjectKey) -> Result<Next, Error> {
-        let Some(project) = self.cache.get(&key).filter(|project| awaits_release(project)) else {
+    pub(crate) async fn finalize(&self, key: ObjectKey) -> Result<Next, Error> {
+        let Some(project) = self.cache.get(&key).filter(|project| awaits_finalizing(project))
+        else {
             return Ok(Next::Idle);
         };
         let needs_it = |app: &argo::Application| {
@@ -74,15 +74,19 @@ impl Projects {
         {
             return Ok(Next::After(RECHECK));
         }
-        let others =
-            project.metadata.finalizers.iter().flatten().filter(|it| *it != RESOURCES_FINALIZER);
+        let others = project
+            .metadata
+            .finalizers
+            .iter()
+            .flatten()
+            .filter(|name| *name != RESOURCES_FINALIZER);
         let metadata = json!({"resourceVersion": project.metadata.resource_version, "finalizers": others.collect::<Vec<_>>()});
         self.cache.api().merge_patch(&key, &json!({"metadata": metadata})).await?;
         Ok(Next::Idle)
     }
 }
 
-pub(crate) fn awaits_release(project: &AppProject) -> bool {
+pub(crate) fn awaits_finalizing(project: &AppProject) -> bool {
     project.is_deleting() && project.has_finalizer(RESOURCES_FINALIZER)
 }
 

@@ -3,15 +3,15 @@
 use std::{collections::HashMap, hash::Hash};
 
 /// A map whose entries go at the first sweep before which they were not used.
-pub(crate) struct Kept<K, V>(HashMap<K, (V, bool)>);
+pub(crate) struct SweptCache<K, V>(HashMap<K, (V, bool)>);
 
-impl<K, V> Default for Kept<K, V> {
+impl<K, V> Default for SweptCache<K, V> {
     fn default() -> Self {
         Self(HashMap::new())
     }
 }
 
-impl<K: Eq + Hash, V: Clone> Kept<K, V> {
+impl<K: Eq + Hash, V: Clone> SweptCache<K, V> {
     pub(crate) fn get(&mut self, key: &K) -> Option<V> {
         let (value, is_used) = self.0.get_mut(key)?;
         *is_used = true;

@@ -1,9 +1,9 @@
 //! Which objects may be pruned or deleted.
 
 use crate::{
-    entry::{Entry, Standing},
-    options::SyncOptions,
+    compare::managed::{ManagedResource, ResourceState},
     resource::{Claim, Owner},
+    spec::sync_options::SyncOptions,
 };
 
 const SHELTERS: &str = "objects that are to stay are in it";
@@ -18,69 +18,73 @@ pub(crate) enum Cause {
 
 pub(crate) struct Removal<'a> {
     pub(crate) cause: Cause,
-    pub(crate) entries: &'a [Entry],
+    pub(crate) resources: &'a [ManagedResource],
     pub(crate) options: SyncOptions,
     pub(crate) owner: &'a Owner,
 }
 
 impl<'a> Removal<'a> {
     /// Why an object stays, if it does.
-    pub(crate) fn reason_to_keep(&self, entry: &Entry) -> Option<&'static str> {
-        self.protection(entry).or_else(|| {
-            let live = entry.live.as_ref().filter(|_| entry.id.is("", "Namespace"))?;
+    pub(crate) fn reason_to_keep(&self, resource: &ManagedResource) -> Option<&'static str> {
+        self.protection(resource).or_else(|| {
+            let live = resource.live.as_ref().filter(|_| resource.id.is("", "Namespace"))?;
             let occupied = live.occupant.as_ref().map(|_| "another Application may be using it");
-            occupied.or_else(|| self.shelters(&entry.id.name).then_some(SHELTERS))
+            occupied.or_else(|| self.shelters(&resource.id.name).then_some(SHELTERS))
         })
     }
 
     /// Says which Namespaces stay only because of what is in them, if any do.
     pub(crate) fn kept_namespaces(&self) -> Option<String> {
-        let unprotected = self.entries.iter().filter(|entry| self.protection(entry).is_none());
-        let kept = unprotected.filter_map(|entry| {
-            let reason = self.reason_to_keep(entry)?;
-            let occupant = entry.live.as_ref()?.occupant.as_ref();
+        let unprotected =
+            self.resources.iter().filter(|resource| self.protection(resource).is_none());
+        let kept = unprotected.filter_map(|resource| {
+            let reason = self.reason_to_keep(resource)?;
+            let occupant = resource.live.as_ref()?.occupant.as_ref();
             let reason = occupant.map_or_else(|| reason.to_owned(), ToString::to_string);
-            Some(format!("{} stays, because {reason}", entry.id))
+            Some(format!("{} stays, because {reason}", resource.id))
         });
         Some(kept.collect::<Vec<_>>().join("; ")).filter(|message| !message.is_empty())
     }
 
     /// Why an object stays, whatever it may hold.
-    fn protection(&self, entry: &Entry) -> Option<&'static str> {
-        let Some(live) = entry.live.as_ref().filter(|live| live.claim == Claim::Ours) else {
+    fn protection(&self, resource: &ManagedResource) -> Option<&'static str> {
+        let Some(live) = resource.live.as_ref().filter(|live| live.claim == Claim::Ours) else {
             return Some("it is not this Application's");
         };
         let options = live.options.or(self.options);
         match self.cause {
-            Cause::Prune if entry.standing != Standing::Extra => Some("it is still in use"),
+            Cause::Prune if resource.state != ResourceState::Extra => Some("it is still in use"),
             Cause::Prune if options.prune == Some(false) => Some("it has Prune=false"),
             Cause::Delete if options.delete == Some(false) => Some("it has Delete=false"),
-            Cause::Delete if self.owner.is(&entry.id) => Some("it is the Application itself"),
+            Cause::Delete if self.owner.is(&resource.id) => Some("it is the Application itself"),
             _ if live.is_kept_by_helm => Some("its Helm resource policy is keep"),
-            _ if entry.id.is_crd() => Some("a CRD would take all objects of its kind with it"),
+            _ if resource.id.is_crd() => Some("a CRD would take all objects of its kind with it"),
             _ => None,
         }
     }
 
     /// The objects to remove.
-    pub(crate) fn doomed(&self) -> impl Iterator<Item = &'a Entry> {
-        self.entries.iter().filter(|entry| self.reason_to_keep(entry).is_none())
+    pub(crate) fn doomed(&self) -> impl Iterator<Item = &'a ManagedResource> {
+        self.resources.iter().filter(|resource| self.reason_to_keep(resource).is_none())
     }
 
     /// Those that go first, which is the last wave. The rest wait until these are gone.
-    pub(crate) fn next_wave(&self) -> Vec<&'a Entry> {
-        let last = self.doomed().map(Entry::wave).max();
-        self.doomed().filter(|entry| Some(entry.wave()) == last).collect()
+    pub(crate) fn next_wave(&self) -> Vec<&'a ManagedResource> {
+        let last = self.doomed().map(ManagedResource::wave).max();
+        self.doomed().filter(|resource| Some(resource.wave()) == last).collect()
     }
 
     fn shelters(&self, namespace: &str) -> bool {
-        let stays = |entry: &Entry| {
-            let may_exist = entry.live.is_some()
-                || entry.wanted.is_some()
-                || entry.standing == Standing::OffLimits;
-            may_exist && entry.standing != Standing::Hook && self.reason_to_keep(entry).is_some()
+        let stays = |resource: &ManagedResource| {
+            let may_exist = resource.live.is_some()
+                || resource.wanted.is_some()
+                || resource.state == ResourceState::OffLimits;
+            may_exist
+                && resource.state != ResourceState::Hook
+                && self.reason_to_keep(resource).is_some()
         };
-        let mut inside = self.entries.iter().filter(|entry| entry.id.namespace == namespace);
+        let mut inside =
+            self.resources.iter().filter(|resource| resource.id.namespace == namespace);
         self.owner.key.namespace == namespace || inside.any(stays)
     }
 }
@@ -92,19 +96,19 @@ mod tests {
 
     use super::*;
     use crate::{
-        neighbours::Occupant,
+        cluster::neighbours::Occupant,
         testing::{extra, owner, wanted},
     };
 
-    fn doomed(cause: Cause, options: &[&str], entries: &[Entry]) -> Vec<String> {
+    fn doomed(cause: Cause, options: &[&str], resources: &[ManagedResource]) -> Vec<String> {
         let options = SyncOptions::parse(options.iter().copied()).unwrap();
-        let removal = Removal { cause, entries, options, owner: &owner() };
-        removal.doomed().map(|entry| entry.id.name.clone()).collect()
+        let removal = Removal { cause, resources, options, owner: &owner() };
+        removal.doomed().map(|resource| resource.id.name.clone()).collect()
     }
 
     #[test]
     fn only_the_applications_own_unprotected_objects_go() {
-        let entries = [
+        let resources = [
             extra("Pod", "plain", json!({})),
             extra("Pod", "no-prune", json!({SYNC_OPTIONS: "Prune=false"})),
             extra("Pod", "no-delete", json!({SYNC_OPTIONS: "Delete=false"})),
@@ -113,10 +117,10 @@ mod tests {
             extra("Pod", "theirs", json!({key::TRACKING_ID: "other:/Pod:shop/theirs"})),
             extra("Pod", "nobodys", json!({key::TRACKING_ID: ""})),
         ];
-        assert_eq!(doomed(Cause::Prune, &[], &entries), ["plain", "no-delete", "insists"]);
-        assert_eq!(doomed(Cause::Delete, &[], &entries), ["plain", "no-prune", "insists"]);
-        assert_eq!(doomed(Cause::Prune, &["Prune=false"], &entries), ["insists"]);
-        assert_eq!(doomed(Cause::Delete, &["Delete=false"], &entries), ["insists"]);
+        assert_eq!(doomed(Cause::Prune, &[], &resources), ["plain", "no-delete", "insists"]);
+        assert_eq!(doomed(Cause::Delete, &[], &resources), ["plain", "no-prune", "insists"]);
+        assert_eq!(doomed(Cause::Prune, &["Prune=false"], &resources), ["insists"]);
+        assert_eq!(doomed(Cause::Delete, &["Delete=false"], &resources), ["insists"]);
     }
 
     #[test]
@@ -129,11 +133,11 @@ mod tests {
             (Cause::Delete, "", false, true, None),
         ];
         for (cause, options, is_used, goes, message) in cases {
-            let mut entries = [extra("Namespace", "shop", json!({SYNC_OPTIONS: options}))];
-            entries[0].live.as_mut().unwrap().occupant =
+            let mut resources = [extra("Namespace", "shop", json!({SYNC_OPTIONS: options}))];
+            resources[0].live.as_mut().unwrap().occupant =
                 is_used.then(|| Occupant::Application(ObjectKey::new("argocd", "api")));
             let (options, owner) = (SyncOptions::default(), &owner());
-            let removal = Removal { cause, entries: &entries, options, owner };
+            let removal = Removal { cause, resources: &resources, options, owner };
             assert_eq!(removal.doomed().count() == 1, goes, "{cause:?} {options:?}");
             assert_eq!(removal.kept_namespaces().as_deref(), message);
         }

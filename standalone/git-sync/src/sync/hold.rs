@@ -11,12 +11,12 @@ use towline_schema::{
     sync::annotation::{HELD_PRUNE, PRUNE_APPROVED, PRUNE_LIMIT},
 };
 
+use super::removal::Removal;
 use crate::{
-    application::Application,
-    entry::{Entry, Standing},
+    compare::managed::{ManagedResource, ResourceState},
     fault::Fault,
     json::digest,
-    removal::Removal,
+    spec::application::Application,
 };
 
 const DEFAULT_LIMIT: usize = 10;
@@ -72,10 +72,13 @@ impl Hold {
             Prospect::UnderWay => return self.prune().cloned().map_or(Self::None, Self::Approved),
             Prospect::Due(removal) => removal,
         };
-        let mut doomed: Vec<_> = removal.doomed().filter(|entry| !entry.is_deleting()).collect();
-        doomed.sort_by_key(|entry| &entry.id);
-        let counts = |entry: &&Entry| entry.standing != Standing::Hook && entry.is_ours();
-        let total = removal.entries.iter().filter(counts).count();
+        let mut doomed: Vec<_> =
+            removal.doomed().filter(|resource| !resource.is_deleting()).collect();
+        doomed.sort_by_key(|resource| &resource.id);
+        let counts = |resource: &&ManagedResource| {
+            resource.state != ResourceState::Hook && resource.is_ours()
+        };
+        let total = removal.resources.iter().filter(counts).count();
         let limit = limit(app).unwrap_or(0);
         // The rest of the sync goes on, and the objects that it creates must not lift the hold.
         let is_much = self.prune().is_some() || limit == 0 || doomed.len() * 2 > total;
@@ -83,12 +86,15 @@ impl Hold {
             return Self::None;
         }
         let since = self.prune().map_or(now, |prune| prune.since);
-        let identify = |entry: &&Entry| {
-            json!([entry.id, entry.live.as_ref().map(|live| &live.identity["metadata"]["uid"])])
+        let identify = |resource: &&ManagedResource| {
+            json!([
+                resource.id,
+                resource.live.as_ref().map(|live| &live.identity["metadata"]["uid"])
+            ])
         };
         let id = digest(json!([since, doomed.iter().map(identify).collect::<Vec<_>>()]));
         let prune = self.prune().filter(|prune| prune.id == id).cloned().unwrap_or_else(|| {
-            let objects = doomed.iter().map(|entry| entry.id.to_string()).collect();
+            let objects = doomed.iter().map(|resource| resource.id.to_string()).collect();
             HeldPrune::new(id, since, objects, total)
         });
         Self::new(Some(prune), app)

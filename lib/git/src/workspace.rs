@@ -1,0 +1,4 @@
+//! Private directories, and the programs that run in them: `git`, `helm` and `kustomize`.
+
+pub(crate) mod checkout;
+pub(crate) mod program;
