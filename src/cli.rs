@@ -22,7 +22,7 @@ enum Command {
     Hub(Box<hub::HubArgs>),
     /// Run a cluster's agent, which applies its works from the hub
     Agent(Box<agent::AgentArgs>),
-    /// Show or move the switch that stops all delivery
+    /// Show or move the switch that stops the hub from changing any cluster
     PullModel(commands::pull_model::PullModelArgs),
     /// Rebuild frozen works from their Applications, overwriting edits made on the spokes
     Thaw(commands::thaw::ThawArgs),

@@ -1,12 +1,12 @@
 //! One agent that syncs many Applications from one local repository.
 
-use std::{fs, path::Path, process::Command, slice, time::Instant};
+use std::{fs, path::Path, slice, time::Instant};
 
 use anyhow::ensure;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 use towline_runtime::Cache;
-use towline_sandbox::Kind;
+use towline_sandbox::{Kind, git};
 use towline_schema::{
     argo::{self, Application},
     meta::Meta,
@@ -106,14 +106,6 @@ fn commit(repository: &Path, apps: &[App], value: &str) -> anyhow::Result<()> {
     }
     git(repository, &["init", "--initial-branch=main"])?;
     git(repository, &["add", "."])?;
-    git(repository, &["commit", "--message", value]).map(drop)
-}
-
-fn git(repository: &Path, args: &[&str]) -> anyhow::Result<String> {
-    let mut git = Command::new("git");
-    git.current_dir(repository).env("GIT_CONFIG_GLOBAL", "/dev/null");
-    let author = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@localhost"];
-    let output = git.args(author).args(args).output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?.trim().to_owned())
+    git(repository, &["commit", "--message", value])?;
+    Ok(())
 }

@@ -7,6 +7,7 @@ use serde_json::json;
 use towline_runtime::{Api, Client, Error};
 use towline_schema::{
     meta::Meta,
+    patch::guarded,
     pull::{self, PullWork, wire::annotation},
     work::{ManifestWork, wire::condition},
 };
@@ -14,7 +15,7 @@ use towline_switch::State;
 
 use crate::{
     Caches, Options,
-    brake::Verdict,
+    brake::Clearance,
     draft::Draft,
     execute,
     fleet::Fleet,
@@ -82,7 +83,7 @@ pub async fn thaw(
 
 async fn thaw_once(fleet: &Fleet, work: PullWork<'_>) -> Result<(), NotThawed> {
     let seen =
-        fleet.observe(&work.application(), State::Enabled, Presence::Missing, |_| Verdict::Hold);
+        fleet.observe(&work.application(), State::Enabled, Presence::Missing, |_| Clearance::Hold);
     let app = seen.app.stored().filter(|app| !app.is_deleting()).ok_or(NotThawed::Gone)?;
     let target = pull::target(app).ok_or(NotThawed::Unlabelled)?;
     if !work.serves(target) {
@@ -159,8 +160,7 @@ async fn mark(
         let Some(live) = live.filter(|live| PullWork::new(live).is_some_and(&applies)) else {
             return Ok(false);
         };
-        let version = &live.metadata.resource_version;
-        let patch = json!({"metadata": {"resourceVersion": version, "annotations": {key: "true"}}});
+        let patch = guarded(&live.metadata, json!({"metadata": {"annotations": {key: "true"}}}));
         match api.merge_patch(&live.key(), &patch).await {
             Err(error) if error.is_conflict() && attempt < ATTEMPTS => attempt += 1,
             written => return written.map(|_| true),

@@ -40,7 +40,7 @@ impl Default for BrakeLimits {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Clearance {
     Settling(Duration),
     Go,
     Hold,
@@ -79,7 +79,7 @@ impl Brake {
             let time = start_time.checked_add(at.saturating_duration_since(start)).ok()?;
             time.checked_sub(start.saturating_duration_since(at)).ok()
         };
-        // Beyond the one too many, a namespace's older deletions change no verdict.
+        // Beyond the one too many, a namespace's older deletions change no clearance.
         let enough = self.limits.limit.saturating_add(1);
         let newest = self.recent.values().flat_map(|recent| recent.iter().rev().take(enough));
         let mut counted: Vec<_> = newest
@@ -111,21 +111,21 @@ impl Brake {
         }
     }
 
-    pub(crate) fn verdict(&mut self, namespace: &str, work: &str, now: Instant) -> Verdict {
+    pub(crate) fn clearance(&mut self, namespace: &str, work: &str, now: Instant) -> Clearance {
         self.expire(namespace, now);
         let recent = self.recent.get(namespace);
         let since = self.wanted.get(work);
         if recent.map_or(0, BTreeMap::len) + usize::from(since.is_none()) > self.limits.limit {
-            return Verdict::Hold;
+            return Clearance::Hold;
         }
         let settle = self.limits.settle;
-        let Some(&since) = since else { return Verdict::Settling(settle) };
+        let Some(&since) = since else { return Clearance::Settling(settle) };
         let newest = recent.and_then(BTreeMap::last_key_value).map_or(since, |((at, _), _)| *at);
         let until_quiet = settle.saturating_sub(now - newest);
         let at_most = settle.saturating_mul(LONGEST_SETTLING).saturating_sub(now - since);
         match until_quiet.min(at_most) {
-            Duration::ZERO => Verdict::Go,
-            wait => Verdict::Settling(wait),
+            Duration::ZERO => Clearance::Go,
+            wait => Clearance::Settling(wait),
         }
     }
 
@@ -166,7 +166,7 @@ impl Brake {
 
 #[cfg(test)]
 mod tests {
-    use super::{Verdict::*, *};
+    use super::{Clearance::*, *};
 
     const SECOND: Duration = Duration::from_secs(1);
 
@@ -188,36 +188,36 @@ mod tests {
     #[test]
     fn a_deletion_waits_until_its_namespace_is_quiet_but_not_forever() {
         let (mut brake, at) = after(10, [0, 1]);
-        assert_eq!(brake.verdict("team", "0", at(2)), Settling(SECOND));
-        assert_eq!(brake.verdict("team", "0", at(3)), Go);
-        assert_eq!(brake.verdict("team", "new", at(3)), Settling(2 * SECOND));
+        assert_eq!(brake.clearance("team", "0", at(2)), Settling(SECOND));
+        assert_eq!(brake.clearance("team", "0", at(3)), Go);
+        assert_eq!(brake.clearance("team", "new", at(3)), Settling(2 * SECOND));
 
         let (mut brake, at) = after(100, 0..=10);
-        assert_eq!(brake.verdict("team", "0", at(10)), Go);
+        assert_eq!(brake.clearance("team", "0", at(10)), Go);
     }
 
     #[test]
     fn the_eleventh_holds_all_of_its_namespace_and_no_other() {
         let (mut brake, at) = after(10, [0; 10]);
-        assert_eq!(brake.verdict("team", "0", at(2)), Go);
-        assert_eq!(brake.verdict("team", "eleventh", at(2)), Hold);
+        assert_eq!(brake.clearance("team", "0", at(2)), Go);
+        assert_eq!(brake.clearance("team", "eleventh", at(2)), Hold);
         assert_eq!(brake.count(&ObjectKey::new("team", "app"), "eleventh", at(2)).len(), 11);
-        assert_eq!(brake.verdict("team", "0", at(2)), Hold);
-        assert_eq!(brake.verdict("other", "new", at(2)), Settling(2 * SECOND));
+        assert_eq!(brake.clearance("team", "0", at(2)), Hold);
+        assert_eq!(brake.clearance("other", "new", at(2)), Settling(2 * SECOND));
     }
 
     #[test]
     fn a_successor_counts_on_from_what_was_saved() {
         let (brake, at) = after(2, [0, 100]);
         let settling = Settling(2 * SECOND);
-        // The successor's time of day, the work that it is asked about, and its verdict.
+        // The successor's time of day, the work that it is asked about, and its clearance.
         let cases =
             [(200, "new", Hold), (200, "1", Go), (301, "new", settling), (-5000, "new", Hold)];
         for (second, work, expected) in cases {
             let origin = (at(1000), Timestamp::from_second(second).unwrap());
             let mut successor = Brake::new(brake.limits, origin);
             successor.restore(brake.snapshot(at(100)), |work| work == "1");
-            assert_eq!(successor.verdict("team", work, at(1000)), expected, "{work} at {second}");
+            assert_eq!(successor.clearance("team", work, at(1000)), expected, "{work} at {second}");
         }
     }
 
@@ -233,11 +233,11 @@ mod tests {
     fn finished_deletions_count_for_the_window_and_cancelled_ones_do_not() {
         let (mut brake, at) = after(1, [0]);
         brake.finish("0");
-        assert_eq!(brake.verdict("team", "new", at(300)), Hold);
-        assert_eq!(brake.verdict("team", "new", at(301)), Settling(2 * SECOND));
+        assert_eq!(brake.clearance("team", "new", at(300)), Hold);
+        assert_eq!(brake.clearance("team", "new", at(301)), Settling(2 * SECOND));
 
         let (mut brake, at) = after(1, [0]);
         brake.cancel("team", "0");
-        assert_eq!(brake.verdict("team", "new", at(1)), Settling(2 * SECOND));
+        assert_eq!(brake.clearance("team", "new", at(1)), Settling(2 * SECOND));
     }
 }

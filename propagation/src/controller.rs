@@ -21,7 +21,7 @@ use towline_switch::Switch;
 
 use crate::{
     Caches, Options,
-    brake::{self, Brake, Verdict},
+    brake::{self, Brake, Clearance},
     claims::Claims,
     execute::Executor,
     fleet::Fleet,
@@ -118,6 +118,8 @@ impl Controller {
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
         let event = self.agenda.take_event(&key);
+        // Nothing awaits between asking the brake and telling it, and all passes share one task.
+        // So two deletions can never both be taken for the last one that is allowed.
         let seen = self.observe(&key);
         let plan = plan(&seen);
         let is_cancelled = self.tell_brake(&key, &plan);
@@ -150,9 +152,9 @@ impl Controller {
         let absence = deleted.get(key).cloned().map_or(Presence::Missing, Presence::SeenDeleted);
         let seen = self.fleet.observe(key, self.switch.state(), absence, |work| {
             if self.braked.count(&key.namespace) > 0 {
-                return Verdict::Hold;
+                return Clearance::Hold;
             }
-            self.brake.lock().verdict(&key.namespace, work.uid_str(), Instant::now())
+            self.brake.lock().clearance(&key.namespace, work.uid_str(), Instant::now())
         });
         if seen.works.is_empty() || seen.app.stored().is_some() {
             deleted.remove(key);

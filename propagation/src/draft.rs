@@ -126,7 +126,7 @@ impl<'a> Draft<'a> {
             annotation::HELD_SINCE,
             annotation::DELETION_APPROVED,
             annotation::MOVING_TO,
-            annotation::CLUSTER_REMOVED,
+            annotation::ARMED_UNTIL,
         ];
         remove(&mut self.next.metadata.labels, &[label::HELD]);
         remove(&mut self.next.metadata.annotations, &marks);

@@ -2,10 +2,11 @@
 
 use kube::Resource;
 use serde_json::{Value, json};
-use towline_runtime::{Api, Client, Error, Events, Preconditions};
+use towline_runtime::{Api, Client, Error, Events, Preconditions, telling_if_slow};
 use towline_schema::{
     argo::{Application, ApplicationCondition, ApplicationSet},
     meta::{Meta, ObjectKey},
+    patch::guarded,
     pull::{self, PullWork, wire::annotation},
     work::ManifestWork,
 };
@@ -86,20 +87,22 @@ impl Executor {
         Ok(live.and_then(|work| application_of(&work)).as_ref() == Some(app))
     }
 
-    /// Runs the actions until one fails. A write to a work that the hub refuses is shown on the
-    /// Application.
+    /// Runs the actions until one fails. A write to a work that the hub refuses, or is slow to
+    /// accept, is shown on the Application.
     pub(crate) async fn run(&self, seen: &Observed, actions: &[Action]) -> Result<(), Error> {
         for action in actions {
-            let Err(error) = self.execute(seen, action).await else { continue };
-            let is_lasting = match action {
-                Action::Create(work) if error.is_conflict() => {
-                    !self.catch_up_with(&work.key(), &seen.key).await?
+            if matches!(action, Action::Take(..) | Action::LetGo(_) | Action::SetConditions(_)) {
+                self.execute(seen, action).await?;
+                continue;
+            }
+            let tell = async {
+                if seen.app.stored().and_then(notice::shown_type).is_none() {
+                    // The write itself reports whatever is wrong with the server.
+                    let _ = self.show(seen, &Notice::WriteIsSlow).await;
                 }
-                Action::Create(_) => error.code().is_some_and(|code| code != 429),
-                Action::Update(_) | Action::Arm(_) | Action::Hold(_) | Action::Delete(_) => {
-                    error.code().is_some_and(|code| !matches!(code, 404 | 409 | 429))
-                }
-                Action::Take(..) | Action::LetGo(_) | Action::SetConditions(_) => false,
+            };
+            let Err(error) = telling_if_slow(self.execute(seen, action), tell).await else {
+                continue;
             };
             let notice = match action {
                 Action::Create(work)
@@ -107,15 +110,28 @@ impl Executor {
                 {
                     Refusal::NoClusterNamespace(work.key().namespace).into()
                 }
-                _ => Notice::WriteFailed(error.to_string()),
+                // The name is taken by a work that is not this Application's.
+                Action::Create(work)
+                    if error.is_conflict()
+                        && !self.catch_up_with(&work.key(), &seen.key).await? =>
+                {
+                    Notice::WriteFailed(error.to_string())
+                }
+                _ if error.is_lasting() => Notice::WriteFailed(error.to_string()),
+                _ => return Err(error),
             };
-            if let Some(app) =
-                seen.app.stored().filter(|app| is_lasting && pull::target(app).is_some())
-                && let Some(conditions) = notice::conditions(app, Some(&notice), seen.now)
-            {
-                self.set_conditions(app, &conditions).await?;
-            }
+            self.show(seen, &notice).await?;
             return Err(error);
+        }
+        Ok(())
+    }
+
+    async fn show(&self, seen: &Observed, notice: &Notice) -> Result<(), Error> {
+        if let Some(app) =
+            self.caches.applications.get(&seen.key).filter(|app| pull::target(app).is_some())
+            && let Some(conditions) = notice::conditions(&app, Some(notice), seen.now)
+        {
+            self.set_conditions(&app, &conditions).await?;
         }
         Ok(())
     }
@@ -151,9 +167,7 @@ impl Executor {
             }
             (Action::Take(work, requests), Some(app)) => self.take(app, work, requests).await?,
             (Action::LetGo(finalizers), Some(app)) => {
-                let version = &app.metadata.resource_version;
-                let patch =
-                    json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
+                let patch = guarded(&app.metadata, json!({"metadata": {"finalizers": finalizers}}));
                 self.caches.applications.api().merge_patch(application, &patch).await?;
             }
             (Action::SetConditions(conditions), Some(app)) => {
@@ -185,16 +199,14 @@ impl Executor {
         Ok(())
     }
 
-    /// The list is shared with other controllers and replaced whole, hence the version.
+    /// The list is shared with other controllers and replaced whole, hence the guard.
     async fn set_conditions(
         &self,
         app: &Application,
         conditions: &[ApplicationCondition],
     ) -> Result<(), Error> {
-        let patch = json!({
-            "metadata": {"resourceVersion": app.metadata.resource_version},
-            "status": {"conditions": Some(conditions).filter(|list| !list.is_empty())},
-        });
+        let conditions = Some(conditions).filter(|list| !list.is_empty());
+        let patch = guarded(&app.metadata, json!({"status": {"conditions": conditions}}));
         let applications = &self.caches.applications;
         applications.record(applications.api().merge_patch(&app.key(), &patch).await?);
         Ok(())

@@ -16,7 +16,7 @@ use towline_schema::{
 use towline_switch::State;
 
 use crate::{
-    brake::Verdict,
+    brake::Clearance,
     notice::Refusal,
     observed::{Observed, Presence, SeenWork},
     render::name_beside,
@@ -126,7 +126,7 @@ impl Fleet {
         key: &ObjectKey,
         switch: State,
         absence: Presence,
-        mut brake: impl FnMut(&ManifestWork) -> Verdict,
+        mut brake: impl FnMut(&ManifestWork) -> Clearance,
     ) -> Observed {
         let app = self.caches.applications.get(key).map_or(absence, Presence::Stored);
         let works = self.works_by_application.get(key).into_iter().map(|work| {
@@ -154,7 +154,8 @@ impl Fleet {
 
     fn admit(&self, app: &Application, target: Target<'_>) -> Result<Arc<AppProject>, Refusal> {
         let (key, cluster) = (app.key(), target.cluster.to_owned());
-        if self.caches.clusters.get(&ObjectKey::cluster_scoped(&cluster)).is_none() {
+        let registration = self.caches.clusters.get(&ObjectKey::cluster_scoped(&cluster));
+        if registration.is_none_or(|registration| registration.is_deleting()) {
             return Err(Refusal::UnknownCluster(cluster));
         }
         if self.decisions_by_permit.count(&(key.namespace.clone(), cluster.clone())) == 0 {
@@ -169,31 +170,17 @@ impl Fleet {
         }
         let malformed =
             Refusal::Malformed { field: "spec.project", expected: "the name of an AppProject" };
-        self.find_project(app.project().ok_or(malformed)?, key.namespace)
-    }
-
-    fn find_project(
-        &self,
-        project: String,
-        own_namespace: String,
-    ) -> Result<Arc<AppProject>, Refusal> {
+        let project = app.project().ok_or(malformed)?;
         let installations = self.caches.argo_deployments.all();
-        let installed = installations.iter().map(|deployment| deployment.key().namespace).min();
-        let mut searched = Vec::new();
-        for namespace in
-            installed.into_iter().chain([own_namespace, "openshift-gitops".into(), "argocd".into()])
-        {
-            if let Some(found) = self.caches.projects.get(&ObjectKey::new(&namespace, &project)) {
-                return Ok(found);
-            }
-            if !searched.contains(&namespace) {
-                searched.push(namespace);
-            }
-        }
-        Err(Refusal::NoProject { project, searched })
+        let installations = installations.iter().map(|deployment| deployment.key().namespace);
+        let searched = pull::project_namespaces(installations, &key.namespace);
+        let found = searched
+            .iter()
+            .find_map(|namespace| self.caches.projects.get(&ObjectKey::new(namespace, &project)));
+        found.ok_or(Refusal::NoProject { project, searched })
     }
 }
 
 pub(crate) fn is_reachable(cluster: Option<&ManagedCluster>) -> bool {
-    cluster.is_some_and(|cluster| !cluster.is_unreachable())
+    cluster.is_some_and(|cluster| !cluster.is_unreachable() && !cluster.is_deleting())
 }

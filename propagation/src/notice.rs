@@ -9,12 +9,9 @@ use towline_schema::{
         HoldReason, PullWork,
         wire::{annotation, condition},
     },
+    text::{MAX_MESSAGE_BYTES, clip},
 };
 use towline_switch::Doubt;
-
-/// A message quotes other people's text, and must not grow the object past its own limit.
-const MAX_MESSAGE_BYTES: usize = 2048;
-const WRITE_FAILED: &str = "The hub did not accept a change to its work, which is being retried";
 
 /// Why an Application is not delivered as it stands. Any work that it has stays as it is.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -73,7 +70,9 @@ pub(crate) enum Refusal {
 pub(crate) enum Notice {
     #[error("Not delivered: {0}")]
     Refused(#[from] Refusal),
-    #[error("{WRITE_FAILED}: {0}")]
+    #[error("Waiting for the hub's API server to accept its work; check its admission webhooks")]
+    WriteIsSlow,
+    #[error("The hub did not accept a change to its work, which is being retried: {0}")]
     WriteFailed(String),
     #[error("Cluster {cluster} could not apply it: {cause}")]
     NotApplied { cluster: String, cause: String },
@@ -119,12 +118,9 @@ fn is_ours(condition: &ApplicationCondition) -> bool {
     [condition::ERROR, condition::WARNING].contains(&condition.type_.as_str())
 }
 
-/// What our conditions on an Application say, less the server's words about a failed write. Those
-/// can differ on every try, and showing them must not prompt the next one.
-pub(crate) fn gist(app: &Application) -> Vec<&str> {
-    let ours = app.status.conditions.iter().filter(|it| is_ours(it));
-    ours.map(|it| if it.message.starts_with(WRITE_FAILED) { WRITE_FAILED } else { &it.message })
-        .collect()
+/// The type of our condition on an Application, if it has one.
+pub(crate) fn shown_type(app: &Application) -> Option<&str> {
+    app.status.conditions.iter().find(|shown| is_ours(shown)).map(|shown| shown.type_.as_str())
 }
 
 /// The Application's conditions with ours set to `notice`, unless they are that already.
@@ -134,8 +130,7 @@ pub(crate) fn conditions(
     now: Timestamp,
 ) -> Option<Vec<ApplicationCondition>> {
     let wanted = notice.map(|notice| {
-        let mut message = notice.to_string();
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        let message = clip(&notice.to_string(), MAX_MESSAGE_BYTES);
         let last_transition_time = Some(format!("{now:.0}"));
         ApplicationCondition { type_: notice.type_().into(), message, last_transition_time }
     });

@@ -10,7 +10,7 @@ use towline_schema::{
 };
 use towline_switch::State;
 
-use crate::{brake::Verdict, notice::Refusal};
+use crate::{brake::Clearance, notice::Refusal};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Observed {
@@ -51,5 +51,5 @@ pub(crate) struct SeenWork {
     /// Whether its cluster is registered, and not known to be down.
     pub(crate) reachable: bool,
     /// What the brake would say to deleting it now.
-    pub(crate) brake: Verdict,
+    pub(crate) brake: Clearance,
 }

@@ -79,21 +79,13 @@ impl Observed {
         self.works.iter().filter_map(|seen| PullWork::new(&seen.work))
     }
 
+    fn is_reachable(&self, work: PullWork<'_>) -> bool {
+        self.facts(work).is_some_and(|facts| facts.reachable)
+    }
+
     fn facts(&self, work: PullWork<'_>) -> Option<&SeenWork> {
         self.works.iter().find(|seen| seen.work.uid_str() == work.work().uid_str())
     }
-}
-
-/// Whether a work's deletion is in other hands: the API server's, or those of `cluster remove`.
-/// The latter ends if the cluster is registered again.
-fn is_being_deleted(seen: &Observed, work: PullWork<'_>) -> bool {
-    let is_reachable = seen.facts(work).is_some_and(|facts| facts.reachable);
-    work.work().is_deleting() || (work.is_going_with_its_cluster() && !is_reachable)
-}
-
-/// Whether a work is on its way out, so that no Application can claim it any more.
-fn is_leaving(work: PullWork<'_>) -> bool {
-    work.work().is_deleting() || work.is_releasing()
 }
 
 /// Whether a work stays only until its Application runs on another cluster.
@@ -159,6 +151,16 @@ impl<'a> Planner<'a> {
             self.notify(Notice::AwaitingAgent(pending.work().key()));
         }
         !is_stuck
+    }
+
+    /// Whether a work's deletion is in other hands: the API server's, or those of `cluster remove`.
+    /// If that command is abandoned its mark lapses, and this asks for a pass by then.
+    fn is_being_deleted(&mut self, work: PullWork<'_>) -> bool {
+        let left = work
+            .armed_until()
+            .and_then(|until| until.duration_since(self.seen.now).try_into().ok());
+        let left = left.filter(|left: &Duration| !left.is_zero());
+        left.inspect(|&left| self.wake_in(left)).is_some() || work.work().is_deleting()
     }
 
     /// Whether something has gone on long enough to mention. If not, asks for a pass by then.

@@ -14,7 +14,7 @@ use towline_switch::State;
 
 use crate::{
     Caches, Options,
-    brake::Verdict,
+    brake::Clearance,
     fleet::{Fleet, application_of},
     observed::{Observed, Presence},
     plan::{Action, plan},
@@ -59,7 +59,7 @@ impl Preview {
             labelled.chain(works.iter().filter_map(|work| application_of(work))).collect();
         let mut changes = BTreeSet::new();
         for key in keys {
-            let seen = self.0.observe(&key, switch.clone(), Presence::Missing, |_| Verdict::Go);
+            let seen = self.0.observe(&key, switch.clone(), Presence::Missing, |_| Clearance::Go);
             let change =
                 |action| Change { application: key.clone(), what: describe(&seen, action) };
             changes.extend(plan(&seen).actions.iter().map(change));

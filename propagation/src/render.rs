@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{Resource, api::core::v1::Namespace};
 use kube::core::ObjectMeta;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use towline_schema::{
     argo::{self, AppProject, Application},
     details,
@@ -15,11 +15,11 @@ use towline_schema::{
         wire::{annotation, feedback, label},
     },
     sync::annotation::LAST_APPLIED,
+    text,
     work::{
         FeedbackPath, FeedbackRule, FeedbackScrapeType, FeedbackType, IgnoreCondition,
         IgnoreFields, ManifestConfig, ManifestWork, ManifestWorkSpec, ServerSideApply,
         StrategyType, UpdateStrategy, Workload,
-        wire::{condition, reason},
     },
 };
 
@@ -51,7 +51,7 @@ impl Position {
         let is_beside = match work {
             Some(work) => {
                 work.copy().is_some_and(|copy| copy.name == name_beside(app.name()))
-                    || would_overwrite_original(work)
+                    || work.would_overwrite_original()
             }
             None => is_aimed_at_hub && app.metadata.namespace.as_deref() == Some(target.namespace),
         };
@@ -62,14 +62,8 @@ impl Position {
 /// The name of a copy that stands beside the original of this name.
 pub(crate) fn name_beside(original: &str) -> String {
     const SUFFIX: &str = "-hub-copy";
-    let stem = &original[..original.floor_char_boundary(253 - SUFFIX.len())];
+    let stem = text::prefix(original, 253 - SUFFIX.len());
     format!("{}{SUFFIX}", stem.trim_end_matches('.'))
-}
-
-/// Whether the agent has found a hub Application in the place of the copy, and left it alone.
-pub(crate) fn would_overwrite_original(work: PullWork<'_>) -> bool {
-    let applied = work.copy_status().and_then(|status| status.condition(condition::APPLIED));
-    applied.is_some_and(|applied| applied.reason == reason::WOULD_OVERWRITE_ORIGINAL)
 }
 
 /// Everything that a work is made from.
@@ -239,29 +233,18 @@ impl Parts<'_> {
             ..ObjectMeta::default()
         };
         let operation = self.handoff.operation().map(|operation| ("operation", operation.clone()));
-        let fields = [("spec", self.copy_spec()?.into())].into_iter().chain(operation);
+        let fields = [("spec", self.copy_spec()?)].into_iter().chain(operation);
         Ok(manifest::<Application>(&metadata, fields))
     }
 
-    fn copy_spec(&self) -> Result<Map<String, Value>, Refusal> {
-        let spec = self.app.spec.as_ref().and_then(|spec| spec.parse::<Map<_, _>>().ok());
-        let mut spec = spec.ok_or(Refusal::Malformed { field: "spec", expected: "an object" })?;
-        match spec.get_mut("destination") {
-            None => {}
-            Some(Value::Object(destination)) => {
-                destination.insert("server".into(), argo::IN_CLUSTER_SERVER.into());
-                destination.insert("name".into(), "".into());
-                if let Some(namespace) = destination.get_mut("namespace").filter(|it| **it == "") {
-                    *namespace = self.target.namespace.into();
-                }
-            }
-            Some(_) => {
-                return Err(Refusal::Malformed {
-                    field: "spec.destination",
-                    expected: "an object",
-                });
-            }
+    fn copy_spec(&self) -> Result<Value, Refusal> {
+        let malformed = |field| Refusal::Malformed { field, expected: "an object" };
+        let spec = self.app.spec.as_ref().and_then(|spec| spec.parse().ok());
+        let mut spec = spec.filter(Value::is_object).ok_or(malformed("spec"))?;
+        if spec.get("destination").is_some_and(|destination| !destination.is_object()) {
+            return Err(malformed("spec.destination"));
         }
+        pull::aim_at_own_cluster(&mut spec, self.target);
         Ok(spec)
     }
 }

@@ -130,12 +130,13 @@ fn shipped(project: &AppProject) -> impl PartialEq {
     (&project.spec, &project.metadata.labels, &project.metadata.annotations)
 }
 
-/// Whether two states differ only in the status that others write.
+/// Whether two states differ only in status, and our condition has neither come nor gone. Its words
+/// do not count: a server's can differ on every try, and showing them must not prompt the next.
 fn is_same_for_delivery(old: &Application, new: &Application) -> bool {
     fn relevant(app: &Application) -> impl PartialEq {
         let meta = &app.metadata;
         let life = (&meta.uid, &meta.deletion_timestamp, &meta.finalizers, &meta.owner_references);
-        (life, &meta.labels, &meta.annotations, &app.spec, &app.operation, notice::gist(app))
+        (life, &meta.labels, &meta.annotations, &app.spec, &app.operation, notice::shown_type(app))
     }
     relevant(old) == relevant(new)
 }

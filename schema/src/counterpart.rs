@@ -34,6 +34,14 @@ impl Counterpart {
         }
     }
 
+    /// The project that it is a part of.
+    pub fn project(self) -> &'static str {
+        match self {
+            Self::ApplicationController | Self::ApplicationSetController => "Argo CD",
+            Self::Registration | Self::Placement | Self::GitOpsClusters => "OCM",
+        }
+    }
+
     /// The labels of its Deployment or StatefulSet.
     pub fn selector(self) -> &'static str {
         match self {

@@ -1,11 +1,13 @@
 //! The pull model on the wire: which Applications it selects, and how their works read.
 
 mod arming;
+mod delivery;
 mod hold;
 pub mod wire;
 mod work;
 
 pub use arming::{arm, disarm, identify, set_copy_finalizers};
+pub use delivery::{Progress, aim_at_own_cluster, own_work, project_namespaces};
 pub use hold::{Hold, HoldReason};
 use sha1::{Digest, Sha1};
 pub use work::PullWork;

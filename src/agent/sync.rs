@@ -43,20 +43,10 @@ impl SyncArgs {
         }
         let sync = towline_git_sync::run(spoke, self.options(state_dir), shutdown);
         if self.take_over_from_argo_cd {
-            sync.await;
-            return;
+            return sync.await;
         }
-        let lookout = Lookout::start(spoke, namespace, Counterpart::ApplicationController);
-        let Some(lookout) = shutdown.run_until_cancelled(lookout).await else { return };
-        tokio::select! {
-            biased;
-            workload = lookout.sighted() => tracing::warn!(
-                "standing aside for Argo CD, seen as {workload}; \
-                 to sync Applications even so, pass --take-over-from-argo-cd"
-            ),
-            () = sync => {}
-        }
-        shutdown.cancelled().await;
+        let (argo_cds, way_back) = (Counterpart::ApplicationController, "--take-over-from-argo-cd");
+        Lookout::run_in_absence(spoke, namespace, argo_cds, way_back, shutdown, sync).await;
     }
 
     fn options(&self, state_dir: Option<&Path>) -> towline_git_sync::Options {

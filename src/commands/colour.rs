@@ -1,12 +1,11 @@
 //! Colour, which only ever repeats what a word already says.
 
-use std::{env, io::IsTerminal};
+use anstream::{AutoStream, ColorChoice, stream::RawStream};
+use anstyle::AnsiColor;
 
 /// Whether a stream is a terminal whose user has not asked to go without colour.
-pub(crate) fn is_wanted(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal()
-        && env::var_os("NO_COLOR").is_none_or(|set| set.is_empty())
-        && env::var_os("TERM").is_none_or(|term| term != "dumb")
+pub(crate) fn is_wanted(stream: &impl RawStream) -> bool {
+    AutoStream::choice(stream) != ColorChoice::Never
 }
 
 /// Colours each verdict that begins a line. It runs last, so it neither upsets the columns nor
@@ -14,14 +13,14 @@ pub(crate) fn is_wanted(stream: &impl IsTerminal) -> bool {
 pub(crate) fn paint(text: &str) -> String {
     let line = |line: &str| {
         let (word, rest) = line.split_once(' ').unwrap_or_default();
-        let code = match word {
-            "Failing" | "STUCK" => "1;31",
-            "Silent" => "1;35",
-            "Pending" | "WAITING" | "NOTE" => "33",
-            "Ready" | "OK" => "32",
+        let style = match word {
+            "Failing" | "STUCK" => AnsiColor::Red.on_default().bold(),
+            "Silent" => AnsiColor::Magenta.on_default().bold(),
+            "Pending" | "WAITING" | "NOTE" => AnsiColor::Yellow.on_default(),
+            "Ready" | "OK" => AnsiColor::Green.on_default(),
             _ => return line.to_owned(),
         };
-        format!("\x1b[{code}m{word}\x1b[0m {rest}")
+        format!("{style}{word}{style:#} {rest}")
     };
     text.split_inclusive('\n').map(line).collect()
 }

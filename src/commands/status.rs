@@ -25,7 +25,7 @@ use super::{
 const WATCH_PAUSE: Duration = Duration::from_millis(200);
 /// Holds and sets change without any change of standing, so they are looked at this often.
 const WATCH_POLL: Duration = Duration::from_secs(2);
-const MESSAGE_CHARS: usize = 100;
+const MESSAGE_BYTES: usize = 120;
 
 #[derive(Args)]
 pub(crate) struct StatusArgs {
@@ -190,7 +190,7 @@ pub(super) fn switch_notice(switch: &State) -> Option<String> {
     match switch {
         State::Enabled => None,
         State::Disabled => Some(
-            "The pull model is switched off, so nothing is delivered. \
+            "The pull model is switched off, so no edit is delivered; commits still deploy. \
              `towline pull-model enable --thaw` resumes it."
                 .to_owned(),
         ),
@@ -205,8 +205,7 @@ pub(super) fn application_table(rows: &[Row], qualified: bool) -> String {
     let cells = |Row { verdict, standing: it, .. }: &Row| {
         let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
         let message = it.headline().or(it.frozen.then_some("Frozen.")).unwrap_or_default();
-        let mut cut: String = message.chars().take(MESSAGE_CHARS).collect();
-        cut.extend((cut.len() < message.len()).then_some('…'));
+        let cut = towline_schema::text::clip(message, MESSAGE_BYTES);
         [
             verdict.as_str().to_owned(),
             shown(&it.namespace, &it.name, qualified),

@@ -77,20 +77,15 @@ struct Hub<'a> {
 
 impl Hub<'_> {
     async fn run(&self, who: Who, counterpart: Counterpart, job: impl Future<Output = ()>) {
-        let start = match who {
-            Who::Towline => return job.await,
-            Who::Ocm => return,
-            Who::Auto => Lookout::start(self.client, self.namespace, counterpart),
-        };
-        let Some(lookout) = self.shutdown.run_until_cancelled(start).await else { return };
-        let workload = tokio::select! {
-            biased;
-            workload = lookout.sighted() => workload,
-            () = job => return,
-        };
-        let name = counterpart.job();
-        tracing::info!("leaving {name} to {workload}; --{name}=towline takes over");
-        // The lookout may still be writing its record.
-        self.shutdown.cancelled().await;
+        let Self { client, namespace, shutdown } = self;
+        let way_back = format!("--{}=towline", counterpart.job());
+        match who {
+            Who::Towline => job.await,
+            Who::Ocm => {}
+            Who::Auto => {
+                Lookout::run_in_absence(client, namespace, counterpart, &way_back, shutdown, job)
+                    .await
+            }
+        }
     }
 }

@@ -48,24 +48,16 @@ impl SetArgs {
         let who = self.application_sets;
         async move {
             let job = Box::pin(towline_application_sets::run(client, applications, git, shutdown));
-            let start = match who {
-                Who::Towline => return job.await,
-                Who::ArgoCd => return,
+            let (argo_cds, way_back) =
+                (Counterpart::ApplicationSetController, "--application-sets=towline");
+            match who {
+                Who::Towline => job.await,
+                Who::ArgoCd => {}
                 Who::Auto => {
-                    Lookout::start(client, namespace, Counterpart::ApplicationSetController)
+                    Lookout::run_in_absence(client, namespace, argo_cds, way_back, shutdown, job)
+                        .await
                 }
-            };
-            let Some(lookout) = shutdown.run_until_cancelled(start).await else { return };
-            let workload = tokio::select! {
-                biased;
-                workload = lookout.sighted() => workload,
-                () = job => return,
-            };
-            tracing::info!(
-                "leaving ApplicationSets to {workload}; --application-sets=towline takes over"
-            );
-            // The lookout may still be writing its record.
-            shutdown.cancelled().await;
+            }
         }
     }
 }

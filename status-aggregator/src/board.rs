@@ -226,14 +226,13 @@ impl Shared {
         let application = self.sources.applications.get(key)?;
         let target = pull::target(&application)?;
         let works = self.works_by_application.get(key);
-        let own_name = pull::work_name(&application);
-        // Of two for one target, propagation keeps the one that has the Application's name for it.
-        let work = works
-            .iter()
-            .filter_map(|work| PullWork::new(work).filter(|work| work.serves(target)))
-            // An agent stops reporting on a work that is deleted, so its last word may be stale.
-            .filter(|work| !work.work().is_deleting() || application.is_deleting())
-            .min_by_key(|work| (work.work().is_deleting(), work.work().name() != own_name));
+        let work = pull::own_work(
+            &application,
+            target,
+            works.iter().filter_map(|work| PullWork::new(work)),
+        )
+        // An agent stops reporting on a work that is deleted, so its last word may be stale.
+        .filter(|work| !work.work().is_deleting() || application.is_deleting());
         let cluster = self.sources.clusters.get(&ObjectKey::cluster_scoped(target.cluster));
         let lease = self.sources.heartbeats.get(&ObjectKey::new(target.cluster, HEARTBEAT_LEASE));
         let (cluster, heartbeat) = (cluster.as_deref(), lease.as_deref());

@@ -18,7 +18,7 @@ use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},
 };
-use towline_runtime::Shutdown;
+use towline_runtime::{Shutdown, backoff};
 use towline_schema::{meta::ObjectKey, work::ManifestWork};
 
 pub use self::event::{Change, Delivery, Event, Timeline};
@@ -200,18 +200,17 @@ impl History {
     }
 
     async fn keep_writing(&self, present: &impl Fn() -> Vec<Sighting>, shutdown: &Shutdown) {
-        let mut retry = FIRST_RETRY;
+        let mut retries = backoff(FIRST_RETRY, SLOWEST_RETRY);
         loop {
             let written = self.write(present).await;
             self.report(written.as_ref().err());
             let pause = async {
                 if written.is_ok() {
-                    retry = FIRST_RETRY;
+                    retries = backoff(FIRST_RETRY, SLOWEST_RETRY);
                     sleep(WRITE_PAUSE).await;
                     drop(timeout(PRUNE_INTERVAL, self.0.wake.notified()).await);
                 } else {
-                    sleep(retry).await;
-                    retry = SLOWEST_RETRY.min(retry * 2);
+                    sleep(retries.next().unwrap_or(SLOWEST_RETRY)).await;
                 }
             };
             if shutdown.run_until_cancelled(pause).await.is_none() {

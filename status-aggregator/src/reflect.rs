@@ -9,7 +9,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 use towline_runtime::{Error, Next, Shutdown};
-use towline_schema::meta::{Meta, ObjectKey};
+use towline_schema::{
+    meta::{Meta, ObjectKey},
+    patch::guarded,
+};
 use towline_switch::Switch;
 
 use self::plan::{Step, plan};
@@ -59,14 +62,13 @@ impl Reflector {
             Step::Write(_) => return Ok(Next::Idle),
         };
         // The guard keeps others' conditions, and keeps a status off a spec that it is not about.
-        let mut version = application.metadata.resource_version.clone();
+        let mut read = application;
         for status in writes {
-            let patch = json!({"metadata": {"resourceVersion": version}, "status": status});
-            let written = match applications.api().merge_patch(&key, &patch).await {
+            let patch = guarded(&read.metadata, json!({"status": status}));
+            read = match applications.api().merge_patch(&key, &patch).await {
                 Err(error) if error.is_not_found() => break,
                 written => applications.record(written?),
             };
-            version.clone_from(&written.metadata.resource_version);
         }
         Ok(Next::Idle)
     }

@@ -160,11 +160,6 @@ impl Standing {
         format!("Cluster {cluster} is unavailable{when}")
     }
 
-    /// Whether a message is such a reason.
-    pub(crate) fn tells_of_silence(message: &str, cluster: &str) -> bool {
-        message.starts_with(&Self::silence(cluster, None))
-    }
-
     /// The reason, as it is written where each change of it has a cost.
     pub(crate) fn health_message(&self) -> Option<&str> {
         match self.stage {

@@ -44,8 +44,8 @@ impl Lookout {
         Self { sighting, _task: task }
     }
 
-    /// Runs `job` until the counterpart is seen, and then logs `way_back`, which says how an admin
-    /// makes towline take the job over. It returns when the job ends, or else at shutdown.
+    /// Runs `job` until the counterpart is seen, and then logs `way_back`, the flag that makes
+    /// towline take the job over. It returns when the job ends, or else at shutdown.
     pub async fn run_in_absence(
         client: &Client,
         namespace: &str,
@@ -58,9 +58,11 @@ impl Lookout {
         let Some(lookout) = shutdown.run_until_cancelled(start).await else { return };
         tokio::select! {
             biased;
-            workload = lookout.sighted() => {
-                tracing::warn!("standing aside for {workload}, and leaving {} to it; {way_back} takes over", counterpart.job());
-            }
+            workload = lookout.sighted() => tracing::warn!(
+                job = counterpart.job(),
+                "standing aside for {}, seen as {workload}; to take over, pass {way_back}",
+                counterpart.project()
+            ),
             () = job => return,
         }
         // The lookout may still be writing its record.

@@ -83,6 +83,12 @@ impl Error {
         self.code().is_some_and(|code| !matches!(code, 401 | 404 | 409 | 429))
     }
 
+    /// The same for a step that creates objects, which a missing namespace or a taken name also stops.
+    pub fn blocks_creation(&self) -> bool {
+        let is_taken = matches!(self, Self::Refused { reason, .. } if reason == "AlreadyExists");
+        self.is_lasting() || self.is_not_found() || is_taken
+    }
+
     /// The caller lacks the permission.
     pub fn is_forbidden(&self) -> bool {
         self.code() == Some(403)

@@ -42,4 +42,4 @@ pub use queue::{Next, Priority, Queue};
 pub use server::{Server, ServerError, probes};
 pub use shutdown::{Shutdown, shutdown_on_signal};
 pub use slow::{off_thread, telling_if_slow};
-pub use watch::{Outage, Watch, WatchEvent};
+pub use watch::{Outage, Watch, WatchEvent, backoff};

@@ -16,7 +16,6 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
-use tokio_rustls::TlsAcceptor;
 use tower::BoxError;
 
 use crate::metrics;
@@ -65,7 +64,7 @@ pub enum ServerError {
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
-    tls: Option<TlsAcceptor>,
+    tls: Option<tls::Tls>,
 }
 
 impl Server {
@@ -132,7 +131,7 @@ struct Routes {
 
 async fn connection(
     stream: TcpStream,
-    tls: Option<TlsAcceptor>,
+    tls: Option<tls::Tls>,
     routes: Routes,
 ) -> Result<(), BoxError> {
     stream.set_nodelay(true)?;

@@ -210,7 +210,7 @@ impl Outage {
 }
 
 /// Endless delays that double from `first` to `longest`, each stretched by up to as much again.
-pub(crate) fn backoff(first: Duration, longest: Duration) -> ExponentialBackoff {
+pub fn backoff(first: Duration, longest: Duration) -> ExponentialBackoff {
     ExponentialBuilder::new()
         .with_min_delay(first)
         .with_max_delay(longest)

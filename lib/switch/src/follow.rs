@@ -13,7 +13,7 @@ use tokio::{
     task::JoinSet,
     time::{Instant, timeout},
 };
-use towline_runtime::{Api, Cache, Client, Error, Events, Scope, metrics};
+use towline_runtime::{Api, Cache, Client, Error, Events, Scope, backoff, metrics};
 use towline_schema::{meta::ObjectKey, pull::wire::SWITCH_CONFIG_MAP};
 
 use crate::{Doubt, State, admin::initial};
@@ -94,14 +94,13 @@ impl Reader {
         let cache = Cache::start(self.api.clone(), Scope::object(&self.key));
         let reader = Arc::clone(&self);
         cache.subscribe(move |_, _| reader.stale.notify_one());
-        let mut pause = FIRST_RETRY;
+        let mut pauses = backoff(FIRST_RETRY, SLOWEST_RETRY);
         loop {
             self.stale.notified().await;
             if self.last_read.lock().await.is_some_and(|read| read.failed) {
-                tokio::time::sleep(pause).await;
-                pause = SLOWEST_RETRY.min(pause * 2);
+                tokio::time::sleep(pauses.next().unwrap_or(SLOWEST_RETRY)).await;
             } else {
-                pause = FIRST_RETRY;
+                pauses = backoff(FIRST_RETRY, SLOWEST_RETRY);
             }
             self.read_since(Instant::now()).await;
         }

@@ -2,18 +2,14 @@
 
 use towline_schema::{
     argo::{self, Application},
-    details::Details,
     meta::Meta,
-    pull::{
-        self, HoldReason, PullWork, Target,
-        wire::{annotation, feedback},
-    },
+    pull::{self, HoldReason, PullWork, Target, wire::annotation},
     work::{ManifestWork, wire::condition},
 };
 use towline_switch::State;
 
 use super::{
-    Action, Planner, is_being_deleted, is_leaving, is_moving,
+    Action, Planner, is_moving,
     removal::{Cause, is_untouched},
 };
 use crate::{
@@ -34,13 +30,8 @@ struct Delivery<'a> {
 }
 
 impl<'a> Delivery<'a> {
-    /// Adopts any work that serves the target: a restored Application has a new UID, and a
-    /// new work would not own the copy that is running.
     fn new(seen: &'a Observed, app: &'a Application, target: Target<'a>) -> Self {
-        let name = pull::work_name(app);
-        let own = seen.works().filter(|&work| work.serves(target) && !is_leaving(work)).min_by_key(
-            |work| (work.work().name() != name, work.work().metadata.creation_timestamp.clone()),
-        );
+        let own = pull::own_work(app, target, seen.works()).filter(|work| !work.is_leaving());
         Self { seen, app, target, own }
     }
 
@@ -63,7 +54,7 @@ impl<'a> Delivery<'a> {
 
     fn check_the_way_is_clear(self) -> Result<(), Notice> {
         for work in self.others().filter(|work| work.cluster() == self.target.cluster) {
-            if is_leaving(work) {
+            if work.is_leaving() {
                 return Err(Notice::AwaitingAgent(work.work().key()));
             }
             if work.hold().is_none() || work.work().name() == pull::work_name(self.app) {
@@ -80,7 +71,7 @@ impl<'a> Delivery<'a> {
     fn just_left(self) -> Option<PullWork<'a>> {
         let is_marked = |work: PullWork<'_>| is_moving(work) || work.hold().is_some();
         let mut unmarked = self.others().filter(|&work| {
-            work.cluster() != self.target.cluster && !is_marked(work) && !is_leaving(work)
+            work.cluster() != self.target.cluster && !is_marked(work) && !work.is_leaving()
         });
         let (only, more) = (unmarked.next(), unmarked.next());
         // A predecessor's work is no evidence of a move, so it must not take a workload along.
@@ -95,7 +86,7 @@ impl<'a> Planner<'a> {
     pub(super) fn deliver(&mut self, app: &'a Application, target: Target<'a>) {
         let delivery = Delivery::new(self.seen, app, target);
         let own = delivery.own;
-        if let Some(own) = own.filter(|&own| is_being_deleted(self.seen, own)) {
+        if let Some(own) = own.filter(|&own| self.is_being_deleted(own)) {
             self.continue_removal(own);
             return self.notify(Notice::AwaitingAgent(own.work().key()));
         }
@@ -143,7 +134,7 @@ impl<'a> Planner<'a> {
         };
         let has_arrived = is_current
             && delivery.others().any(is_moving)
-            && own.is_some_and(|own| self.is_running(own));
+            && own.is_some_and(|own| own.is_ready() && self.seen.is_reachable(own));
         let just_left = just_left.map(|old| old.work().uid_str());
         for work in delivery.others().filter(|work| Some(work.work().uid_str()) != just_left) {
             if is_placed {
@@ -200,19 +191,9 @@ impl<'a> Planner<'a> {
         is_current
     }
 
-    fn is_running(&self, work: PullWork<'_>) -> bool {
-        let compared = work.copy_status().and_then(|it| Details::from_feedback(it).compared_to);
-        let spec = || work.manifest()?.spec?.parse().ok();
-        work.is_confirmed()
-            && compared.is_none_or(|compared| spec().is_some_and(|spec| compared.is_about(&spec)))
-            && work.feedback(feedback::SYNC) == Some(argo::SYNCED)
-            && work.feedback(feedback::HEALTH) == Some(argo::HEALTHY)
-            && self.seen.facts(work).is_some_and(|facts| facts.reachable)
-    }
-
     fn tend_other(&mut self, delivery: Delivery<'_>, work: PullWork<'_>, has_arrived: bool) {
         let key = work.work().key();
-        if work.serves(delivery.target) && !is_leaving(work) {
+        if work.serves(delivery.target) && !work.is_leaving() {
             // A twin shares the copy, so it must go without taking the copy along.
             let is_frozen = work.is_frozen() || delivery.own.is_some_and(PullWork::is_frozen);
             if is_frozen || self.is_disabled() {
@@ -223,7 +204,7 @@ impl<'a> Planner<'a> {
                 self.update(Draft::of(work).annotate(annotation::RELEASE, "true"));
             }
         } else if self.continue_removal(work) {
-            if work.hold().is_some_and(|hold| !hold.approved) && !is_leaving(work) {
+            if work.hold().is_some_and(|hold| !hold.approved) && !work.is_leaving() {
                 self.notify(Notice::Held(key));
             }
         } else if !is_moving(work) {
@@ -249,7 +230,7 @@ pub(crate) fn thaw(
     let delivery = Delivery::new(seen, app, target);
     let (rendered, _) = delivery.render()?;
     let own = delivery.own.map(|own| Draft::of(own).replace(rendered));
-    let twins = delivery.others().filter(|&work| work.serves(target) && !is_leaving(work));
+    let twins = delivery.others().filter(|&work| work.serves(target) && !work.is_leaving());
     let dismissals = twins.map(|twin| Draft::of(twin).annotate(annotation::RELEASE, "true"));
     Ok(own.into_iter().chain(dismissals).filter_map(Draft::changes).collect())
 }

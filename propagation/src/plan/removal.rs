@@ -1,18 +1,15 @@
 //! The ways in which a work goes: deleted, held for a person, or released.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use towline_schema::{
-    argo::Application,
+    argo::{self, Application},
     meta::Meta,
-    pull::{self, HoldReason, PullWork},
+    pull::{self, HoldReason, PullWork, wire::feedback},
     work::wire::{WORK_FINALIZER, condition},
 };
 
-use super::{Action, Planner, is_being_deleted};
-use crate::{
-    brake::Verdict,
-    draft::Draft,
-    render::{copy_finalizers, would_overwrite_original},
-};
+use super::{Action, Planner};
+use crate::{brake::Clearance, draft::Draft, render::copy_finalizers};
 
 /// Why a work is no longer wanted.
 pub(super) enum Cause {
@@ -47,7 +44,7 @@ impl Planner<'_> {
             if !self.in_doubt() {
                 self.plan.actions.extend(release_step(work));
             }
-        } else if is_being_deleted(self.seen, work) {
+        } else if self.is_being_deleted(work) {
             if self.is_disabled() {
                 self.update(Draft::of(work).freeze());
             }
@@ -77,12 +74,12 @@ impl Planner<'_> {
             _ if work.is_frozen() || self.is_disabled() => Some(HoldReason::Frozen),
             _ if !facts.reachable => Some(HoldReason::ClusterUnreachable),
             Cause::FoundGone if work.cascades() => Some(HoldReason::FoundGone),
-            _ => (facts.brake == Verdict::Hold).then_some(HoldReason::Brake),
+            _ => (facts.brake == Clearance::Hold).then_some(HoldReason::Brake),
         };
         if let Some(reason) = reason {
             return self.hold(work, reason, draft);
         }
-        if let Verdict::Settling(rest) = facts.brake {
+        if let Clearance::Settling(rest) = facts.brake {
             // The Application that knows its last finalizers may be gone by the end of the wait.
             self.update(draft);
             return self.wake_in(rest);
@@ -91,8 +88,8 @@ impl Planner<'_> {
     }
 
     fn carry_out_approved(&mut self, work: PullWork<'_>, held_for: HoldReason) {
-        // An agent deletes no frozen copy. Thawing one that is absent would bring it back.
-        if work.is_frozen() && is_copy_absent(work) {
+        // An agent deletes no frozen copy, but thawing one that is absent would bring it back.
+        if work.is_frozen() && has_nothing_to_remove(work) {
             if is_answered(work) {
                 self.plan.actions.push(Action::Delete(work.work().key()));
             }
@@ -116,17 +113,30 @@ impl Planner<'_> {
         if let Some(armed) = draft.arm().changes() {
             return self.plan.actions.push(Action::Arm(armed));
         }
-        let failure = work.answer().filter(|_| !work.is_confirmed() && !is_copy_absent(work));
-        match failure {
+        let failure =
+            work.answer().filter(|_| !work.is_confirmed() && !has_nothing_to_remove(work));
+        let is_ready = match failure {
+            // The agent can neither arm nor delete a copy that someone has paused on the cluster.
+            Some(_) if copy_condition(work, condition::PAUSED).is_some() => false,
             // The copy's finalizers may then be the wrong ones, so the outcome is anybody's guess.
             Some(failure) if on_failure == OnFailure::Hold => {
                 if self.has_lasted(failure.last_transition_time.0) {
                     self.hold(work, HoldReason::FinalizersNotApplied, Draft::of(work));
                 }
+                false
             }
-            _ if is_answered(work) => self.plan.actions.push(delete),
-            _ => {}
-        }
+            _ => is_answered(work) && !self.is_finding_its_workload(work),
+        };
+        self.plan.actions.extend(is_ready.then_some(delete));
+    }
+
+    /// A copy that has only just been made again does not know yet which objects are its own.
+    fn is_finding_its_workload(&mut self, work: PullWork<'_>) -> bool {
+        let available =
+            copy_condition(work, condition::AVAILABLE).filter(|one| one.status == "True");
+        work.cascades()
+            && work.feedback(feedback::SYNC).is_none_or(|sync| sync == argo::UNKNOWN)
+            && available.is_some_and(|available| !self.has_lasted(available.last_transition_time.0))
     }
 }
 
@@ -136,7 +146,7 @@ pub(crate) fn release_step(work: PullWork<'_>) -> Option<Action> {
         return None;
     }
     // If no agent has reported on the copy, the first step only asks whether it is there.
-    let copy_exists = work.copy_status().is_some() && !is_copy_absent(work);
+    let copy_exists = work.copy_status().is_some() && !work.is_copy_absent();
     if let Some(changed) = Draft::of(work).unmark().disown(copy_exists).changes() {
         return Some(Action::Update(changed));
     }
@@ -159,11 +169,12 @@ fn is_answered(work: PullWork<'_>) -> bool {
     is_untouched(work) || work.answer().is_some() || work.copy().is_none()
 }
 
-fn is_copy_absent(work: PullWork<'_>) -> bool {
-    would_overwrite_original(work)
-        || work.copy_status().is_some_and(|status| {
-            // With no resource name, the cluster does not serve Applications at all.
-            status.resource_meta.resource.is_empty()
-                || status.condition(condition::AVAILABLE).is_some_and(|it| it.status == "False")
-        })
+fn copy_condition<'a>(work: PullWork<'a>, type_: &str) -> Option<&'a Condition> {
+    work.copy_status()?.condition(type_)
+}
+
+/// Whether the cluster has nothing that the deletion is meant to remove. An absent copy does not
+/// show that by itself: it may have been deleted by mistake, and have left its workload running.
+fn has_nothing_to_remove(work: PullWork<'_>) -> bool {
+    work.can_have_no_copy() || (work.is_copy_absent() && !work.cascades())
 }

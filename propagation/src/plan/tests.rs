@@ -11,7 +11,7 @@ use towline_switch::State;
 
 use self::world::{CASCADE, World, doubt, pull};
 use super::{Action, plan};
-use crate::{brake::Verdict, notice::Refusal};
+use crate::{brake::Clearance, notice::Refusal};
 
 /// A plan in a few words, such as `update east, delete west`.
 fn summary(world: &World) -> String {
@@ -164,7 +164,7 @@ fn a_deletion_goes_through_only_when_nothing_speaks_against_it() {
             "settling",
             |w| {
                 w.delete();
-                w.brake = Verdict::Settling(Duration::from_secs(1));
+                w.brake = Clearance::Settling(Duration::from_secs(1));
             },
             "",
         ),
@@ -172,7 +172,7 @@ fn a_deletion_goes_through_only_when_nothing_speaks_against_it() {
             "braked",
             |w| {
                 w.delete();
-                w.brake = Verdict::Hold;
+                w.brake = Clearance::Hold;
             },
             "hold Brake",
         ),
@@ -303,7 +303,7 @@ fn a_request_that_one_cluster_has_does_not_follow_a_move() {
 #[test]
 fn an_approval_to_keep_the_workload_does_not_cover_a_cascade() {
     let mut world = World::delivered();
-    (world.applies, world.brake) = (false, Verdict::Hold);
+    (world.applies, world.brake) = (false, Clearance::Hold);
     world.set_finalizers(&[]);
     world.delete();
     for expected in ["hold FinalizersNotApplied", "delete east"] {
@@ -386,7 +386,7 @@ fn whatever_stops_a_deletion_disarms_its_work() {
     let cases: [(&str, fn(&mut World)); 5] = [
         ("recreated", World::recreate),
         ("switched off", |w| w.switch = State::Disabled),
-        ("braked", |w| w.brake = Verdict::Hold),
+        ("braked", |w| w.brake = Clearance::Hold),
         ("unreachable", |w| w.reachable = false),
         ("released", |w| w.mark_works(annotation::RELEASE)),
     ];
@@ -427,14 +427,15 @@ fn a_work_that_was_written_armed_is_disarmed_in_any_state() {
 }
 
 #[test]
-fn a_work_that_goes_with_its_cluster_stays_armed_until_that_is_registered_again() {
-    let mut world = World::delivered();
-    towline_schema::pull::arm(&mut world.works[0]);
-    world.mark_works(annotation::CLUSTER_REMOVED);
-    for (is_registered, is_armed) in [(false, true), (true, false)] {
-        world.reachable = is_registered;
+fn a_work_that_cluster_remove_has_armed_is_disarmed_once_its_mark_lapses() {
+    for (until, is_armed) in [("1970-01-01T00:01:00Z", true), ("1970-01-01T00:00:00Z", false)] {
+        let mut world = World::delivered();
+        towline_schema::pull::arm(&mut world.works[0]);
+        let annotations = world.works[0].metadata.annotations.as_mut().unwrap();
+        annotations.insert(annotation::ARMED_UNTIL.into(), until.into());
         world.settle();
         assert_eq!(pull(&world.works[0]).is_armed(), is_armed);
+        assert_eq!(plan(&world.observe()).wake, is_armed.then_some(Duration::from_mins(1)));
     }
 }
 

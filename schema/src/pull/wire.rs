@@ -39,8 +39,9 @@ pub mod annotation {
 
     /// On a work: the resources finalizer that its copy gets once the work is armed.
     pub const CASCADE: &str = "towline.dev/cascade";
-    /// Is `true` on a work that `cluster remove --delete-workloads` has armed, and will delete.
-    pub const CLUSTER_REMOVED: &str = "towline.dev/cluster-removed";
+    /// On a work that `cluster remove --delete-workloads` has armed: when, in RFC 3339, the hub is
+    /// to disarm it again. The command puts that off for as long as it runs.
+    pub const ARMED_UNTIL: &str = "towline.dev/armed-until";
     /// On a held work: the cause and the ways out.
     pub const HELD_BECAUSE: &str = "towline.dev/held-because";
     /// On a held work: since when, in RFC 3339.

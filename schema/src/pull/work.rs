@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use jiff::Timestamp;
 use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::Condition};
 
 use super::{
@@ -13,7 +14,10 @@ use super::{
 use crate::{
     argo::{self, Application},
     meta::{Meta, ObjectKey},
-    work::{ManifestStatus, ManifestWork, ResourceIdentifier, StrategyType, wire::condition},
+    work::{
+        ManifestStatus, ManifestWork, ResourceIdentifier, StrategyType,
+        wire::{condition, reason},
+    },
 };
 
 /// A work that delivers an Application. The Application on the spoke is called its *copy*.
@@ -81,9 +85,29 @@ impl<'a> PullWork<'a> {
         self.copy().is_some_and(|copy| !self.0.spec.orphans(&copy))
     }
 
-    /// Whether `cluster remove --delete-workloads` has armed the work, and will delete it.
-    pub fn is_going_with_its_cluster(self) -> bool {
-        self.is_set(annotation::CLUSTER_REMOVED)
+    /// Until when the hub is to leave the work as `cluster remove --delete-workloads` armed it.
+    pub fn armed_until(self) -> Option<Timestamp> {
+        self.0.annotation(annotation::ARMED_UNTIL)?.parse().ok()
+    }
+
+    /// Whether the cluster is known to have no copy.
+    pub fn is_copy_absent(self) -> bool {
+        let available =
+            self.copy_status().and_then(|status| status.condition(condition::AVAILABLE));
+        self.can_have_no_copy() || available.is_some_and(|available| available.status == "False")
+    }
+
+    /// Whether the copy cannot exist at all, so that it has deployed nothing either.
+    pub fn can_have_no_copy(self) -> bool {
+        // With no resource name, the cluster does not serve Applications.
+        self.would_overwrite_original()
+            || self.copy_status().is_some_and(|status| status.resource_meta.resource.is_empty())
+    }
+
+    /// Whether the agent has found a hub Application in the place of the copy, and left it alone.
+    pub fn would_overwrite_original(self) -> bool {
+        let applied = self.copy_status().and_then(|status| status.condition(condition::APPLIED));
+        applied.is_some_and(|applied| applied.reason == reason::WOULD_OVERWRITE_ORIGINAL)
     }
 
     /// Whether the work delivers to this cluster and namespace.
@@ -103,6 +127,11 @@ impl<'a> PullWork<'a> {
     /// Whether the copy is being handed over to its spoke, after which the work goes.
     pub fn is_releasing(self) -> bool {
         self.is_set(annotation::RELEASE)
+    }
+
+    /// Whether the work is on its way out, so that no Application can claim it any more.
+    pub fn is_leaving(self) -> bool {
+        self.0.is_deleting() || self.is_releasing()
     }
 
     /// The work's deletion, if it has been held for a person.

@@ -82,12 +82,20 @@ impl RemoveArgs {
             ))?;
             match tokio::time::timeout(timeout, member.delete_workloads()).await {
                 Ok(deleted) => deleted?,
-                Err(_) => bail!(
-                    "the agent of {name} has not finished within {}, and keeps its credential so \
-                     that it can. Repeat this command to wait longer, or without \
-                     --delete-workloads if the cluster is gone",
-                    humantime::format_duration(timeout)
-                ),
+                Err(_) => {
+                    let works = member.works().await?;
+                    let awaited = names(&works, |work| {
+                        work.is_deleting()
+                            || PullWork::new(work).is_some_and(|work| !work.is_confirmed())
+                    });
+                    bail!(
+                        "the agent of {name} has not finished with these works within {}: {}. It \
+                         keeps its credential. See their conditions, and repeat this command to go \
+                         on, or without --delete-workloads if the cluster is gone",
+                        humantime::format_duration(timeout),
+                        awaited.join(", ")
+                    )
+                }
             }
         } else {
             common.confirm(&format!(

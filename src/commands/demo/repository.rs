@@ -1,12 +1,9 @@
 //! The demo's Git repository: a directory under `apps/` for each application.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
 };
-
-use anyhow::{Context, ensure};
-use tokio::process::Command;
 
 pub(super) const BRANCH: &str = "main";
 
@@ -90,16 +87,10 @@ impl Repository {
         self.git(&["commit", "--message", message]).await.map(drop)
     }
 
-    /// Runs Git without the user's settings, which could lead it to another repository.
     async fn git(&self, arguments: &[&str]) -> anyhow::Result<String> {
-        let mut git = Command::new("git");
-        git.env_clear()
-            .envs(env::var_os("PATH").map(|path| ("PATH", path)))
-            .env("GIT_CONFIG_NOSYSTEM", "1");
-        let output = git.current_dir(&self.dir).args(arguments).kill_on_drop(true).output().await;
-        let output = output.context("cannot run git, which the demo needs; install it")?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "`git {}` failed: {complaint}", arguments.join(" "));
-        Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+        let (dir, arguments) =
+            (self.dir.clone(), arguments.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let run = move || towline_sandbox::git(&dir, &arguments);
+        Ok(towline_runtime::off_thread(run).await?)
     }
 }

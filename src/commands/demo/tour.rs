@@ -178,7 +178,7 @@ impl Tour<'_> {
     async fn switch_off(&self) -> anyhow::Result<()> {
         self.screen.heading("5. The switch");
         self.screen
-            .say("An admin can stop all delivery from the hub at once. What was delivered stays.");
+            .say("An admin can stop the hub from changing any cluster. Clusters still sync from Git.");
         self.towline("pull-model disable --wait --yes").await?;
         self.screen.say(&format!("We change the set's label `owner`, commit apps/{BILLING}, and release {GUESTBOOK} again."));
         self.apply_set("platform-team").await?;

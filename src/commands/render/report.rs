@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use towline_schema::{argo, meta::ObjectKey, work::ManifestWork};
 
-const SHOWN_VALUE_CHARS: usize = 80;
+const SHOWN_VALUE_BYTES: usize = 80;
 
 #[derive(Default, Serialize)]
 pub(super) struct Report {
@@ -145,9 +145,7 @@ fn differences(path: &str, from: &Value, to: &Value, found: &mut Vec<Field>) {
 
 fn brief(value: &Value) -> String {
     let text = if value.is_null() { "(none)".into() } else { value.to_string() };
-    let mut cut: String = text.chars().take(SHOWN_VALUE_CHARS).collect();
-    cut.extend((cut.len() < text.len()).then_some('…'));
-    cut
+    towline_schema::text::clip(&text, SHOWN_VALUE_BYTES)
 }
 
 #[cfg(test)]

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::core::PartialObjectMeta;
 use towline_propagation::{Options, preview_work};
 use towline_runtime::{Api, Client, Scope};
 use towline_schema::{
-    argo::{AppProject, Application},
+    argo::{self, AppProject, Application},
     cluster::PlacementDecision,
     meta::{Meta, ObjectKey},
     pull,
@@ -14,8 +16,6 @@ use towline_schema::{
 use super::{files::Files, report::Report};
 use crate::commands::survey::why_unselected;
 
-/// Where the hub looks for a project that is not beside its Application.
-const ARGO_NAMESPACES: [&str; 2] = ["openshift-gitops", "argocd"];
 /// A work's name ends in a part of its Application's UID, which only the hub can give.
 const NO_UID: &str = "xxxxx";
 
@@ -24,6 +24,8 @@ pub(super) struct Wrapper<'a> {
     options: Options,
     given_projects: Vec<AppProject>,
     given_decisions: Vec<PlacementDecision>,
+    /// The hub's namespaces that have a Deployment of Argo CD.
+    installations: Vec<String>,
     namespaces: HashMap<String, Namespace>,
 }
 
@@ -40,10 +42,23 @@ impl<'a> Wrapper<'a> {
         options: Options,
     ) -> anyhow::Result<Self> {
         let (given_projects, given_decisions) = (files.all()?, files.all()?);
-        Ok(Self { hub, options, given_projects, given_decisions, namespaces: HashMap::new() })
+        Ok(Self {
+            hub,
+            options,
+            given_projects,
+            given_decisions,
+            installations: Vec::new(),
+            namespaces: HashMap::new(),
+        })
     }
 
     pub(super) async fn wrap_all(mut self, report: &mut Report) -> anyhow::Result<()> {
+        if let Some(hub) = self.hub {
+            let argo_cd = Scope::all().labels(argo::INSTALLATION_SELECTOR);
+            let deployments =
+                readable(Api::<PartialObjectMeta<Deployment>>::new(hub).list(&argo_cd).await)?;
+            self.installations = deployments.iter().map(|found| found.key().namespace).collect();
+        }
         for manifest in &report.applications {
             let mut app: Application = serde_json::from_str(&manifest.to_string())?;
             app.metadata.uid = Some(NO_UID.into());
@@ -79,9 +94,9 @@ impl<'a> Wrapper<'a> {
     }
 
     async fn project(&mut self, own: &str, name: &str) -> anyhow::Result<Option<AppProject>> {
-        for namespace in [own].into_iter().chain(ARGO_NAMESPACES) {
-            let key = ObjectKey::new(namespace, name);
-            let projects = &self.namespace(namespace).await?.projects;
+        for namespace in pull::project_namespaces(self.installations.clone(), own) {
+            let key = ObjectKey::new(&namespace, name);
+            let projects = &self.namespace(&namespace).await?.projects;
             if let Some(found) = projects.iter().find(|project| project.key() == key) {
                 return Ok(Some(found.clone()));
             }

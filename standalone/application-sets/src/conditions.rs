@@ -5,6 +5,7 @@ use towline_schema::argo::{
     ApplicationSet,
     set::{Condition, ERROR_OCCURRED, PARAMETERS_GENERATED, RESOURCES_UP_TO_DATE, reason},
 };
+use towline_schema::condition;
 
 use crate::Problem;
 
@@ -13,6 +14,8 @@ pub(crate) enum State {
     UpToDate,
     /// Nothing is wrong, and something is still to come.
     Waiting(String),
+    /// A generator has not got its input yet.
+    Reading(String),
     /// It was generated, and not all of that was carried out.
     Incomplete(Problem),
     NotGenerated(Problem),
@@ -40,6 +43,10 @@ pub(crate) fn changes(
             let waiting = (false, reason::MODIFIED, why.as_str());
             (generated, (waiting, waiting))
         }
+        State::Reading(why) => {
+            let waiting = (false, reason::MODIFIED, why.as_str());
+            (waiting, (waiting, waiting))
+        }
         State::Incomplete(problem) => (generated, failed(problem)),
         State::NotGenerated(problem) => (failed(problem).1, failed(problem)),
     };
@@ -48,17 +55,19 @@ pub(crate) fn changes(
         (PARAMETERS_GENERATED, parameters),
         (RESOURCES_UP_TO_DATE, resources),
     ];
-    let conditions = all.map(|(type_, (holds, reason, message))| {
-        let status = if holds { "True" } else { "False" };
-        let old = set.status.conditions.iter().find(|it| it.type_ == type_ && it.status == status);
-        let since = old.and_then(|old| old.last_transition_time.clone());
-        Condition {
-            type_: type_.into(),
-            status: status.into(),
-            reason: reason.into(),
-            message: message.into(),
-            last_transition_time: since.or_else(|| Some(format!("{now:.0}"))),
-        }
-    });
-    (set.status.conditions != conditions || set.is_status_stale()).then(|| conditions.into())
+    let mut conditions = set.status.conditions.clone();
+    conditions.retain(|old| all.iter().any(|(type_, _)| old.type_ == *type_));
+    for (type_, (holds, reason, message)) in all {
+        condition::set(
+            &mut conditions,
+            Condition {
+                type_: type_.into(),
+                status: if holds { "True" } else { "False" }.into(),
+                reason: reason.into(),
+                message: message.into(),
+                last_transition_time: Some(format!("{now:.0}")),
+            },
+        );
+    }
+    (set.status.conditions != conditions || set.is_status_stale()).then_some(conditions)
 }

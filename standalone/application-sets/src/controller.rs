@@ -1,18 +1,22 @@
 //! The loop. Each pass covers one set: generate, plan, write, and prune what two reads agree on.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{cell::RefCell, collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
-use towline_runtime::{Api, Cache, Client, Error, Index, Next, Priority, Queue, Scope, Shutdown};
+use towline_runtime::{
+    Api, Cache, Client, Error, Index, Next, Priority, Queue, Scope, Shutdown, off_thread,
+    telling_if_slow,
+};
 use towline_schema::{
     argo::{
         self, Application, ApplicationSet,
         set::{GENERATED_BY, REFRESH},
     },
     meta::{Meta, ObjectKey},
+    patch::{guarded, without_finalizers},
 };
 
 use crate::{
@@ -20,10 +24,10 @@ use crate::{
     conditions::{self, State},
     execute::{Executor, Failed},
     feeds::{Feeds, Reading, Subscriptions},
-    generate::{aside, generate},
-    plan::{Live, Plan, farewell, plan},
+    generate::generate,
+    plan::{Live, Plan, orphan_survivors, plan},
     problem::some_of,
-    pruning::{self, Pruning, Verdict},
+    pruning::{self, Candidates, Pruning},
     spec::Spec,
 };
 
@@ -137,7 +141,11 @@ impl Controller {
         }
 
         let (state, wake, failure) = match look {
-            Ok(look) => self.carry_out(&key, look, memory, began).await,
+            Ok(look) => {
+                let why = "Waiting for the API server to accept its Applications";
+                let tell = self.show_wait(&set, State::Waiting(why.into()));
+                telling_if_slow(self.carry_out(&key, look, memory, began), tell).await
+            }
             Err(problem) => {
                 memory.pruning.reset();
                 let wake = problem.may_pass.then_some(RETRY);
@@ -145,7 +153,11 @@ impl Controller {
             }
         };
         if let Some(state) = state {
-            self.report(set, &state).await?;
+            let shown = self.show(&set, &state).await?;
+            if let Some(shown) = shown.filter(|_| set.annotation(REFRESH).is_some()) {
+                let patch = json!({"metadata": {"annotations": {REFRESH: null}}});
+                self.sets.api().merge_patch(&key, &guarded(&shown.metadata, patch)).await?;
+            }
         }
         match failure {
             Some(error) => Err(error),
@@ -170,12 +182,20 @@ impl Controller {
     ) -> Result<Look, Problem> {
         let (key, set) = (set.key(), Arc::clone(set));
         let spec = Arc::new(Spec::of(&set)?);
-        let mut reading = Reading::new(&self.feeds, &key, &mut memory.subscriptions, live_since);
-        let generated = generate(&spec, &mut reading).await;
+        let awaited = RefCell::default();
+        let mut reading =
+            Reading::new(&self.feeds, &key, &mut memory.subscriptions, live_since, &awaited);
+        let tell = async {
+            if let Some(url) = awaited.take() {
+                self.show_wait(&set, State::Reading(format!("Waiting for the repository {url}")))
+                    .await;
+            }
+        };
+        let generated = telling_if_slow(generate(&spec, &mut reading), tell).await;
         memory.interval = reading.finish(generated.is_ok());
         let generated = generated?;
         let live = self.live(&key, generated.applications.keys());
-        aside(move || Ok(Look { plan: plan(&set, &spec, generated, &live)?, spec })).await?
+        off_thread(move || Ok(Look { plan: plan(&set, &spec, generated, &live)?, spec })).await
     }
 
     fn live<'a>(&self, set: &ObjectKey, wanted: impl IntoIterator<Item = &'a String>) -> Live {
@@ -192,7 +212,8 @@ impl Controller {
         memory: &mut Memory,
         began: Instant,
     ) -> (Option<State>, Option<Duration>, Option<Error>) {
-        let Verdict { due, waiting } = memory.pruning.observe(plan.doomed, began, Instant::now());
+        let Candidates { due, waiting } =
+            memory.pruning.observe(plan.doomed, began, Instant::now());
         let executor = Executor { applications: &self.applications, namespace: &set.namespace };
         let outcome: Result<(), Failed> = async {
             // A renamed Application's old self stays until its new one exists.
@@ -219,20 +240,34 @@ impl Controller {
         (Some(state), (!waiting.is_empty()).then_some(pruning::DELAY), None)
     }
 
-    async fn report(&self, mut set: Arc<ApplicationSet>, state: &State) -> Result<(), Error> {
-        if let Some(conditions) = conditions::changes(&set, state, Timestamp::now()) {
-            if let State::Incomplete(problem) | State::NotGenerated(problem) = state {
-                tracing::warn!(set = %set.key(), cause = ?problem.message, "a set is not up to date");
-            }
-            let version = json!({"resourceVersion": set.metadata.resource_version});
-            let status = json!({"conditions": conditions, "observedGeneration": set.generation()});
-            let patch = json!({"metadata": version, "status": status});
-            set = self.sets.record(self.sets.api().merge_patch_status(&set.key(), &patch).await?);
+    /// Writes the set's conditions, and returns the set. It does neither if the set has been edited
+    /// since the pass `read` it, because another pass follows then.
+    async fn show(
+        &self,
+        read: &ApplicationSet,
+        state: &State,
+    ) -> Result<Option<Arc<ApplicationSet>>, Error> {
+        let is_unedited = |set: &Arc<ApplicationSet>| {
+            (set.uid_str(), set.generation()) == (read.uid_str(), read.generation())
+        };
+        let Some(set) = self.sets.get(&read.key()).filter(is_unedited) else { return Ok(None) };
+        let Some(conditions) = conditions::changes(&set, state, Timestamp::now()) else {
+            return Ok(Some(set));
+        };
+        if let State::Incomplete(problem) | State::NotGenerated(problem) = state {
+            tracing::warn!(set = %set.key(), cause = ?problem.message, "a set is not up to date");
         }
-        if set.annotation(REFRESH).is_some() {
-            self.patch_metadata(&set, json!({"annotations": {REFRESH: null}})).await?;
+        let status = json!({"conditions": conditions, "observedGeneration": set.generation()});
+        let patch = guarded(&set.metadata, json!({"status": status}));
+        Ok(Some(self.sets.record(self.sets.api().merge_patch_status(&set.key(), &patch).await?)))
+    }
+
+    /// An error that the set shows stays while it is retried, as it says more than the wait does.
+    async fn show_wait(&self, set: &ApplicationSet, wait: State) {
+        if set.error().is_none() || set.is_status_stale() {
+            // The pass writes its own result afterwards, and retries that.
+            let _ = self.show(set, &wait).await;
         }
-        Ok(())
     }
 
     /// Argo CD's finalizer on a set gives time to orphan its Applications, and nobody else here
@@ -241,18 +276,12 @@ impl Controller {
         if set.has_finalizer(argo::RESOURCES_FINALIZER) {
             let key = set.key();
             let executor = Executor { applications: &self.applications, namespace: &key.namespace };
-            let writes = farewell(set, &self.live(&key, []));
+            let writes = orphan_survivors(set, &self.live(&key, []));
             executor.write_all(&writes).await.map_err(|failed| failed.error)?;
-            let all = set.metadata.finalizers.iter().flatten();
-            let others: Vec<_> = all.filter(|it| *it != argo::RESOURCES_FINALIZER).collect();
-            self.patch_metadata(set, json!({"finalizers": others})).await?;
+            let patch = without_finalizers(&set.metadata, |name| name == argo::RESOURCES_FINALIZER);
+            self.sets.api().merge_patch(&key, &patch).await?;
         }
         Ok(Next::Idle)
-    }
-
-    async fn patch_metadata(&self, set: &ApplicationSet, mut metadata: Value) -> Result<(), Error> {
-        metadata["resourceVersion"] = json!(set.metadata.resource_version);
-        self.sets.api().merge_patch(&set.key(), &json!({"metadata": metadata})).await.map(drop)
     }
 }
 

@@ -75,7 +75,7 @@ impl Executor<'_> {
 
     async fn prune(&self, app: &Arc<Application>, preserves_workloads: bool) -> Result<(), Failed> {
         // One edit can both ask to preserve workloads and drop an Application.
-        let app = match Write::defusing(app).filter(|_| preserves_workloads) {
+        let app = match Write::preserving_workload(app).filter(|_| preserves_workloads) {
             Some(write) => self.write(&write).await?,
             None => Arc::clone(app),
         };

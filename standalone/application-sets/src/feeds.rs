@@ -1,6 +1,7 @@
 //! The watches and repositories that sets read. Each is shared, and ends with its last reader.
 
 use std::{
+    cell::RefCell,
     collections::HashMap,
     sync::{Arc, OnceLock, Weak},
     time::Duration,
@@ -115,6 +116,8 @@ pub(crate) struct Reading<'a> {
     used: Subscriptions,
     /// The shortest `requeueAfterSeconds` of its Git generators.
     interval: Option<Duration>,
+    /// The address of the repository that is being read, for as long as that takes.
+    awaited: &'a RefCell<Option<String>>,
 }
 
 impl<'a> Reading<'a> {
@@ -123,8 +126,17 @@ impl<'a> Reading<'a> {
         set: &'a ObjectKey,
         held: &'a mut Subscriptions,
         live_since: Option<Instant>,
+        awaited: &'a RefCell<Option<String>>,
     ) -> Self {
-        Self { feeds, set, live_since, held, used: Subscriptions::default(), interval: None }
+        Self {
+            feeds,
+            set,
+            live_since,
+            held,
+            used: Subscriptions::default(),
+            interval: None,
+            awaited,
+        }
     }
 
     /// Lets go of what the set no longer reads, and says when it wants to read again.
@@ -167,9 +179,12 @@ impl Source for Reading<'_> {
         self.used.repositories.insert(remote, repository.clone());
         self.interval = self.interval.into_iter().chain(revision.interval).min();
         let oldest = revision.interval.and_then(|interval| Instant::now().checked_sub(interval));
+        self.awaited.replace(Some(revision.url.clone()));
         if let Some(since) = self.live_since.or(oldest) {
             repository.refresh(since).await;
         }
-        revision.check_out(&repository).await
+        let tree = revision.check_out(&repository).await;
+        self.awaited.take();
+        tree
     }
 }

@@ -6,6 +6,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
+use towline_runtime::off_thread;
 use towline_schema::argo::{RESOURCES_FINALIZER, set::reason};
 
 use crate::{
@@ -37,7 +38,7 @@ pub(crate) async fn generate(
     for _ in 0..=MAX_INPUTS {
         let shared = Arc::clone(spec);
         let outcome;
-        (outcome, inputs) = aside(move || (attempt(&shared, &inputs), inputs)).await?;
+        (outcome, inputs) = off_thread(move || (attempt(&shared, &inputs), inputs)).await;
         match outcome {
             Ok(generated) => return Ok(generated),
             Err(Stop::Problem(problem)) => return Err(problem),
@@ -54,14 +55,6 @@ pub(crate) async fn generate(
     Err(Problem::generating(format!(
         "the set reads more than the limit of {MAX_INPUTS} revisions and kinds of object; split it"
     )))
-}
-
-/// Runs on another thread, so that a large set does not hold up the hub's one.
-pub(crate) async fn aside<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Problem> {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|_| Problem::unreadable("generating failed, which is a bug in towline"))
 }
 
 pub(crate) fn attempt(spec: &Spec, inputs: &Inputs) -> Result<Generated, Stop> {

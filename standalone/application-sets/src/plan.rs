@@ -96,7 +96,7 @@ pub(crate) fn plan(
 }
 
 /// For a set that is being deleted: takes from the garbage collector what it may not delete.
-pub(crate) fn farewell(set: &ApplicationSet, live: &Live) -> Vec<Write> {
+pub(crate) fn orphan_survivors(set: &ApplicationSet, live: &Live) -> Vec<Write> {
     let may_delete = SyncPolicy::of(set).is_some_and(SyncPolicy::deletes);
     let kept = live.values().filter(|app| !may_delete && is_owned(set, app));
     kept.map(|app| Write { owners: other_owners(app), ..Write::unchanged(app) }).collect()
@@ -120,7 +120,7 @@ impl Write {
     }
 
     /// Keeps an Application's deletion from reaching its workload, if it would.
-    pub(crate) fn defusing(app: &Arc<Application>) -> Option<Self> {
+    pub(crate) fn preserving_workload(app: &Arc<Application>) -> Option<Self> {
         let mut write = Some(Self::unchanged(app)).filter(|write| write.body.cascades())?;
         write.body.finalizers.retain(|finalizer| !argo::cascades(finalizer));
         Some(write)

@@ -76,11 +76,11 @@ impl Previewer {
 
         let owners = [owner(&set)];
         let transitions = after.into_iter().map(|(name, after)| {
-            let defused = |app| {
-                Write::defusing(app).filter(|_| after.is_none() && spec.preserves_workloads())
+            let preserved = |app| {
+                Write::preserving_workload(app).filter(|_| after.is_none() && spec.preserves_workloads())
             };
             let before =
-                live.get(&name).map(|app| defused(app).map_or_else(|| Body::of(app), |it| it.body));
+                live.get(&name).map(|app| preserved(app).map_or_else(|| Body::of(app), |it| it.body));
             let key = ObjectKey::new(&namespace, name);
             let manifest = |body: Option<Body>| body.map(|body| body.manifest(&key, &owners));
             Transition { before: manifest(before), after: manifest(after), key }

@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use towline_schema::argo::set::reason;
-
-/// A message quotes other people's text, and must not grow the set past its own limit.
-const MAX_MESSAGE_BYTES: usize = 2048;
+use towline_schema::{
+    argo::set::reason,
+    text::{MAX_MESSAGE_BYTES, clip},
+};
 
 /// What is wrong with a set, in words for its author.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,9 +19,7 @@ pub struct Problem {
 
 impl Problem {
     pub(crate) fn new(reason: &'static str, message: impl Display) -> Self {
-        let mut message = message.to_string();
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        Self { reason, message, may_pass: false }
+        Self { reason, message: clip(&message.to_string(), MAX_MESSAGE_BYTES), may_pass: false }
     }
 
     pub(crate) fn generating(message: impl Display) -> Self {

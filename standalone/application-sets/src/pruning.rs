@@ -13,7 +13,7 @@ pub(crate) struct Pruning(HashMap<String, Instant>);
 
 /// What may be done about the Applications that a live read has left out.
 #[derive(Default)]
-pub(crate) struct Verdict {
+pub(crate) struct Candidates {
     pub(crate) due: Vec<Arc<Application>>,
     pub(crate) waiting: Vec<Arc<Application>>,
 }
@@ -25,12 +25,12 @@ impl Pruning {
         doomed: Vec<Arc<Application>>,
         began: Instant,
         ended: Instant,
-    ) -> Verdict {
+    ) -> Candidates {
         let since = |app: &Arc<Application>| self.0.get(app.uid_str()).copied().unwrap_or(ended);
         self.0 = doomed.iter().map(|app| (app.uid_str().to_owned(), since(app))).collect();
         let (due, waiting) =
             doomed.into_iter().partition(|app| self.0[app.uid_str()] + DELAY <= began);
-        Verdict { due, waiting }
+        Candidates { due, waiting }
     }
 
     /// A read has failed, so those before it agree with nothing.
@@ -62,9 +62,9 @@ mod tests {
                     Arc::new(app)
                 });
                 let began = start + Duration::from_secs(*second);
-                let verdict =
+                let candidates =
                     pruning.observe(doomed.collect(), began, began + Duration::from_secs(1));
-                due = verdict.due.iter().map(|app| app.uid_str()).collect();
+                due = candidates.due.iter().map(|app| app.uid_str()).collect();
             }
             assert_eq!(due, expected, "{reads:?}");
         }

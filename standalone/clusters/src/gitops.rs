@@ -18,7 +18,7 @@ use towline_schema::{
 
 use self::secrets::{Action, ClusterSecret};
 use crate::{
-    conditions::{Finding, is_lasting, write_status},
+    conditions::{Finding, write_status},
     placement::placement_of,
 };
 
@@ -125,7 +125,7 @@ impl Controller {
         };
         let (ready, outcome) = match self.provide(&registration).await {
             Ok(ready) => (ready, Ok(Next::Idle)),
-            Err(error) if is_lasting(&error) => {
+            Err(error) if error.blocks_creation() => {
                 (Finding::no("WriteFailed", error.to_string()), Err(error))
             }
             Err(error) => return Err(error),
@@ -183,7 +183,7 @@ impl Controller {
             };
             match written {
                 Ok(secret) => drop(self.secrets.record(secret)),
-                Err(error) if is_lasting(&error) => failure = failure.or(Some(error)),
+                Err(error) if error.blocks_creation() => failure = failure.or(Some(error)),
                 Err(error) => return Err(error),
             }
         }

@@ -14,9 +14,10 @@ use towline_runtime::{Api, Cache, Client, Error, Next, Queue, Shutdown};
 use towline_schema::{
     cluster::{self, AVAILABLE, HEARTBEAT_LABEL, HEARTBEAT_LEASE, ManagedCluster},
     meta::{Meta, ObjectKey},
+    patch::guarded,
 };
 
-use self::plan::{Action, Observed, Pulse, SENDS_HEARTBEATS, last_seen, plan};
+use self::plan::{Action, Observed, Pulse, last_seen, plan};
 pub use self::send::send_heartbeats;
 use crate::{Judge, registration, works::unblock_namespace};
 
@@ -137,7 +138,7 @@ impl Heartbeats {
                 self.leases.record(api.merge_patch(key, &patch).await?);
             }
             Action::MarkAlive => {
-                self.mark(cluster, "True", cluster::ALIVE, SENDS_HEARTBEATS).await?;
+                self.mark(cluster, "True", cluster::ALIVE, "Its agent sends heartbeats.").await?;
             }
             Action::MarkSilent { last_seen } => {
                 return self.mark_silent(cluster, key, last_seen).await;
@@ -210,8 +211,7 @@ impl Heartbeats {
             "message": message,
             "lastTransitionTime": format!("{:.0}", Timestamp::now()),
         }));
-        let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"]});
-        let patch = json!({"metadata": metadata, "status": {"conditions": conditions}});
+        let patch = guarded(&live, json!({"status": {"conditions": conditions}}));
         self.clusters.record(api.merge_patch_status(&key, &patch).await?);
         Ok(())
     }

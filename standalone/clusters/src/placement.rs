@@ -24,7 +24,7 @@ use towline_schema::{
 
 use self::plan::{Action, Observed, Plan, plan};
 use crate::{
-    conditions::{Finding, is_lasting, write_status},
+    conditions::{Finding, write_status},
     sets, taints,
 };
 
@@ -142,7 +142,7 @@ impl Controller {
         match self.execute(placement, actions).await {
             Ok(()) if dropped.is_empty() => {}
             Ok(()) => tracing::info!(placement = %key, ?dropped, "no longer selects clusters"),
-            Err(error) if is_lasting(&error) => {
+            Err(error) if error.blocks_creation() => {
                 status.clone_from(&placement.status);
                 let failed = Finding::no("DecisionNotWritten", error.to_string());
                 failed.record(condition::SATISFIED, placement.generation(), &mut status.conditions);

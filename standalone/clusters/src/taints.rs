@@ -6,6 +6,7 @@ use towline_runtime::{Cache, Error, Next, Queue, Shutdown};
 use towline_schema::{
     cluster::{ManagedCluster, TAINTED_AT, UNREACHABLE_TAINT},
     meta::{Meta, ObjectKey},
+    patch::guarded,
     placement::Effect,
 };
 
@@ -59,11 +60,11 @@ async fn reconcile(clusters: &Cache<ManagedCluster>, key: ObjectKey) -> Result<N
             None
         }
     };
-    let version = &cluster.metadata.resource_version;
     let patch = json!({
-        "metadata": {"resourceVersion": version, "annotations": {TAINTED_AT: tainted_at}},
+        "metadata": {"annotations": {TAINTED_AT: tainted_at}},
         "spec": {"taints": Some(taints).filter(|taints| !taints.is_empty())},
     });
+    let patch = guarded(&cluster.metadata, patch);
     clusters.record(clusters.api().merge_patch(&key, &patch).await?);
     Ok(Next::Idle)
 }

@@ -1,17 +1,46 @@
-//! Letting works go whose agent can no longer do so.
+//! The writes that get a cluster's works off the hub, with its agent or without.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::json;
 use towline_runtime::{Api, Error, Scope};
 use towline_schema::{
     meta::Meta,
+    patch::without_finalizers,
+    pull::{self, PullWork, wire::annotation::ARMED_UNTIL},
     work::{ManifestWork, wire::WORK_FINALIZER},
 };
 
 /// How long an agent has to finish with its works, in case its credential outlives the namespace.
 const AGENTS_TURN: Duration = Duration::from_secs(10);
+
+/// How long a work stays armed after the command that armed it was last heard of.
+const ARMED_FOR: Duration = Duration::from_mins(2);
+
+/// Arms an Application's work, or keeps it armed. Returns whether deleting the work would now remove
+/// what it is meant to, as is so from the start for any other work.
+pub(crate) async fn arm(api: &Api<ManifestWork>, work: &ManifestWork) -> Result<bool, Error> {
+    let delivery = PullWork::new(work).filter(|work| !work.is_leaving() && work.copy().is_some());
+    let Some(delivery) = delivery else { return Ok(true) };
+    let (mut armed, now) = (work.clone(), Timestamp::now());
+    pull::arm(&mut armed);
+    if delivery.armed_until().is_none_or(|until| until < now + ARMED_FOR / 2) {
+        let annotations = armed.metadata.annotations.get_or_insert_default();
+        annotations.insert(ARMED_UNTIL.into(), format!("{:.0}", now + ARMED_FOR));
+    }
+    if armed != *work {
+        return api.replace(&work.key(), &armed).await.map(|_| false);
+    }
+    Ok(delivery.is_confirmed() || (delivery.answer().is_some() && delivery.can_have_no_copy()))
+}
+
+/// Takes back what [`arm`] did.
+pub(crate) async fn disarm(api: &Api<ManifestWork>, work: &ManifestWork) -> Result<(), Error> {
+    let mut disarmed = work.clone();
+    pull::disarm(&mut disarmed);
+    disarmed.metadata.annotations.get_or_insert_default().remove(ARMED_UNTIL);
+    api.replace(&work.key(), &disarmed).await.map(drop)
+}
 
 /// Lets a terminating namespace end. It has taken the agent's account along, so the agent cannot
 /// remove its finalizers. An agent deletes nothing for a work that merely vanishes.
@@ -34,10 +63,7 @@ pub(crate) async fn remove_agents_finalizer(
     work: &ManifestWork,
 ) -> Result<(), Error> {
     if work.has_finalizer(WORK_FINALIZER) {
-        let all = work.metadata.finalizers.iter().flatten();
-        let others: Vec<_> = all.filter(|&finalizer| finalizer != WORK_FINALIZER).collect();
-        let version = &work.metadata.resource_version;
-        let patch = json!({"metadata": {"resourceVersion": version, "finalizers": others}});
+        let patch = without_finalizers(&work.metadata, |finalizer| finalizer == WORK_FINALIZER);
         api.merge_patch(&work.key(), &patch).await?;
     }
     Ok(())

@@ -137,7 +137,7 @@ fn notices(hub: &Dashboard) -> Markup {
         @match hub.0.switch.get() {
             Some(towline_switch::State::Enabled) => p #switch .quiet { "The pull model is on." },
             Some(towline_switch::State::Disabled) => p #switch .notice {
-                "The pull model is switched off, so nothing is delivered. "
+                "The pull model is switched off, so no edit is delivered; commits still deploy. "
                 code { "towline pull-model enable --thaw" } " resumes it."
             },
             Some(towline_switch::State::Doubt(doubt)) => p #switch .notice {

@@ -5,7 +5,10 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use towline_schema::{
-    argo::{Application, ApplicationCondition, ApplicationStatus, HEALTHY, PROGRESSING, SYNCED},
+    argo::{
+        Application, ApplicationCondition, ApplicationStatus, HEALTHY, PROGRESSING, SYNCED, UNKNOWN,
+    },
+    condition,
     pull::wire::condition as hub_condition,
     report::condition::{ADDITIONAL_STATUS, SPOKE_ERROR, SPOKE_WARNING},
 };
@@ -73,7 +76,8 @@ fn is_same_rollout(live: &ApplicationStatus, standing: &Standing) -> bool {
 /// Whether a real change has ended Healthy without the hub's status having said Progressing.
 /// Argo CD's progressive syncs wait to see that phase, and feedback can miss it.
 fn skips_progressing(live: &ApplicationStatus, standing: &Standing) -> bool {
-    let was_silent = Standing::tells_of_silence(&live.health.message, &standing.cluster);
+    // Silence keeps the last revision, and a spec that is on its way has none.
+    let was_silent = live.health.status == UNKNOWN && !live.sync.revision.is_empty();
     let has_rolled_out = standing.sync == SYNCED
         && (live.sync.status == OUT_OF_SYNC || !is_same_rollout(live, standing));
     standing.health == HEALTHY
@@ -117,14 +121,13 @@ fn conditions(
     ];
     let mut conditions = live.to_vec();
     for (type_, message) in wanted {
-        match (conditions.iter_mut().find(|condition| condition.type_ == type_), message) {
-            (Some(condition), Some(message)) => condition.message = message,
-            (None, Some(message)) => conditions.push(ApplicationCondition {
-                type_: type_.into(),
-                message,
-                last_transition_time: Some(format!("{now:.0}")),
-            }),
-            (_, None) => conditions.retain(|condition| condition.type_ != type_),
+        let last_transition_time = Some(format!("{now:.0}"));
+        match message {
+            Some(message) => condition::set(
+                &mut conditions,
+                ApplicationCondition { type_: type_.into(), message, last_transition_time },
+            ),
+            None => conditions.retain(|shown| shown.type_ != type_),
         }
     }
     conditions

@@ -2,17 +2,16 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use k8s_openapi::{Resource, api::coordination::v1::Lease};
-use serde::Deserialize;
+use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::Value;
 use towline_schema::{
     argo::{Application, UNKNOWN},
     cluster::{ClusterCondition, ManagedCluster, NAMESPACE_DELETED, last_heartbeat, rejoin_advice},
-    details::{Details, Resources, SpecFingerprint, clip},
+    details::{Details, Resources, clip},
     json::without_nulls,
     meta::Meta,
     pull::{
-        self, PullWork, Target,
+        self, Progress, PullWork, Target,
         wire::{condition as hub_condition, feedback},
     },
     report::Problem,
@@ -36,7 +35,7 @@ pub(crate) struct Evidence<'a> {
 ///
 /// A work also changes for a label, a request, a freeze or its project. What the agent said of
 /// an earlier generation then still holds, and the status must not flicker while it catches up.
-/// This is lost in a restart, which matters only for agents that send no [`SpecFingerprint`].
+/// This is lost in a restart, which matters only for agents that send no fingerprint of the spec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Tenure {
     /// Of the work's UID and the spec.
@@ -57,7 +56,7 @@ impl Tenure {
 pub(crate) fn judge(seen: Evidence<'_>, before: Option<Tenure>) -> (Standing, Option<Tenure>) {
     let mut standing = undelivered(seen);
     let tenure = seen.work.map(|work| {
-        let spec = delivered_spec(work);
+        let spec = work.copy_spec();
         let tenure = Tenure::of(work, &spec, before);
         follow(&mut standing, seen, work, &spec, tenure);
         tenure
@@ -110,47 +109,42 @@ fn follow(
     let condition = |type_| copy?.condition(type_);
     let changed = |type_| condition(type_).map(|it| it.last_transition_time.0);
     let details = copy.map(Details::from_feedback).unwrap_or_default();
-    let has_the_spec = details.spec.is_some_and(|live| live == SpecFingerprint::of(spec));
-    let applied = condition(condition::APPLIED).filter(|applied| {
-        applied.observed_generation.unwrap_or_default() >= tenure.since
-            || (has_the_spec && applied.status == "True")
-    });
     let value = |name| work.feedback(name).filter(|value| !value.is_empty()).map(clip);
     let (sync, health) = (value(feedback::SYNC), value(feedback::HEALTH));
 
     let stop = |stage, reason: &str, since| (stage, Some(clip(reason)), since);
-    (standing.stage, standing.reason, standing.since) = match applied {
-        _ if !carries(spec, seen) => {
-            stop(Stage::WorkOutdated, "Its work carries an older spec.", standing.since)
-        }
-        None => {
-            let created = work.work().metadata.creation_timestamp.as_ref().map(|time| time.0);
-            let since = created.filter(|_| copy.is_none());
-            stop(Stage::NotApplied, "The agent has not applied the current spec.", since)
-        }
-        Some(applied) if applied.status != "True" => {
-            stop(Stage::ApplyFailed, &applied.message, changed(condition::APPLIED))
-        }
-        // OCM's agent leaves the last values in place when an object disappears.
-        Some(_) if condition(condition::AVAILABLE).is_some_and(|it| it.status != "True") => {
-            let reason = "The agent cannot find the Application on the cluster.";
-            stop(Stage::CopyMissing, reason, changed(condition::AVAILABLE))
-        }
-        Some(_) if sync.is_none() && health.is_none() => {
-            let reason = "Delivered, but nothing on the cluster has synced it yet.";
-            stop(Stage::NotCompared, reason, changed(condition::APPLIED))
-        }
-        Some(_) if details.compared_to.is_some_and(|compared| !compared.is_about(spec)) => {
-            let reason = "Delivered, but the cluster's status is still about an older spec.";
-            stop(Stage::NotCompared, reason, changed(condition::APPLIED))
-        }
-        // Only our agent, which sends details, moves this time along with the values.
-        Some(_) => {
-            let since =
-                changed(condition::FEEDBACK_SYNCED).filter(|_| details != Details::default());
-            (Stage::Reported, details.diagnosis, since)
-        }
-    };
+    (standing.stage, standing.reason, standing.since) =
+        match work.progress(spec, &details, tenure.since) {
+            _ if !carries(spec, seen) => {
+                stop(Stage::WorkOutdated, "Its work carries an older spec.", standing.since)
+            }
+            Progress::NotApplied => {
+                let created = work.work().metadata.creation_timestamp.as_ref().map(|time| time.0);
+                let since = created.filter(|_| copy.is_none());
+                stop(Stage::NotApplied, "The agent has not applied the current spec.", since)
+            }
+            Progress::ApplyFailed(applied) => {
+                stop(Stage::ApplyFailed, &applied.message, changed(condition::APPLIED))
+            }
+            Progress::CopyMissing => {
+                let reason = "The agent cannot find the Application on the cluster.";
+                stop(Stage::CopyMissing, reason, changed(condition::AVAILABLE))
+            }
+            Progress::NoStatus => {
+                let reason = "Delivered, but nothing on the cluster has synced it yet.";
+                stop(Stage::NotCompared, reason, changed(condition::APPLIED))
+            }
+            Progress::OldStatus => {
+                let reason = "Delivered, but the cluster's status is still about an older spec.";
+                stop(Stage::NotCompared, reason, changed(condition::APPLIED))
+            }
+            // Only our agent, which sends details, moves this time along with the values.
+            Progress::Reported => {
+                let since =
+                    changed(condition::FEEDBACK_SYNCED).filter(|_| details != Details::default());
+                (Stage::Reported, details.diagnosis, since)
+            }
+        };
     work.work().name().clone_into(&mut standing.work);
     standing.frozen = work.is_frozen();
     // These may be the very reason why Argo CD has not compared the new spec.
@@ -191,31 +185,11 @@ fn lose_sight(standing: &mut Standing, reason: String) {
     standing.health = UNKNOWN.into();
 }
 
-/// The spec of the copy in a work.
-fn delivered_spec(work: PullWork<'_>) -> Value {
-    #[derive(Deserialize)]
-    struct Manifest {
-        kind: String,
-        #[serde(default)]
-        spec: Value,
-    }
-    // The copy comes last.
-    let manifests = work.work().spec.workload.manifests.iter().rev();
-    let mut manifests = manifests.filter_map(|manifest| manifest.parse::<Manifest>().ok());
-    manifests.find(|it| it.kind == Application::KIND).map(|copy| copy.spec).unwrap_or_default()
-}
-
 /// Whether a copy's spec is the hub Application's, but for what propagation rewrites.
 fn carries(delivered: &Value, Evidence { application, target, .. }: Evidence<'_>) -> bool {
     let wanted = application.spec.as_ref().and_then(|spec| spec.parse().ok());
     let comparable = |mut spec: Value| {
-        if let Some(Value::Object(destination)) = spec.get_mut("destination") {
-            destination.remove("server");
-            destination.remove("name");
-            if let Some(namespace) = destination.get_mut("namespace").filter(|it| **it == "") {
-                *namespace = target.namespace.into();
-            }
-        }
+        pull::aim_at_own_cluster(&mut spec, target);
         without_nulls(&spec)
     };
     comparable(wanted.unwrap_or_default()) == comparable(delivered.clone())

@@ -142,3 +142,22 @@ fn removing_a_cluster_deletes_its_workloads_when_that_is_asked() {
     assert!(said.contains("Its workloads were deleted."), "{said}");
     assert!(all.iter().all(|workload| workload.deployment.get().is_none()));
 }
+
+#[test]
+fn a_removal_that_is_abandoned_leaves_no_copy_armed() {
+    let fleet = Fleet::of(Tenant::new());
+    let mut agent = fleet.agent().start();
+    let [web] = fleet.deploy(["web"]);
+    let remove = || fleet.tenant.hub.towline(["cluster", "remove", &fleet.site.name, "--yes"]);
+    agent.kill();
+    let said = remove().args(["--delete-workloads", "--timeout=3s"]).run().failure();
+    assert!(said.contains(web.work.name()), "{said}");
+    agent.restart();
+    web.copy.wait_for("/metadata/finalizers", json!([RESOURCES_FINALIZER]));
+
+    remove().arg("--force").run().success();
+
+    let metadata = web.copy.at("/metadata");
+    assert_eq!([&metadata["finalizers"], &metadata["ownerReferences"]], [&Value::Null; 2]);
+    fleet.assert_running([&web]);
+}

@@ -146,3 +146,41 @@ fn a_copy_that_the_cluster_rejects_is_held_and_then_deleted_on_approval() {
     fleet.command("deletions approve web").success();
     web.deployment.wait_until_gone();
 }
+
+#[test]
+fn an_approved_deletion_reaches_a_workload_whose_frozen_copy_was_deleted() {
+    let fleet = Fleet::of(Tenant::new());
+    let _agent = fleet.agent().start();
+    let [web] = fleet.deploy(["web"]);
+    web.freeze();
+    web.copy.delete();
+    web.work.wait_for_condition("Available", "False");
+    web.app.delete();
+    web.work.wait_for(HELD, "Frozen");
+    fleet.assert_running([&web]);
+
+    fleet.command("deletions approve web").success();
+
+    web.deployment.wait_until_gone();
+    web.work.wait_until_gone();
+}
+
+#[test]
+fn a_deletion_waits_for_a_paused_copy() {
+    let fleet = Fleet::of(Tenant::new());
+    let _agent = fleet.agent().start();
+    let [web] = fleet.deploy(["web"]);
+    let pause = |value: Value| {
+        web.copy.patch(json!({"metadata": {"annotations": {"towline.dev/paused": value}}}))
+    };
+    pause(json!("true"));
+    web.work.wait_for_condition("Paused", "True");
+
+    web.app.delete();
+    web.app.wait("it says that it waits", |app| condition(app, "PullModelWarning").is_some());
+    fleet.assert_running([&web]);
+
+    pause(Value::Null);
+    web.deployment.wait_until_gone();
+    web.app.wait_until_gone();
+}

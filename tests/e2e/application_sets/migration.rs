@@ -76,7 +76,7 @@ fn the_hub_stands_aside_for_argo_cd_until_a_flag_says_otherwise() {
         "metadata": {"namespace": t.namespace, "name": "argocd-applicationset-controller", "labels": labels},
         "spec": {"selector": {"matchLabels": labels}, "template": pod},
     }));
-    hub.wait_for_log("leaving ApplicationSets to Deployment");
+    hub.wait_for_log("standing aside for Argo CD, seen as Deployment");
     let record = t.hub.object(CONFIG_MAP, &own.namespace, "towline-stood-aside");
     record.wait("it is recorded", |record| record["data"]["application-sets"].is_string());
 

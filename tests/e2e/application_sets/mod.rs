@@ -7,6 +7,7 @@ mod migration;
 mod pruning;
 mod refusals;
 mod render;
+mod stalls;
 mod updates;
 mod upstream;
 

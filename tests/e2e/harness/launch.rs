@@ -11,7 +11,7 @@ use towline_sandbox::Process;
 
 use super::servers::SANDBOX;
 use super::wait::RUNTIME;
-use super::{eventually, unique};
+use super::{eventually, passes, unique};
 
 const COMMAND_DEADLINE: Duration = Duration::from_mins(5);
 const SHOWN_LOG_LINES: usize = 60;
@@ -96,6 +96,7 @@ impl Launch {
     pub(crate) fn start(self) -> Daemon {
         let name = unique(self.args.first().and_then(|arg| arg.to_str()).unwrap_or("towline"));
         let process = SANDBOX.spawn(&name, &mut self.command()).unwrap();
+        self.user.iter().for_each(|user| passes::register(user, &name));
         Daemon { name, launch: self, process }
     }
 
@@ -239,6 +240,7 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
+        passes::unregister(&self.name);
         if thread::panicking() {
             self.show_log(|_| true);
         }

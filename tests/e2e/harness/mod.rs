@@ -16,6 +16,7 @@ mod launch;
 mod net;
 mod object;
 mod own_hub;
+mod passes;
 mod repo;
 mod servers;
 mod site;

@@ -71,11 +71,15 @@ impl OwnHub {
 
     /// A hub, ready to start.
     pub(crate) fn hub(&self) -> Launch {
-        hub_launch(self.cluster, &self.namespace, &format!("hub-in-{}", self.namespace))
+        hub_launch(self.cluster, &self.namespace, &self.user())
+    }
+
+    fn user(&self) -> String {
+        format!("hub-in-{}", self.namespace)
     }
 
     pub(crate) fn tenant(&self) -> Tenant {
-        Tenant::on(self.cluster)
+        Tenant::on(self.cluster, self.user())
     }
 
     /// The switch's ConfigMap.

@@ -45,10 +45,7 @@ impl Repo {
 
     #[track_caller]
     pub(crate) fn git(&self, args: &[&str]) -> String {
-        let mut git = Command::new("git");
-        git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
-        git.args(["-c", "user.name=test", "-c", "user.email=test@example.com"]);
-        stdout(git.current_dir(self.path()).args(args))
+        towline_sandbox::git(self.path(), args).unwrap()
     }
 }
 

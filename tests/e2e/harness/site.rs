@@ -78,7 +78,8 @@ impl Site {
         self.spoke.object(APPLIED_WORK, "", record["metadata"]["name"].as_str().unwrap())
     }
 
-    /// Has the agent apply a new work, by which time it has seen all earlier changes to works.
+    /// Has the agent apply a new work, by which time it has seen all earlier changes to works, and
+    /// waits until the passes that those asked for have finished.
     #[track_caller]
     pub(crate) fn barrier(&self) {
         let name = unique(BARRIER);
@@ -86,5 +87,6 @@ impl Site {
         let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
         let work = self.work(&name, json!({"workload": {"manifests": [manifest]}}));
         work.wait_for_condition("Available", "True");
+        super::passes::wait_until_idle(&self.agent_user(), &["works", "work-status"]);
     }
 }

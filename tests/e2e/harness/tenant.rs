@@ -24,6 +24,7 @@ static SHARED_HUB: OnceLock<Mutex<Daemon>> = OnceLock::new();
 pub(crate) struct Tenant {
     pub(crate) hub: &'static Cluster,
     pub(crate) namespace: String,
+    hub_user: String,
 }
 
 impl Tenant {
@@ -33,10 +34,10 @@ impl Tenant {
             hub().ensure_namespace("towline");
             Mutex::new(hub_launch(hub(), "towline", SHARED_HUB_USER).start())
         });
-        Self::on(hub())
+        Self::on(hub(), SHARED_HUB_USER.into())
     }
 
-    pub(super) fn on(hub: &'static Cluster) -> Self {
+    pub(super) fn on(hub: &'static Cluster, hub_user: String) -> Self {
         let namespace = hub.namespace("tenant");
         // Applied, because a create is delayed by two seconds while its CRD is new.
         hub.apply(json!({
@@ -50,7 +51,7 @@ impl Tenant {
             "kind": "PlacementDecision",
             "metadata": {"namespace": namespace, "name": "decision"},
         }));
-        Self { hub, namespace }
+        Self { hub, namespace, hub_user }
     }
 
     /// A new ManagedCluster that this tenant may deliver to. Its agent is not started.
@@ -148,11 +149,12 @@ impl Tenant {
     }
 
     /// Has the hub write a new Application's work, by which time it has seen all earlier changes
-    /// to Applications. The site must be permitted, and the switch on.
+    /// to Applications, and waits until its passes have finished. The site must be permitted, and the switch on.
     #[track_caller]
     pub(crate) fn barrier(&self, site: &Site) {
         let application = self.hub.create(self.application(&unique(BARRIER), site));
         self.work_of(&application, site).wait_until_present();
+        super::passes::wait_until_idle(&self.hub_user, &["propagation"]);
     }
 
     fn register(&self, site: Site) -> Site {

@@ -1,7 +1,7 @@
 //! A server's certificate: made on the spot, or read from files.
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -14,19 +14,39 @@ use rustls::{
     server::{ClientHello, ResolvesServerCert},
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use tokio_rustls::TlsAcceptor;
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tower::BoxError;
 
-pub(super) fn self_signed() -> Result<TlsAcceptor, BoxError> {
+use crate::off_thread;
+
+/// Answers handshakes.
+#[derive(Clone)]
+pub(super) struct Tls {
+    acceptor: TlsAcceptor,
+    files: Option<Arc<Files>>,
+}
+
+impl Tls {
+    pub(super) async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        if let Some(files) = self.files.clone() {
+            off_thread(move || files.follow_renewal()).await;
+        }
+        self.acceptor.accept(stream).await
+    }
+}
+
+pub(super) fn self_signed() -> Result<Tls, BoxError> {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
     let pair = CertifiedKey::from_der(vec![made.cert.into()], key.into(), &provider())?;
-    acceptor(SingleCertAndKey::from(pair))
+    Ok(Tls { acceptor: acceptor(Arc::new(SingleCertAndKey::from(pair)))?, files: None })
 }
 
-pub(super) fn from_files(certificate: &Path, key: &Path) -> Result<TlsAcceptor, BoxError> {
+pub(super) fn from_files(certificate: &Path, key: &Path) -> Result<Tls, BoxError> {
     let last_good = Mutex::new(load(certificate, key)?);
-    acceptor(Files { certificate: certificate.into(), key: key.into(), last_good })
+    let files = Arc::new(Files { certificate: certificate.into(), key: key.into(), last_good });
+    Ok(Tls { acceptor: acceptor(files.clone())?, files: Some(files) })
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but kube uses it too")]
@@ -34,11 +54,11 @@ fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-fn acceptor(certificate: impl ResolvesServerCert + 'static) -> Result<TlsAcceptor, BoxError> {
+fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor, BoxError> {
     let config = ServerConfig::builder_with_provider(Arc::new(provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_cert_resolver(Arc::new(certificate));
+        .with_cert_resolver(certificate);
     Ok(Arc::new(config).into())
 }
 
@@ -49,17 +69,21 @@ struct Files {
     last_good: Mutex<Arc<CertifiedKey>>,
 }
 
-impl ResolvesServerCert for Files {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let mut last_good = self.last_good.lock();
+impl Files {
+    fn follow_renewal(&self) {
         // Half-way through a renewal the two files do not match.
-        if chain(&self.certificate).is_ok_and(|chain| chain != last_good.cert) {
+        if chain(&self.certificate).is_ok_and(|chain| chain != self.last_good.lock().cert) {
             match load(&self.certificate, &self.key) {
-                Ok(renewed) => *last_good = renewed,
+                Ok(renewed) => *self.last_good.lock() = renewed,
                 Err(error) => tracing::warn!("still using the old certificate: {error}"),
             }
         }
-        Some(Arc::clone(&last_good))
+    }
+}
+
+impl ResolvesServerCert for Files {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(Arc::clone(&self.last_good.lock()))
     }
 }
 

@@ -9,7 +9,7 @@ use towline_switch::State;
 
 use super::world::{CASCADE, Life, World, doubt, pull};
 use crate::{
-    brake::Verdict,
+    brake::Clearance,
     plan::{Action, plan},
 };
 
@@ -33,7 +33,7 @@ enum Event {
     Vanish,
     Recreate,
     Reachable(bool),
-    Brake(Verdict),
+    Brake(Clearance),
     Approve,
     Release,
 }
@@ -54,8 +54,8 @@ const UPHEAVAL: &[Event] = &[
     Recreate,
     Reachable(true),
     Reachable(false),
-    Brake(Verdict::Hold),
-    Brake(Verdict::Go),
+    Brake(Clearance::Hold),
+    Brake(Clearance::Go),
     Approve,
     Release,
 ];
@@ -72,7 +72,7 @@ fn apply(world: &mut World, event: Event, index: usize) {
         Vanish => world.vanish(),
         Recreate => world.recreate(),
         Reachable(reachable) => world.reachable = reachable,
-        Brake(verdict) => world.brake = verdict,
+        Brake(clearance) => world.brake = clearance,
         Approve => world.mark_works(annotation::DELETION_APPROVED),
         Release => world.mark_works(annotation::RELEASE),
         _ if world.life != Life::Stored => {}
@@ -94,7 +94,7 @@ fn assert_may_go(world: &World, work: PullWork<'_>, wanted: Option<Target<'_>>) 
     assert!(!wanted.is_some_and(|target| work.serves(target)), "deleted a wanted work");
     if !work.hold().is_some_and(|hold| hold.approved) {
         assert!(work.hold().is_none() && !work.is_frozen());
-        assert!(world.reachable && world.brake == Verdict::Go);
+        assert!(world.reachable && world.brake == Clearance::Go);
     }
 }
 

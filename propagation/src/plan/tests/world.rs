@@ -17,7 +17,7 @@ use towline_schema::{
 use towline_switch::State;
 
 use crate::{
-    brake::Verdict,
+    brake::Clearance,
     notice::Refusal,
     observed::{Observed, Presence, SeenWork},
     plan::{Action, plan, thaw},
@@ -55,7 +55,7 @@ pub(super) struct World {
     pub(super) healthy: bool,
     /// Whether the spoke accepts the copy.
     pub(super) applies: bool,
-    pub(super) brake: Verdict,
+    pub(super) brake: Clearance,
     /// How many syncs Argo CD has run.
     pub(super) syncs: usize,
     spoke: Spoke,
@@ -83,7 +83,7 @@ impl World {
             is_aimed_at_hub: false,
             healthy: true,
             applies: true,
-            brake: Verdict::Go,
+            brake: Clearance::Go,
             syncs: 0,
             spoke: Spoke::default(),
             serial: 0,

@@ -180,7 +180,7 @@ fn a_deleted_set_orphans_what_it_may_not_delete() {
     let cases =
         [("", 0), ("syncPolicy: {applicationsSync: create-update}", 1), ("syncPolicy: 7", 1)];
     for (spec, orphans) in cases {
-        let writes = farewell(&set(spec), &live("", ""));
+        let writes = orphan_survivors(&set(spec), &live("", ""));
         assert_eq!(
             writes.iter().filter(|write| write.owners.is_empty()).count(),
             orphans,

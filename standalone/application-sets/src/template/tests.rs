@@ -183,7 +183,7 @@ proptest! {
 
     #[test]
     fn no_text_panics(text in r#"(\{\{-?|-?\}\}|if|else|end|range|/\*|\*/|:=|[ .$1é"'`\\()|]){0,14}"#) {
-        drop(render(GO, &text));
+        prop_assert!(!render(GO, &text).is_err_and(|error| error.contains("panicked")));
     }
 
     #[test]

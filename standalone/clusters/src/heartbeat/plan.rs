@@ -12,9 +12,6 @@ use towline_schema::{
 
 use crate::Judge;
 
-/// The message of a cluster that this controller has heard from.
-pub(super) const SENDS_HEARTBEATS: &str = "Its agent sends heartbeats.";
-
 /// A heartbeat, and when this hub saw it. Silence is timed from that, so that a spoke with a
 /// wrong clock is neither dead on arrival nor immortal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,8 +71,8 @@ pub(super) fn plan(seen: &Observed<'_>) -> (Action, Option<Pulse>) {
 
 /// The last heartbeat. If its Lease was lost since, the verdict that it led to stands in for it.
 pub(super) fn last_seen(cluster: &ManagedCluster, lease: &Lease) -> Option<Timestamp> {
-    let ours = || cluster.availability().filter(|verdict| verdict.message == SENDS_HEARTBEATS);
-    cluster::last_heartbeat(lease).or_else(|| ours()?.last_transition_time)
+    let alive = || cluster.availability().filter(|verdict| verdict.reason == cluster::ALIVE);
+    cluster::last_heartbeat(lease).or_else(|| alive()?.last_transition_time)
 }
 
 fn listen(

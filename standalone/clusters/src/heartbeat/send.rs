@@ -8,7 +8,7 @@ use k8s_openapi::{
     apimachinery::pkg::{apis::meta::v1::MicroTime, version::Info},
 };
 use tokio::{sync::watch, time::sleep};
-use towline_runtime::{Api, Cache, Client, Error, Outage, Scope};
+use towline_runtime::{Api, Cache, Client, Error, Outage, Scope, backoff};
 use towline_schema::{
     cluster::{AGENT_VERSION, HEARTBEAT_LEASE, KUBERNETES_VERSION, requested_interval},
     meta::{Meta, ObjectKey},
@@ -43,13 +43,15 @@ pub async fn send_heartbeats(hub: &Client, spoke: &Client, cluster: &str) -> Inf
 }
 
 async fn wait_for_permission(leases: &Api<Lease>, key: &ObjectKey) {
-    let (scope, mut pause) = (Scope::object(key), FIRST_PAUSE);
-    while let Some(refusal) = leases.list(&scope).await.err().filter(Error::is_forbidden) {
-        if pause == FIRST_PAUSE {
+    let scope = Scope::object(key);
+    for (earlier_tries, pause) in backoff(FIRST_PAUSE, LONGEST_PAUSE).enumerate() {
+        let Some(refusal) = leases.list(&scope).await.err().filter(Error::is_forbidden) else {
+            return;
+        };
+        if earlier_tries == 0 {
             tracing::info!("sending no heartbeats, which is right if OCM sends them: {refusal}");
         }
         sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 4);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Taking a cluster out of the fleet. Each step may be repeated.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use k8s_openapi::api::{
     authorization::v1::SubjectAccessReview,
@@ -15,12 +15,12 @@ use towline_runtime::{Api, Client, Preconditions, Scope};
 use towline_schema::{
     cluster::{HEARTBEAT_LEASE, ManagedCluster},
     meta::{Meta, ObjectKey},
-    pull::{self, PullWork, wire::annotation::CLUSTER_REMOVED},
+    pull::PullWork,
     work::{ManifestWork, wire::WORK_FINALIZER},
 };
 
 use super::{ClusterName, Error, is_registered_by_ocm};
-use crate::works::remove_agents_finalizer;
+use crate::works::{arm, disarm, remove_agents_finalizer};
 
 /// How long the hub's API servers may take to learn that a binding is gone.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -47,13 +47,9 @@ impl Member {
         let has_joined = name.has_joined(hub).await?;
         let is_revocable = has_joined && !cluster.as_ref().is_some_and(is_registered_by_ocm);
         let member = Self { hub: hub.clone(), name: name.clone(), is_revocable };
-        // A removal that timed out has left only works that are on their way out.
-        let is_going = |work: &ManifestWork| {
-            work.is_deleting()
-                || PullWork::new(work).is_some_and(PullWork::is_going_with_its_cluster)
-        };
+        // A removal that timed out has left only works that are being deleted.
         let is_known =
-            has_joined || cluster.is_some() || member.works().await?.iter().any(is_going);
+            has_joined || cluster.is_some() || member.works().await?.iter().any(Meta::is_deleting);
         Ok(is_known.then_some(member))
     }
 
@@ -69,6 +65,10 @@ impl Member {
 
     /// Has the agent delete all that its works delivered, and waits for as long as that takes.
     pub async fn delete_workloads(&self) -> Result<(), Error> {
+        // First, because OCM deletes a cluster's works along with its ManagedCluster.
+        while !self.arm_all().await? {
+            sleep(POLL).await;
+        }
         // Without it, the hub makes no new works.
         self.delete::<ManagedCluster>(&self.name.key()).await?;
         self.drain(Agent::Obeys).await
@@ -77,6 +77,7 @@ impl Member {
     /// Revokes the credential, and then clears the hub without waiting for the agent. An agent
     /// that cannot confirm that its works are gone deletes nothing.
     pub async fn remove(&self) -> Result<(), Error> {
+        self.disarm_all().await?;
         let account = self.name.account();
         self.delete::<RoleBinding>(&account).await?;
         self.delete::<Role>(&account).await?;
@@ -85,6 +86,37 @@ impl Member {
         self.delete::<ManagedCluster>(&self.name.key()).await?;
         self.drain(Agent::IsGone).await?;
         self.delete::<Lease>(&ObjectKey::new(self.name.as_str(), HEARTBEAT_LEASE)).await
+    }
+
+    /// Returns whether the agent has confirmed that every Application's work is armed.
+    async fn arm_all(&self) -> Result<bool, Error> {
+        let mut are_all_armed = true;
+        for work in self.works().await? {
+            are_all_armed &= unless_overtaken(arm(&Api::new(&self.hub), &work).await)?;
+        }
+        Ok(are_all_armed)
+    }
+
+    /// Takes back what an abandoned [`Self::delete_workloads`] has armed, while the agent can still
+    /// hear of it. A cluster that is gone for good must not keep this from ending.
+    async fn disarm_all(&self) -> Result<(), Error> {
+        let (api, deadline) = (Api::<ManifestWork>::new(&self.hub), Instant::now() + PATIENCE);
+        let mut awaited = HashSet::new();
+        loop {
+            for work in &self.works().await? {
+                let Some(delivery) = PullWork::new(work) else { continue };
+                if delivery.armed_until().is_some() && !work.is_deleting() {
+                    awaited.insert(work.key());
+                    unless_overtaken(disarm(&api, work).await)?;
+                } else if delivery.answer().is_some() {
+                    awaited.remove(&work.key());
+                }
+            }
+            if awaited.is_empty() || Instant::now() > deadline {
+                return Ok(());
+            }
+            sleep(POLL).await;
+        }
     }
 
     async fn wait_until_refused(&self) -> Result<(), Error> {
@@ -128,10 +160,7 @@ impl Member {
                 return Ok(());
             }
             for work in &works {
-                match self.delete_work(work, agent).await {
-                    Err(error) if !error.is_conflict() && !error.is_not_found() => Err(error)?,
-                    _ => {}
-                }
+                unless_overtaken(self.delete_work(work, agent).await)?;
             }
         }
     }
@@ -148,26 +177,10 @@ impl Member {
             // First, because the agent's watch outlives its rights, and must not see a deletion begin.
             remove_agents_finalizer(&api, work).await?;
         }
-        if work.is_deleting() {
+        if work.is_deleting() || (agent == Agent::Obeys && !arm(&api, work).await?) {
             return Ok(());
         }
-        let delivery =
-            PullWork::new(work).filter(|work| !work.is_releasing() && work.copy().is_some());
-        if let Some(delivery) = delivery.filter(|_| agent == Agent::Obeys) {
-            let mut armed = work.clone();
-            pull::arm(&mut armed);
-            // The mark keeps the hub from disarming the work again.
-            armed
-                .metadata
-                .annotations
-                .get_or_insert_default()
-                .insert(CLUSTER_REMOVED.into(), "true".into());
-            if armed != *work {
-                return api.replace(&work.key(), &armed).await.map(drop);
-            }
-            if delivery.answer().is_none() {
-                return Ok(());
-            }
+        if agent == Agent::Obeys {
             preconditions.resource_version = work.metadata.resource_version.as_deref();
         }
         api.delete(&work.key(), preconditions).await
@@ -179,5 +192,13 @@ impl Member {
             api.delete(key, Preconditions { uid: live.uid_str(), resource_version: None }).await?;
         }
         Ok(())
+    }
+}
+
+/// A work that has changed or gone since it was read is looked at again in the next round.
+fn unless_overtaken<T: Default>(outcome: Result<T, towline_runtime::Error>) -> Result<T, Error> {
+    match outcome {
+        Err(error) if error.is_conflict() || error.is_not_found() => Ok(T::default()),
+        outcome => Ok(outcome?),
     }
 }
