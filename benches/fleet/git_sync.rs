@@ -2,7 +2,6 @@
 
 use std::{fs, path::Path, slice, time::Instant};
 
-use anyhow::ensure;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 use towline_runtime::Cache;

@@ -133,7 +133,7 @@ pub async fn finish_release(client: &Client, work: PullWork<'_>) -> Result<(), E
     let (api, key) = (Api::<ManifestWork>::new(client), work.work().key());
     while let Some(live) = reread(&api, work).await? {
         let written =
-            match PullWork::new(&live).filter(|it| it.is_releasing()).and_then(release_step) {
+            match PullWork::new(&live).filter(|pull| pull.is_releasing()).and_then(release_step) {
                 Some(Action::Update(changed)) => api.replace(&key, &changed).await.map(drop),
                 Some(Action::Delete(_)) => execute::delete(&api, &live).await,
                 _ => Ok(()),

@@ -55,8 +55,9 @@ impl Executor {
                         }
                         let live =
                             clusters.api().get(&ObjectKey::cluster_scoped(key.namespace)).await?;
-                        agrees &= is_reachable(live.map(|it| clusters.record(it)).as_deref())
-                            == seen.reachable;
+                        agrees &=
+                            is_reachable(live.map(|cluster| clusters.record(cluster)).as_deref())
+                                == seen.reachable;
                     }
                 }
                 Action::LetGo(_) => agrees &= !self.has_unseen_work(seen).await?,
@@ -71,7 +72,7 @@ impl Executor {
         let Some(app) = seen.app.stored() else { return Ok(false) };
         let registered =
             |cluster| self.caches.clusters.get(&ObjectKey::cluster_scoped(cluster)).is_some();
-        let Some(target) = pull::target(app).filter(|it| registered(it.cluster)) else {
+        let Some(target) = pull::target(app).filter(|target| registered(target.cluster)) else {
             return Ok(false);
         };
         let key = ObjectKey::new(target.cluster, pull::work_name(app));
@@ -83,7 +84,8 @@ impl Executor {
 
     /// Reads a work into the cache. Returns whether it exists and belongs to `app`.
     async fn catch_up_with(&self, work: &ObjectKey, app: &ObjectKey) -> Result<bool, Error> {
-        let live = self.caches.works.api().get(work).await?.map(|it| self.caches.works.record(it));
+        let live =
+            self.caches.works.api().get(work).await?.map(|live| self.caches.works.record(live));
         Ok(live.and_then(|work| application_of(&work)).as_ref() == Some(app))
     }
 
@@ -215,7 +217,8 @@ impl Executor {
     /// The Application is about to go, so the hold is shown on what remains: its work and its set.
     async fn announce_hold(&self, work: &ManifestWork) {
         const REASON: &str = "DeletionHeld";
-        let Some((pull, hold)) = PullWork::new(work).and_then(|it| Some((it, it.hold()?))) else {
+        let Some((pull, hold)) = PullWork::new(work).and_then(|pull| Some((pull, pull.hold()?)))
+        else {
             return;
         };
         tracing::warn!(work = %work.key(), "{}", hold.message);

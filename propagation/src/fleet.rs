@@ -164,7 +164,7 @@ impl Fleet {
         // Whoever has a work there keeps it, even beside another's: that is not ours to undo.
         let occupants = wanted_place(app).map(|place| self.works_by_place.get(&place));
         let occupants: Vec<_> =
-            occupants.iter().flatten().filter_map(|it| application_of(it)).collect();
+            occupants.iter().flatten().filter_map(|work| application_of(work)).collect();
         if let Some(other) = occupants.first().filter(|_| !occupants.contains(&key)) {
             return Err(Refusal::Collision(other.clone()));
         }

@@ -135,11 +135,14 @@ pub(crate) fn conditions(
         ApplicationCondition { type_: notice.type_().into(), message, last_transition_time }
     });
     let all = &app.status.conditions;
-    let shown = all.iter().filter(|it| is_ours(it)).map(|it| (&it.type_, &it.message));
-    if shown.eq(wanted.iter().map(|it| (&it.type_, &it.message))) {
+    let shown = all
+        .iter()
+        .filter(|condition| is_ours(condition))
+        .map(|condition| (&condition.type_, &condition.message));
+    if shown.eq(wanted.iter().map(|condition| (&condition.type_, &condition.message))) {
         return None;
     }
-    Some(all.iter().filter(|it| !is_ours(it)).cloned().chain(wanted).collect())
+    Some(all.iter().filter(|condition| !is_ours(condition)).cloned().chain(wanted).collect())
 }
 
 /// Why a deletion is held, and the ways out.

@@ -139,7 +139,8 @@ impl<'a> Planner<'a> {
         let is_pending = |work: &PullWork<'_>| work.hold().is_none() && !work.is_releasing();
         let Some(pending) = self.seen.works().find(is_pending) else {
             let all = app.metadata.finalizers.clone().unwrap_or_default();
-            let (argos, others): (Vec<_>, _) = all.into_iter().partition(|it| argo::cascades(it));
+            let (argos, others): (Vec<_>, _) =
+                all.into_iter().partition(|finalizer| argo::cascades(finalizer));
             if !argos.is_empty() {
                 self.plan.actions.push(Action::LetGo(others));
             }
@@ -175,7 +176,7 @@ impl<'a> Planner<'a> {
 
     /// Deleting an Application says nothing of a work that was left beside the one at its target.
     fn remove_all(&mut self, cause: &Cause, target: Option<Target<'_>>) {
-        let home = target.filter(|&it| self.seen.works().any(|work| work.serves(it)));
+        let home = target.filter(|&target| self.seen.works().any(|work| work.serves(target)));
         let is_stray = |work: PullWork<'_>| {
             home.is_some_and(|home| home.cluster != work.cluster()) && !is_moving(work)
         };

@@ -92,7 +92,7 @@ fn describe(seen: &Observed, action: &Action) -> String {
         Action::LetGo(_) => "remove Argo CD's finalizer, and so let it be deleted".into(),
         Action::SetConditions(conditions) => {
             let ours = [pull::wire::condition::ERROR, pull::wire::condition::WARNING];
-            match conditions.iter().find(|it| ours.contains(&it.type_.as_str())) {
+            match conditions.iter().find(|condition| ours.contains(&condition.type_.as_str())) {
                 Some(condition) => format!("report: {}", condition.message),
                 None => "clear its condition".into(),
             }

@@ -82,7 +82,8 @@ impl Request {
         // Upstream's requests have no ID, and upstream withdraws them once they are applied.
         let Some(id) = id else { return work.is_confirmed() };
         let Some(status) = work.copy_status() else { return false };
-        let failed = |type_| status.condition(type_).is_some_and(|it| it.status == "False");
+        let failed =
+            |type_| status.condition(type_).is_some_and(|condition| condition.status == "False");
         // An operation with no scalar in it shows itself only by being too complex to feed back.
         let unreportable = scalar_path(&self.value).is_none() && failed(condition::FEEDBACK_SYNCED);
         work.feedback(feedback::REQUEST) == Some(id)
@@ -104,7 +105,8 @@ fn has_mark(work: PullWork<'_>, mark: &str, kind: Kind) -> bool {
 
 /// The requests that `work` has taken, but that are still on the hub Application.
 pub(crate) fn half_taken(app: &Application, work: PullWork<'_>) -> Vec<Request> {
-    let marked = Kind::ALL.into_iter().filter(|&it| has_mark(work, annotation::REQUEST_TAKEN, it));
+    let marked =
+        Kind::ALL.into_iter().filter(|&kind| has_mark(work, annotation::REQUEST_TAKEN, kind));
     let is_sent = |asked: &Request| {
         work.manifest().and_then(|copy| asked.kind.read(&copy)).as_ref() == Some(asked)
     };
@@ -225,7 +227,10 @@ impl Handoff {
         if self.id.is_none() {
             return Vec::new();
         }
-        let pending = self.pending.iter().map(|it| (it.kind.feedback_name(), it.feedback_path()));
+        let pending = self
+            .pending
+            .iter()
+            .map(|request| (request.kind.feedback_name(), request.feedback_path()));
         pending.chain([(feedback::REQUEST, annotation_path(annotation::REQUEST))]).collect()
     }
 }

@@ -77,10 +77,11 @@ impl Agenda {
     }
 
     fn follow_permissions(&self, caches: &Caches) {
-        let apps =
-            caches.applications.index(|app| pull::target(app).map(|it| it.cluster.to_owned()));
+        let apps = caches
+            .applications
+            .index(|app| pull::target(app).map(|target| target.cluster.to_owned()));
         let works =
-            caches.works.index(|work| PullWork::new(work).map(|it| it.cluster().to_owned()));
+            caches.works.index(|work| PullWork::new(work).map(|pull| pull.cluster().to_owned()));
         let (agenda, apps_by_cluster) = (self.clone(), apps.clone());
         caches.clusters.subscribe(move |old, new| {
             let standing = |cluster| (Option::is_some(&cluster), fleet::is_reachable(cluster));
@@ -119,7 +120,7 @@ impl Agenda {
         caches.argo_deployments.subscribe(move |old, new| {
             if old.is_some() != new.is_some() {
                 let names: HashSet<_> =
-                    projects.all().iter().map(|it| it.name().to_owned()).collect();
+                    projects.all().iter().map(|project| project.name().to_owned()).collect();
                 agenda.add(names.iter().flat_map(|name| apps.keys(name)), Priority::Background);
             }
         });

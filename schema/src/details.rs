@@ -67,7 +67,7 @@ impl Details {
         let status = &application["status"];
         let revisions: Vec<_> = list(&status["sync"]["revisions"]).map(text).collect();
         Self {
-            spec: application.get("spec").filter(|it| it.is_object()).map(SpecFingerprint::of),
+            spec: application.get("spec").filter(|spec| spec.is_object()).map(SpecFingerprint::of),
             compared_to: ComparedTo::from_status(&status["sync"]["comparedTo"]),
             problems: problems(status),
             diagnosis: diagnosis(status).map(|why| quote(&why)),

@@ -153,7 +153,8 @@ impl Selector {
     /// Whether it matches the keys and values that `value_of` looks up.
     pub fn matches<'a>(&self, value_of: impl Fn(&str) -> Option<&'a str>) -> bool {
         let holds = |Requirement { key, operator, values }: &Requirement| {
-            let is_listed = value_of(key).is_some_and(|value| values.iter().any(|it| it == value));
+            let is_listed =
+                value_of(key).is_some_and(|value| values.iter().any(|listed| listed == value));
             match operator {
                 Operator::In => is_listed,
                 Operator::NotIn => !is_listed,

@@ -221,7 +221,11 @@ mod tests {
     use super::*;
 
     fn read(file: &[u8]) -> Vec<(usize, Value)> {
-        documents(file).unwrap().into_iter().map(|it| (it.line, it.value)).collect()
+        documents(file)
+            .unwrap()
+            .into_iter()
+            .map(|document| (document.line, document.value))
+            .collect()
     }
 
     #[test]

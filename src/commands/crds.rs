@@ -57,7 +57,7 @@ impl CrdsArgs {
         self.common.print(&serde_json::json!({"crds": installed}), || {
             table(
                 ["CRD", "OUTCOME"],
-                installed.iter().map(|it| [it.name.into(), it.outcome.into()]),
+                installed.iter().map(|crd| [crd.name.into(), crd.outcome.into()]),
             )
         })
     }
@@ -93,7 +93,11 @@ async fn install<'a>(
 }
 
 fn is_ours(crd: &CustomResourceDefinition) -> bool {
-    crd.metadata.managed_fields.iter().flatten().any(|it| it.manager.as_deref() == Some(MANAGER))
+    crd.metadata
+        .managed_fields
+        .iter()
+        .flatten()
+        .any(|entry| entry.manager.as_deref() == Some(MANAGER))
 }
 
 async fn wait_until_served(client: &Client, crd: &CustomResourceDefinition) {

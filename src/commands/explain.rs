@@ -45,7 +45,7 @@ impl ExplainArgs {
         let rows = survey.overview().applications;
         let mut unwell = rows.iter().filter(|row| row.verdict != Verdict::Ready);
         let unselected =
-            survey.unselected().into_iter().map(|it| ObjectKey::new(it.namespace, it.name));
+            survey.unselected().into_iter().map(|app| ObjectKey::new(app.namespace, app.name));
         let key = (unwell.next().map(|row| row.standing.key()).into_iter())
             .chain(unselected)
             .chain(rows.iter().map(|row| row.standing.key()))
@@ -84,7 +84,11 @@ impl ExplainArgs {
 impl Explanation {
     fn describe(&self) -> String {
         let Self { namespace, name, .. } = self;
-        let to = self.cluster.as_ref().map(|it| format!(" to cluster {it}")).unwrap_or_default();
+        let to = self
+            .cluster
+            .as_ref()
+            .map(|cluster| format!(" to cluster {cluster}"))
+            .unwrap_or_default();
         let mut text = format!("{namespace}/{name}{to}\n\n");
         for Step { name: step, outcome, detail, advice } in &self.steps {
             let word = match outcome {

@@ -78,7 +78,7 @@ async fn require_known(hub: &HubApi, key: &ObjectKey) -> anyhow::Result<()> {
         name: String,
     }
     let status: Status = hub.get(&format!("status?namespace={}", encode(&key.namespace))).await?;
-    let names = status.sets.iter().chain(&status.applications).map(|it| it.name.as_str());
+    let names = status.sets.iter().chain(&status.applications).map(|row| row.name.as_str());
     match nearest(&key.name, names) {
         Some(name) if name == key.name => Ok(()),
         hint => Err(not_found("no history of anything", key, hint)),
@@ -100,8 +100,8 @@ fn describe(key: &ObjectKey, timeline: &Timeline) -> String {
         [
             change.title().to_owned(),
             format!("{at:.0}"),
-            or_dash(delivery.as_ref().map(|it| &it.name)),
-            or_dash(delivery.as_ref().map(|it| &it.cluster)),
+            or_dash(delivery.as_ref().map(|delivery| &delivery.name)),
+            or_dash(delivery.as_ref().map(|delivery| &delivery.cluster)),
             or_dash(sync),
             or_dash(health),
             or_dash(revision.as_ref()),

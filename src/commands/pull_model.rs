@@ -79,8 +79,8 @@ pub(crate) async fn run(PullModelArgs { verb, common }: PullModelArgs) -> anyhow
     let status = Status::new(namespace, &state, &Works::list(&client).await?, thawed);
     common.print(&status, || status.text(&state))?;
     if let Some(timeout) = waited {
-        let late = status.clusters.iter().filter(|it| !it.freeze_confirmed);
-        let late: Vec<_> = late.map(|it| it.cluster.as_str()).collect();
+        let late = status.clusters.iter().filter(|cluster| !cluster.freeze_confirmed);
+        let late: Vec<_> = late.map(|cluster| cluster.cluster.as_str()).collect();
         ensure!(
             late.is_empty(),
             "the switch is off, but after {} these clusters have not confirmed the freeze: {}; \
@@ -215,7 +215,7 @@ impl Status {
             .then(|| table(["CLUSTER", "WORKS", "FROZEN", "FREEZE"], rows));
         let can_thaw = state.is_enabled()
             && self.thaw.is_none()
-            && self.clusters.iter().any(|it| it.frozen > 0);
+            && self.clusters.iter().any(|cluster| cluster.frozen > 0);
         let hint =
             can_thaw.then(|| "Frozen works stay frozen until `towline thaw --all -A`.".into());
         let thawed = self.thaw.as_ref().and_then(Outcome::text);

@@ -70,7 +70,9 @@ impl RenderArgs {
                 }
                 Err(problem) => Some(problem),
             };
-            report.errors.extend(problem.map(|it| format!("ApplicationSet {}: {it}", set.key())));
+            report
+                .errors
+                .extend(problem.map(|problem| format!("ApplicationSet {}: {problem}", set.key())));
         }
         for app in &applications {
             let (before, after) = applied(hub.as_ref(), app).await?;
@@ -121,8 +123,8 @@ async fn applied(
         let ObjectKey { namespace, name } = app.key();
         let kind = <Application as kube::CustomResourceExt>::api_resource();
         let mut object = DynamicObject::new(&name, &kind).within(&namespace);
-        object.metadata.labels = of.metadata.labels.clone().filter(|it| !it.is_empty());
-        object.metadata.annotations = of.metadata.annotations.clone().filter(|it| !it.is_empty());
+        object.metadata.labels = of.metadata.labels.clone().filter(|map| !map.is_empty());
+        object.metadata.annotations = of.metadata.annotations.clone().filter(|map| !map.is_empty());
         object.metadata.finalizers.clone_from(&of.metadata.finalizers);
         json!(object.data(json!({"spec": of.spec})))
     };

@@ -103,8 +103,9 @@ impl StatusArgs {
             parts.push(application_table(applications, qualified));
         }
         if !unselected.is_empty() {
-            let cells =
-                |it: &Unselected| [shown(&it.namespace, &it.name, qualified), it.reason.clone()];
+            let cells = |app: &Unselected| {
+                [shown(&app.namespace, &app.name, qualified), app.reason.clone()]
+            };
             parts.push(table(["NOT DELIVERED", "WHY"], unselected.iter().map(cells)));
         }
         if applications.is_empty() && unselected.is_empty() && status.held.is_empty() {
@@ -167,8 +168,12 @@ impl Status {
             format!("ApplicationSet {set} is not up to date: {reason}")
         });
         let held = (!self.held.is_empty()).then(|| {
-            let rows = self.held.iter().map(|it| {
-                [shown(&it.namespace, &it.name, qualified), it.cluster.clone(), it.reason.into()]
+            let rows = self.held.iter().map(|hold| {
+                [
+                    shown(&hold.namespace, &hold.name, qualified),
+                    hold.cluster.clone(),
+                    hold.reason.into(),
+                ]
             });
             let table = table(["DELETION HELD", "CLUSTER", "WHY"], rows);
             format!("{table}\nFor more: towline deletions list -A")

@@ -69,8 +69,9 @@ impl Survey {
         applications.first_attempt().await?;
         let sets = Cache::start(Api::new(&client), scope);
         let sets = sets.first_attempt().await.is_ok().then_some(sets);
-        let works =
-            subject.as_ref().map_or_else(Scope::all, |it| works_of(it, &applications, span));
+        let works = subject
+            .as_ref()
+            .map_or_else(Scope::all, |subject| works_of(subject, &applications, span));
         let works = Cache::start(Api::new(&client), works);
         let clusters = Cache::start(Api::new(&client), Scope::all());
         works.first_attempt().await?;
@@ -124,11 +125,12 @@ impl Survey {
 
     /// The deletions in view that wait for a person. Their Applications may be gone.
     pub(crate) fn held_deletions(&self, namespace: Option<&str>) -> Vec<HeldDeletion> {
-        let namespace = self.subject.as_ref().map(|it| it.namespace.as_str()).or(namespace);
+        let namespace =
+            self.subject.as_ref().map(|subject| subject.namespace.as_str()).or(namespace);
         let mut held = self.board.held_deletions();
-        held.retain(|it| {
-            namespace.is_none_or(|namespace| namespace == it.namespace)
-                && self.covers(&it.name, it.set.as_deref())
+        held.retain(|hold| {
+            namespace.is_none_or(|namespace| namespace == hold.namespace)
+                && self.covers(&hold.name, hold.set.as_deref())
         });
         held
     }
@@ -140,7 +142,9 @@ impl Survey {
     }
 
     fn covers(&self, application: &str, set: Option<&str>) -> bool {
-        self.subject.as_ref().is_none_or(|it| it.name == application || Some(&*it.name) == set)
+        self.subject
+            .as_ref()
+            .is_none_or(|subject| subject.name == application || Some(&*subject.name) == set)
     }
 
     async fn require_subject(&self) -> anyhow::Result<()> {

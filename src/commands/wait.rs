@@ -130,7 +130,9 @@ impl Progress {
     fn why_not(&self) -> String {
         self.obstacle.clone().unwrap_or_else(|| {
             let named = self.stragglers.iter().take(NAMED_STRAGGLERS).map(|row| &row.standing);
-            let named: Vec<_> = named.map(|it| format!("{} on {}", it.name, it.cluster)).collect();
+            let named: Vec<_> = named
+                .map(|standing| format!("{} on {}", standing.name, standing.cluster))
+                .collect();
             let more = self.stragglers.len() - named.len();
             let more = if more > 0 { format!(" and {more} more") } else { String::new() };
             format!("still waiting for {}{more}.", named.join(", "))

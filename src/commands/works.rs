@@ -25,7 +25,9 @@ impl Works {
     pub(super) fn within(&self, namespace: Option<&str>) -> Vec<PullWork<'_>> {
         let all = self.0.iter().filter_map(PullWork::new);
         let mut works: Vec<_> = all
-            .filter(|work| namespace.is_none_or(|it| work.application().namespace == it))
+            .filter(|work| {
+                namespace.is_none_or(|namespace| work.application().namespace == namespace)
+            })
             .collect();
         works.sort_by_cached_key(|work| (work.application(), work.work().key()));
         works

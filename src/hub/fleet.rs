@@ -84,7 +84,7 @@ impl Hub<'_> {
             Who::Ocm => {}
             Who::Auto => {
                 Lookout::run_in_absence(client, namespace, counterpart, &way_back, shutdown, job)
-                    .await
+                    .await;
             }
         }
     }

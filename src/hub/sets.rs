@@ -55,7 +55,7 @@ impl SetArgs {
                 Who::ArgoCd => {}
                 Who::Auto => {
                     Lookout::run_in_absence(client, namespace, argo_cds, way_back, shutdown, job)
-                        .await
+                        .await;
                 }
             }
         }

@@ -81,7 +81,11 @@ impl Upstream {
     }
 
     fn find(&self) -> Option<(ObjectKey, ObjectReference)> {
-        let running = self.deployments.iter().flat_map(Cache::all).find(|it| runs_upstream(it))?;
+        let running = self
+            .deployments
+            .iter()
+            .flat_map(Cache::all)
+            .find(|deployment| runs_upstream(deployment))?;
         Some((running.key(), running.object_ref(&())))
     }
 }

@@ -81,7 +81,8 @@ struct Row {
 impl Board {
     /// A board that stays empty until someone awaits [`Board::fill`].
     pub fn new(sources: Sources) -> Self {
-        let cluster_of = |app: &Application| pull::target(app).map(|it| it.cluster.to_owned());
+        let cluster_of =
+            |app: &Application| pull::target(app).map(|target| target.cluster.to_owned());
         let shared = Arc::new(Shared {
             works_by_application: sources.works.index(application_of),
             applications_by_cluster: sources.applications.index(cluster_of),
@@ -131,7 +132,12 @@ impl Board {
     /// The standings of one set's Applications, by name.
     pub(crate) fn of_set(&self, set: &ObjectKey) -> Vec<Arc<Standing>> {
         let state = self.0.state.lock();
-        let rows = state.members.get(set).into_iter().flatten().filter_map(|it| state.rows.get(it));
+        let rows = state
+            .members
+            .get(set)
+            .into_iter()
+            .flatten()
+            .filter_map(|member| state.rows.get(member));
         rows.map(|row| Arc::clone(&row.standing)).collect()
     }
 
@@ -191,7 +197,7 @@ impl Shared {
             left.into_iter().chain(now).for_each(|application| board.update(application));
         }));
         clusters.subscribe(handler::<ManagedCluster>(shared, |board, old, new| {
-            let [before, now] = [old, new].map(|it| it.map(ManagedCluster::availability));
+            let [before, now] = [old, new].map(|cluster| cluster.map(ManagedCluster::availability));
             if let Some(cluster) = new.or(old).filter(|_| before != now) {
                 board.update_cluster(cluster.name());
             }

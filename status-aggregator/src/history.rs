@@ -120,8 +120,8 @@ impl History {
         };
         let present = || {
             let (now, standings, holds) = (Timestamp::now(), board.all(), board.held_deletions());
-            let standings = standings.iter().map(|it| Sighting::of_standing(it, now));
-            let holds = holds.iter().map(|it| Sighting::of_hold(it, now));
+            let standings = standings.iter().map(|standing| Sighting::of_standing(standing, now));
+            let holds = holds.iter().map(|hold| Sighting::of_hold(hold, now));
             of_switch().into_iter().chain(standings).chain(holds).collect()
         };
         let patience = async {
@@ -168,7 +168,8 @@ impl History {
         let history = self.clone();
         board.subscribe(move |old, new| {
             let now = Timestamp::now();
-            let [old, new] = [old, new].map(|it| it.map(|it| Sighting::of_standing(it, now)));
+            let [old, new] = [old, new]
+                .map(|standing| standing.map(|standing| Sighting::of_standing(standing, now)));
             history.note_change(old, new);
         });
         let history = self.clone();
@@ -288,8 +289,9 @@ impl History {
         };
         let (now, taken) = (Timestamp::now(), batch.len());
         let present = (!is_complete).then(present);
-        let subjects: Option<HashSet<_>> =
-            present.as_ref().map(|all| all.iter().map(|it| it.subject.clone()).collect());
+        let subjects: Option<HashSet<_>> = present
+            .as_ref()
+            .map(|all| all.iter().map(|sighting| sighting.subject.clone()).collect());
         batch.extend(present.into_iter().flatten());
         if dropped > 0 {
             let why = format!("{dropped} events could not be written in time.");

@@ -41,12 +41,12 @@ pub(crate) fn count(board: &Board) {
     drop(["available", "silent", "unheard"].map(in_state));
 
     board.subscribe(move |old, new| {
-        old.map(|it| of_verdict(it.verdict()).dec());
-        new.map(|it| of_verdict(it.verdict()).inc());
+        old.map(|standing| of_verdict(standing.verdict()).dec());
+        new.map(|standing| of_verdict(standing.verdict()).inc());
     });
     board.sources().clusters.subscribe(move |old, new| {
-        old.map(|it| in_state(state_of(it)).dec());
-        new.map(|it| in_state(state_of(it)).inc());
+        old.map(|standing| in_state(state_of(standing)).dec());
+        new.map(|standing| in_state(state_of(standing)).inc());
     });
 }
 

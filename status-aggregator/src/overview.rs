@@ -93,7 +93,8 @@ pub fn age(since: Timestamp, now: Timestamp) -> String {
 
 /// Shortens each Git hash in a revision as Git does. Tags and chart versions stay whole.
 pub fn short_revision(revision: &str) -> String {
-    let is_hash = |part: &&str| part.len() >= 40 && part.bytes().all(|it| it.is_ascii_hexdigit());
+    let is_hash =
+        |part: &&str| part.len() >= 40 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
     let parts =
         revision.split(',').map(|part| part.get(..7).filter(|_| is_hash(&part)).unwrap_or(part));
     parts.collect::<Vec<_>>().join(",")

@@ -32,7 +32,11 @@ impl Reflector {
     pub(crate) fn new(board: &Board, switch: &Switch) -> Self {
         let pending = GatedQueue::new("application-status", switch);
         let on_change = pending.clone();
-        board.subscribe(move |_, new| new.into_iter().for_each(|it| on_change.add(it.key())));
+        board.subscribe(move |_, new| {
+            if let Some(standing) = new {
+                on_change.add(standing.key());
+            }
+        });
         let queue = pending.queue.clone();
         board.sources().applications.subscribe(move |old, new| {
             if let Some((_, app)) = old.zip(new).filter(|(old, new)| old.status != new.status) {

@@ -92,7 +92,8 @@ impl Reporter {
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
         let gate = self.pending.begin(&key);
-        if let Some(pause) = self.paces.lock().get(&key).and_then(|it| it.pause(Instant::now())) {
+        if let Some(pause) = self.paces.lock().get(&key).and_then(|pace| pace.pause(Instant::now()))
+        {
             return Ok(Next::After(pause));
         }
         let (members, live) = (self.board.of_set(&key), self.reports.get(&key));

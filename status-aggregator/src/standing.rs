@@ -175,7 +175,8 @@ impl Standing {
         let message = |problem: &'_ &Problem| !problem.message.is_empty();
         let mut problems = self.problems.iter().filter(message);
         let problem = problems.clone().find(|problem| problem.is_error()).or(problems.next());
-        let (problem, reason) = (problem.map(|it| it.message.as_str()), self.reason.as_deref());
+        let (problem, reason) =
+            (problem.map(|problem| problem.message.as_str()), self.reason.as_deref());
         match self.stage {
             Stage::NoWork | Stage::WorkOutdated => problem.or(reason),
             _ => reason.or(problem),

@@ -117,7 +117,8 @@ async fn look_out(
     if found.borrow().is_none() {
         publisher.send_replace(Sighting::Never);
     }
-    let Ok(Some(workload)) = found.wait_for(Option::is_some).await.map(|it| it.clone()) else {
+    let Ok(Some(workload)) = found.wait_for(Option::is_some).await.map(|workload| workload.clone())
+    else {
         return;
     };
     drop(watches);

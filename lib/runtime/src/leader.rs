@@ -184,8 +184,11 @@ impl Candidate {
     /// Reads the lease first, since a renewal that shutdown cut short may still have arrived.
     async fn resign(&self) -> Result<(), Error> {
         loop {
-            let ours =
-                self.api.get(&self.key).await?.filter(|it| holder(it) == Some(&self.identity));
+            let ours = self
+                .api
+                .get(&self.key)
+                .await?
+                .filter(|lease| holder(lease) == Some(&self.identity));
             let Some(mut lease) = ours else { return Ok(()) };
             lease.spec.get_or_insert_default().holder_identity = None;
             match self.api.replace(&self.key, &lease).await {

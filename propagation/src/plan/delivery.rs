@@ -151,9 +151,11 @@ impl<'a> Planner<'a> {
     /// Tells if the namespace or project beside the copy was not applied. Many works share them,
     /// and disagree for a moment after each change, so only a lasting failure counts.
     fn report_companions(&mut self, work: PullWork<'_>) {
-        let mut entries = work.work().status.iter().flat_map(|it| &it.resource_status.manifests);
+        let mut entries =
+            work.work().status.iter().flat_map(|status| &status.resource_status.manifests);
         let failed = entries.find_map(|entry| {
-            let failure = entry.condition(condition::APPLIED).filter(|it| it.status == "False")?;
+            let failure =
+                entry.condition(condition::APPLIED).filter(|applied| applied.status == "False")?;
             Some((&entry.resource_meta, failure))
         });
         if let Some((object, failure)) = failed

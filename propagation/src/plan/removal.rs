@@ -151,9 +151,10 @@ pub(crate) fn release_step(work: PullWork<'_>) -> Option<Action> {
         return Some(Action::Update(changed));
     }
     // OCM's agent reports existence apart from applying, and it may be the older news.
-    let available = work.work().status.as_ref().and_then(|it| it.condition(condition::AVAILABLE));
-    let absence_is_fresh =
-        available.is_some_and(|it| it.observed_generation == work.work().metadata.generation);
+    let available =
+        work.work().status.as_ref().and_then(|status| status.condition(condition::AVAILABLE));
+    let absence_is_fresh = available
+        .is_some_and(|available| available.observed_generation == work.work().metadata.generation);
     let is_done =
         if copy_exists { work.is_confirmed() } else { absence_is_fresh && work.answer().is_some() };
     is_done.then(|| Action::Delete(work.work().key()))

@@ -41,7 +41,8 @@ fn shipped_finalizers(world: &World) -> Vec<String> {
     pull(&world.works[0]).manifest().unwrap().metadata.finalizers.unwrap_or_default()
 }
 
-type Case = (&'static str, fn(&mut World), &'static str);
+type Change = fn(&mut World);
+type Case = (&'static str, Change, &'static str);
 
 /// Each case changes a world in which the Application runs on `east`, and names the next plan.
 fn check(cases: &[Case]) {
@@ -383,7 +384,7 @@ fn a_release_creates_no_copy_that_was_never_applied() {
 
 #[test]
 fn whatever_stops_a_deletion_disarms_its_work() {
-    let cases: [(&str, fn(&mut World)); 5] = [
+    let cases: [(&str, Change); 5] = [
         ("recreated", World::recreate),
         ("switched off", |w| w.switch = State::Disabled),
         ("braked", |w| w.brake = Clearance::Hold),
@@ -405,7 +406,7 @@ fn whatever_stops_a_deletion_disarms_its_work() {
 
 #[test]
 fn a_work_that_was_written_armed_is_disarmed_in_any_state() {
-    let cases: [(&str, fn(&mut World)); 6] = [
+    let cases: [(&str, Change); 6] = [
         ("delivered", |_| {}),
         ("frozen", |w| w.switch = State::Disabled),
         ("unlabelled", |w| w.set_labelled(false)),

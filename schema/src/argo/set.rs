@@ -81,7 +81,8 @@ impl super::ApplicationSet {
     /// What is wrong with it, according to whichever controller generates it.
     pub fn error(&self) -> Option<&str> {
         let mut conditions = self.status.conditions.iter();
-        let error = conditions.find(|it| it.type_ == ERROR_OCCURRED && it.status == "True");
+        let error = conditions
+            .find(|condition| condition.type_ == ERROR_OCCURRED && condition.status == "True");
         error.map(|condition| condition.message.as_str())
     }
 

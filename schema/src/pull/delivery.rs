@@ -1,6 +1,7 @@
 //! The rules of delivery that the hub's controllers and commands must agree on.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::Condition};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{PullWork, Target, wire::feedback, work_name};
@@ -105,7 +106,17 @@ impl<'a> PullWork<'a> {
 
     /// The spec of the copy as the work ships it, or null if it has none.
     pub fn copy_spec(self) -> Value {
-        self.manifest().and_then(|copy| copy.spec?.parse().ok()).unwrap_or_default()
+        #[derive(Deserialize)]
+        struct Manifest {
+            kind: String,
+            #[serde(default)]
+            spec: Value,
+        }
+        // The copy comes last, so this usually decodes only one manifest.
+        let manifests = self.work().spec.workload.manifests.iter().rev();
+        let mut manifests = manifests.filter_map(|manifest| manifest.parse::<Manifest>().ok());
+        let copy = manifests.find(|manifest| manifest.kind == Application::KIND);
+        copy.map(|copy| copy.spec).unwrap_or_default()
     }
 }
 

@@ -58,7 +58,9 @@ impl AddArgs {
         let (hub, name) = (common.connect().await?, &self.name);
         let own_way = HubAddress::of(&hub).await?;
         let agents_way = self.address(&hub, &own_way).await?;
-        if let Some(file) = self.output_kubeconfig.as_deref().filter(|it| self.would_clobber(it)) {
+        if let Some(file) =
+            self.output_kubeconfig.as_deref().filter(|file| self.would_clobber(file))
+        {
             common.confirm(&format!("{} holds something else. Replace it?", file.display()))?;
         }
 
@@ -126,7 +128,8 @@ impl AddArgs {
     }
 
     fn would_clobber(&self, file: &Path) -> bool {
-        let is_filled = file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+        let is_filled =
+            file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0);
         is_filled && !AgentKubeconfig::read(file).is_ok_and(|old| old.token(&self.name).is_some())
     }
 }
@@ -168,6 +171,6 @@ fn https_url(text: &str) -> Result<String, &'static str> {
 
 fn lifetime(text: &str) -> Result<Duration, String> {
     Some(duration(text)?)
-        .filter(|it| LIFETIMES.contains(it))
+        .filter(|lifetime| LIFETIMES.contains(lifetime))
         .ok_or("choose from 10m to 366d".into())
 }

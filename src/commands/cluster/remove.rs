@@ -67,7 +67,7 @@ impl RemoveArgs {
             );
             // Such a work would vanish at once, and no agent would hear of it.
             let unclaimed =
-                names(&works, |it| !it.is_deleting() && !it.has_finalizer(WORK_FINALIZER));
+                names(&works, |work| !work.is_deleting() && !work.has_finalizer(WORK_FINALIZER));
             ensure!(
                 unclaimed.is_empty(),
                 "the agent of {name} has not taken up these works, and so would delete nothing \
@@ -80,23 +80,7 @@ impl RemoveArgs {
             common.confirm(&format!(
                 "Remove cluster {name}, and DELETE what its {count} works delivered?"
             ))?;
-            match tokio::time::timeout(timeout, member.delete_workloads()).await {
-                Ok(deleted) => deleted?,
-                Err(_) => {
-                    let works = member.works().await?;
-                    let awaited = names(&works, |work| {
-                        work.is_deleting()
-                            || PullWork::new(work).is_some_and(|work| !work.is_confirmed())
-                    });
-                    bail!(
-                        "the agent of {name} has not finished with these works within {}: {}. It \
-                         keeps its credential. See their conditions, and repeat this command to go \
-                         on, or without --delete-workloads if the cluster is gone",
-                        humantime::format_duration(timeout),
-                        awaited.join(", ")
-                    )
-                }
-            }
+            delete_within(timeout, &member, &name).await?;
         } else {
             common.confirm(&format!(
                 "Remove cluster {name}, and leave what its {count} works delivered running?"
@@ -114,6 +98,26 @@ impl RemoveArgs {
         };
         common.print(&outcome, || outcome.describe())
     }
+}
+
+async fn delete_within(
+    timeout: Duration,
+    member: &Member,
+    name: &ClusterName,
+) -> anyhow::Result<()> {
+    if let Ok(deleted) = tokio::time::timeout(timeout, member.delete_workloads()).await {
+        return Ok(deleted?);
+    }
+    let awaited = names(&member.works().await?, |work| {
+        work.is_deleting() || PullWork::new(work).is_some_and(|work| !work.is_confirmed())
+    });
+    bail!(
+        "the agent of {name} has not finished with these works within {}: {}. It keeps its \
+         credential. See their conditions, and repeat this command to go on, or without \
+         --delete-workloads if the cluster is gone",
+        humantime::format_duration(timeout),
+        awaited.join(", ")
+    )
 }
 
 impl Outcome<'_> {
@@ -142,7 +146,7 @@ impl Outcome<'_> {
 }
 
 fn policy(work: &ManifestWork) -> PropagationPolicy {
-    work.spec.delete_option.as_ref().map(|it| it.propagation_policy).unwrap_or_default()
+    work.spec.delete_option.as_ref().map(|option| option.propagation_policy).unwrap_or_default()
 }
 
 /// An Application's work is armed for the removal, unless it is too late for that.

@@ -177,8 +177,9 @@ impl Tour<'_> {
 
     async fn switch_off(&self) -> anyhow::Result<()> {
         self.screen.heading("5. The switch");
-        self.screen
-            .say("An admin can stop the hub from changing any cluster. Clusters still sync from Git.");
+        self.screen.say(
+            "An admin can stop the hub from changing any cluster. Clusters still sync from Git.",
+        );
         self.towline("pull-model disable --wait --yes").await?;
         self.screen.say(&format!("We change the set's label `owner`, commit apps/{BILLING}, and release {GUESTBOOK} again."));
         self.apply_set("platform-team").await?;
@@ -188,11 +189,11 @@ impl Tour<'_> {
 
         let fact = format!("The hub has generated Applications for {BILLING}, and delivers none");
         until(&fact, async || {
-            self.all_are(|it| self.billing_on_hub(it), OWNER, "platform-team").await
+            self.all_are(|spoke| self.billing_on_hub(spoke), OWNER, "platform-team").await
         })
         .await?;
         ensure!(
-            self.all_are(|it| application(it, BILLING), UID, Value::Null).await?,
+            self.all_are(|spoke| application(spoke, BILLING), UID, Value::Null).await?,
             "{BILLING} was delivered"
         );
         self.screen.done(&fact);
@@ -230,7 +231,7 @@ impl Tour<'_> {
         if self.fleet.spokes.len() > towline_propagation::BrakeLimits::default().limit {
             let fact = format!("The hub holds the deletion of {BILLING}");
             self.check(&fact, started, async || {
-                self.all_are(|it| self.billing_on_hub(it), UID, Value::Null).await
+                self.all_are(|spoke| self.billing_on_hub(spoke), UID, Value::Null).await
             })
             .await?;
             self.towline(&format!("deletions approve --all -n {NAMESPACE} --yes")).await?;
@@ -239,7 +240,7 @@ impl Tour<'_> {
             &format!("{BILLING} is gone from every spoke, with its objects"),
             started,
             async || {
-                Ok(self.all_are(|it| application(it, BILLING), UID, Value::Null).await?
+                Ok(self.all_are(|spoke| application(spoke, BILLING), UID, Value::Null).await?
                     && self.all_are(billing_settings, UID, Value::Null).await?)
             },
         )

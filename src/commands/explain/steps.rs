@@ -76,8 +76,8 @@ pub(super) fn follow(facts: &Facts<'_>) -> Vec<Step> {
         return vec![Outcome::Stuck.at("selection", why).advise(advice)];
     };
     let mut works = facts.works.iter().filter_map(|work| PullWork::new(work));
-    let own =
-        works.find(|it| it.cluster() == standing.cluster && it.work().name() == standing.work);
+    let own = works
+        .find(|work| work.cluster() == standing.cluster && work.work().name() == standing.work);
     let delivery = Delivery { facts, standing, work: own };
     let steps = [
         Outcome::Ok.at("selection", format!("Labelled for delivery to {}.", standing.cluster)),
@@ -251,8 +251,12 @@ impl Delivery<'_> {
         let manifests = status.iter().flat_map(|status| &status.resource_status.manifests);
         let remarks = manifests.filter_map(|manifest| {
             let is_copy = copy.is_some_and(|copy| std::ptr::eq(copy, manifest));
-            let failed = manifest.condition(condition::APPLIED).filter(|it| it.status == "False");
-            let paused = manifest.condition(condition::PAUSED).filter(|it| it.status == "True");
+            let failed = manifest
+                .condition(condition::APPLIED)
+                .filter(|condition| condition.status == "False");
+            let paused = manifest
+                .condition(condition::PAUSED)
+                .filter(|condition| condition.status == "True");
             let (remark, meta) = (paused.or(failed.filter(|_| !is_copy))?, &manifest.resource_meta);
             Some(format!("{} {}: {}", meta.kind, meta.name, remark.message))
         });
@@ -264,8 +268,10 @@ impl Delivery<'_> {
         let problems = self.problems(false);
         let phase = operation.as_ref().map(|operation| operation.phase.as_str());
         let has_failed = operation.as_ref().is_some_and(Operation::has_failed);
-        let at =
-            revision.as_deref().map(|it| format!(" at {}", short_revision(it))).unwrap_or_default();
+        let at = revision
+            .as_deref()
+            .map(|revision| format!(" at {}", short_revision(revision)))
+            .unwrap_or_default();
         let mut lines = match stage {
             Stage::Reported => vec![format!("{sync}{at}{}.", self.lasting())],
             _ => vec![self.reason()],
@@ -273,7 +279,9 @@ impl Delivery<'_> {
         if has_failed {
             lines.push(format!("The last sync failed. {}", reason.as_deref().unwrap_or_default()));
         }
-        lines.extend(problems.iter().map(|it| format!("{}: {}", it.kind, it.message)));
+        lines.extend(
+            problems.iter().map(|problem| format!("{}: {}", problem.kind, problem.message)),
+        );
         let (detail, is_remarkable) = (lines.join("\n"), lines.len() > 1);
         let Standing { namespace, name, .. } = self.standing;
         match sync.as_str() {
@@ -283,7 +291,7 @@ impl Delivery<'_> {
                      towline deletions approve -n {namespace} {name}"
                 ))
             }
-            _ if problems.iter().any(|it| it.is_error()) || (has_failed && sync != SYNCED) => {
+            _ if problems.iter().any(|problem| problem.is_error()) || (has_failed && sync != SYNCED) => {
                 let advice = format!("correct the source or the spec. For more, {}", self.on_the_spoke());
                 Outcome::Stuck.at("sync", detail).advise(advice)
             }

@@ -36,7 +36,8 @@ impl ServerArgs {
     pub(super) fn connect(&self) -> anyhow::Result<HubApi> {
         let mut config = kube::Config::new(self.server.clone());
         config.default_retry = false;
-        if let Some(token) = self.token.as_deref().map(str::trim).filter(|it| !it.is_empty()) {
+        if let Some(token) = self.token.as_deref().map(str::trim).filter(|token| !token.is_empty())
+        {
             ensure!(
                 is_confidential(&self.server),
                 "the token would cross the network unencrypted; use https://, or a port-forward"
@@ -92,7 +93,7 @@ impl HubApi {
         let request = Request::get(format!("/api/v1/{path}")).body(Body::empty())?;
         let (head, body) = self.client.send(request).await?.into_parts();
         let body =
-            Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(|it| anyhow!(it))?;
+            Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(|cause| anyhow!(cause))?;
         Ok((head.status, body.to_bytes().into()))
     }
 }
@@ -111,7 +112,7 @@ fn url(text: &str) -> Result<Uri, String> {
         _ => format!("http://{text}"),
     };
     let url =
-        whole.parse::<Uri>().ok().filter(|it| matches!(it.scheme_str(), Some("http" | "https")));
+        whole.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
     url.ok_or_else(|| "write it like http://127.0.0.1:8080".to_owned())
 }
 

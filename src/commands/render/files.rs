@@ -40,10 +40,11 @@ impl Files {
             object
                 .types
                 .as_ref()
-                .is_some_and(|it| it.kind == K::KIND && it.api_version == K::API_VERSION)
+                .is_some_and(|types| types.kind == K::KIND && types.api_version == K::API_VERSION)
         };
         let decode = |object: &DynamicObject| {
-            let decoded = serde_json::to_string(object).and_then(|it| serde_json::from_str(&it));
+            let decoded =
+                serde_json::to_string(object).and_then(|text| serde_json::from_str(&text));
             decoded.with_context(|| format!("cannot read {} {}", K::KIND, object.key()))
         };
         self.objects.iter().filter(is_meant).map(decode).collect()

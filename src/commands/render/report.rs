@@ -113,7 +113,7 @@ impl Report {
                 writeln!(text, "{:10}{path}: {} -> {}", "", brief(from), brief(to))?;
             }
         }
-        let count = |action| self.changes.iter().filter(|it| it.action == action).count();
+        let count = |action| self.changes.iter().filter(|change| change.action == action).count();
         let [add, change, delete] = [Action::Add, Action::Change, Action::Delete].map(count);
         let all = self.rendered.len();
         match &self.hub {

@@ -98,10 +98,10 @@ impl Body {
         let metadata = ObjectMeta {
             namespace: Some(key.namespace.clone()),
             name: Some(key.name.clone()),
-            labels: Some(self.labels.clone()).filter(|it| !it.is_empty()),
-            annotations: Some(self.annotations.clone()).filter(|it| !it.is_empty()),
-            finalizers: Some(self.finalizers.clone()).filter(|it| !it.is_empty()),
-            owner_references: Some(owners.to_vec()).filter(|it| !it.is_empty()),
+            labels: Some(self.labels.clone()).filter(|map| !map.is_empty()),
+            annotations: Some(self.annotations.clone()).filter(|map| !map.is_empty()),
+            finalizers: Some(self.finalizers.clone()).filter(|list| !list.is_empty()),
+            owner_references: Some(owners.to_vec()).filter(|list| !list.is_empty()),
             ..ObjectMeta::default()
         };
         json!({
@@ -131,7 +131,7 @@ impl Body {
             ));
         }
         if let Some((key, value)) =
-            self.labels.iter().find(|(_, it)| !it.is_empty() && !is_word(it))
+            self.labels.iter().find(|(_, value)| !value.is_empty() && !is_word(value))
         {
             let rule = "at most 63 letters, digits, dashes, underscores and dots";
             return Err(format!("its label {key} cannot be {value:?}: use {rule}"));
@@ -151,7 +151,9 @@ fn is_subdomain(name: &str) -> bool {
     let is_part = |part: &str| {
         part.trim_matches('-') == part
             && !part.is_empty()
-            && part.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-')
+            && part
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
     };
     name.len() <= 253 && name.split('.').all(is_part)
 }

@@ -117,7 +117,7 @@ impl Controller {
             None => Ok(Next::Idle),
             Some(set) if set.is_deleting() => self.let_go(&set).await,
             Some(set) => {
-                let next = self.pass(set, &mut memory).await;
+                let next = Box::pin(self.pass(set, &mut memory)).await;
                 self.memories.lock().insert(key, memory);
                 next
             }
@@ -170,7 +170,7 @@ impl Controller {
     /// `None` if the watch is about to say that it is going, has gone, or is another.
     async fn read_again(&self, set: &ApplicationSet) -> Result<Option<ApplicationSet>, Error> {
         let live = self.sets.api().get(&set.key()).await?;
-        Ok(live.filter(|it| it.uid_str() == set.uid_str() && !it.is_deleting()))
+        Ok(live.filter(|live| live.uid_str() == set.uid_str() && !live.is_deleting()))
     }
 
     /// Generates and plans, from caches or else from reads no older than `live_since`.

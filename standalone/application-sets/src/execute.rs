@@ -66,7 +66,7 @@ impl Executor<'_> {
                     ("/spec", json!(spec)),
                 ];
                 let patch =
-                    fields.map(|(path, it)| json!({"op": "add", "path": path, "value": it}));
+                    fields.map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
                 (reason::UPDATE, api.json_patch(&key, &patch).await)
             }
         };

@@ -82,8 +82,9 @@ pub(crate) fn attempt(spec: &Spec, inputs: &Inputs) -> Result<Generated, Stop> {
             };
             let rendered = evaluation.renderer.fill(&template, row);
             let rendered =
-                rendered.map_err(|it| stop(reason::RENDERING, format!("template{it}")))?;
-            let (name, body) = read(&rendered, spec).map_err(|it| stop(reason::VALIDATION, it))?;
+                rendered.map_err(|cause| stop(reason::RENDERING, format!("template{cause}")))?;
+            let (name, body) =
+                read(&rendered, spec).map_err(|cause| stop(reason::VALIDATION, cause))?;
             if applications.contains_key(&name) {
                 let way_out = "put a parameter that tells them apart into the template's name";
                 let cause =
@@ -97,7 +98,8 @@ pub(crate) fn attempt(spec: &Spec, inputs: &Inputs) -> Result<Generated, Stop> {
 }
 
 fn read(rendered: &Value, spec: &Spec) -> Result<(String, Body), String> {
-    let (name, mut body) = Body::from_tree(rendered).map_err(|it| format!("template: {it}"))?;
+    let (name, mut body) =
+        Body::from_tree(rendered).map_err(|cause| format!("template: {cause}"))?;
     let refuse = |cause: String| format!("Application {name:?}: {cause}");
     body.check(&name).map_err(refuse)?;
     if rendered["spec"]["project"].as_str().is_none_or(str::is_empty) {

@@ -49,7 +49,9 @@ pub(crate) fn to_json(value: &Value) -> Json {
         Value::Float(number) => (*number).into(),
         Value::String(string) => (&**string).into(),
         Value::List(items) => items.iter().map(to_json).collect(),
-        Value::Map(fields) => fields.iter().map(|(name, it)| (&**name, to_json(it))).collect(),
+        Value::Map(fields) => {
+            fields.iter().map(|(name, field)| (&**name, to_json(field))).collect()
+        }
         Value::Nil | Value::Function(_) => Json::Null,
     }
 }
@@ -61,9 +63,11 @@ pub(crate) fn flatten(params: &Params, budget: &Budget) -> Result<Params, String
         budget.spend(STEP + name.len())?;
         let mut below = |part: &dyn Display, it| add(&format!("{name}.{part}"), it, flat, budget);
         let leaf = match value {
-            Value::Map(fields) => return fields.iter().try_for_each(|(key, it)| below(key, it)),
+            Value::Map(fields) => {
+                return fields.iter().try_for_each(|(key, field)| below(key, field));
+            }
             Value::List(items) => {
-                return (0..).zip(items.iter()).try_for_each(|(n, it)| below(&n, it));
+                return (0..).zip(items.iter()).try_for_each(|(n, item)| below(&n, item));
             }
             Value::String(_) => value.clone(),
             other => text(other.to_string()),
@@ -81,7 +85,7 @@ pub(crate) fn size(json: &Json) -> usize {
     STEP + match json {
         Json::String(string) => string.len(),
         Json::Array(items) => items.iter().map(size).sum(),
-        Json::Object(fields) => fields.iter().map(|(name, it)| name.len() + size(it)).sum(),
+        Json::Object(fields) => fields.iter().map(|(name, field)| name.len() + size(field)).sum(),
         _ => 0,
     }
 }

@@ -77,10 +77,12 @@ impl Previewer {
         let owners = [owner(&set)];
         let transitions = after.into_iter().map(|(name, after)| {
             let preserved = |app| {
-                Write::preserving_workload(app).filter(|_| after.is_none() && spec.preserves_workloads())
+                Write::preserving_workload(app)
+                    .filter(|_| after.is_none() && spec.preserves_workloads())
             };
-            let before =
-                live.get(&name).map(|app| preserved(app).map_or_else(|| Body::of(app), |it| it.body));
+            let before = live
+                .get(&name)
+                .map(|app| preserved(app).map_or_else(|| Body::of(app), |write| write.body));
             let key = ObjectKey::new(&namespace, name);
             let manifest = |body: Option<Body>| body.map(|body| body.manifest(&key, &owners));
             Transition { before: manifest(before), after: manifest(after), key }
@@ -129,7 +131,7 @@ impl Source for Reading<'_> {
                 stored.retain(|stored| !objects.iter().any(|given| given.name() == stored.name()));
                 objects.extend(stored);
             }
-            None if self.of.given.iter().any(|it| names_clusters(it, self.namespace)) => {}
+            None if self.of.given.iter().any(|given| names_clusters(given, self.namespace)) => {}
             None => {
                 return Err(Problem::generating(
                     "its clusters are not known without a hub; pass --kubeconfig, or add a file \

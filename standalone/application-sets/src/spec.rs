@@ -123,7 +123,10 @@ impl Spec {
 
     /// The project whose repository Secrets its generators may use.
     pub(crate) fn project(&self) -> &str {
-        self.template["spec"]["project"].as_str().filter(|it| !it.contains("{{")).unwrap_or("")
+        self.template["spec"]["project"]
+            .as_str()
+            .filter(|project| !project.contains("{{"))
+            .unwrap_or("")
     }
 
     /// Whether a pruned Application must leave its workload, whichever finalizers it has by now.
@@ -133,7 +136,7 @@ impl Spec {
             .filter_map(|template| template["metadata"]["finalizers"].as_array())
             .flatten();
         self.policy.preserve_resources_on_deletion
-            && !finalizers.any(|it| it.as_str().is_some_and(argo::cascades))
+            && !finalizers.any(|finalizer| finalizer.as_str().is_some_and(argo::cascades))
     }
 }
 
@@ -157,7 +160,8 @@ impl Written {
     fn dialect(&self) -> Result<Dialect, String> {
         let mut missing_key = MissingKey::default();
         for option in &self.go_template_options {
-            let known = option.trim().strip_prefix("missingkey=").and_then(|it| it.parse().ok());
+            let known =
+                option.trim().strip_prefix("missingkey=").and_then(|value| value.parse().ok());
             missing_key = known.ok_or_else(|| {
                 format!(
                     "spec.goTemplateOptions: {option:?} is not an option; write missingkey=error, \

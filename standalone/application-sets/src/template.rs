@@ -76,7 +76,8 @@ impl Renderer {
             Value::String(text) => self.render(text, row).map(Value::String).map_err(here),
             Value::Array(items) => (items.iter().enumerate())
                 .map(|(n, item)| {
-                    self.fill_below(item, row, is_free_form).map_err(|it| format!("[{n}]{it}"))
+                    self.fill_below(item, row, is_free_form)
+                        .map_err(|cause| format!("[{n}]{cause}"))
                 })
                 .collect(),
             Value::Object(fields) => {

@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub(crate) fn parse(text: &str) -> Value {
-    yaml::documents(text.as_bytes()).unwrap().pop().map_or(json!({}), |it| it.value)
+    yaml::documents(text.as_bytes()).unwrap().pop().map_or(json!({}), |document| document.value)
 }
 
 /// The set `team/web`: a plain one, with `changes` merged into its spec.
@@ -59,8 +59,10 @@ pub(crate) fn with_inputs<T>(
             Err(Stop::Problem(problem)) => return Err(problem),
             Err(Stop::NeedsTree(_)) => panic!("repositories are tested end to end"),
             Err(Stop::NeedsObjects(collection)) => {
-                let all = objects.iter().map(|it| serde_json::from_value(it.clone()).unwrap());
-                let meant = all.filter(|it| collection.includes(it)).map(Arc::new).collect();
+                let all =
+                    objects.iter().map(|object| serde_json::from_value(object.clone()).unwrap());
+                let meant =
+                    all.filter(|object| collection.includes(object)).map(Arc::new).collect();
                 inputs.objects.insert(collection, Ok(meant));
             }
         }

@@ -75,9 +75,13 @@ impl Controller {
     ) -> Queue<ObjectKey> {
         let queue = Queue::new("gitops-clusters");
         // Filed under each namespace that it reads or writes, and under `None` with all others.
-        let concerned = self
-            .registrations
-            .index(|it| [Some(it.key().namespace), it.argo_namespace().map(str::to_owned), None]);
+        let concerned = self.registrations.index(|registration| {
+            [
+                Some(registration.key().namespace),
+                registration.argo_namespace().map(str::to_owned),
+                None,
+            ]
+        });
         let add_all_in = {
             let queue = queue.clone();
             move |namespace: Option<String>| {
@@ -87,19 +91,25 @@ impl Controller {
             }
         };
         let add = add_all_in.clone();
-        decisions.subscribe(move |old, new| add(new.or(old).map(|it| it.key().namespace)));
+        decisions
+            .subscribe(move |old, new| add(new.or(old).map(|decision| decision.key().namespace)));
         let add = add_all_in.clone();
-        self.secrets.subscribe(move |old, new| add(new.or(old).map(|it| it.key().namespace)));
+        self.secrets
+            .subscribe(move |old, new| add(new.or(old).map(|secret| secret.key().namespace)));
         let add = add_all_in.clone();
-        config_maps.subscribe(move |old, new| add(new.or(old).map(|it| it.key().namespace)));
+        config_maps.subscribe(move |old, new| {
+            add(new.or(old).map(|config_map| config_map.key().namespace));
+        });
         self.clusters.subscribe(move |old, new| {
-            if old.map(|it| &it.metadata.labels) != new.map(|it| &it.metadata.labels) {
+            if old.map(|cluster| &cluster.metadata.labels)
+                != new.map(|cluster| &cluster.metadata.labels)
+            {
                 add_all_in(None);
             }
         });
         let of_edits = queue.clone();
         self.registrations
-            .subscribe(move |_, new| new.into_iter().for_each(|it| of_edits.add(it.key())));
+            .subscribe(move |_, new| new.into_iter().for_each(|edited| of_edits.add(edited.key())));
         queue
     }
 
@@ -114,13 +124,18 @@ impl Controller {
             }
         });
         let of_secrets = queue.clone();
-        self.secrets
-            .subscribe(move |_, new| new.into_iter().for_each(|it| of_secrets.add(it.key())));
+        self.secrets.subscribe(move |_, new| {
+            if let Some(secret) = new {
+                of_secrets.add(secret.key());
+            }
+        });
         queue
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
-        let Some(registration) = self.registrations.get(&key).filter(|it| !it.is_deleting()) else {
+        let Some(registration) =
+            self.registrations.get(&key).filter(|registration| !registration.is_deleting())
+        else {
             return Ok(Next::Idle);
         };
         let (ready, outcome) = match self.provide(&registration).await {
@@ -166,7 +181,7 @@ impl Controller {
         let (mut taken, mut failure) = (Vec::new(), None);
         let names: BTreeSet<_> = pages.iter().flat_map(|page| page.clusters()).collect();
         let clusters =
-            names.iter().filter_map(|&it| self.clusters.get(&ObjectKey::cluster_scoped(it)));
+            names.iter().filter_map(|&name| self.clusters.get(&ObjectKey::cluster_scoped(name)));
         for cluster in clusters {
             let key = ObjectKey::new(namespace, registration.secret_name(cluster.name()));
             let existing = self.secrets_of.get(&ObjectKey::new(namespace, cluster.name()));
@@ -223,7 +238,8 @@ fn unsupported(registration: &GitOpsCluster) -> Finding {
         (registration.wants_argocd_agent(), "argoCDAgent: towline does not set up argocd-agent."),
         (registration.wants_policy(), "createPolicyTemplate: towline creates no Policy."),
     ];
-    let asked: Vec<_> = features.iter().filter(|(is_asked, _)| *is_asked).map(|it| it.1).collect();
+    let asked: Vec<_> =
+        features.iter().filter(|(is_asked, _)| *is_asked).map(|feature| feature.1).collect();
     if asked.is_empty() {
         Finding::no("AllProvided", "It asks for nothing that towline lacks.")
     } else {

@@ -115,5 +115,9 @@ impl fmt::Display for ClusterName {
 }
 
 fn is_registered_by_ocm(cluster: &ManagedCluster) -> bool {
-    cluster.status.conditions.iter().any(|it| it.type_ == JOINED_BY_OCM && it.status == "True")
+    cluster
+        .status
+        .conditions
+        .iter()
+        .any(|condition| condition.type_ == JOINED_BY_OCM && condition.status == "True")
 }

@@ -85,7 +85,7 @@ impl Controller {
     fn follow(&self) -> Queue<ObjectKey> {
         let queue = Queue::new("placements");
         // Filed twice: under its namespace, and under `None` with all the others.
-        let placements = self.placements.index(|it| [Some(it.key().namespace), None]);
+        let placements = self.placements.index(|placement| [Some(placement.key().namespace), None]);
         let add_all_in = {
             let queue = queue.clone();
             move |namespace: Option<String>| {
@@ -96,7 +96,8 @@ impl Controller {
         };
 
         let add = add_all_in.clone();
-        self.bindings.subscribe(move |old, new| add(new.or(old).map(|it| it.key().namespace)));
+        self.bindings
+            .subscribe(move |old, new| add(new.or(old).map(|binding| binding.key().namespace)));
         let add = add_all_in.clone();
         self.sets.subscribe(move |_, _| add(None));
         self.clusters.subscribe(move |old, new| {

@@ -25,7 +25,9 @@ pub(crate) async fn run(
 
     let (queue, every_set) = (set_queue.clone(), sets.index(|_| [()]));
     clusters.subscribe(move |old, new| {
-        if old.map(|it| &it.metadata.labels) != new.map(|it| &it.metadata.labels) {
+        if old.map(|cluster| &cluster.metadata.labels)
+            != new.map(|cluster| &cluster.metadata.labels)
+        {
             for set in every_set.keys(&()) {
                 queue.add_with(set, Priority::Background);
             }
@@ -40,7 +42,7 @@ pub(crate) async fn run(
         }
     });
     let queue = binding_queue.clone();
-    bindings.subscribe(move |_, new| new.into_iter().for_each(|it| queue.add(it.key())));
+    bindings.subscribe(move |_, new| new.into_iter().for_each(|binding| queue.add(binding.key())));
 
     tokio::join!(
         set_queue.run(1, shutdown, |key| reconcile_set(sets, clusters, key)),

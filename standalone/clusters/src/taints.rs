@@ -21,7 +21,9 @@ pub(crate) async fn run(clusters: &Cache<ManagedCluster>, shutdown: &Shutdown) {
     let queue = Queue::new("taints");
     let of_clusters = queue.clone();
     clusters.subscribe(move |_, new| {
-        new.filter(|it| plan(it).is_some()).into_iter().for_each(|it| of_clusters.add(it.key()));
+        new.filter(|cluster| plan(cluster).is_some())
+            .into_iter()
+            .for_each(|cluster| of_clusters.add(cluster.key()));
     });
     queue.run(4, shutdown, |key| reconcile(clusters, key)).await;
 }
@@ -30,8 +32,8 @@ fn plan(cluster: &ManagedCluster) -> Option<Action> {
     let mut taints = cluster.spec.taints.iter();
     if cluster.availability()?.status == "True" {
         let ours = cluster.annotation(TAINTED_AT)?.parse().ok()?;
-        let found =
-            taints.position(|it| it.key == UNREACHABLE_TAINT && it.time_added == Some(ours));
+        let found = taints
+            .position(|taint| taint.key == UNREACHABLE_TAINT && taint.time_added == Some(ours));
         found.map(Action::Remove)
     } else {
         taints.all(|taint| taint.key != UNREACHABLE_TAINT).then_some(Action::Add)

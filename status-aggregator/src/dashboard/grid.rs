@@ -28,11 +28,14 @@ pub(super) struct Grid<'a> {
 
 impl<'a> Grid<'a> {
     pub(super) fn of(standings: &'a [Arc<Standing>]) -> Self {
-        let group = |it: &'a Standing| Group { namespace: &it.namespace, set: it.set.as_deref() };
+        let group = |standing: &'a Standing| Group {
+            namespace: &standing.namespace,
+            set: standing.set.as_deref(),
+        };
         Self {
             groups: by_urgency(tally(standings, group)),
-            clusters: by_urgency(tally(standings, |it| it.cluster.as_str())),
-            cells: tally(standings, |it| (group(it), it.cluster.as_str())),
+            clusters: by_urgency(tally(standings, |standing| standing.cluster.as_str())),
+            cells: tally(standings, |standing| (group(standing), standing.cluster.as_str())),
         }
     }
 }
@@ -77,8 +80,14 @@ mod tests {
         ]
         .map(Arc::new);
         let grid = Grid::of(&standings);
-        assert_eq!(grid.clusters.iter().map(|it| it.0).collect::<Vec<_>>(), ["west", "east"]);
-        assert_eq!(grid.groups.iter().map(|it| it.0.set).collect::<Vec<_>>(), [Some("shop"), None]);
+        assert_eq!(
+            grid.clusters.iter().map(|column| column.0).collect::<Vec<_>>(),
+            ["west", "east"]
+        );
+        assert_eq!(
+            grid.groups.iter().map(|row| row.0.set).collect::<Vec<_>>(),
+            [Some("shop"), None]
+        );
         let cell = grid.cells[&(grid.groups[0].0, "west")];
         assert_eq!((cell.worst.name.as_str(), cell.ready, cell.all), ("db", 1, 3));
         assert_eq!(grid.cells.len(), 2);

@@ -54,10 +54,11 @@ fn chosen(hub: &Dashboard, query: &Query) -> View {
     let mut view = hub.view(query.get("namespace"));
     if let Some(word) = query.get("q").map(str::to_lowercase) {
         let matches = |name: &str, set: Option<&str>, cluster: &str| {
-            [name, set.unwrap_or_default(), cluster].iter().any(|it| it.contains(&word))
+            [name, set.unwrap_or_default(), cluster].iter().any(|text| text.contains(&word))
         };
-        view.standings.retain(|it| matches(&it.name, it.set.as_deref(), &it.cluster));
-        view.held.retain(|it| matches(&it.name, it.set.as_deref(), &it.cluster));
+        view.standings
+            .retain(|standing| matches(&standing.name, standing.set.as_deref(), &standing.cluster));
+        view.held.retain(|hold| matches(&hold.name, hold.set.as_deref(), &hold.cluster));
     }
     view
 }
@@ -78,7 +79,8 @@ impl<'a> Page<'a> {
         let shown = async {
             let query = self.query.as_ref().map_err(Refusal::clone)?;
             self.hub.admit(self.headers, query.get("namespace")).await?;
-            let seen = self.headers.get(VERSION).and_then(|it| it.to_str().ok()?.parse().ok());
+            let seen =
+                self.headers.get(VERSION).and_then(|value| value.to_str().ok()?.parse().ok());
             let version = self.hub.version_after(seen).await;
             let content = content(query).await?;
             Ok::<_, Refusal>((version, html! { (notices(self.hub)) (content) }))

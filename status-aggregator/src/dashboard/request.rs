@@ -44,7 +44,7 @@ impl Query {
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(it, _)| it == name).map(|(_, value)| value.as_str())
+        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
     pub(super) fn number<N: FromStr>(&self, name: &str) -> Result<Option<N>, Refusal> {
@@ -59,7 +59,7 @@ impl Query {
 
     /// The same with one parameter set, or removed if the value is empty.
     pub(super) fn with(mut self, name: &str, value: &str) -> Self {
-        self.0.retain(|(it, _)| it != name);
+        self.0.retain(|(key, _)| key != name);
         self.0.extend((!value.is_empty()).then(|| (name.to_owned(), value.to_owned())));
         self
     }

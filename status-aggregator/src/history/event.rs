@@ -165,7 +165,7 @@ impl Sighting {
 
     /// What must differ for a sighting to be news. A message alone does not: some count or tick.
     pub(super) fn state(&self) -> (Option<&str>, &Change) {
-        (self.event.delivery.as_ref().map(|it| it.cluster.as_str()), &self.event.change)
+        (self.event.delivery.as_ref().map(|delivery| delivery.cluster.as_str()), &self.event.change)
     }
 
     /// Whether it says that the subject is no more.

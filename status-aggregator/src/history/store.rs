@@ -106,7 +106,8 @@ impl Store {
         let alive: Vec<(String, String)> =
             query_as("SELECT subject, ending FROM subjects").fetch_all(&mut self.0).await?;
         let mut ends = Vec::new();
-        for (subject, ending) in alive.into_iter().filter(|(it, _)| !present.contains(it)) {
+        for (subject, ending) in alive.into_iter().filter(|(subject, _)| !present.contains(subject))
+        {
             let ending: Option<Event> = serde_json::from_str(&ending)?;
             ends.extend(ending.map(|event| Sighting { subject, event: Event { at, ..event } }));
         }
@@ -184,9 +185,9 @@ async fn insert(connection: &mut SqliteConnection, event: &Event) -> Result<(), 
     let delivery = event.delivery.as_ref();
     query("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)")
         .bind(event.at.as_millisecond())
-        .bind(delivery.map_or("", |it| it.namespace.as_str()))
-        .bind(delivery.map_or("", |it| it.name.as_str()))
-        .bind(delivery.and_then(|it| it.set.as_deref()))
+        .bind(delivery.map_or("", |delivery| delivery.namespace.as_str()))
+        .bind(delivery.map_or("", |delivery| delivery.name.as_str()))
+        .bind(delivery.and_then(|delivery| delivery.set.as_deref()))
         .bind(serde_json::to_string(event)?)
         .execute(connection)
         .await?;

@@ -110,8 +110,10 @@ fn conditions(
     let is_the_hubs = |type_: &str| [hub_condition::ERROR, hub_condition::WARNING].contains(&type_);
     let of_the_spoke = |errors: bool| {
         let problems = standing.problems.iter();
-        let problems = problems.filter(|it| !is_the_hubs(&it.kind) && it.is_error() == errors);
-        let lines: Vec<_> = problems.map(|it| format!("{}: {}", it.kind, it.message)).collect();
+        let problems =
+            problems.filter(|problem| !is_the_hubs(&problem.kind) && problem.is_error() == errors);
+        let lines: Vec<_> =
+            problems.map(|problem| format!("{}: {}", problem.kind, problem.message)).collect();
         (!lines.is_empty()).then(|| lines.join("\n"))
     };
     let wanted = [

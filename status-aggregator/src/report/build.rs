@@ -24,9 +24,11 @@ pub(crate) fn summarize(standings: &[Arc<Standing>]) -> Summary {
     for standing in standings {
         clusters.entry(&standing.cluster).or_default().push(standing);
     }
-    let count = |test: fn(&[&Standing]) -> bool| clusters.values().filter(|it| test(it)).count();
-    let synced = count(|on_cluster| on_cluster.iter().all(|it| it.sync == SYNCED));
-    let healthy = count(|on_cluster| on_cluster.iter().all(|it| it.health == HEALTHY));
+    let count = |test: fn(&[&Standing]) -> bool| {
+        clusters.values().filter(|on_cluster| test(on_cluster)).count()
+    };
+    let synced = count(|on_cluster| on_cluster.iter().all(|standing| standing.sync == SYNCED));
+    let healthy = count(|on_cluster| on_cluster.iter().all(|standing| standing.health == HEALTHY));
     Summary {
         clusters: Count(clusters.len()),
         synced: Count(synced),
@@ -34,7 +36,7 @@ pub(crate) fn summarize(standings: &[Arc<Standing>]) -> Summary {
         healthy: Count(healthy),
         not_healthy: Count(clusters.len() - healthy),
         in_progress: Count(count(|on_cluster| {
-            on_cluster.iter().any(|it| it.health == PROGRESSING)
+            on_cluster.iter().any(|standing| standing.health == PROGRESSING)
         })),
     }
 }
@@ -42,8 +44,10 @@ pub(crate) fn summarize(standings: &[Arc<Standing>]) -> Summary {
 /// A report's content, and a note of what had to be left out.
 pub(super) fn build(members: &[Arc<Standing>]) -> (Statuses, Option<String>) {
     let mut by_urgency: Vec<_> = members.iter().collect();
-    by_urgency.sort_by_cached_key(|it| (it.verdict(), &it.cluster, &it.name));
-    let mut entries = fitting(by_urgency.into_iter().map(|it| entry(it)), ENTRIES_BYTES);
+    by_urgency
+        .sort_by_cached_key(|standing| (standing.verdict(), &standing.cluster, &standing.name));
+    let mut entries =
+        fitting(by_urgency.into_iter().map(|standing| entry(standing)), ENTRIES_BYTES);
     entries.sort_unstable_by(|a, b| (&a.cluster, &a.app).cmp(&(&b.cluster, &b.app)));
 
     // Most clusters of a set run the same objects, so few lists need decoding.
@@ -80,7 +84,10 @@ fn entry(standing: &Standing) -> Entry {
         cluster: cluster.clone(),
         conditions: doubt.into_iter().chain(standing.problems.iter().cloned()).collect(),
         health_status: standing.health.clone(),
-        operation_state_phase: operation.as_ref().map(|it| it.phase.clone()).unwrap_or_default(),
+        operation_state_phase: operation
+            .as_ref()
+            .map(|operation| operation.phase.clone())
+            .unwrap_or_default(),
         operation_state_started_at: started_at.map(|time| time.to_string()).unwrap_or_default(),
         sync_revision: standing.revision.clone().unwrap_or_default(),
         sync_status: standing.sync.clone(),

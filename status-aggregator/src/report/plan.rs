@@ -45,7 +45,11 @@ pub(super) enum Action {
 
 pub(super) fn plan(seen: &Observed<'_>) -> Option<Action> {
     let had_owner = seen.live.is_some_and(|live| {
-        live.metadata.owner_references.iter().flatten().any(|it| it.kind == ApplicationSet::KIND)
+        live.metadata
+            .owner_references
+            .iter()
+            .flatten()
+            .any(|owner| owner.kind == ApplicationSet::KIND)
     });
     let is_over = match seen.owner {
         Owner::Deleted => true,

@@ -47,12 +47,15 @@ fn entries_are_applications_and_totals_are_clusters() {
 fn resources_are_those_of_all_applications_without_repeats() {
     let deploying = |name, objects: &[&str]| {
         let objects: Vec<_> =
-            objects.iter().map(|it| json!({"kind": "Service", "name": it})).collect();
+            objects.iter().map(|name| json!({"kind": "Service", "name": name})).collect();
         let resources = Details::of(&json!({"status": {"resources": objects}})).resources;
         Arc::new(Standing { resources, ..reported(name, "east", "Synced", "Healthy") })
     };
     let (statuses, _) = build(&[deploying("one", &["c", "b"]), deploying("two", &["b", "a"])]);
-    assert_eq!(statuses.resources.iter().map(|it| &it.name).collect::<Vec<_>>(), ["a", "b", "c"]);
+    assert_eq!(
+        statuses.resources.iter().map(|resource| &resource.name).collect::<Vec<_>>(),
+        ["a", "b", "c"]
+    );
 }
 
 #[test]
@@ -69,7 +72,7 @@ fn five_thousand_failing_clusters_fit_with_exact_totals() {
     assert!(json!(report).to_string().replace('<', r"\u003c").len() < 1024 * 1024);
     let (summary, entries) = (report.statuses.summary, &report.statuses.cluster_conditions);
     assert_eq!((summary.clusters.0, summary.healthy.0, summary.not_synced.0), (6000, 1000, 5000));
-    assert!(entries.len() > 100 && entries.iter().all(|it| it.health_status == "Degraded"));
+    assert!(entries.len() > 100 && entries.iter().all(|entry| entry.health_status == "Degraded"));
     let cut = format!("{} of 6000 entries", 6000 - entries.len());
     assert!(report.annotation(CUT_ANNOTATION).unwrap().starts_with(&cut));
 }

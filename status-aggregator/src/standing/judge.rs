@@ -74,7 +74,9 @@ fn undelivered(Evidence { application, target, .. }: Evidence<'_>) -> Standing {
     let of_the_hub = application.status.conditions.iter().filter(|condition| {
         [hub_condition::ERROR, hub_condition::WARNING].contains(&condition.type_.as_str())
     });
-    let refused = of_the_hub.clone().find_map(|it| it.last_transition_time.as_ref()?.parse().ok());
+    let refused = of_the_hub
+        .clone()
+        .find_map(|condition| condition.last_transition_time.as_ref()?.parse().ok());
     let key = application.key();
     Standing {
         namespace: key.namespace,
@@ -89,7 +91,10 @@ fn undelivered(Evidence { application, target, .. }: Evidence<'_>) -> Standing {
         operation: None,
         reason: Some("The hub has written no work for it.".into()),
         problems: of_the_hub
-            .map(|it| Problem { kind: it.type_.clone(), message: clip(&it.message) })
+            .map(|condition| Problem {
+                kind: condition.type_.clone(),
+                message: clip(&condition.message),
+            })
             .collect(),
         since: refused,
         frozen: false,
@@ -107,7 +112,7 @@ fn follow(
 ) {
     let copy = work.copy_status();
     let condition = |type_| copy?.condition(type_);
-    let changed = |type_| condition(type_).map(|it| it.last_transition_time.0);
+    let changed = |type_| condition(type_).map(|condition| condition.last_transition_time.0);
     let details = copy.map(Details::from_feedback).unwrap_or_default();
     let value = |name| work.feedback(name).filter(|value| !value.is_empty()).map(clip);
     let (sync, health) = (value(feedback::SYNC), value(feedback::HEALTH));

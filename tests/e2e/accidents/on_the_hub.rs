@@ -78,7 +78,9 @@ fn a_joined_clusters_namespace_ends_and_status_says_how_to_rejoin() {
 
     agent.kill();
     let _agent = join();
-    all.iter().for_each(|workload| wait_until_ready(&workload.app));
+    for workload in &all {
+        wait_until_ready(&workload.app);
+    }
     fleet.assert_running(&all);
     all[0].delete_on_purpose();
 }

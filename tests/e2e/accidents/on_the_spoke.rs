@@ -13,7 +13,9 @@ fn a_deleted_copy_comes_back_and_adopts_its_objects() {
 
     delete_and_see_return(all.iter().map(|one| &one.copy).zip(POLICIES));
 
-    all.iter().for_each(|workload| wait_until_ready(&workload.copy));
+    for workload in &all {
+        wait_until_ready(&workload.copy);
+    }
     fleet.assert_running(&all);
     all[0].delete_on_purpose();
 }
@@ -27,7 +29,9 @@ fn the_copies_namespace_comes_back_and_nothing_cascades() {
 
     delete_and_see_return([(&namespace, PropagationPolicy::Background)]);
 
-    all.iter().for_each(|workload| wait_until_ready(&workload.copy));
+    for workload in &all {
+        wait_until_ready(&workload.copy);
+    }
     fleet.assert_running(&all);
     all[0].delete_on_purpose();
 }

@@ -84,7 +84,7 @@ fn the_hub_stands_aside_for_argo_cd_until_a_flag_says_otherwise() {
     argo_cd.delete();
     hub.kill();
     let mut hub = own.hub().start();
-    hub.wait_for_log("--application-sets=towline takes over");
+    hub.wait_for_log("to take over, pass --application-sets=towline");
     t.barrier(&site);
     assert_eq!(names(&t), ["a"]);
 

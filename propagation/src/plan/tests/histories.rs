@@ -115,7 +115,7 @@ fn assert_safe(world: &World) {
                 }
                 assert_eq!(after.is_armed(), is_arming, "only a deletion arms a work");
                 let is_decided =
-                    before.is_releasing() || before.hold().is_some_and(|it| it.approved);
+                    before.is_releasing() || before.hold().is_some_and(|hold| hold.approved);
                 assert_eq!(before.copy(), after.copy(), "an update dropped the copy");
                 assert!(after.is_frozen() || !before.is_frozen() || is_decided, "thawed unasked");
                 assert!(after.is_frozen() || world.switch.is_enabled() || before.is_releasing());

@@ -44,6 +44,7 @@ pub(super) enum Life {
     Missing,
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "tests set each of them on its own")]
 pub(super) struct World {
     pub(super) app: Value,
     pub(super) life: Life,

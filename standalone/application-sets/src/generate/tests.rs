@@ -18,7 +18,7 @@ fn secret(name: &str, env: &str) -> Value {
 
 fn decision(name: &str, placement: &str, clusters: &[&str]) -> Value {
     let decisions: Vec<_> =
-        clusters.iter().map(|it| json!({"clusterName": it, "reason": "r"})).collect();
+        clusters.iter().map(|name| json!({"clusterName": name, "reason": "r"})).collect();
     json!({
         "apiVersion": "x/v1", "kind": "PlacementDecision",
         "metadata": {"name": name, "labels": {"placement": placement}},

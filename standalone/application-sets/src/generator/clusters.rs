@@ -112,8 +112,8 @@ pub(super) fn decided(
     }
     let Layout { endpoint, list_key, match_key } = layout(config_map_ref, inputs)?;
     let mut deciders: Vec<_> = (inputs.objects(Collection::Deciders(endpoint.clone()))?.iter())
-        .filter(|it| name.is_empty() || it.name() == name)
-        .filter(|it| label_selector.matches(|key| it.label(key)))
+        .filter(|decider| name.is_empty() || decider.name() == name)
+        .filter(|decider| label_selector.matches(|key| decider.label(key)))
         .collect();
     deciders.sort_unstable_by(|a, b| a.name().cmp(b.name()));
     if deciders.is_empty() {
@@ -158,7 +158,8 @@ fn layout<'a>(name: &str, inputs: &'a Inputs) -> Result<Layout<'a>, Stop> {
         )
     })?;
     let entry = |key: &str| {
-        let value = config.data["data"][key].as_str().map(str::trim).filter(|it| !it.is_empty());
+        let value =
+            config.data["data"][key].as_str().map(str::trim).filter(|text| !text.is_empty());
         value.ok_or_else(|| format!("ConfigMap {name} has no {key}; add it"))
     };
     let (group, version) = entry("apiVersion")?

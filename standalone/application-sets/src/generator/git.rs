@@ -53,9 +53,9 @@ impl Pattern {
 impl Settings {
     fn may_match_inside(&self, dir: &str) -> bool {
         let (inside, depth) = (format!("{dir}/"), |path: &str| path.split('/').count());
-        let deeper = self.directories.iter().filter(|it| depth(it.path()) > depth(dir));
-        deeper.chain(&self.files).filter(|it| !it.exclude).any(|it| {
-            let fixed = it.path().split(['*', '?', '[', '{']).next().unwrap_or_default();
+        let deeper = self.directories.iter().filter(|pattern| depth(pattern.path()) > depth(dir));
+        deeper.chain(&self.files).filter(|pattern| !pattern.exclude).any(|pattern| {
+            let fixed = pattern.path().split(['*', '?', '[', '{']).next().unwrap_or_default();
             inside.starts_with(fixed) || fixed.starts_with(&inside)
         })
     }
@@ -161,7 +161,8 @@ fn select<'a>(
     });
     let globs = compiled.collect::<Result<Vec<_>, String>>()?;
     Ok(paths.iter().map(String::as_str).filter(move |path| {
-        let any = |excluding| globs.iter().any(|(it, kind)| *kind == excluding && it.matches(path));
+        let any =
+            |excluding| globs.iter().any(|(glob, kind)| *kind == excluding && glob.matches(path));
         any(false) && !any(true)
     }))
 }
@@ -181,7 +182,7 @@ fn file_glob(pattern: &str) -> Result<Glob, Error> {
 
 fn file_rows(content: &[u8], budget: &Budget) -> Result<Vec<Params>, String> {
     let documents = yaml::documents(content).map_err(|cause| cause.to_string())?;
-    budget.spend(documents.iter().map(|it| params::size(&it.value)).sum())?;
+    budget.spend(documents.iter().map(|document| params::size(&document.value)).sum())?;
     let objects = match &documents[..] {
         [] => return Ok(vec![Params::new()]),
         [only] => only.value.as_array().map_or(std::slice::from_ref(&only.value), Vec::as_slice),
@@ -189,7 +190,7 @@ fn file_rows(content: &[u8], budget: &Budget) -> Result<Vec<Params>, String> {
             return Err(format!("line {}: a second document; write a list instead", second.line));
         }
     };
-    let rows = objects.iter().map(|it: &Json| it.as_object().map(params::from_object));
+    let rows = objects.iter().map(|object: &Json| object.as_object().map(params::from_object));
     rows.collect::<Option<_>>().ok_or_else(|| "expected an object, or a list of objects".into())
 }
 
@@ -206,7 +207,8 @@ fn path_params(dir: &str, file: Option<&str>, prefix: &str, is_nested: bool) -> 
         return if prefix.is_empty() { path } else { [(prefix.into(), params::map(path))].into() };
     }
     let stem = if prefix.is_empty() { "path".to_owned() } else { format!("{prefix}.path") };
-    let mut flat = texts(dir.split('/').enumerate().map(|(n, it)| (format!("{stem}[{n}]"), it)));
+    let mut flat =
+        texts(dir.split('/').enumerate().map(|(n, segment)| (format!("{stem}[{n}]"), segment)));
     flat.extend(names.into_iter().map(|(key, name)| (format!("{stem}.{key}").into(), name)));
     flat.insert(stem.into(), text(dir));
     flat
@@ -237,9 +239,9 @@ mod tests {
             (file, &["!a/b"], &[]),
         ];
         for (compile, written, expected) in cases {
-            let pattern = |it: &&str| Pattern {
-                path: it.trim_start_matches('!').into(),
-                exclude: it.starts_with('!'),
+            let pattern = |text: &&str| Pattern {
+                path: text.trim_start_matches('!').into(),
+                exclude: text.starts_with('!'),
             };
             let patterns: Vec<_> = written.iter().map(pattern).collect();
             let chosen: Vec<_> = select(&paths, &patterns, compile).unwrap().collect();

@@ -40,7 +40,7 @@ pub(super) fn rows(
     }
     let all = || elements.iter().flatten().chain(&more);
     // The version 1.10 has become 1.1 by now.
-    if let Some((name, number)) = all().flatten().find(|(_, it)| it.is_f64() && !is_nested) {
+    if let Some((name, number)) = all().flatten().find(|(_, value)| value.is_f64() && !is_nested) {
         return Err(format!(
             "put the value of {name:?} in quotes: it reads as the number {number}"
         ));

@@ -17,7 +17,7 @@ fn plan_for(set: &ApplicationSet, live: &Live) -> Plan {
 
 /// What a set generated, after someone has merged `changes` into each Application.
 fn live(spec: &str, changes: &str) -> Live {
-    plan_for(&set(spec), &Live::new()).writes.iter().map(|it| stored(it, changes)).collect()
+    plan_for(&set(spec), &Live::new()).writes.iter().map(|write| stored(write, changes)).collect()
 }
 
 fn summary(plan: &Plan) -> String {
@@ -204,7 +204,7 @@ proptest! {
         let (set, mut live) = (set(&spec(&after)), live(&spec(&before), ""));
         let plan = plan_for(&set, &live);
         let differing = after.iter().filter(|(name, v)| before.get(*name) != Some(v));
-        prop_assert!(plan.writes.iter().map(|it| &it.name).eq(differing.map(|(name, _)| name)));
+        prop_assert!(plan.writes.iter().map(|write| &write.name).eq(differing.map(|(name, _)| name)));
         let dropped = before.keys().filter(|name| !after.contains_key(*name));
         prop_assert!(plan.doomed.iter().map(|app| app.name()).eq(dropped));
 

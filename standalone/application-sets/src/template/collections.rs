@@ -26,7 +26,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(list(lists.into_iter().flatten()))
     }),
     ("compact", 1..=1, |a| Ok(list(a.list(0)?.iter().filter(|item| item.is_truthy())))),
-    ("without", 1..=ANY, |a| Ok(list(a.list(0)?.iter().filter(|it| !a.after(0).contains(it))))),
+    ("without", 1..=ANY, |a| Ok(list(a.list(0)?.iter().filter(|item| !a.after(0).contains(item))))),
     ("uniq", 1..=1, |a| {
         let mut seen = HashSet::new();
         Ok(list(a.list(0)?.iter().filter(|item| seen.insert(to_json(item).to_string()))))
@@ -89,7 +89,9 @@ fn filter(args: Args<'_>, keeps_named: bool) -> Outcome {
 fn index(args: Args<'_>) -> Outcome {
     args.after(0).iter().try_fold(args.get(0).clone(), |whole, key| {
         match (whole.index(key).map_err(|cause| cause.to_string())?, &whole) {
-            (Value::Nil, Value::Map(fields)) if fields.values().all(|it| it.as_str().is_some()) => {
+            (Value::Nil, Value::Map(fields))
+                if fields.values().all(|field| field.as_str().is_some()) =>
+            {
                 Ok(text(""))
             }
             (found, _) => Ok(found),

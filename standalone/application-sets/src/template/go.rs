@@ -101,7 +101,7 @@ fn field(args: &[Value], missing_key: MissingKey) -> gotmpl::Result<Value> {
                 return Err(TemplateError::MissingKey { key: name.into() });
             }
             (None, Value::Map(fields), MissingKey::ZeroValue)
-                if depth > 0 && fields.values().all(|it| it.as_str().is_some()) =>
+                if depth > 0 && fields.values().all(|field| field.as_str().is_some()) =>
             {
                 Value::String("".into())
             }

@@ -24,7 +24,7 @@ const FUNCTIONS: &[Function] = &[
     ("default", 1..=2, |a| Ok(a.get(usize::from(a.get(1).is_truthy())).clone())),
     ("empty", 1..=1, |a| Ok(Value::Bool(!a.get(0).is_truthy()))),
     ("coalesce", 0..=ANY, |a| {
-        Ok(a.0.iter().find(|it| it.is_truthy()).cloned().unwrap_or(Value::Nil))
+        Ok(a.0.iter().find(|value| value.is_truthy()).cloned().unwrap_or(Value::Nil))
     }),
     ("ternary", 3..=3, |a| Ok(a.get(usize::from(!a.flag(2)?)).clone())),
     ("fail", 1..=1, |a| Err(a.text(0)?.to_owned())),
@@ -55,7 +55,8 @@ const FUNCTIONS: &[Function] = &[
         Ok(from_json(&serde_json::from_str(a.text(0)?).map_err(|cause| cause.to_string())?))
     }),
     ("toYaml", 1..=1, |a| {
-        let yaml = serde_saphyr::to_string(&to_json(a.get(0))).map_err(|it| it.to_string())?;
+        let yaml =
+            serde_saphyr::to_string(&to_json(a.get(0))).map_err(|cause| cause.to_string())?;
         Ok(text(yaml.strip_suffix('\n').unwrap_or(&yaml)))
     }),
     ("fromYaml", 1..=1, |a| from_yaml(a.text(0)?, Json::Object(serde_json::Map::new()))),

@@ -37,7 +37,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(bytes(whole, start, start.saturating_add(length)))
     }),
     ("substr", 3..=3, |a| {
-        let bound = |n, otherwise| a.int(n).map(|it| usize::try_from(it).unwrap_or(otherwise));
+        let bound =
+            |n, otherwise| a.int(n).map(|index| usize::try_from(index).unwrap_or(otherwise));
         Ok(bytes(a.text(2)?, bound(0, 0)?, bound(1, usize::MAX)?))
     }),
     ("replace", 3..=3, |a| replace(a.text(2)?, a.text(0)?, a.text(1)?).map(text)),
@@ -59,11 +60,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(text(name.rfind('.').map_or("", |dot| &name[dot..])))
     }),
     ("regexMatch", 2..=2, |a| Ok(Value::Bool(pattern(a)?.is_match(a.text(1)?)))),
-    ("regexFind", 2..=2, |a| Ok(text(pattern(a)?.find(a.text(1)?).map_or("", |it| it.as_str())))),
+    ("regexFind", 2..=2, |a| {
+        Ok(text(pattern(a)?.find(a.text(1)?).map_or("", |found| found.as_str())))
+    }),
     ("regexFindAll", 3..=3, |a| {
         let (pattern, most) = (pattern(a)?, most(a)?);
         let found = pattern.find_iter(a.text(1)?).take(most);
-        Ok(Value::List(found.map(|it| text(it.as_str())).collect()))
+        Ok(Value::List(found.map(|found| text(found.as_str())).collect()))
     }),
     ("regexSplit", 3..=3, |a| {
         Ok(Value::List(pattern(a)?.splitn(a.text(1)?, most(a)?).map(text).collect()))

@@ -99,7 +99,8 @@ fn functions_give_what_sprig_gives() {
         assert_eq!(render(GO, &format!("{{{{{call}}}}}")).as_deref(), Ok(*expected), "{call}");
     }
     let words = || CALLS.iter().flat_map(|(call, _)| call.split(|c: char| !c.is_alphanumeric()));
-    let untested: Vec<_> = sprig::names().filter(|name| !words().any(|it| it == *name)).collect();
+    let untested: Vec<_> =
+        sprig::names().filter(|name| !words().any(|word| word == *name)).collect();
     assert_eq!(untested, [""; 0]);
 }
 

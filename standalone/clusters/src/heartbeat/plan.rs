@@ -90,7 +90,9 @@ fn listen(
         Some(_) => known.is_none(),
         None => {
             seen.time.duration_since(sent).unsigned_abs() < grace
-                && verdict.and_then(|it| it.last_transition_time).is_none_or(|judged| judged < sent)
+                && verdict
+                    .and_then(|verdict| verdict.last_transition_time)
+                    .is_none_or(|judged| judged < sent)
         }
     };
     let left = grace.saturating_sub(seen.now - pulse.seen);
@@ -168,7 +170,7 @@ mod tests {
             plan(&Observed { judge: Judge::Auto, cluster, lease, pulse, now, time: time(1000) })
         };
         let (first, pulse) = pass(600, Some(Pulse { sent: Some(time(500)), seen: start }));
-        assert_eq!((first, pulse.map(|it| it.seen)), (Claim, Some(now)));
+        assert_eq!((first, pulse.map(|pulse| pulse.seen)), (Claim, Some(now)));
         assert_eq!(pass(60, pulse).0, LookAgain(Duration::from_mins(5)));
     }
 

@@ -30,7 +30,8 @@ pub async fn send_heartbeats(hub: &Client, spoke: &Client, cluster: &str) -> Inf
     // The UID is part of it so that a Lease that was made anew is renewed at once.
     let (publish, mut request) = watch::channel(None);
     leases.subscribe(move |_, new| {
-        let now = new.and_then(|it| Some((requested_interval(it)?, it.uid_str().to_owned())));
+        let now =
+            new.and_then(|lease| Some((requested_interval(lease)?, lease.uid_str().to_owned())));
         publish.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
     });
     loop {

@@ -43,7 +43,7 @@ pub async fn keep_renewed(
     loop {
         let outcome = renewer.renew_if_due().await;
         if let Some(problem) =
-            outcome.as_ref().err().filter(|&it| Some(it) != last_problem.as_ref())
+            outcome.as_ref().err().filter(|&problem| Some(problem) != last_problem.as_ref())
         {
             tracing::error!("{problem}");
         }
@@ -65,7 +65,7 @@ impl Renewer {
     async fn renew_if_due(&self) -> Result<Duration, String> {
         let loaded = self.keeper.load().await;
         let (kubeconfig, version) =
-            loaded.map_err(|it| format!("cannot renew the hub token: {it}"))?;
+            loaded.map_err(|cause| format!("cannot renew the hub token: {cause}"))?;
         let Some(old) = kubeconfig.token(&self.cluster) else { return Ok(LONGEST_PAUSE) };
         let usual = old.lifetime() / RENEWALS_PER_LIFE;
         let interval = self.interval.map_or(usual, |asked| asked.min(old.lifetime() / 2));

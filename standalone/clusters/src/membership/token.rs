@@ -104,10 +104,11 @@ impl AgentKubeconfig {
     }
 
     pub(super) fn leads_to(&self, server: &str) -> bool {
-        let clusters = Kubeconfig::from_yaml(&self.0).map(|it| it.clusters).unwrap_or_default();
-        clusters
-            .into_iter()
-            .any(|it| it.cluster.and_then(|it| it.server).as_deref() == Some(server))
+        let clusters =
+            Kubeconfig::from_yaml(&self.0).map(|config| config.clusters).unwrap_or_default();
+        clusters.into_iter().any(|named| {
+            named.cluster.and_then(|cluster| cluster.server).as_deref() == Some(server)
+        })
     }
 
     pub(super) fn renewed(&self, old: &Token, new: &Token) -> Self {

@@ -50,7 +50,11 @@ pub(super) fn choose<'a>(
         candidates.truncate(wanted);
     }
     Choice {
-        until: candidates.iter().map(|&(.., until)| until).min().filter(|&it| it < Timestamp::MAX),
+        until: candidates
+            .iter()
+            .map(|&(.., until)| until)
+            .min()
+            .filter(|&soonest| soonest < Timestamp::MAX),
         clusters: candidates.into_iter().map(|(_, cluster, _)| cluster.to_owned()).collect(),
     }
 }
@@ -64,9 +68,10 @@ pub(super) fn are_alike(old: &ManagedCluster, new: &ManagedCluster) -> bool {
 }
 
 fn matches(predicates: &[Predicate], cluster: &ManagedCluster) -> bool {
-    let claim = |key: &str| cluster.status.claims().find(|&(name, _)| name == key).map(|it| it.1);
+    let claim =
+        |key: &str| cluster.status.claims().find(|&(name, _)| name == key).map(|claim| claim.1);
     predicates.is_empty()
-        || predicates.iter().map(|it| &it.required_cluster_selector).any(|selector| {
+        || predicates.iter().map(|predicate| &predicate.required_cluster_selector).any(|selector| {
             selector.label_selector.matches(|key| cluster.label(key))
                 && selector.claim_selector.matches(claim)
         })
@@ -77,10 +82,11 @@ fn tolerated_until(tolerations: &[Toleration], taint: &Taint, is_current: bool) 
         let span = span.max(SignedDuration::ZERO);
         taint.time_added.map(|added| added.checked_add(span).unwrap_or(Timestamp::MAX))
     };
-    let ends = tolerations.iter().filter(|it| covers(it, taint)).map(|toleration| {
-        let span = toleration.toleration_seconds.map(SignedDuration::from_secs);
-        span.and_then(after).unwrap_or(Timestamp::MAX)
-    });
+    let ends =
+        tolerations.iter().filter(|toleration| covers(toleration, taint)).map(|toleration| {
+            let span = toleration.toleration_seconds.map(SignedDuration::from_secs);
+            span.and_then(after).unwrap_or(Timestamp::MAX)
+        });
     let is_outage = [UNREACHABLE_TAINT, UNAVAILABLE_TAINT].contains(&taint.key.as_str());
     let grace = after(OUTAGE_GRACE).filter(|_| is_outage && is_current);
     ends.max().or(grace).unwrap_or(Timestamp::MIN)

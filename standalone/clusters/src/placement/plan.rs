@@ -66,8 +66,11 @@ pub(super) struct Plan {
 
 pub(super) fn plan(seen: &Observed) -> Plan {
     let placement = &*seen.placement;
-    let stored: BTreeMap<_, _> =
-        seen.decisions.iter().filter_map(|it| Some((page_number(placement, it)?, it))).collect();
+    let stored: BTreeMap<_, _> = seen
+        .decisions
+        .iter()
+        .filter_map(|decision| Some((page_number(placement, decision)?, decision)))
+        .collect();
     let listed = |page: &PlacementDecision| page.clusters().map(str::to_owned).collect();
     let mut pages: Pages = stored.iter().map(|(&number, page)| (number, listed(page))).collect();
     let current: BTreeSet<_> = pages.values().flatten().cloned().collect();
@@ -121,7 +124,7 @@ fn understand(seen: &Observed) -> Result<(&PlacementSpec, BTreeMap<&str, Selecto
     if let Some(field) = spec.advanced_field() {
         return Err(wrong(&format!("remove {field}, which towline does not support")));
     }
-    for selector in spec.predicates.iter().map(|it| &it.required_cluster_selector) {
+    for selector in spec.predicates.iter().map(|predicate| &predicate.required_cluster_selector) {
         let checked = selector.label_selector.check().and(selector.claim_selector.check());
         checked.map_err(|cause| wrong(&cause))?;
     }

@@ -69,7 +69,7 @@ fn outcome(seen: &Observed) -> String {
 }
 
 fn requiring(selectors: &[Value]) -> Value {
-    let predicates = selectors.iter().map(|it| json!({"requiredClusterSelector": it}));
+    let predicates = selectors.iter().map(|selector| json!({"requiredClusterSelector": selector}));
     json!({"predicates": predicates.collect::<Value>()})
 }
 

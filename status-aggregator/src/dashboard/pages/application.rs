@@ -19,7 +19,9 @@ pub(super) fn page(
 ) -> Result<Markup, Refusal> {
     let events = timeline.as_mut().map(|timeline| {
         // A set may have the same name.
-        timeline.events.retain(|it| it.delivery.as_ref().is_none_or(|it| it.name == key.name));
+        timeline.events.retain(|event| {
+            event.delivery.as_ref().is_none_or(|delivery| delivery.name == key.name)
+        });
         timeline.events.iter().any(|event| event.delivery.is_some())
     });
     if standing.is_none() && held.is_empty() && events.is_ok_and(|has_any| !has_any) {

@@ -23,7 +23,7 @@ const NO_SET: &str = "-";
 pub(super) fn overview(view: &View, query: &Query) -> Result<Markup, Refusal> {
     let keep = |scope: Query, name| scope.with(name, query.get(name).unwrap_or_default());
     let scope = ["namespace", "q"].into_iter().fold(Query::default(), keep);
-    let unwell = view.standings.iter().filter(|it| it.verdict() != Verdict::Ready);
+    let unwell = view.standings.iter().filter(|standing| standing.verdict() != Verdict::Ready);
     let unwell = unwell.cloned().collect::<Overview>().applications;
     let count = |verdict| match verdict {
         Verdict::Ready => view.standings.len() - unwell.len(),
@@ -114,9 +114,13 @@ fn cell(tally: &Tally<'_>, members: impl Fn() -> Query) -> Markup {
 pub(super) fn list(view: View, query: &Query) -> Result<Markup, Refusal> {
     const FILTERS: [&str; 3] = ["set", "cluster", "state"];
     let wanted = FILTERS.map(|name| query.get(name));
-    let chosen = view.standings.into_iter().filter(|it| {
-        let found = [it.set.as_deref().unwrap_or(NO_SET), &it.cluster, it.verdict().as_str()];
-        wanted.iter().zip(found).all(|(wanted, found)| wanted.is_none_or(|it| it == found))
+    let chosen = view.standings.into_iter().filter(|standing| {
+        let found = [
+            standing.set.as_deref().unwrap_or(NO_SET),
+            &standing.cluster,
+            standing.verdict().as_str(),
+        ];
+        wanted.iter().zip(found).all(|(wanted, found)| wanted.is_none_or(|value| value == found))
     });
     let rows = chosen.collect::<Overview>().applications;
     let page = paged(&rows, ROWS_A_PAGE, (LIST, query), ("page", "Applications"))?;

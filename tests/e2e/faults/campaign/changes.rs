@@ -73,7 +73,7 @@ impl Campaign {
         self.ledger
             .lock()
             .apps
-            .insert(name.clone(), App { site, cascades, revision, ..App::default() });
+            .insert(name.clone(), App { site, revision, cascades, ..App::default() });
         self.tenant.hub.apply(manifest);
         format!("create {name} on site {site}, cascading: {cascades}")
     }
