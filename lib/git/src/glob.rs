@@ -1,4 +1,7 @@
 //! Patterns as Argo CD writes them, which is the dialect of Go's gobwas/glob.
+//!
+//! `globset` speaks another: its `**` crosses slashes only as a whole path segment, so `**.yaml`
+//! misses `a/b.yaml`, and its classes match one byte, so `[!0-9]` misses `é`.
 
 use std::str::Chars;
 

@@ -1,6 +1,8 @@
 //! What is on the cluster: the deployed objects, the projects and the other Applications.
 
-pub(crate) mod declarations;
-pub(crate) mod neighbours;
-pub(crate) mod objects;
-pub(crate) mod projects;
+mod declarations;
+mod neighbours;
+mod objects;
+mod projects;
+
+pub(crate) use self::{declarations::*, neighbours::*, objects::*, projects::*};

@@ -1,8 +1,9 @@
 //! Setting an Application's manifests beside the cluster.
 
-pub(crate) mod diff;
-pub(crate) mod managed;
+mod diff;
+mod managed;
 mod sharing;
+mod summary;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -11,23 +12,17 @@ use std::{
 
 use towline_apply::ServedKind;
 use towline_runtime::Error;
-use towline_schema::{meta::ObjectKey, sync::annotation::TRACKING_ID};
+use towline_schema::meta::ObjectKey;
 
-use self::{
-    diff::Diff,
-    managed::{Live, ManagedResource, ResourceState},
-};
+pub(crate) use self::{diff::*, managed::*, summary::*};
 use crate::{
-    cluster::{
-        neighbours::Neighbours,
-        objects::{Cluster, Notify, Objects},
-    },
+    cluster::{Cluster, Neighbours, Notify, Objects},
     fault::{Fault, Halt},
     json::digest,
     render::Rendered,
     resource::{Claim, ResourceId},
-    spec::{manifest::Manifest, resolved::ResolvedSpec},
-    status::ResourceStatus,
+    spec::{Manifest, ResolvedSpec},
+    status::{Awaited, ResourceStatus, StatusWriter},
 };
 
 /// A Job's name becomes a label, so it may have 63 characters.
@@ -37,7 +32,7 @@ const GENERATED_SUFFIX: usize = 10;
 #[derive(Default)]
 pub(crate) struct Comparison {
     pub(crate) resources: Vec<ManagedResource>,
-    /// Whether the entries tell what the sources want.
+    /// Whether the resources tell what the sources want.
     pub(crate) is_compared: bool,
     /// The other Applications that have objects which this one wants.
     pub(crate) rivals: BTreeSet<ObjectKey>,
@@ -52,11 +47,7 @@ impl Comparison {
     /// Why another Application's claim keeps this one from being synced.
     pub(crate) fn rivalry(&self) -> Option<Fault> {
         self.resources.iter().find_map(|resource| {
-            let (id, rival) = (&resource.id, resource.rival()?);
-            Some(Fault(format!(
-                "{id} belongs to the Application {rival}; take it out of one of the two, \
-                 or remove its annotation {TRACKING_ID} to hand it over"
-            )))
+            Some(Fault::SharedResource(resource.id.to_string(), resource.rival()?.clone()))
         })
     }
 
@@ -72,6 +63,7 @@ pub(crate) struct Observer<'a> {
     pub(crate) objects: &'a mut Objects,
     pub(crate) notify: &'a Notify,
     pub(crate) neighbours: &'a Neighbours,
+    pub(crate) writer: &'a StatusWriter,
     /// Whether the Application is being deleted.
     pub(crate) is_deleting: bool,
 }
@@ -79,7 +71,7 @@ pub(crate) struct Observer<'a> {
 type Placed = BTreeMap<ResourceId, (Arc<Manifest>, Option<ServedKind>)>;
 
 impl Observer<'_> {
-    /// `known` are the objects that the Application may have deployed before. Without a `rendered`,
+    /// `known` are the objects that the Application may have deployed before. Without `rendered`,
     /// they are only observed. `run` names a sync, for the hooks that get new names in each.
     pub(crate) async fn compare(
         &mut self,
@@ -89,7 +81,8 @@ impl Observer<'_> {
     ) -> Result<Comparison, Error> {
         let mut comparison = Comparison::default();
         let manifests = rendered.map_or(&[][..], |rendered| &rendered.manifests);
-        let placed = match Halt::split(self.place(manifests, run, &mut comparison).await)? {
+        let (writer, placing) = (self.writer, self.place(manifests, run, &mut comparison));
+        let placed = match Halt::split(writer.waiting_for(Awaited::Discovery, placing).await)? {
             Ok(placed) => Some(placed).filter(|_| rendered.is_some()),
             Err(fault) => {
                 comparison.fault = Some(fault);
@@ -102,13 +95,14 @@ impl Observer<'_> {
             seen.insert(id.clone());
             if self.resolved.argocd_cm.excludes(&id) {
                 if manifest.hook.is_none() {
-                    off_limits.push(unknown(id.clone(), &manifest.version));
+                    off_limits.push(listed_as(ResourceState::OffLimits, &id, &manifest.version));
                 }
                 comparison.excluded.push(id);
             } else if !manifest.hook.as_ref().is_some_and(|hook| hook.phases.is_empty()) {
-                let mut resource = unknown(id, &manifest.version);
+                let mut resource = listed_as(ResourceState::Unknown, &id, &manifest.version);
                 resource.wanted = Some(Arc::clone(&manifest));
-                comparison.note(self.judge_wanted(&mut resource, &manifest, served).await)?;
+                let judging = self.judge_wanted(&mut resource, &manifest, served);
+                comparison.note(writer.waiting_for(Awaited::Object(&id), judging).await)?;
                 comparison.resources.push(resource);
             }
         }
@@ -116,12 +110,13 @@ impl Observer<'_> {
             let (id, resolved) = (&former.id, self.resolved);
             if resolved.argocd_cm.excludes(id) || resolved.project.permit_object(id).is_err() {
                 if !former.hook {
-                    off_limits.push(unknown(id.clone(), &former.version));
+                    off_limits.push(listed_as(ResourceState::OffLimits, id, &former.version));
                 }
                 continue;
             }
-            let mut resource = unknown(id.clone(), &former.version);
-            let outcome = self.observe_former(&mut resource).await;
+            let mut resource = listed_as(ResourceState::Unknown, id, &former.version);
+            let outcome =
+                writer.waiting_for(Awaited::Object(id), self.observe_former(&mut resource)).await;
             let own = resource.live.as_ref().filter(|live| live.claim == Claim::Ours);
             resource.state = match own {
                 _ if outcome.is_err() => ResourceState::Unknown,
@@ -133,16 +128,11 @@ impl Observer<'_> {
             comparison.note(outcome)?;
             comparison.resources.push(resource);
         }
-        let namespaces =
-            comparison.resources.iter().filter(|resource| resource.id.is("", "Namespace"));
-        let namespaces: HashSet<_> = namespaces.map(|resource| resource.id.name.clone()).collect();
-        for resource in
-            off_limits.into_iter().filter(|resource| namespaces.contains(&resource.id.namespace))
-        {
-            comparison
-                .resources
-                .push(ManagedResource { state: ResourceState::OffLimits, ..resource });
-        }
+        let ids = comparison.resources.iter().map(|resource| &resource.id);
+        let namespaces: HashSet<_> =
+            ids.filter(|id| id.is_namespace()).map(|id| &id.name).collect();
+        off_limits.retain(|resource| namespaces.contains(&resource.id.namespace));
+        comparison.resources.extend(off_limits);
         comparison.is_compared = is_compared;
         self.check_claims(&mut comparison).await?;
         self.find_occupants(&mut comparison).await?;
@@ -170,20 +160,13 @@ impl Observer<'_> {
             }
             let served = kinds.get(&kind).cloned().flatten();
             // Its scope must not change with the version, or the live object would seem extra.
-            let namespaced = match &served {
-                Some(served) => Some(served.namespaced),
-                None => {
-                    self.cluster.serving(&id, &manifest.version).await?.map(|kind| kind.namespaced)
-                }
+            let any_version = match served.clone() {
+                None => self.cluster.serving(&id, &manifest.version).await?,
+                served => served,
             };
-            let defined = || {
-                let mut definitions =
-                    manifests.iter().filter_map(|manifest| manifest.definition.as_ref());
-                definitions
-                    .find(|defined| id.is(&defined.group, &defined.kind))
-                    .map(|defined| defined.namespaced)
-            };
-            let namespaced = namespaced.or_else(defined);
+            let mut crds = manifests.iter().filter_map(|manifest| manifest.definition.as_ref());
+            let defined = || Some(crds.find(|crd| id.is(&crd.group, &crd.kind))?.namespaced);
+            let namespaced = any_version.map(|kind| kind.namespaced).or_else(defined);
             if namespaced == Some(false) {
                 id.namespace.clear();
             } else if id.namespace.is_empty() {
@@ -191,7 +174,7 @@ impl Observer<'_> {
             }
             if namespaced == Some(true) && id.namespace.is_empty() {
                 let fault = format!("{id} has no namespace; set spec.destination.namespace");
-                return Err(Fault(fault).at(&manifest.origin).into());
+                return Err(Fault::Invalid(fault).at(&manifest.origin).into());
             } else if placed.insert(id.clone(), (Arc::clone(manifest), served)).is_some() {
                 comparison.repeated.push(id);
             }
@@ -246,7 +229,7 @@ impl Observer<'_> {
     }
 }
 
-fn unknown(id: ResourceId, version: &str) -> ManagedResource {
-    let (version, state) = (version.to_owned(), ResourceState::Unknown);
+fn listed_as(state: ResourceState, id: &ResourceId, version: &str) -> ManagedResource {
+    let (id, version) = (id.clone(), version.to_owned());
     ManagedResource { id, version, wanted: None, object: None, live: None, state }
 }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 use towline_git::Access;
 use towline_runtime::{Api, Cache, Client, Error, Events, Next, Priority, Queue, Scope, Shutdown};
 use towline_schema::{
@@ -14,28 +14,14 @@ use towline_schema::{
 };
 
 use crate::{
-    cluster::{
-        declarations::Declarations,
-        neighbours::Neighbours,
-        objects::Cluster,
-        projects::{Projects, awaits_finalizing, homes},
-    },
-    fault::Halt,
-    json,
-    json::Read,
-    pass::{AppCache, Pass, Wakers},
+    cluster::{Cluster, Declarations, Neighbours, Projects, awaits_finalizing, homes},
+    pass::{AppCache, Pass, Wakers, context::Context},
     render::Renderer,
-    spec::{
-        application::{Application, Spec, is_original, tree},
-        argocd_cm::ArgoCdConfig,
-        resolved::ResolvedSpec,
-    },
+    spec::{Application, is_original},
 };
 
-/// Many, because a pass that waits for a slow repository must not hold up the others.
-const WORKERS: usize = 1024;
-/// The passes that may be talking to the API server.
-const TURNS: usize = 8;
+/// The queue does not count a pass that is stuck on some server.
+const WORKERS: usize = 16;
 
 /// How Applications are synced.
 #[derive(Clone, Debug)]
@@ -62,22 +48,16 @@ pub async fn run(client: &Client, options: Options, shutdown: &Shutdown) {
     };
     tracing::info!("syncing Applications");
     tokio::join!(
-        controller.queue.run(WORKERS, shutdown, |key| Box::pin(controller.reconcile(key))),
-        controller.finalizing.run(1, shutdown, |key| controller.projects.finalize(key)),
+        controller.queue.run(WORKERS, shutdown, |key| controller.reconcile(key)),
+        controller.finalizing.run(1, shutdown, |key| controller.context.projects.finalize(key)),
     );
 }
 
-pub(crate) struct Controller {
-    pub(crate) applications: Cache<Application>,
-    pub(crate) cluster: Cluster,
-    pub(crate) neighbours: Neighbours,
-    pub(crate) events: Events,
-    pub(crate) renderer: Renderer,
-    pub(crate) turns: Semaphore,
-    projects: Projects,
+struct Controller {
+    context: Context,
     /// Deleted projects that wait for their finalizer.
     finalizing: Queue<ObjectKey>,
-    argocd_cm: Cache<ConfigMap>,
+
     queue: Queue<ObjectKey>,
     namespaces: Vec<String>,
     caches: Mutex<HashMap<ObjectKey, AppCache>>,
@@ -122,30 +102,27 @@ impl Controller {
             new.or(old).inspect(|app| edits.add(app.key()));
         });
         let finalizing = finalizing(&applications, &projects, namespaces.clone());
-        Self {
-            finalizing,
+        let context = Context {
             applications,
             cluster: Cluster::new(client),
             neighbours,
             events: Events::new(client, "towline-git-sync"),
             renderer: Renderer::new(client, access, repositories),
-            turns: Semaphore::new(TURNS),
             projects,
             argocd_cm,
-            queue,
-            namespaces,
-            caches: Mutex::default(),
-        }
+        };
+        Self { context, finalizing, queue, namespaces, caches: Mutex::default() }
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
         let mut cache = self.caches.lock().remove(&key).unwrap_or_default();
-        let ticket = self.neighbours.declarations.lock().ticket(&key);
-        let app = self.applications.get(&key);
+        let ticket = self.context.neighbours.declarations.lock().ticket(&key);
+        let app = self.context.applications.get(&key);
         let Some(app) = app.filter(|app| is_ours(&self.namespaces, app)) else {
             return Ok(Next::Idle);
         };
-        let wake = Pass::new(self, app, &mut cache, self.wakers(&key), ticket).run().await;
+        let pass = Pass::new(&self.context, app, &mut cache, self.wakers(&key), ticket);
+        let wake = Box::pin(pass.run()).await;
         self.caches.lock().insert(key, cache);
         Ok(wake?.map_or(Next::Idle, Next::After))
     }
@@ -153,29 +130,13 @@ impl Controller {
     fn wakers(&self, key: &ObjectKey) -> Wakers {
         let (queue, app) = (self.queue.clone(), key.clone());
         let object = Arc::new(move || queue.add(app.clone()));
-        let (declarations, app) = (Arc::clone(&self.neighbours.declarations), key.clone());
+        let (declarations, app) = (Arc::clone(&self.context.neighbours.declarations), key.clone());
         let wake = Arc::clone(&object);
         let repository = Arc::new(move || {
             declarations.lock().outdate(&app, Instant::now());
             wake();
         });
         Wakers { object, repository }
-    }
-
-    pub(crate) async fn resolved(&self, app: &Application) -> Result<ResolvedSpec, Halt> {
-        let written = tree(app.spec.as_ref());
-        let spec: Read<Spec> = json::read("spec", &written)?;
-        let project = self.projects.find(&app.key(), &spec.value.project).await?;
-        let argocd_cm = self.argocd_cm.get(&ObjectKey::new(&project.value.key.namespace, SETTINGS));
-        let argocd_cm =
-            argocd_cm.as_ref().and_then(|config| config.data.as_ref()).map(ArgoCdConfig::read);
-        Ok(ResolvedSpec::new(
-            app,
-            written,
-            spec,
-            project,
-            argocd_cm.transpose()?.unwrap_or_default(),
-        )?)
     }
 }
 

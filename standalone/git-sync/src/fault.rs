@@ -2,47 +2,62 @@
 
 use std::fmt::Display;
 
+use towline_runtime::Error;
+use towline_schema::{meta::ObjectKey, sync::annotation::TRACKING_ID};
+
 /// A cause and its way out, in words for the Application's author.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Fault(pub(crate) String);
-
-impl Fault {
-    pub(crate) fn unsupported(what: impl Display) -> Self {
-        Self(format!("{what} is not supported; remove it, or sync with Argo CD"))
-    }
-
-    /// Says where it is.
-    pub(crate) fn at(self, place: impl Display) -> Self {
-        Self(format!("{place}: {}", self.0))
-    }
+pub(crate) enum Fault {
+    /// Something that a person wrote cannot be used as it is, or is not permitted.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0} is not supported; remove it, or sync with Argo CD")]
+    Unsupported(String),
+    #[error(transparent)]
+    Source(#[from] towline_git::Error),
+    /// The API server, a program or a deployed object has failed.
+    #[error("{0}")]
+    Failed(String),
+    #[error(
+        "{0} belongs to the Application {1}; take it out of one of the two, \
+         or remove its annotation {TRACKING_ID} to hand it over"
+    )]
+    SharedResource(String, ObjectKey),
+    #[error("{0}: {1}")]
+    At(String, Box<Self>),
 }
 
-impl From<towline_git::Error> for Fault {
-    fn from(error: towline_git::Error) -> Self {
-        Self(error.to_string())
+impl Fault {
+    pub(crate) fn invalid(why: impl Display) -> Self {
+        Self::Invalid(why.to_string())
+    }
+
+    pub(crate) fn unsupported(what: impl Display) -> Self {
+        Self::Unsupported(what.to_string())
+    }
+
+    pub(crate) fn at(self, place: impl Display) -> Self {
+        Self::At(place.to_string(), Box::new(self))
     }
 }
 
 impl From<std::io::Error> for Fault {
     fn from(error: std::io::Error) -> Self {
-        towline_git::Error::from(error).into()
+        Self::Source(error.into())
     }
 }
 
 /// Why a step cannot go on.
 pub(crate) enum Halt {
     /// The failure says nothing about the Application, so the pass is simply repeated.
-    Retry(towline_runtime::Error),
+    Retry(Error),
     Fault(Fault),
 }
 
 impl Halt {
     /// Separates a fault, which is reported, from an error that fails the pass.
-    pub(crate) fn split<T>(
-        result: Result<T, Self>,
-    ) -> Result<Result<T, Fault>, towline_runtime::Error> {
-        match result {
+    pub(crate) fn split<T>(result: Result<T, impl Into<Self>>) -> Result<Result<T, Fault>, Error> {
+        match result.map_err(Into::into) {
             Ok(value) => Ok(Ok(value)),
             Err(Self::Fault(fault)) => Ok(Err(fault)),
             Err(Self::Retry(error)) => Err(error),
@@ -56,13 +71,15 @@ impl From<Fault> for Halt {
     }
 }
 
-impl From<towline_runtime::Error> for Halt {
-    fn from(error: towline_runtime::Error) -> Self {
-        use towline_runtime::Error::{Malformed, Refused};
-        match error {
-            Refused { code: 401 | 409 | 429, .. } => Self::Retry(error),
-            Refused { .. } | Malformed { .. } => Self::Fault(Fault(error.to_string())),
-            _ => Self::Retry(error),
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        // An apply is answered with 404 for as long as its namespace is missing.
+        let needs_a_person = error.is_lasting()
+            || matches!(error, Error::Refused { code: 404, .. } | Error::Malformed { .. });
+        if needs_a_person {
+            Self::Fault(Fault::Failed(error.to_string()))
+        } else {
+            Self::Retry(error)
         }
     }
 }

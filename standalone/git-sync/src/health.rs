@@ -42,7 +42,7 @@ impl HealthStatus {
 use HealthStatus::{Degraded, Healthy, Progressing, Suspended};
 
 /// `None` for an object that has no notion of health, such as a ConfigMap.
-pub(crate) fn assess(id: &ResourceId, object: &Value) -> Option<Health> {
+pub(crate) fn assess_health(id: &ResourceId, object: &Value) -> Option<Health> {
     if !object["metadata"]["deletionTimestamp"].is_null() {
         return Some(Progressing.because("it is being deleted"));
     }

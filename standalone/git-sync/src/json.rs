@@ -22,7 +22,7 @@ impl<T> Read<T> {
 
 /// Decodes `json`, which messages call `name`. An unknown field counts unless it is empty.
 pub(crate) fn read<T: DeserializeOwned>(name: &str, json: &Value) -> Result<Read<T>, Fault> {
-    let json = if json.is_null() { serde_json::Map::new().into() } else { without_nulls(json) };
+    let json = if json.is_null() { serde_json::Map::new().into() } else { nulls_as_absent(json) };
     let mut unsupported = None;
     let mut note = |path: Path<'_>| {
         let (place, value) = follow(&path, name, &json);
@@ -34,7 +34,7 @@ pub(crate) fn read<T: DeserializeOwned>(name: &str, json: &Value) -> Result<Read
     let decoder = serde_ignored::Deserializer::new(&json, &mut note);
     let value = serde_path_to_error::deserialize(decoder).map_err(|error| {
         let place = format!("{name}.{}", error.path());
-        Fault(without_value(&error.inner().to_string())).at(place.trim_end_matches('.'))
+        Fault::Invalid(without_value(&error.inner().to_string())).at(place.trim_end_matches('.'))
     })?;
     Ok(Read { value, unsupported })
 }
@@ -69,16 +69,16 @@ fn is_blank(value: &Value) -> bool {
 }
 
 /// A null stands for an absent field, except among Helm's values, where it removes a default.
-fn without_nulls(value: &Value) -> Value {
+fn nulls_as_absent(value: &Value) -> Value {
     match value {
         Value::Object(fields) => {
             let clean = |(name, value): (&String, &Value)| match name.as_str() {
                 "valuesObject" => (name.clone(), value.clone()),
-                _ => (name.clone(), without_nulls(value)),
+                _ => (name.clone(), nulls_as_absent(value)),
             };
             fields.iter().filter(|(_, value)| !value.is_null()).map(clean).collect()
         }
-        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        Value::Array(items) => items.iter().map(nulls_as_absent).collect(),
         _ => value.clone(),
     }
 }

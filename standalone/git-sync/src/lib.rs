@@ -1,18 +1,19 @@
 //! Syncs Argo CD's Applications from Git, on a cluster that has no Argo CD.
 //!
-//! A pass over one Application takes these steps:
+//! `controller` watches, and gives an Application a `pass` whenever something about it changes.
+//! A pass takes the steps below, and each module imports only those above it.
 //!
 //! | Module | Step |
 //! |---|---|
-//! | `resolved` | Reads the spec, its project and the settings |
+//! | `spec` | Reads what people wrote, and refuses what is unsupported or not permitted |
+//! | `cluster`, `health` | Follows the live objects and the other Applications, and judges health |
+//! | `status` | Holds all that the last pass or process left, and all that the next will need |
 //! | `render` | Turns the sources into manifests, once for each revision |
-//! | `compare` | Sets those beside the live objects, which watches keep current |
-//! | `declarations` | Tells the other Applications which objects this one wants |
-//! | `hold` | Holds an automated prune of most of the objects |
-//! | `policy` | Decides whether to sync |
-//! | `sync` | Takes the sync as far as it goes without waiting |
-//! | `handover` | Gives an object that is to go to an Application that wants it, or deletes it |
-//! | `status` | Records all that the next pass, or the next process, needs |
+//! | `compare` | Sets those beside the live objects |
+//! | `sync` | Decides whether to sync, and goes as far as it can without waiting |
+//!
+//! No permit is held while an outside server is awaited, and each such wait goes through
+//! `StatusWriter::waiting_for`.
 
 mod cluster;
 mod compare;

@@ -1,5 +1,6 @@
-//! One pass over one Application.
+//! One pass over one Application: render, compare, decide, sync, and write the status.
 
+pub(crate) mod context;
 mod deletion;
 mod operation;
 mod save;
@@ -8,42 +9,31 @@ mod sharing;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use serde_json::Value;
 use tokio::time::Instant;
 use towline_apply::compare::fingerprint;
 use towline_runtime::Error;
 use towline_schema::{argo::REFRESH, meta::Meta};
 
+use self::context::Context;
 use crate::{
-    cluster::{
-        declarations::Ticket,
-        objects::{Notify, Objects},
-    },
-    compare::{
-        Comparison, Observer,
-        managed::{ManagedResource, ResourceState},
-    },
-    controller::Controller,
+    cluster::{Notify, Objects, Ticket},
+    compare::{Comparison, ManagedResource, Observer, ResourceState, summarise},
     fault::{Fault, Halt},
-    render::{Rendered, SourceCache},
-    spec::{
-        application::{Application, Sources, tree},
-        resolved::ResolvedSpec,
-    },
-    status::{Condition, Status},
+    render::{Render, Rendered, SourceCache},
+    spec::{Application, Operation, ResolvedSpec, Sources, tree},
+    status::{Condition, OperationPhase, Status, StatusWriter},
     sync::{
-        handover::{Delay, Stopwatch},
-        hold,
-        hold::Hold,
-        policy,
-        policy::{Decision, HealingPace, Observed},
-        removal::{Cause, Removal},
+        Cause, Decision, Delay, HealingPace, Hold, Observed, Removal, Stopwatch, policy,
+        prune_limit,
     },
 };
 
 /// How soon to look again at what no watch reports: a permission, a kind that may come, or a
 /// Namespace that may be vacated.
 const RECHECK: Duration = Duration::from_secs(30);
+const REPEATED: &str = "is defined more than once, and its last manifest counts";
+const EXCLUDED: &str = "is excluded by argocd-cm, and is not synced";
+const SKIPPED: &str = "is not a Kubernetes object, and is passed over";
 
 /// What is kept between the passes over one Application. Losing it costs only time.
 #[derive(Default)]
@@ -63,18 +53,21 @@ pub(crate) struct Wakers {
 }
 
 pub(crate) struct Pass<'a> {
-    controller: &'a Controller,
+    context: &'a Context,
     cache: &'a mut AppCache,
     wakers: Wakers,
     ticket: Ticket,
+    /// As the pass read it.
     app: Arc<Application>,
+    requested: Option<Operation>,
+    writer: Arc<StatusWriter>,
     status: Status,
     conditions: Vec<(Condition, String)>,
     hold: Hold,
     /// What the running sync's prune waits for.
     delay: Option<Delay>,
     /// The Application's `operation`, once this pass has taken it up.
-    taken: Option<Value>,
+    taken: Option<Operation>,
     /// Whether the status tells of changes to the cluster, and so must not be lost.
     has_acted: bool,
     wake: Option<Duration>,
@@ -82,6 +75,7 @@ pub(crate) struct Pass<'a> {
 
 /// The spec's sources beside the cluster.
 struct Survey {
+    resolved: Arc<ResolvedSpec>,
     rendered: Result<Arc<Rendered>, Fault>,
     comparison: Comparison,
 }
@@ -89,19 +83,16 @@ struct Survey {
 impl Survey {
     /// Whether a sync would create nothing, delete nothing and run no hook.
     fn needs_only_updates(&self) -> bool {
-        let is_deployed =
-            |resource: &ManagedResource| resource.wanted.is_some() && resource.is_ours();
-        let has_no_hooks = |rendered: &Arc<Rendered>| {
-            rendered.manifests.iter().all(|manifest| manifest.hook.is_none())
-        };
-        self.rendered.as_ref().is_ok_and(has_no_hooks)
-            && self.comparison.resources.iter().all(is_deployed)
+        let Ok(Rendered { manifests, .. }) = self.rendered.as_deref() else { return false };
+        let mut resources = self.comparison.resources.iter();
+        manifests.iter().all(|manifest| manifest.hook.is_none())
+            && resources.all(|resource| resource.wanted.is_some() && resource.is_ours())
     }
 }
 
 impl<'a> Pass<'a> {
     pub(crate) fn new(
-        controller: &'a Controller,
+        context: &'a Context,
         app: Arc<Application>,
         cache: &'a mut AppCache,
         wakers: Wakers,
@@ -109,11 +100,13 @@ impl<'a> Pass<'a> {
     ) -> Self {
         let status = Status::read(tree(app.status.as_ref()));
         Self {
-            controller,
+            context,
             cache,
             wakers,
             ticket,
             hold: Hold::of(&app),
+            requested: Operation::of(&app),
+            writer: Arc::new(StatusWriter::new(&context.applications, &app)),
             delay: None,
             app,
             status,
@@ -126,15 +119,13 @@ impl<'a> Pass<'a> {
 
     /// Returns when the next pass is due, if no event brings one.
     pub(crate) async fn run(mut self) -> Result<Option<Duration>, Error> {
-        let resolved = Halt::split(self.controller.resolved(&self.app).await)?;
+        let resolved = Halt::split(self.context.resolve(&self.app).await)?;
         if self.app.is_deleting() {
             self.delete(resolved).await?;
         } else {
-            match resolved
-                .and_then(|mut resolved| resolved.refusal.take().map_or(Ok(resolved), Err))
-            {
-                Ok(resolved) => self.reconcile(&resolved).await?,
-                Err(fault) => self.refuse(fault),
+            match resolved {
+                Ok(ResolvedSpec { refusal: Some(fault), .. }) | Err(fault) => self.refuse(&fault),
+                Ok(resolved) => self.reconcile(Arc::new(resolved)).await?,
             }
             self.save_and_acknowledge().await?;
         }
@@ -142,73 +133,67 @@ impl<'a> Pass<'a> {
         Ok(self.wake.into_iter().chain(self.cache.source_cache.sweep()).min())
     }
 
-    fn refuse(&mut self, fault: Fault) {
-        let requested = tree(self.app.operation.as_ref());
-        if !requested.is_null() {
-            self.reject(requested, &fault);
+    fn refuse(&mut self, fault: &Fault) {
+        if let Some(requested) = self.requested.clone() {
+            self.reject(requested, fault);
         }
         self.status.set_unknown(&tree(self.app.spec.as_ref()));
-        self.conditions = vec![(Condition::InvalidSpecError, fault.0)];
+        self.conditions = vec![(Condition::InvalidSpecError, fault.to_string())];
         self.conditions.extend(self.hold.message().map(|held| (Condition::PruneHeldError, held)));
         self.declare_failure(None);
     }
 
-    async fn reconcile(&mut self, resolved: &ResolvedSpec) -> Result<(), Error> {
-        let (requested, sources) =
-            (tree(self.app.operation.as_ref()), fingerprint(&resolved.sources));
+    async fn reconcile(&mut self, resolved: Arc<ResolvedSpec>) -> Result<(), Error> {
+        let (refresh, sources) = (self.app.annotation(REFRESH), fingerprint(&resolved.sources));
         // Whoever edits a source or asks for a sync has often just pushed.
-        let refresh = self.app.annotation(REFRESH);
-        if std::mem::replace(&mut self.cache.sources, sources) != sources
-            || refresh.is_some()
-            || self.ticket.is_behind
-            || !requested.is_null()
-        {
+        let is_edited = std::mem::replace(&mut self.cache.sources, sources) != sources;
+        if is_edited || refresh.is_some() || self.ticket.is_behind || self.requested.is_some() {
             self.cache.source_cache.refresh(refresh == Some("hard"));
         }
-        let rendered = self.render(resolved, &resolved.sources, &[]).await;
-        let comparison = self.compare(resolved, rendered.as_deref().ok(), None).await?;
-        let mut survey = Survey { rendered, comparison };
-        self.declare(resolved, &survey);
-        let is_ready = policy::ready_to_hand_over(&self.seen(resolved, &survey, &requested));
-        let unwanted = survey
-            .comparison
-            .resources
-            .iter()
-            .filter(|resource| is_ready && resource.state == ResourceState::Extra);
+        let rendered = self.render(&resolved, &resolved.sources, &[]).await;
+        let comparison = self.compare(&resolved, rendered.as_deref().ok(), None).await?;
+        let mut survey = Survey { resolved, rendered, comparison };
+        self.declare(&survey);
+        let is_ready = policy::ready_to_hand_over(&self.observed(&survey));
+        let resources = survey.comparison.resources.iter();
+        let unwanted = resources.filter(|resource| is_ready && resource.is_extra());
         if self.hand_over_declared(unwanted.collect()).await? {
-            survey.comparison =
-                self.compare(resolved, survey.rendered.as_deref().ok(), None).await?;
+            self.compare_again(&mut survey).await?;
         }
-        self.report(resolved, &survey);
+        self.report(&survey);
 
-        let decision = policy::decide(&self.seen(resolved, &survey, &requested));
-        match decision {
+        match policy::decide(&self.observed(&survey)) {
             Decision::Nothing => return Ok(()),
-            Decision::Terminate => self.terminate(),
-            Decision::Continue => self.resume(resolved, &survey, &requested).await?,
-            Decision::Start(operation) => self.start(resolved, &survey, operation).await?,
+            Decision::Terminate => self.abort(OperationPhase::Failed, "the sync was terminated"),
+            Decision::Continue => self.resume(&survey).await?,
+            Decision::Start(operation) => self.start(&survey, operation).await?,
             Decision::Heal(operation) => match self.cache.healing.admit(Instant::now()) {
-                Ok(()) => self.start(resolved, &survey, operation).await?,
+                Ok(()) => self.start(&survey, operation).await?,
                 Err(delay) => self.wake_after(delay),
             },
         }
         if self.has_acted {
-            survey.comparison =
-                self.compare(resolved, survey.rendered.as_deref().ok(), None).await?;
+            self.compare_again(&mut survey).await?;
         }
-        self.report(resolved, &survey);
+        self.report(&survey);
         Ok(())
     }
 
     async fn render(
         &mut self,
-        resolved: &ResolvedSpec,
+        resolved: &Arc<ResolvedSpec>,
         sources: &Sources,
         revisions: &[String],
     ) -> Result<Arc<Rendered>, Fault> {
-        let source_cache = &mut self.cache.source_cache;
-        let notify = &self.wakers.repository;
-        self.controller.renderer.rendered(resolved, sources, revisions, source_cache, notify).await
+        let (cache, notify) = (&mut self.cache.source_cache, &self.wakers.repository);
+        let (renderer, writer) = (&self.context.renderer, &self.writer);
+        Render { renderer, resolved, writer, cache, notify }.run(sources, revisions).await
+    }
+
+    async fn compare_again(&mut self, survey: &mut Survey) -> Result<(), Error> {
+        survey.comparison =
+            self.compare(&survey.resolved, survey.rendered.as_deref().ok(), None).await?;
+        Ok(())
     }
 
     async fn compare(
@@ -217,11 +202,11 @@ impl<'a> Pass<'a> {
         rendered: Option<&Rendered>,
         run: Option<&str>,
     ) -> Result<Comparison, Error> {
-        let _turn = self.controller.turns.acquire().await;
-        let (cluster, objects) = (&self.controller.cluster, &mut self.cache.objects);
-        let (notify, neighbours) = (&self.wakers.object, &self.controller.neighbours);
-        let is_deleting = self.app.is_deleting();
-        let mut observer = Observer { cluster, resolved, objects, notify, neighbours, is_deleting };
+        let (cluster, objects) = (&self.context.cluster, &mut self.cache.objects);
+        let (notify, neighbours) = (&self.wakers.object, &self.context.neighbours);
+        let (writer, is_deleting) = (&*self.writer, self.app.is_deleting());
+        let mut observer =
+            Observer { cluster, resolved, objects, notify, neighbours, writer, is_deleting };
         let comparison = observer.compare(rendered, &self.status.resources, run).await?;
         let is_unwatched = |resource: &ManagedResource| {
             (resource.state == ResourceState::OutOfSync && resource.object.is_none())
@@ -233,62 +218,44 @@ impl<'a> Pass<'a> {
         Ok(comparison)
     }
 
-    fn seen<'s>(
-        &'s self,
-        resolved: &'s ResolvedSpec,
-        survey: &'s Survey,
-        requested: &'s Value,
-    ) -> Observed<'s> {
-        let Survey { rendered, comparison } = survey;
-        let (resources, options, owner) =
-            (&comparison.resources, resolved.options, &resolved.owner);
+    fn observed<'s>(&'s self, survey: &'s Survey) -> Observed<'s> {
+        let Survey { resolved, rendered, comparison } = survey;
+
+        let (resources, ResolvedSpec { options, owner, .. }) = (&comparison.resources, &**resolved);
         Observed {
-            requested,
+            requested: self.requested.as_ref(),
             state: self.status.operation.as_ref(),
             spec: &resolved.written,
             policy: &resolved.spec.sync_policy,
             rendered: rendered.as_deref().ok().filter(|_| comparison.fault.is_none()),
             rivalry: comparison.rivalry(),
             hold: &self.hold,
-            pruning: Removal { cause: Cause::Prune, resources, options, owner },
+            pruning: Removal { cause: Cause::Prune, resources, options: *options, owner },
         }
     }
 
-    fn report(&mut self, resolved: &ResolvedSpec, survey: &Survey) {
-        let seen = self.seen(resolved, survey, &Value::Null);
-        self.hold = self.hold.next(&self.app, policy::prospect(&seen), Timestamp::now());
-        let seen = self.seen(resolved, survey, &Value::Null);
-        let Survey { rendered, comparison } = survey;
+    fn report(&mut self, survey: &Survey) {
+        self.hold =
+            self.hold.next(&self.app, policy::prospect(&self.observed(survey)), Timestamp::now());
+        let (seen, Survey { resolved, rendered, comparison }) = (self.observed(survey), survey);
         let skipped = rendered.as_ref().map_or(&[][..], |rendered| &rendered.skipped);
         let fault = rendered.as_ref().err().or(comparison.fault.as_ref());
         let conditions = [
             (Condition::ComparisonError, fault.map(ToString::to_string)),
             (Condition::SyncError, policy::objection(&seen)),
             (Condition::PruneHeldError, self.hold.message()),
-            (Condition::PruneLimitWarning, hold::limit(&self.app).err().map(|fault| fault.0)),
+            (Condition::PruneLimitWarning, prune_limit(&self.app).err()),
             (Condition::RemovalDelayedWarning, self.delay.as_ref().map(ToString::to_string)),
             (Condition::NamespaceKeptWarning, seen.pruning.kept_namespaces()),
-            (Condition::SharedResourceWarning, comparison.rivalry().map(|fault| fault.0)),
-            (
-                Condition::RepeatedResourceWarning,
-                about(
-                    &comparison.repeated,
-                    "is defined more than once, and its last manifest counts",
-                ),
-            ),
-            (
-                Condition::ExcludedResourceWarning,
-                about(&comparison.excluded, "is excluded by argocd-cm, and is not synced"),
-            ),
-            (
-                Condition::SkippedFileWarning,
-                about(skipped, "is not a Kubernetes object, and is passed over"),
-            ),
+            (Condition::SharedResourceWarning, comparison.rivalry().map(|fault| fault.to_string())),
+            (Condition::RepeatedResourceWarning, about(&comparison.repeated, REPEATED)),
+            (Condition::ExcludedResourceWarning, about(&comparison.excluded, EXCLUDED)),
+            (Condition::SkippedFileWarning, about(skipped, SKIPPED)),
             (Condition::UnsupportedSettingWarning, resolved.argocd_cm.warning.clone()),
         ];
         self.conditions =
             conditions.into_iter().filter_map(|(type_, message)| Some((type_, message?))).collect();
-        self.status.record(&resolved.written, rendered.as_deref().ok(), comparison);
+        summarise(&mut self.status, &resolved.written, rendered.as_deref().ok(), comparison);
     }
 
     fn wake_after(&mut self, delay: Duration) {

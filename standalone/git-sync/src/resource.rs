@@ -36,6 +36,10 @@ impl ResourceId {
         self.group == group && self.kind == kind
     }
 
+    pub(crate) fn is_namespace(&self) -> bool {
+        self.is("", "Namespace")
+    }
+
     pub(crate) fn is_crd(&self) -> bool {
         self.is("apiextensions.k8s.io", "CustomResourceDefinition")
     }
@@ -81,7 +85,7 @@ impl Owner {
         id.is(Application::GROUP, Application::KIND) && id.key() == self.key
     }
 
-    /// Argo CD gives a cluster-scoped object the destination's namespace here.
+    /// Argo CD's `SetAppInstance` gives a cluster-scoped object the destination's namespace here.
     pub(crate) fn tracking_id(&self, id: &ResourceId) -> String {
         let namespace = if id.namespace.is_empty() { &self.destination } else { &id.namespace };
         format!("{}:{}/{}:{namespace}/{}", self.instance, id.group, id.kind, id.name)

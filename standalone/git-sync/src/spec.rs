@@ -1,9 +1,15 @@
-//! What people wrote: the Application, its AppProject and `argocd-cm`. Nothing here does I/O.
+//! What people wrote: the Application, its AppProject, `argocd-cm` and the manifests.
 
-pub(crate) mod application;
-pub(crate) mod argocd_cm;
-pub(crate) mod ignore;
-pub(crate) mod manifest;
-pub(crate) mod project;
-pub(crate) mod resolved;
-pub(crate) mod sync_options;
+mod application;
+mod argocd_cm;
+mod ignore;
+mod manifest;
+mod operation;
+mod project;
+mod resolved;
+mod sync_options;
+
+pub(crate) use self::{
+    application::*, argocd_cm::*, ignore::*, manifest::*, operation::*, project::*, resolved::*,
+    sync_options::*,
+};

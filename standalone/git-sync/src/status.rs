@@ -1,23 +1,19 @@
 //! An Application's status, in Argo CD's shape.
 
-pub(crate) mod operation;
+mod operation;
+mod writer;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use towline_git::holds_password;
-use towline_schema::{argo::ApplicationCondition, details::clip};
+use towline_schema::details::clip;
 
-use self::operation::{OperationState, Pinned};
+pub(crate) use self::{operation::*, writer::*};
 use crate::{
-    compare::{
-        Comparison,
-        managed::{ManagedResource, ResourceState},
-    },
     health::{Health, HealthStatus},
     json::{list, text},
-    render::Rendered,
     resource::ResourceId,
+    spec::SourceType,
 };
 
 const DEFAULT_HISTORY: usize = 10;
@@ -39,6 +35,7 @@ pub(crate) enum Condition {
     ExcludedResourceWarning,
     SkippedFileWarning,
     UnsupportedSettingWarning,
+    WaitingWarning,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,51 +55,15 @@ pub(crate) struct ResourceStatus {
     pub(crate) id: ResourceId,
     pub(crate) version: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<SyncStatus>,
+    pub(crate) status: Option<SyncStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    health: Option<Health>,
+    pub(crate) health: Option<Health>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) hook: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) requires_pruning: bool,
     #[serde(skip_serializing_if = "is_default")]
-    sync_wave: i32,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-impl ResourceStatus {
-    pub(crate) fn of(resource: &ManagedResource) -> Self {
-        let absent = match resource.state {
-            ResourceState::OffLimits => None,
-            ResourceState::Unknown if resource.object.is_none() => Some(HealthStatus::Unknown),
-            _ => Some(HealthStatus::Missing),
-        };
-        Self {
-            id: resource.id.clone(),
-            version: resource.version.clone(),
-            status: match resource.state {
-                ResourceState::Synced => Some(SyncStatus::Synced),
-                ResourceState::OutOfSync | ResourceState::Extra => Some(SyncStatus::OutOfSync),
-                ResourceState::Unknown | ResourceState::OffLimits => Some(SyncStatus::Unknown),
-                ResourceState::Hook => None,
-            },
-            health: resource
-                .live
-                .as_ref()
-                .map_or(absent.map(|status| status.because("")), |live| live.health.clone()),
-            hook: resource.state == ResourceState::Hook,
-            requires_pruning: resource.state == ResourceState::Extra,
-            sync_wave: resource.wave(),
-        }
-    }
-}
-
-/// The time, to the second, as Kubernetes writes it.
-pub(crate) fn now() -> Timestamp {
-    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+    pub(crate) sync_wave: i32,
 }
 
 pub(crate) struct Status {
@@ -119,8 +80,8 @@ impl Status {
         let resources = rest.remove("resources").unwrap_or_default();
         let resources =
             list(&resources).iter().filter_map(|listed| ResourceStatus::deserialize(listed).ok());
-        let operation =
-            rest.remove("operationState").and_then(|state| serde_json::from_value(state).ok());
+        let operation = rest.remove("operationState").map(OperationState::deserialize);
+        let operation = operation.and_then(Result::ok).map(OperationState::upgraded);
         Self { resources: resources.collect(), operation, rest }
     }
 
@@ -134,53 +95,39 @@ impl Status {
         fields.into()
     }
 
-    pub(crate) fn stamp(&mut self) {
-        self.rest.insert("reconciledAt".into(), json!(now()));
-    }
-
     /// Records that nothing is known about `spec`. The objects stay listed.
     pub(crate) fn set_unknown(&mut self, spec: &Value) {
         for resource in &mut self.resources {
             (resource.status, resource.health) =
                 (resource.status.and(Some(SyncStatus::Unknown)), None);
         }
-        self.set_summary(spec, None, SyncStatus::Unknown, HealthStatus::Unknown);
+        self.set_summary(spec, (&[], &[]), SyncStatus::Unknown, HealthStatus::Unknown);
     }
 
-    pub(crate) fn record(
-        &mut self,
-        spec: &Value,
-        rendered: Option<&Rendered>,
-        comparison: &Comparison,
-    ) {
-        let resources = comparison.resources.iter();
-        let listed = resources
-            .filter(|resource| resource.state != ResourceState::Hook || resource.live.is_some());
-        self.resources = listed.map(ResourceStatus::of).collect();
-        self.resources.sort_by(|a, b| a.id.cmp(&b.id));
-
-        let is_compared = rendered.is_some() && comparison.fault.is_none();
-        let sync =
-            if is_compared { sync_status(&comparison.resources) } else { SyncStatus::Unknown };
-        let nothing_deployed =
-            if is_compared { HealthStatus::Healthy } else { HealthStatus::Unknown };
-        let health = health_status(&comparison.resources).unwrap_or(nothing_deployed);
-        self.set_summary(spec, rendered, sync, health);
+    /// Says what a pass is waiting for. Drift would go unseen meanwhile, so nothing is called good.
+    fn set_waiting(&mut self, message: String) {
+        let waiting = [(Condition::WaitingWarning, message)];
+        self.replace_conditions(|type_| type_ == Condition::WaitingWarning, &waiting);
+        let good = [("sync", json!(SyncStatus::Synced)), ("health", json!(HealthStatus::Healthy))];
+        for (field, good) in good {
+            if let Some(summary) = self.rest.get_mut(field).filter(|said| said["status"] == good) {
+                summary["status"] = json!(SyncStatus::Unknown);
+            }
+        }
     }
 
-    fn set_summary(
+    pub(crate) fn set_summary(
         &mut self,
         spec: &Value,
-        rendered: Option<&Rendered>,
-        level: SyncStatus,
+        (revisions, types): (&[String], &[SourceType]),
+        sync: SyncStatus,
         health: HealthStatus,
     ) {
         let mut sources = list(&spec["sources"]).iter().chain([&spec["source"]]);
         let is_quotable = !sources.any(|source| holds_password(text(&source["repoURL"])));
         let spec = if is_quotable { spec } else { &Value::Null };
-        let pinned = Pinned::new(spec, rendered.map_or(&[], |rendered| &rendered.revisions));
+        let pinned = Pinned::new(spec, revisions);
         let are_several = !pinned.sources.is_null();
-        let types = rendered.map(|rendered| &rendered.types);
         let compared_to = filled([
             ("source", pinned.source),
             ("sources", pinned.sources),
@@ -188,7 +135,7 @@ impl Status {
             ("destination", spec.get("destination").cloned().unwrap_or_else(|| json!({}))),
         ]);
         let sync = filled([
-            ("status", json!(level)),
+            ("status", json!(sync)),
             ("revision", pinned.revision.into()),
             ("revisions", pinned.revisions.into()),
             ("comparedTo", compared_to),
@@ -196,8 +143,8 @@ impl Status {
         let fields = [
             ("sync", sync),
             ("health", json!({"status": health})),
-            ("sourceType", json!(types.and_then(|types| types.first()).filter(|_| !are_several))),
-            ("sourceTypes", json!(types.filter(|_| are_several))),
+            ("sourceType", json!(types.first().filter(|_| !are_several))),
+            ("sourceTypes", json!(are_several.then_some(types))),
             // Argo CD's, which would go stale.
             ("summary", Value::Null),
             ("resourceHealthSource", Value::Null),
@@ -207,21 +154,18 @@ impl Status {
 
     /// Replaces this controller's conditions. One that goes on holding keeps its time.
     pub(crate) fn set_conditions(&mut self, holding: &[(Condition, String)]) {
+        self.replace_conditions(|_| true, holding);
+    }
+
+    fn replace_conditions(&mut self, ends: fn(Condition) -> bool, new: &[(Condition, String)]) {
         let before = self.rest.remove("conditions").unwrap_or_default();
-        let (own, mut all): (Vec<_>, Vec<_>) = list(&before)
-            .iter()
-            .cloned()
-            .partition(|condition| Condition::deserialize(&condition["type"]).is_ok());
-        for (type_, message) in holding {
-            let type_ = format!("{type_:?}");
-            let since = own.iter().find(|old| old["type"] == type_);
-            let since = since.and_then(|old| old["lastTransitionTime"].as_str().map(str::to_owned));
-            let last_transition_time = since.or_else(|| Some(now().to_string()));
-            all.push(json!(ApplicationCondition {
-                type_,
-                message: clip(message),
-                last_transition_time
-            }));
+        let mut all = list(&before).to_vec();
+        all.retain(|old| !Condition::deserialize(&old["type"]).is_ok_and(ends));
+        for (type_, message) in new {
+            let old = list(&before).iter().find(|old| old["type"] == json!(type_));
+            let since = old.and_then(|old| old.get("lastTransitionTime")).cloned();
+            let (message, since) = (clip(message), since.unwrap_or_else(|| json!(now())));
+            all.push(json!({"type": type_, "message": message, "lastTransitionTime": since}));
         }
         self.rest.insert("conditions".into(), all.into());
     }
@@ -238,7 +182,7 @@ impl Status {
         entry["id"] = self.deployments().into();
         (entry["deployStartedAt"], entry["deployedAt"]) = (json!(state.started_at), json!(now()));
         entry["initiatedBy"] =
-            state.operation.get("initiatedBy").cloned().unwrap_or_else(|| json!({}));
+            state.operation.written.get("initiatedBy").cloned().unwrap_or_else(|| json!({}));
 
         let mut history = self.rest.get("history").map_or(&[][..], list).to_vec();
         history.push(entry);
@@ -251,26 +195,6 @@ impl Status {
 fn filled<const N: usize>(fields: [(&str, Value); N]) -> Value {
     let is_set = |value: &Value| !(value.is_null() || *value == "" || *value == json!([]));
     fields.into_iter().filter(|(_, value)| is_set(value)).collect()
-}
-
-pub(crate) fn sync_status(resources: &[ManagedResource]) -> SyncStatus {
-    let differs = |resource: &ManagedResource| match resource.state {
-        ResourceState::Extra => !resource.live.as_ref().is_some_and(|live| live.may_be_extra),
-        state => state == ResourceState::OutOfSync,
-    };
-    if resources.iter().any(differs) { SyncStatus::OutOfSync } else { SyncStatus::Synced }
-}
-
-/// The worst among the objects, if there are any.
-fn health_status(resources: &[ManagedResource]) -> Option<HealthStatus> {
-    let counts = |resource: &&ManagedResource| {
-        resource.state != ResourceState::Hook
-            && resource.live.as_ref().is_none_or(|live| live.counts_for_health)
-    };
-    let level = |resource| {
-        ResourceStatus::of(resource).health.map_or(HealthStatus::Healthy, |health| health.status)
-    };
-    resources.iter().filter(counts).map(level).max()
 }
 
 #[cfg(test)]
@@ -292,6 +216,25 @@ mod tests {
     }
 
     #[test]
+    fn a_wait_takes_back_only_the_good_news() {
+        let cases = [
+            (["Synced", "Healthy"], ["Unknown"; 2]),
+            (["OutOfSync", "Degraded"], ["OutOfSync", "Degraded"]),
+        ];
+        for ([sync, health], expected) in cases {
+            let mut status =
+                Status::read(json!({"sync": {"status": sync}, "health": {"status": health}}));
+            status.set_waiting("first".into());
+            status.set_waiting("second".into());
+            let written = status.to_value();
+            assert_eq!([&written["sync"]["status"], &written["health"]["status"]], expected);
+            assert_eq!(list(&written["conditions"]).len(), 1);
+            status.set_conditions(&[]);
+            assert!(status.to_value()["conditions"].is_null());
+        }
+    }
+
+    #[test]
     fn the_hub_knows_the_condition_of_a_held_prune() {
         assert_eq!(json!(Condition::PruneHeldError), towline_schema::sync::PRUNE_HELD);
     }
@@ -299,7 +242,7 @@ mod tests {
     #[test]
     fn the_history_is_bounded_and_its_numbers_go_on() {
         let mut status = Status::read(Value::Null);
-        let state = OperationState::begin(json!({}), Some(Pinned::default()));
+        let state = OperationState::begin(json!({}).into(), Some(Pinned::default()));
         for _ in 0..5 {
             status.add_to_history(&state, Some(2));
         }
@@ -312,7 +255,7 @@ mod tests {
     fn a_spec_with_a_password_is_not_quoted() {
         let spec = json!({"source": {"repoURL": "https://me:hunter2@example.com/a"}});
         let mut status = Status::read(Value::Null);
-        status.record(&spec, None, &Comparison::default());
+        status.set_unknown(&spec);
         assert!(!status.to_value().to_string().contains("hunter2"));
     }
 }

@@ -1,9 +1,20 @@
 //! Deciding whether to sync, and changing the cluster.
+//!
+//! These decide, and have no client or clock: `policy` whether to sync, `hold` and `removal` what
+//! may be pruned, `lifecycle` when to retry, `steps` the order, `progress` which task is next, and
+//! `task` what its object needs. These carry that out: `attempt`, `apply` and `handover`.
 
-pub(crate) mod attempt;
-pub(crate) mod handover;
-pub(crate) mod hold;
+mod apply;
+mod attempt;
+mod handover;
+mod hold;
+mod lifecycle;
 pub(crate) mod policy;
-pub(crate) mod removal;
-pub(crate) mod steps;
+mod progress;
+mod removal;
+mod steps;
 mod task;
+
+pub(crate) use self::{
+    attempt::*, handover::*, hold::*, lifecycle::*, policy::*, progress::*, removal::*, steps::*,
+};

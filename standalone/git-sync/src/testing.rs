@@ -10,9 +10,9 @@ use towline_git::Checkout;
 use towline_schema::{meta::ObjectKey, sync::annotation::TRACKING_ID};
 
 use crate::{
-    compare::managed::{Live, ManagedResource, ResourceState},
+    compare::{Live, ManagedResource, ResourceState},
     resource::{Owner, ResourceId},
-    spec::manifest::Manifest,
+    spec::Manifest,
 };
 
 pub(crate) fn checkout(files: &[(&str, &str)]) -> (TempDir, Checkout) {

@@ -14,6 +14,7 @@ mod remotes;
 mod running;
 mod shop;
 mod sources;
+mod stalls;
 mod web_server;
 mod workloads;
 

@@ -26,14 +26,7 @@ pub(super) struct WebServer {
 impl WebServer {
     /// Serves the history at `/.git`, and each file at its path.
     pub(super) fn start(repo: &Repo) -> Self {
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange")]
-        let config =
-            ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        let config =
-            Arc::new(config.with_single_cert(vec![made.cert.der().clone()], key.into()).unwrap());
+        let (config, certificate) = tls();
         let (listener, root) = (TcpListener::bind("127.0.0.1:0").unwrap(), repo.path().to_owned());
         let url = format!("https://{}", listener.local_addr().unwrap());
         thread::spawn(move || {
@@ -43,8 +36,21 @@ impl WebServer {
                 thread::spawn(move || serve(StreamOwned::new(tls, stream), &root));
             }
         });
-        Self { url, certificate: made.cert.pem() }
+        Self { url, certificate }
     }
+}
+
+/// What a server on loopback needs, and its new certificate in PEM.
+pub(super) fn tls() -> (Arc<ServerConfig>, String) {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange")]
+    let config =
+        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config =
+        Arc::new(config.with_single_cert(vec![made.cert.der().clone()], key.into()).unwrap());
+    (config, made.cert.pem())
 }
 
 fn serve(stream: StreamOwned<ServerConnection, TcpStream>, root: &Path) -> io::Result<()> {

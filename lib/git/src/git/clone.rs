@@ -2,15 +2,14 @@
 
 use std::{
     fs,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use tempfile::TempDir;
+use towline_runtime::off_thread;
 
 use super::refs::Refs;
-use crate::{Checkout, Commit, Error, Program, Remote};
+use crate::{Checkout, Commit, Error, Program, Remote, workspace::dir::PrivateDir};
 
 const LIST_DEADLINE: Duration = Duration::from_secs(30);
 const FETCH_DEADLINE: Duration = Duration::from_mins(3);
@@ -24,15 +23,12 @@ const MAX_PACK_FILES: usize = 300;
 /// Its methods that fetch must not run at the same time.
 pub(crate) struct BareClone {
     remote: Remote,
-    home: TempDir,
+    home: PrivateDir,
 }
 
 impl BareClone {
     pub(crate) fn new(remote: Remote, parent: &Path) -> Result<Self, Error> {
-        let private = fs::Permissions::from_mode(0o700);
-        let home =
-            tempfile::Builder::new().prefix("git-").permissions(private).tempdir_in(parent)?;
-        Ok(Self { remote, home })
+        Ok(Self { remote, home: PrivateDir::new(parent, "git-")? })
     }
 
     pub(crate) fn url(&self) -> &str {
@@ -41,7 +37,7 @@ impl BareClone {
 
     pub(crate) async fn list_refs(&self) -> Result<Refs, Error> {
         // Without this, Git would read the configuration of a repository around our directory.
-        let git = self.remote.git(self.home.path())?.env("GIT_DIR", "/dev/null");
+        let git = self.remote.git(&self.home.path)?.env("GIT_DIR", "/dev/null");
         let patterns = ["HEAD", "refs/heads/*", "refs/tags/*"];
         let listing = git.args(["ls-remote", "--", self.url()]).args(patterns).run(LIST_DEADLINE);
         Ok(Refs::parse(&String::from_utf8_lossy(&listing.await.map_err(with_way_out)?)))
@@ -82,15 +78,14 @@ impl BareClone {
         self.obtain(commit.as_str()).await?;
         let list = self.git()?.args(["ls-tree", "-r", "-l", "-z", commit.as_str()]);
         let listing = list.run(LOCAL_DEADLINE).await?;
-        let Tree { links, submodules } = Tree::check(&String::from_utf8_lossy(&listing))?;
+        let tree = off_thread(move || Tree::check(&String::from_utf8_lossy(&listing))).await?;
 
-        let mut checkout = Checkout::empty(parent)?;
+        let checkout = Checkout::empty(parent)?;
         let index = self.dir().join("index");
         drop(fs::remove_file(&index));
         let git = self.git()?.env("GIT_WORK_TREE", checkout.root());
         git.args(["read-tree", "--reset", "-u", commit.as_str()]).run(LOCAL_DEADLINE).await?;
-        checkout.admit(&links, submodules)?;
-        Ok(checkout)
+        off_thread(move || checkout.admit(&tree.links, tree.submodules)).await
     }
 
     async fn find(&self, hash: &str) -> Option<Commit> {
@@ -100,7 +95,7 @@ impl BareClone {
     }
 
     async fn start_afresh(&self) -> Result<(), Error> {
-        drop(fs::remove_dir_all(self.dir()));
+        self.discard().await;
         self.git()?.args(["init", "--quiet", "--bare", "--template="]).run(LOCAL_DEADLINE).await?;
         Ok(())
     }
@@ -118,8 +113,16 @@ impl BareClone {
             result = git.args(["--", self.url()]).args(refspecs).run(FETCH_DEADLINE) => result,
             () = overflow => Err(Error::TooLarge { what: self.url().into(), limit: MAX_BYTES }),
         };
-        // A fetch that was cut short leaves locks and half a pack.
-        result.map(drop).inspect_err(|_| drop(fs::remove_dir_all(self.dir())))
+        if result.is_err() {
+            // A fetch that was cut short leaves locks and half a pack.
+            self.discard().await;
+        }
+        result.map(drop)
+    }
+
+    async fn discard(&self) {
+        let dir = self.dir();
+        off_thread(|| drop(fs::remove_dir_all(dir))).await;
     }
 
     /// How many files hold the objects, and how many bytes.
@@ -130,11 +133,11 @@ impl BareClone {
     }
 
     fn dir(&self) -> PathBuf {
-        self.home.path().join("clone")
+        self.home.path.join("clone")
     }
 
     fn git(&self) -> Result<Program, Error> {
-        Ok(self.remote.git(self.home.path())?.env("GIT_DIR", self.dir()))
+        Ok(self.remote.git(&self.home.path)?.env("GIT_DIR", self.dir()))
     }
 }
 

@@ -58,7 +58,8 @@ struct Shared {
     is_listing: AsyncMutex<()>,
     /// When a user last asked for news.
     refreshed: Mutex<Option<Instant>>,
-    fetched: AsyncMutex<Fetched>,
+    fetched: Mutex<Fetched>,
+    is_fetching: AsyncMutex<()>,
     listeners: Mutex<Vec<Weak<dyn Fn() + Send + Sync>>>,
 }
 
@@ -121,7 +122,8 @@ impl Polled {
             listing: Mutex::default(),
             is_listing: AsyncMutex::default(),
             refreshed: Mutex::default(),
-            fetched: AsyncMutex::default(),
+            fetched: Mutex::default(),
+            is_fetching: AsyncMutex::default(),
             listeners: Mutex::default(),
         });
         let mut poll = JoinSet::new();
@@ -146,13 +148,10 @@ impl Shared {
             let listing = self.listing.lock();
             listing.as_ref().filter(|last| Some(last.asked) >= since).map(|last| last.refs.clone())
         };
-        if let Some(refs) = known() {
-            return refs;
-        }
-        let _turn = self.is_listing.lock().await;
-        if let Some(refs) = known() {
-            return refs;
-        }
+        once_for_all(&self.is_listing, known, self.list_now()).await
+    }
+
+    async fn list_now(&self) -> Result<Arc<Refs>, Error> {
         let (asked, refs) = (Instant::now(), self.clone.list_refs().await.map(Arc::new));
         let before = self.listing.lock().replace(Listing { asked, refs: refs.clone() });
         // Git's words for one failure vary, with the time that it waited for instance.
@@ -205,47 +204,67 @@ impl Repository {
             };
             return Err(Error::Invalid(format!("{url} has no branch or tag {revision:?}{hint}")));
         }
-        let mut fetched = shared.fetched.lock().await;
-        if let Some(commit) = fetched.abbreviations.get(revision) {
-            return Ok(commit.clone());
-        }
-        let commit = self.attempt(&mut fetched, revision, shared.clone.obtain(revision)).await?;
-        fetched.abbreviations.insert(revision.to_owned(), commit.clone());
-        Ok(commit)
+        let known = |fetched: &Fetched| fetched.abbreviations.get(revision).cloned();
+        let fetch = async {
+            let commit = shared.clone.obtain(revision).await?;
+            shared.fetched.lock().abbreviations.insert(revision.to_owned(), commit.clone());
+            Ok(commit)
+        };
+        self.fetch_unless_known(revision, known, fetch).await
     }
 
     /// The files of a commit. A failure is not announced again: try later.
     pub async fn checkout(&self, commit: &Commit) -> Result<Arc<Checkout>, Error> {
         let shared = &self.polled.shared;
-        let mut fetched = shared.fetched.lock().await;
-        if let Some((_, checkout)) = fetched.checkouts.iter().find(|(kept, _)| kept == commit) {
-            return Ok(Arc::clone(checkout));
-        }
-        let write = shared.clone.check_out(commit, &shared.options.dir);
-        let checkout = Arc::new(self.attempt(&mut fetched, commit.as_str(), write).await?);
-        fetched.checkouts.truncate(CACHED_CHECKOUTS - 1);
-        fetched.checkouts.push_front((commit.clone(), Arc::clone(&checkout)));
-        Ok(checkout)
+        let known = |fetched: &Fetched| {
+            Some(Arc::clone(&fetched.checkouts.iter().find(|(cached, _)| cached == commit)?.1))
+        };
+        let fetch = async {
+            let checkout = Arc::new(shared.clone.check_out(commit, &shared.options.dir).await?);
+            let checkouts = &mut shared.fetched.lock().checkouts;
+            checkouts.truncate(CACHED_CHECKOUTS - 1);
+            checkouts.push_front((commit.clone(), Arc::clone(&checkout)));
+            Ok(checkout)
+        };
+        self.fetch_unless_known(commit.as_str(), known, fetch).await
     }
 
-    async fn attempt<T>(
+    /// A clone takes one fetch at a time. Whoever needs none does not wait for one that hangs.
+    async fn fetch_unless_known<T>(
         &self,
-        fetched: &mut Fetched,
         hash: &str,
-        step: impl Future<Output = Result<T, Error>>,
+        known: impl Fn(&Fetched) -> Option<T>,
+        fetch: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
         let shared = &self.polled.shared;
-        let (interval, refreshed) = (shared.options.poll_interval, *shared.refreshed.lock());
-        fetched.failures.retain(|_, (when, error)| {
-            when.elapsed() < pause_after(error, refreshed > Some(*when), interval)
-        });
-        if let Some((_, error)) = fetched.failures.get(hash) {
-            return Err(error.clone());
-        }
-        step.await.inspect_err(|error| {
-            fetched.failures.insert(hash.to_owned(), (Instant::now(), error.clone()));
+        let answer = || {
+            let (interval, refreshed) = (shared.options.poll_interval, *shared.refreshed.lock());
+            let mut fetched = shared.fetched.lock();
+            fetched.failures.retain(|_, (when, error)| {
+                when.elapsed() < pause_after(error, refreshed > Some(*when), interval)
+            });
+            known(&fetched).map(Ok).or_else(|| Some(Err(fetched.failures.get(hash)?.1.clone())))
+        };
+        once_for_all(&shared.is_fetching, answer, async {
+            fetch.await.inspect_err(|error| {
+                shared.fetched.lock().failures.insert(hash.into(), (Instant::now(), error.clone()));
+            })
         })
+        .await
     }
+}
+
+/// Runs `ask` unless its answer is `known`, or becomes so while another caller has the `turn`.
+async fn once_for_all<T>(
+    turn: &AsyncMutex<()>,
+    known: impl Fn() -> Option<T>,
+    ask: impl Future<Output = T>,
+) -> T {
+    if let Some(answer) = known() {
+        return answer;
+    }
+    let _turn = turn.lock().await;
+    if let Some(answer) = known() { answer } else { ask.await }
 }
 
 /// How long a failure is remembered. Learning that a commit does not exist takes a whole clone.

@@ -2,12 +2,11 @@
 
 use std::{
     fs, io,
-    os::unix::fs::{PermissionsExt, symlink},
+    os::unix::fs::symlink,
     path::{Component, Path, PathBuf},
 };
 
-use tempfile::TempDir;
-
+use super::dir::PrivateDir;
 use crate::Error;
 
 const MAX_LINKS_FOLLOWED: usize = 40;
@@ -15,40 +14,36 @@ const MAX_LINKS_FOLLOWED: usize = 40;
 /// A directory with the files of a commit, in which no symbolic link leads out. It is removed
 /// when dropped. Paths in arguments and results are relative to its root.
 pub struct Checkout {
-    root: PathBuf,
+    dir: PrivateDir,
     submodules: Vec<PathBuf>,
-    _dir: TempDir,
 }
 
 impl Checkout {
     /// One with no files yet, in a new directory under `parent` that only this user can read.
     pub fn empty(parent: &Path) -> Result<Self, Error> {
-        let private = fs::Permissions::from_mode(0o700);
-        let dir =
-            tempfile::Builder::new().prefix("tree-").permissions(private).tempdir_in(parent)?;
-        Ok(Self { root: dir.path().canonicalize()?, submodules: Vec::new(), _dir: dir })
+        Ok(Self { dir: PrivateDir::new(parent, "tree-")?, submodules: Vec::new() })
     }
 
     /// One link that leads out spoils the commit, as Kustomize and Helm would follow it.
     pub(crate) fn admit(
-        &mut self,
+        mut self,
         links: &[String],
         submodules: Vec<PathBuf>,
-    ) -> Result<(), Error> {
+    ) -> Result<Self, Error> {
         for link in links {
             // A name that is not UTF-8 was listed with other letters, and cannot be checked.
-            if !self.root.join(link).is_symlink() || self.resolve(Path::new(""), link).is_err() {
+            if !self.root().join(link).is_symlink() || self.resolve(Path::new(""), link).is_err() {
                 let why = "leads out of the repository or in a circle; remove it";
                 return Err(Error::Invalid(format!("the symbolic link {link} {why}")));
             }
         }
         self.submodules = submodules;
-        Ok(())
+        Ok(self)
     }
 
     /// Where it is on disk. It is shared: to change a file, make a [`Checkout::copy`].
     pub fn root(&self) -> &Path {
-        &self.root
+        &self.dir.path
     }
 
     /// Where `path` leads from the directory `base`, with links followed. It need not exist.
@@ -78,7 +73,7 @@ impl Checkout {
     /// As [`Checkout::resolve`], for a path that must exist.
     pub fn find(&self, base: &Path, path: &str) -> Result<PathBuf, Error> {
         let found = self.resolve(base, path)?;
-        if self.root.join(&found).exists() {
+        if self.root().join(&found).exists() {
             return Ok(found);
         }
         Err(Error::NoSuchPath(found.display().to_string()))
@@ -96,7 +91,7 @@ impl Checkout {
 
     /// The files and directories in `dir`, in order. A link is listed under its own name.
     pub fn entries(&self, dir: &Path) -> Result<Vec<PathBuf>, Error> {
-        let entries = fs::read_dir(self.root.join(dir))?;
+        let entries = fs::read_dir(self.root().join(dir))?;
         let entries = entries.map(|entry| Ok(dir.join(entry?.file_name())));
         let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
         entries.sort_unstable();
@@ -105,7 +100,7 @@ impl Checkout {
 
     /// The content of a file of at most `limit` bytes.
     pub fn read(&self, file: &Path, limit: u64) -> Result<Vec<u8>, Error> {
-        let on_disk = self.root.join(self.find(Path::new(""), &file.to_string_lossy())?);
+        let on_disk = self.root().join(self.find(Path::new(""), &file.to_string_lossy())?);
         let (about, what) = (on_disk.metadata()?, file.display().to_string());
         if !about.is_file() {
             return Err(Error::Invalid(format!("{what} is a directory, not a file")));
@@ -117,11 +112,11 @@ impl Checkout {
 
     /// A copy that may be changed.
     pub fn copy(&self) -> Result<Self, Error> {
-        let mut copy = Self::empty(self.root.parent().unwrap_or(&self.root))?;
+        let mut copy = Self::empty(self.root().parent().unwrap_or(self.root()))?;
         copy.submodules.clone_from(&self.submodules);
         let mut pending = self.entries(Path::new(""))?;
         while let Some(entry) = pending.pop() {
-            let (from, to) = (self.root.join(&entry), copy.root.join(&entry));
+            let (from, to) = (self.root().join(&entry), copy.root().join(&entry));
             if from.is_symlink() {
                 symlink(from.read_link()?, to)?;
             } else if from.is_dir() {
@@ -145,7 +140,7 @@ impl Checkout {
                 Component::CurDir => {}
                 Component::ParentDir => at.pop().then_some(())?,
                 Component::RootDir | Component::Prefix(_) => return None,
-                Component::Normal(name) => match self.root.join(&*at).join(name).read_link() {
+                Component::Normal(name) => match self.root().join(&*at).join(name).read_link() {
                     Ok(target) => {
                         *links_left = links_left.checked_sub(1)?;
                         self.walk(at, &target, links_left)?;

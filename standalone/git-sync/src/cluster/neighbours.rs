@@ -11,7 +11,7 @@ use super::{declarations::Declarations, projects::homes};
 use crate::{
     fault::{Fault, Halt},
     resource::ResourceId,
-    spec::application::{Application, Destination, is_original},
+    spec::{Application, Destination, is_original},
 };
 
 pub(crate) struct Neighbours {
@@ -64,7 +64,7 @@ impl Neighbours {
             return Ok(Some(Occupant::Application(user)));
         }
         let inside = self.applications.api().list(&Scope::namespace(namespace)).await;
-        Ok(match Halt::split(inside.map_err(Halt::from))? {
+        Ok(match Halt::split(inside)? {
             Ok(apps) => {
                 apps.iter().map(Meta::key).find(|app| app != except).map(Occupant::Application)
             }

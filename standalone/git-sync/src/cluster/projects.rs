@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use serde_json::json;
 use towline_runtime::{Api, Cache, Client, Error, Next, Scope};
 use towline_schema::{
     argo::{self, AppProject, DEFAULT_PROJECT, RESOURCES_FINALIZER},
     meta::{Meta, ObjectKey},
+    patch::without_finalizers,
     sync::ARGO_CD_NAMESPACES,
 };
 
@@ -14,7 +14,7 @@ use super::objects::is_terminating;
 use crate::{
     fault::{Fault, Halt},
     json::Read,
-    spec::{application::tree, project::Project},
+    spec::{Project, tree},
 };
 
 /// For a deleted project that is still in use. An Application's deletion cuts it short.
@@ -53,7 +53,10 @@ impl Projects {
             None if is_built_in => Ok(Project::read(own, &Project::unrestricted())?),
             None => {
                 let (name, homes) = (own.name, homes.join(" or "));
-                Err(Fault(format!("there is no AppProject {name:?} in {homes}; create it")).into())
+                Err(Fault::Invalid(format!(
+                    "there is no AppProject {name:?} in {homes}; create it"
+                ))
+                .into())
             }
         }
     }
@@ -74,14 +77,8 @@ impl Projects {
         {
             return Ok(Next::After(RECHECK));
         }
-        let others = project
-            .metadata
-            .finalizers
-            .iter()
-            .flatten()
-            .filter(|name| *name != RESOURCES_FINALIZER);
-        let metadata = json!({"resourceVersion": project.metadata.resource_version, "finalizers": others.collect::<Vec<_>>()});
-        self.cache.api().merge_patch(&key, &json!({"metadata": metadata})).await?;
+        let patch = without_finalizers(&project.metadata, |name| name == RESOURCES_FINALIZER);
+        self.cache.api().merge_patch(&key, &patch).await?;
         Ok(Next::Idle)
     }
 }

@@ -1,4 +1,4 @@
-//! Whether one object matches its manifest, and making it match.
+//! Whether one object matches its manifest.
 //!
 //! An object is in sync if applying its manifest would change nothing. Only the API server can
 //! say that for sure, so it is asked by a dry run, and only when the answer is not plain.
@@ -8,20 +8,14 @@ use towline_apply::{
     LiveObject,
     compare::{contains, fingerprint, normalise},
 };
-use towline_runtime::Error;
 use towline_schema::sync::{FIELD_MANAGER, annotation as key};
 
 use crate::{
-    cluster::objects::Watched,
-    fault::{Fault, Halt},
+    cluster::Watched,
+    fault::Halt,
     json::annotation,
     resource::ResourceId,
-    spec::{
-        ignore::Ignored,
-        manifest::{MARKS, Manifest},
-        resolved::ResolvedSpec,
-        sync_options::SyncOptions,
-    },
+    spec::{Ignored, MARKS, Manifest, ResolvedSpec, SyncOptions},
 };
 
 /// Dry runs to try while another writer keeps changing the object.
@@ -47,56 +41,12 @@ impl Diff<'_> {
         }
     }
 
-    /// Applies the manifest. `hook_run` marks a hook as created for that run.
-    pub(crate) async fn write(
-        &self,
-        options: SyncOptions,
-        hook_run: Option<&str>,
-    ) -> Result<(), Halt> {
-        let (tracked, mut desired) = (&self.object.tracked, self.desired());
-        if let Some(run) = hook_run {
-            desired["metadata"]["annotations"][key::HOOK_RUN] = run.into();
-        }
-        let mut live = tracked.read().await?;
-        let replaces = options.replace == Some(true) && live.is_some();
-        for updater in
-            live.iter().flat_map(|live| self.predecessors(live, options)).collect::<Vec<_>>()
-        {
-            let seen = live.as_ref().map(LiveObject::to_value).unwrap_or_default();
-            live = tracked.hand_over_fields(&seen, updater, FIELD_MANAGER).await?.or(live);
-        }
-        let mut base = live.filter(|_| replaces).map(|live| live.to_value());
-        // A kind with no status subresource, such as Application, would lose its status.
-        if let Some(status) = base.as_ref().and_then(|live| live.get("status")) {
-            desired["status"] = status.clone();
-        }
-        if options.respect_ignore_differences == Some(true)
-            && !self.ignored().is_empty()
-            && let Some(live) = self.object.api.get(&self.id.key()).await?
-        {
-            self.ignored().keep_live_values(&mut desired, &live)?;
-            base = Some(live);
-        }
-        if let Some((base, Value::Object(metadata))) = base.zip(desired.get_mut("metadata")) {
-            metadata.insert("resourceVersion".into(), version(&base).clone());
-        }
-        let written = if replaces {
-            tracked.replace(&desired).await
-        } else {
-            tracked.apply(&desired, FIELD_MANAGER, true).await
-        };
-        let written = written.map_err(|error| self.discreetly(error))?;
-        self.object.remember(self.diff_key(written.to_value()), true);
-        self.object.note_write();
-        Ok(())
-    }
-
-    pub(crate) fn ignored(&self) -> Ignored<'_> {
+    pub(crate) fn ignored(&self) -> Ignored {
         Ignored::of(&self.resolved.ignore, self.id)
     }
 
     /// The manifest, with its place and its marks.
-    fn desired(&self) -> Value {
+    pub(crate) fn desired(&self) -> Value {
         let mut object: Value = self.manifest.json.parse().unwrap_or_default();
         let (metadata, owner) = (&mut object["metadata"], &self.resolved.owner);
         metadata["name"] = self.id.name.as_str().into();
@@ -115,7 +65,7 @@ impl Diff<'_> {
         object
     }
 
-    fn diff_key(&self, live: Value) -> u64 {
+    pub(crate) fn diff_key(&self, live: Value) -> u64 {
         let migration =
             (self.resolved.options.client_side_apply_migration, &self.resolved.predecessor);
         fingerprint(&(
@@ -156,20 +106,19 @@ impl Diff<'_> {
                 let Some(fresh) = api.get(&key).await? else { return Ok(false) };
                 live = fresh;
             }
-            let (diff_key, mut desired) = (self.diff_key(live.clone()), self.desired());
-            ignored.keep_live_values(&mut desired, &live)?;
-            let mut predicted = match api.apply_dry_run(&key, &desired, FIELD_MANAGER).await {
+            let diff_key = self.diff_key(live.clone());
+            let desired = ignored.kept_in(self.desired(), &live).await?;
+            let predicted = match api.apply_dry_run(&key, &desired, FIELD_MANAGER).await {
                 Ok(predicted) => predicted,
                 // A sync meets the same refusal, and reports it.
                 Err(error) if matches!(error.code(), Some(400 | 422)) => {
                     return Ok(self.object.remember(diff_key, false));
                 }
-                Err(error) => return Ok(Halt::split(Err(error.into()))?.unwrap_or(false)),
+                Err(error) => return Ok(Halt::split(Err(error))?.unwrap_or(false)),
             };
-            let (is_same_version, mut actual) =
-                (version(&predicted) == version(&live), live.clone());
-            ignored.remove(&mut predicted, &live)?;
-            ignored.remove(&mut actual, &live)?;
+            let is_same_version = version(&predicted) == version(&live);
+            let predicted = ignored.removed_from(predicted, &live).await?;
+            let actual = ignored.removed_from(live.clone(), &live).await?;
             let is_synced = without_marks(content(predicted)) == without_marks(content(actual));
             if is_synced || is_same_version {
                 return Ok(self.object.remember(diff_key, is_synced));
@@ -179,7 +128,7 @@ impl Diff<'_> {
     }
 
     /// The managers of client-side applies whose fields a sync takes over.
-    fn predecessors<'s>(
+    pub(crate) fn predecessors<'s>(
         &'s self,
         live: &LiveObject,
         options: SyncOptions,
@@ -192,18 +141,6 @@ impl Diff<'_> {
                 && live.managers().iter().any(|manager| !manager.applies && manager.name == *name)
         });
         names.into_iter()
-    }
-
-    /// The server quotes the values that it refuses.
-    fn discreetly(&self, error: Error) -> Halt {
-        match error.code().filter(|_| self.id.is("", "Secret")) {
-            Some(code @ (400 | 422 | 500)) => Fault(format!(
-                "the API server refused it with status {code}; its words may quote the Secret, \
-                 so run `kubectl apply --server-side --dry-run=server` to see them"
-            ))
-            .into(),
-            _ => error.into(),
-        }
     }
 }
 

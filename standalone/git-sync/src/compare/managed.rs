@@ -6,16 +6,11 @@ use serde_json::{Value, json};
 use towline_schema::{argo::SYNC_OPTIONS, meta::ObjectKey, sync::annotation as key};
 
 use crate::{
-    cluster::{neighbours::Occupant, objects::Watched},
-    health,
-    health::Health,
+    cluster::{Occupant, Watched},
+    health::{Health, assess_health},
     json::{annotation, listed},
     resource::{Claim, Owner, ResourceId},
-    spec::{
-        manifest,
-        manifest::{Hook, Manifest},
-        sync_options::SyncOptions,
-    },
+    spec::{Hook, Manifest, SyncOptions, is_hook, sync_wave},
 };
 
 pub(crate) struct ManagedResource {
@@ -55,6 +50,8 @@ pub(crate) struct Live {
     pub(crate) options: SyncOptions,
     pub(crate) is_deleting: bool,
     pub(crate) is_hook: bool,
+    /// Which run of a hook created it, if any did.
+    pub(crate) hook_run: String,
     pub(crate) is_kept_by_helm: bool,
     pub(crate) may_be_extra: bool,
     pub(crate) counts_for_health: bool,
@@ -70,11 +67,12 @@ impl Live {
             identity: json!({"metadata": {"uid": uid, "resourceVersion": version}}),
             claim: owner.claim_on(id, object),
             occupant: None,
-            health: health::assess(id, object).filter(|_| is_judged),
-            wave: manifest::wave(object).unwrap_or_default(),
+            health: assess_health(id, object).filter(|_| is_judged),
+            wave: sync_wave(object).unwrap_or_default(),
             options: SyncOptions::salvage(listed(object, SYNC_OPTIONS)).0,
             is_deleting: !metadata["deletionTimestamp"].is_null(),
-            is_hook: manifest::is_hook(object),
+            is_hook: is_hook(object),
+            hook_run: annotation(object, key::HOOK_RUN).into(),
             is_kept_by_helm: annotation(object, key::HELM_RESOURCE_POLICY).trim() == "keep",
             may_be_extra: listed(object, key::COMPARE_OPTIONS)
                 .any(|option| option == "IgnoreExtraneous"),
@@ -91,6 +89,10 @@ impl ManagedResource {
 
     pub(crate) fn hook(&self) -> Option<&Hook> {
         self.wanted.as_ref()?.hook.as_ref()
+    }
+
+    pub(crate) fn is_extra(&self) -> bool {
+        self.state == ResourceState::Extra
     }
 
     pub(crate) fn is_ours(&self) -> bool {

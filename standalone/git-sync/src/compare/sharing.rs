@@ -7,11 +7,11 @@ use serde::Deserialize;
 use towline_runtime::{Endpoint, Error};
 use towline_schema::meta::ObjectKey;
 
-use super::{Comparison, Observer, managed::ResourceState};
+use super::{Comparison, Observer};
 use crate::{
     fault::Halt,
     resource::{Claim, ResourceId},
-    spec::application::{Application, is_original},
+    spec::{Application, is_original},
 };
 
 impl Observer<'_> {
@@ -46,15 +46,14 @@ impl Observer<'_> {
                 name: key.name.clone(),
             };
             let object = self.cluster.follow(self.objects, &id, endpoint.clone(), self.notify);
-            let may_deploy =
-                match Halt::split(self.cluster.read(&object).await.map_err(Halt::from))? {
-                    Ok(live) => live.is_some_and(|live| {
-                        let metadata = ObjectMeta::deserialize(&live.to_value()["metadata"]);
-                        !metadata.is_ok_and(|metadata| is_original(&metadata))
-                    }),
-                    // An Application that may not be read may well exist.
-                    Err(_) => true,
-                };
+            let may_deploy = match Halt::split(self.cluster.read(&object).await)? {
+                Ok(live) => live.is_some_and(|live| {
+                    let metadata = ObjectMeta::deserialize(&live.to_value()["metadata"]);
+                    !metadata.is_ok_and(|metadata| is_original(&metadata))
+                }),
+                // An Application that may not be read may well exist.
+                Err(_) => true,
+            };
             if may_deploy {
                 return Ok(Some(key));
             }
@@ -65,8 +64,8 @@ impl Observer<'_> {
     /// Looks into each Namespace that a prune or the Application's deletion might remove.
     pub(super) async fn find_occupants(&self, comparison: &mut Comparison) -> Result<(), Error> {
         for resource in &mut comparison.resources {
-            let may_go = self.is_deleting || resource.state == ResourceState::Extra;
-            let is_candidate = may_go && resource.id.is("", "Namespace") && resource.is_ours();
+            let may_go = self.is_deleting || resource.is_extra();
+            let is_candidate = may_go && resource.id.is_namespace() && resource.is_ours();
             if let Some(live) =
                 resource.live.as_mut().filter(|live| is_candidate && !live.is_deleting)
             {

@@ -55,8 +55,8 @@ fn each_kind_is_judged_by_its_own_status() {
         let id = ResourceId { group: group.into(), kind: kind.into(), ..ResourceId::default() };
         let object =
             json!({"metadata": {"generation": 2}, "spec": read(spec), "status": read(status)});
-        let level =
-            assess(&id, &object).map_or("none".into(), |health| format!("{:?}", health.status));
+        let level = assess_health(&id, &object)
+            .map_or("none".into(), |health| format!("{:?}", health.status));
         assert_eq!(level, expected, "{case}");
     }
 }

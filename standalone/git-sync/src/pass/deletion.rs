@@ -3,20 +3,17 @@
 use std::time::Duration;
 
 use k8s_openapi::{Resource, api::core::v1::ObjectReference};
-use serde_json::json;
 use towline_runtime::Error;
-use towline_schema::{argo::cascades, meta::Meta};
+use towline_schema::{argo::cascades, meta::Meta, patch::without_finalizers};
 
 use super::{Pass, RECHECK};
 use crate::{
-    cluster::objects::is_terminating,
+    cluster::is_terminating,
+    compare::summarise,
     fault::{Fault, Halt},
-    spec::{application::Application, resolved::ResolvedSpec},
-    status::Condition,
-    sync::{
-        handover::{ARRIVAL_WAIT, Fate, Remover},
-        removal::{Cause, Removal},
-    },
+    spec::{Application, ResolvedSpec},
+    status::{Awaited, Condition},
+    sync::{ARRIVAL_WAIT, Cause, Fate, Removal, Remover},
 };
 
 /// What becomes of the objects of a deleted Application that has the resources finalizer.
@@ -48,19 +45,17 @@ impl Pass<'_> {
         &mut self,
         resolved: Result<ResolvedSpec, Fault>,
     ) -> Result<(), Error> {
-        let finalizers = self.app.metadata.finalizers.iter().flatten().cloned();
-        let (ours, others): (Vec<_>, Vec<_>) = finalizers.partition(|name| cascades(name));
-        if ours.is_empty() {
+        if !self.app.metadata.finalizers.iter().flatten().any(|name| cascades(name)) {
             return Ok(());
         }
         // Someone may just have taken the finalizer off, to save the objects.
-        let (api, key) = (self.controller.applications.api(), self.app.key());
+        let (api, key) = (self.context.applications.api(), self.app.key());
         let version = self.app.metadata.resource_version.clone();
         if api.get(&key).await?.is_none_or(|live| live.metadata.resource_version != version) {
             return Ok(());
         }
-        let terminating = is_terminating(&self.controller.cluster.client, &key.namespace).await;
-        let terminating = Halt::split(terminating.map_err(Halt::from))?;
+        let terminating = is_terminating(&self.context.cluster.client, &key.namespace).await;
+        let terminating = Halt::split(terminating)?;
         let is_clear = match plan(terminating, resolved, !self.status.resources.is_empty()) {
             Plan::LetGo => Ok(true),
             Plan::Cascade(resolved) => Halt::split(self.delete_next_wave(&resolved).await)?,
@@ -68,8 +63,8 @@ impl Pass<'_> {
         };
         match is_clear {
             Ok(true) => {
-                let patch = json!({"metadata": {"resourceVersion": version, "finalizers": others}});
-                api.merge_patch(&key, &patch).await?;
+                api.merge_patch(&key, &without_finalizers(&self.writer.app().metadata, cascades))
+                    .await?;
                 tracing::info!(application = %key, "its deletion is finished");
                 self.tell_of_kept_namespaces().await;
                 return Ok(());
@@ -81,7 +76,7 @@ impl Pass<'_> {
                 self.wake_after(RECHECK);
             }
         }
-        self.save().await
+        self.save(&[]).await
     }
 
     /// Returns whether nothing is left to delete.
@@ -90,7 +85,7 @@ impl Pass<'_> {
         if self.hand_over_declared(comparison.resources.iter().collect()).await? {
             comparison = self.compare(resolved, None, None).await?;
         }
-        self.status.record(&resolved.written, None, &comparison);
+        summarise(&mut self.status, &resolved.written, None, &comparison);
         if let Some(fault) = comparison.fault {
             return Err(fault.into());
         }
@@ -101,15 +96,15 @@ impl Pass<'_> {
         self.conditions.extend(kept.map(|message| (Condition::NamespaceKeptWarning, message)));
 
         let remover = Remover {
-            neighbours: &self.controller.neighbours,
+            neighbours: &self.context.neighbours,
             app: &owner.key,
             stopwatch: self.cache.stopwatch.of(self.app.uid_str()),
             arrival_wait: ARRIVAL_WAIT,
         };
         let (wave, mut next_pass) = (removal.next_wave(), None);
-        let _turn = self.controller.turns.acquire().await;
         for resource in &wave {
-            match remover.remove(resource).await? {
+            let removing = remover.remove(resource);
+            match self.writer.waiting_for(Awaited::Object(&resource.id), removing).await? {
                 Fate::Delete => {}
                 // No watch tells a pass of what it has done itself, or has left undone.
                 Fate::HandOver(_) | Fate::KeepFor(_) => next_pass = Some(Duration::ZERO),
@@ -138,7 +133,7 @@ impl Pass<'_> {
             uid: metadata.uid.clone(),
             ..ObjectReference::default()
         };
-        self.controller.events.warning(about, "NamespaceKept", message).await;
+        self.context.events.warning(about, "NamespaceKept", message).await;
     }
 }
 
@@ -148,7 +143,7 @@ mod tests {
 
     #[test]
     fn a_deletion_cascades_only_if_its_namespace_is_known_to_stay() {
-        let fault = |text: &str| Fault(text.into());
+        let fault = |text: &str| Fault::invalid(text);
         let cases = [
             (Ok(false), Ok(()), true, Plan::Cascade(())),
             (Ok(true), Ok(()), true, Plan::LetGo),

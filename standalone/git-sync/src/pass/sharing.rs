@@ -6,16 +6,12 @@ use towline_schema::meta::Meta;
 
 use super::{Pass, Survey};
 use crate::{
-    cluster::declarations::Declaration, compare::managed::ManagedResource, fault::Halt,
-    spec::resolved::ResolvedSpec, sync::handover::hand_over,
+    cluster::Declaration, compare::ManagedResource, fault::Halt, spec::ResolvedSpec,
+    status::Awaited, sync::hand_over,
 };
 
 impl Pass<'_> {
-    pub(super) fn declare(
-        &self,
-        resolved: &ResolvedSpec,
-        Survey { rendered, comparison }: &Survey,
-    ) {
+    pub(super) fn declare(&self, Survey { resolved, rendered, comparison }: &Survey) {
         let Some(rendered) = rendered.as_ref().ok().filter(|_| comparison.is_compared) else {
             return self.declare_failure(Some(resolved));
         };
@@ -34,13 +30,13 @@ impl Pass<'_> {
             sources: self.cache.sources,
             commits: commits.map(|(_, commit)| commit.clone()).collect(),
         };
-        let mut declarations = self.controller.neighbours.declarations.lock();
+        let mut declarations = self.context.neighbours.declarations.lock();
         declarations.declare(declaration, &comparison.rivals, self.ticket, Instant::now());
     }
 
     /// Without a `resolved`, no project permits the Application anything.
     pub(super) fn declare_failure(&self, resolved: Option<&ResolvedSpec>) {
-        self.controller.neighbours.declarations.lock().fail(
+        self.context.neighbours.declarations.lock().fail(
             &self.app.key(),
             |id| resolved.is_some_and(|resolved| resolved.project.permit_object(id).is_ok()),
             self.ticket,
@@ -59,12 +55,13 @@ impl Pass<'_> {
         for resource in
             unwanted.into_iter().filter(|resource| resource.is_ours() && !resource.is_deleting())
         {
-            let receiver =
-                self.controller.neighbours.declarations.lock().receiver(&resource.id, &app);
+            let receiver = self.context.neighbours.declarations.lock().receiver(&resource.id, &app);
             if let Some(receiver) = receiver.filter(|receiver| receiver.is_current) {
-                let _turn = self.controller.turns.acquire().await;
+                let handed = self
+                    .writer
+                    .waiting_for(Awaited::Object(&resource.id), hand_over(resource, &receiver));
                 // The prune or deletion that follows meets the same refusal, and reports it.
-                has_handed_over |= Halt::split(hand_over(resource, &receiver).await)?.is_ok();
+                has_handed_over |= Halt::split(handed.await)?.is_ok();
             }
         }
         Ok(has_handed_over)

@@ -4,13 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use serde_json::Value;
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 use towline_runtime::{Client, Endpoint, Error};
 
 use crate::json::text;
 
 /// Long enough for the renders of one commit to share a reading.
 const FRESH_FOR: Duration = Duration::from_secs(5);
+/// An APIService that takes longer is taken to serve what it did at the last reading.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Capabilities {
     client: Client,
@@ -33,12 +38,12 @@ impl Capabilities {
         if let Some((_, served)) = last.as_ref().filter(|(at, _)| at.elapsed() < FRESH_FOR) {
             return Ok(Arc::clone(served));
         }
-        let served = Arc::new(self.read().await?);
+        let served = Arc::new(self.read(last.as_ref().map(|(_, served)| &**served)).await?);
         *last = Some((Instant::now(), Arc::clone(&served)));
         Ok(served)
     }
 
-    async fn read(&self) -> Result<Served, Error> {
+    async fn read(&self, last: Option<&Served>) -> Result<Served, Error> {
         let version: Value = self.client.get_path("/version").await?;
         // A vendor's suffix would read as a pre-release, which few charts accept.
         let kube_version =
@@ -52,10 +57,20 @@ impl Capabilities {
         for name in names {
             let (group, version) = name.split_once('/').unwrap_or(("", &name));
             let path = Endpoint::group_path(group, version);
-            let resources = match self.client.get_path::<APIResourceList>(&path).await {
+            let known = last.filter(|last| last.api_versions.contains(&name));
+            let patience = known.map_or(Duration::MAX, |_| PATIENCE);
+            let Ok(answer) =
+                timeout(patience, self.client.get_path::<APIResourceList>(&path)).await
+            else {
+                let before = known.iter().flat_map(|last| &last.api_versions);
+                api_versions
+                    .extend(before.filter(|kind| kind.starts_with(&format!("{name}/"))).cloned());
+                continue;
+            };
+            let resources = match answer {
                 // An add-on that is down, such as the metrics server, must not stop every chart.
                 Err(error) if error.code() == Some(503) => continue,
-                list => list?.resources,
+                answer => answer?.resources,
             };
             let whole = resources.iter().filter(|resource| !resource.name.contains('/'));
             api_versions.extend(whole.map(|resource| format!("{name}/{}", resource.kind)));

@@ -2,27 +2,29 @@
 
 use std::{
     collections::HashMap,
-    fs,
-    path::{Path, PathBuf},
+    path::Path,
     sync::{Arc, Weak},
 };
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tokio::{sync::Mutex as AsyncMutex, time::Instant};
-use towline_git::{Checkout, Program, Protocol, Remote};
-use towline_schema::yaml;
+use towline_git::{Checkout, Remote};
+use towline_runtime::off_thread;
 
-use super::{MAX_FILE_BYTES, Renderer, helm::pull_fault, run};
-use crate::{
-    fault::Fault,
-    spec::{application::Source, resolved::ResolvedSpec},
+use super::{
+    documents::read_yaml,
+    helm::{
+        client::{HelmClient, repository_name},
+        pull_fault,
+    },
+    job::{Tools, output_of},
 };
+use crate::{fault::Fault, spec::Source};
 
-/// A chart, unpacked.
+/// A chart, unpacked into a directory of its name.
 pub(super) struct Chart {
     pub(super) files: Arc<Checkout>,
-    pub(super) dir: PathBuf,
+
     pub(super) version: String,
 }
 
@@ -42,9 +44,9 @@ impl Wanted {
         if !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
             || name.starts_with('.')
         {
-            return Err(Fault(format!("{name:?} is not the name of a chart")));
+            return Err(Fault::Invalid(format!("{name:?} is not the name of a chart")));
         } else if versions.is_empty() {
-            return Err(Fault("a chart needs a targetRevision, such as 1.2.3 or 1.*".into()));
+            return Err(Fault::invalid("a chart needs a targetRevision, such as 1.2.3 or 1.*"));
         }
         let pass_credentials = source.helm.pass_credentials;
         Ok(Self { remote, name, versions: versions.into(), pass_credentials })
@@ -57,167 +59,67 @@ impl Wanted {
 
 /// The charts that are in use, each shared by all who want it.
 #[derive(Default)]
-pub(super) struct Charts(Mutex<HashMap<Wanted, Weak<Slot>>>);
+pub(super) struct Charts(Mutex<HashMap<Wanted, Weak<SharedChart>>>);
 
 type Pulled = Result<Arc<Chart>, Fault>;
 
+/// Its lock is held during a pull, but only against those who wait for the same chart.
 #[derive(Default)]
-pub(super) struct Slot(AsyncMutex<Option<(Instant, Pulled)>>);
+pub(super) struct SharedChart(AsyncMutex<Option<(Instant, Pulled)>>);
 
 impl Charts {
-    pub(super) fn slot(&self, wanted: &Wanted) -> Arc<Slot> {
-        let mut slots = self.0.lock();
-        slots.get(wanted).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let slot = Arc::default();
-            slots.retain(|_, slot| slot.strong_count() > 0);
-            slots.insert(wanted.clone(), Arc::downgrade(&slot));
-            slot
+    pub(super) fn share(&self, wanted: &Wanted) -> Arc<SharedChart> {
+        let mut charts = self.0.lock();
+        charts.get(wanted).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let chart = Arc::default();
+            charts.retain(|_, chart| chart.strong_count() > 0);
+            charts.insert(wanted.clone(), Arc::downgrade(&chart));
+            chart
         })
     }
 }
 
-impl Slot {
+impl SharedChart {
     /// The chart, as pulled at `since` or later.
     pub(super) async fn get(
         &self,
-        renderer: &Renderer,
+        tools: &Tools,
         wanted: &Wanted,
         since: Option<Instant>,
     ) -> Pulled {
         let mut last = self.0.lock().await;
         let is_current = |(at, pulled): &&(Instant, Pulled)| {
             let is_fresh = match pulled {
-                Ok(chart) => {
-                    wanted.is_exactly(chart) || at.elapsed() < renderer.options.poll_interval
-                }
-                Err(_) => at.elapsed() < renderer.retry(),
+                Ok(chart) => wanted.is_exactly(chart) || at.elapsed() < tools.options.poll_interval,
+                Err(_) => at.elapsed() < tools.retry(),
             };
             is_fresh && Some(*at) >= since
         };
         if let Some((_, pulled)) = last.as_ref().filter(is_current) {
             return pulled.clone();
         }
-        let (at, pulled) =
-            (Instant::now(), pull(&renderer.options.dir, wanted).await.map(Arc::new));
+        let (at, pulled) = (Instant::now(), pull(&tools.options.dir, wanted).await.map(Arc::new));
         *last = Some((at, pulled.clone()));
         pulled
     }
 }
 
 async fn pull(parent: &Path, wanted: &Wanted) -> Result<Chart, Fault> {
-    let (home, files) = (Checkout::empty(parent)?, Checkout::empty(parent)?);
-    let client =
-        HelmClient::sign_in(&home, std::slice::from_ref(&wanted.remote), wanted.pass_credentials)
-            .await?;
-    let options = [
-        format!("--version={}", wanted.versions),
-        format!("--untardir={}", files.root().display()),
-    ];
-    let chart = format!("{}/{}", repository_name(0), wanted.name);
+    let Wanted { remote, name, versions, pass_credentials } = wanted.clone();
+    let client = HelmClient::sign_in(parent, vec![remote], pass_credentials).await?;
+    let files = Checkout::empty(parent)?;
+    let options =
+        [format!("--version={versions}"), format!("--untardir={}", files.root().display())];
+    let chart = format!("{}/{name}", repository_name(0));
     let pull = client.helm().args(["pull", "--untar"]).args(options).args(["--", &chart]);
-    if let Err(printed) = run(pull).await? {
-        return Err(pull_fault(&printed, wanted.remote.url(), &wanted.name, &wanted.versions));
+    if let Err(printed) = output_of(pull).await? {
+        return Err(pull_fault(&printed, wanted.remote.url(), &name, &versions));
     }
-
-    let dir = files.find(Path::new(""), &wanted.name)?;
-    let version = match &read_yaml(&files, &dir.join("Chart.yaml"))?["version"] {
-        Value::String(version) => version.clone(),
-        other => other.to_string(),
-    };
-    Ok(Chart { files: Arc::new(files), dir, version })
-}
-
-/// The first document of a file.
-pub(super) fn read_yaml(files: &Checkout, file: &Path) -> Result<Value, Fault> {
-    let documents = yaml::documents(&files.read(file, MAX_FILE_BYTES)?);
-    let documents = documents.map_err(|error| Fault(format!("{}, {error}", file.display())))?;
-    Ok(documents.into_iter().next().map(|document| document.value).unwrap_or_default())
-}
-
-/// The Helm repository at `url`, with its credentials.
-pub(super) fn remote(
-    renderer: &Renderer,
-    resolved: &ResolvedSpec,
-    url: &str,
-) -> Result<Remote, Fault> {
-    if !url.starts_with("https://") && !url.starts_with("http://") {
-        return Err(Fault::unsupported("a chart that is not at an http(s) address, as with OCI,"));
-    }
-    let remote = renderer.remote(resolved, Protocol::Helm, url)?;
-    if !remote.credentials().bearer_token.is_empty() {
-        return Err(Fault::unsupported("a bearerToken for a Helm repository"));
-    }
-    Ok(remote)
-}
-
-fn repository_name(index: usize) -> String {
-    format!("repository-{index}")
-}
-
-/// Runs a `helm` that knows some repositories. Their credentials reach it in private files.
-pub(super) struct HelmClient<'a> {
-    home: &'a Checkout,
-    remotes: &'a [Remote],
-}
-
-impl<'a> HelmClient<'a> {
-    /// Also fetches each repository's index.
-    pub(super) async fn sign_in(
-        home: &'a Checkout,
-        remotes: &'a [Remote],
-        pass_credentials: bool,
-    ) -> Result<Self, Fault> {
-        let mut entries = Vec::new();
-        for (index, remote) in remotes.iter().enumerate() {
-            let credentials = remote.credentials();
-            let mut entry = json!({
-                "name": repository_name(index),
-                "url": remote.url(),
-                "username": credentials.username,
-                "password": credentials.password,
-                "insecure_skip_tls_verify": credentials.insecure,
-                "pass_credentials_all": pass_credentials,
-            });
-            let files = [
-                ("caFile", &credentials.authorities),
-                ("certFile", &credentials.client_certificate),
-                ("keyFile", &credentials.client_key),
-            ];
-            for (field, pem) in files.into_iter().filter(|(_, pem)| !pem.is_empty()) {
-                let file = home.root().join(format!("{field}-{index}"));
-                fs::write(&file, pem)?;
-                entry[field] = file.to_string_lossy().into();
-            }
-            entries.push(entry);
-        }
-        fs::write(
-            home.root().join("repositories.yaml"),
-            json!({"repositories": entries}).to_string(),
-        )?;
-
-        let client = Self { home, remotes };
-        for (index, remote) in remotes.iter().enumerate() {
-            let update = client.helm().args(["repo", "update", &repository_name(index)]);
-            let updated = run(update).await?;
-            // Helm 3 succeeds even so, and Helm 4 prints the cause where it is not seen.
-            let index_file =
-                home.root().join(format!("cache/{}-index.yaml", repository_name(index)));
-            if updated.is_err() || !index_file.exists() {
-                let advice = "check its address, its certificate and its repository Secret";
-                return Err(Fault(format!(
-                    "helm cannot read {}/index.yaml; {advice}",
-                    remote.url()
-                )));
-            }
-        }
-        Ok(client)
-    }
-
-    pub(super) fn helm(&self) -> Program {
-        let home = self.home.root();
-        let helm = Program::new("helm", home)
-            .env("HELM_REPOSITORY_CONFIG", home.join("repositories.yaml"))
-            .env("HELM_REPOSITORY_CACHE", home.join("cache"));
-        self.remotes.iter().fold(helm, |helm, remote| remote.credentials().prepare(helm))
-    }
+    off_thread(move || {
+        let file = files.find(Path::new(""), &name)?.join("Chart.yaml");
+        let version = &read_yaml(&files, &file)?["version"];
+        let version = version.as_str().map_or_else(|| version.to_string(), str::to_owned);
+        Ok(Chart { files: Arc::new(files), version })
+    })
+    .await
 }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use towline_git::{Checkout, Glob};
 
-use super::{MAX_FILE_BYTES, documents::Found};
-use crate::{fault::Fault, spec::application::Directory};
+use super::documents::{Found, MAX_FILE_BYTES};
+use crate::{fault::Fault, spec::Directory};
 
 const MAX_BYTES_READ: usize = 64 << 20;
 /// Anywhere in a file, it has Argo CD pass over that file.
@@ -22,7 +22,7 @@ pub(super) fn render(files: &Checkout, dir: &Path, options: &Directory) -> Resul
     while let Some(path) = pending.pop() {
         let on_disk = files.root().join(&path);
         if on_disk.is_dir() {
-            // Like Argo CD, this follows links to files only.
+            // Like Argo CD's `getPotentiallyValidManifests`, this follows links to files only.
             if options.recurse && !on_disk.is_symlink() {
                 pending.extend(files.entries(&path)?.into_iter().rev());
             }
@@ -40,8 +40,10 @@ pub(super) fn render(files: &Checkout, dir: &Path, options: &Directory) -> Resul
         bytes_read += content.len();
         if bytes_read > MAX_BYTES_READ {
             let limit = MAX_BYTES_READ >> 20;
-            return Err(Fault(format!("its files pass the limit of {limit} MiB; exclude some"))
-                .at(dir.display()));
+            return Err(Fault::Invalid(format!(
+                "its files pass the limit of {limit} MiB; exclude some"
+            ))
+            .at(dir.display()));
         }
         if !String::from_utf8_lossy(&content).contains(SKIP_MARK) {
             found.read(&content, |line| format!("{}, line {line}", path.display()))?;
@@ -80,6 +82,6 @@ mod tests {
             assert_eq!(names, expected, "{include} {exclude}");
         }
         let fault = render(&files, Path::new("other"), &Directory::default()).unwrap_err();
-        assert!(fault.0.starts_with("other/d.jsonnet: Jsonnet is not"), "{fault}");
+        assert!(fault.to_string().starts_with("other/d.jsonnet: Jsonnet is not"), "{fault}");
     }
 }

@@ -1,13 +1,25 @@
 //! Finding the objects in a file, or in a program's output.
 
+use std::path::Path;
+
 use serde_json::Value;
+use towline_git::Checkout;
 use towline_schema::yaml;
 
-use crate::{fault::Fault, json::text, spec::manifest::Manifest};
+use crate::{fault::Fault, json::text, spec::Manifest};
 
 /// An Application's status lists each object twice, and must fit in etcd.
 const MAX_OBJECTS: usize = 1500;
 const MAX_BYTES: usize = 32 << 20;
+pub(super) const MAX_FILE_BYTES: u64 = 10 << 20;
+
+/// The first document of a file.
+pub(super) fn read_yaml(files: &Checkout, file: &Path) -> Result<Value, Fault> {
+    let documents = yaml::documents(&files.read(file, MAX_FILE_BYTES)?);
+    let documents =
+        documents.map_err(|error| Fault::Invalid(format!("{}, {error}", file.display())))?;
+    Ok(documents.into_iter().next().map(|document| document.value).unwrap_or_default())
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Found {
@@ -23,8 +35,8 @@ impl Found {
         file: &[u8],
         origin: impl Fn(usize) -> String,
     ) -> Result<(), Fault> {
-        let documents =
-            yaml::documents(file).map_err(|error| Fault(error.cause).at(origin(error.line)))?;
+        let documents = yaml::documents(file)
+            .map_err(|error| Fault::Invalid(error.cause).at(origin(error.line)))?;
         documents
             .into_iter()
             .try_for_each(|document| self.take(document.value, &origin(document.line)))
@@ -39,7 +51,7 @@ impl Found {
         let is_object = |value: &Value| {
             ["apiVersion", "kind", "metadata"].iter().any(|field| value.get(field).is_some())
         };
-        // Argo CD passes over data that lies beside manifests, such as values and patches.
+        // Argo CD's `findManifests` passes over data that lies beside manifests, such as values and patches.
         let is_data = match &document {
             Value::Object(_) => !is_object(&document),
             Value::Array(items) => !items.iter().any(is_object),
@@ -63,7 +75,9 @@ impl Found {
         self.bytes += manifest.json.as_str().len();
         if self.manifests.len() == MAX_OBJECTS || self.bytes > MAX_BYTES {
             let limits = format!("{MAX_OBJECTS} objects or {} MiB", MAX_BYTES >> 20);
-            return Err(Fault(format!("the Application has more than {limits}; split it")));
+            return Err(Fault::Invalid(format!(
+                "the Application has more than {limits}; split it"
+            )));
         }
         self.manifests.push(manifest);
         Ok(())
@@ -78,7 +92,9 @@ mod tests {
 
     fn read(file: &str) -> Result<(usize, usize), String> {
         let mut found = Found::default();
-        found.read(file.as_bytes(), |line| format!("line {line}")).map_err(|fault| fault.0)?;
+        found
+            .read(file.as_bytes(), |line| format!("line {line}"))
+            .map_err(|fault| fault.to_string())?;
         Ok((found.manifests.len(), found.skipped.len()))
     }
 

@@ -1,6 +1,6 @@
 //! Argo CD's build environment, which some options may refer to as `$NAME` or `${NAME}`.
 
-use crate::spec::{application::Source, resolved::ResolvedSpec};
+use crate::spec::{ResolvedSpec, Source};
 
 #[derive(Default)]
 pub(super) struct Variables(Vec<(&'static str, String)>);
@@ -22,7 +22,7 @@ impl Variables {
         Self(all.map(|(name, value)| (name, value.to_owned())).into())
     }
 
-    /// As in Argo CD, `$$` is a dollar sign and an unknown name is empty.
+    /// As in Argo CD's `Env.Envsubst`, `$$` is a dollar sign and an unknown name is empty.
     pub(super) fn expand(&self, mut text: &str) -> String {
         let mut expanded = String::new();
         while let Some((before, after)) = text.split_once('$') {

@@ -1,4 +1,4 @@
-//! An Application as it is stored, and the fields of its spec and operation that are supported.
+//! An Application as it is stored, and the fields of its spec that are supported.
 //!
 //! A field with no place here is refused by name: see [`crate::json::read`].
 
@@ -10,11 +10,9 @@ use k8s_openapi::{
     Metadata, NamespaceResourceScope, Resource,
     apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
 };
-use serde::{Deserialize, Deserializer, de::Error as _};
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use serde_json::Value;
 use towline_schema::{argo, json::RawJson, pull};
-
-use crate::resource::ResourceId;
 
 /// Unlike [`argo::Application`], it keeps the whole status, which is written back.
 #[derive(Clone, Default, Deserialize)]
@@ -112,6 +110,17 @@ pub(crate) struct Source {
     pub(crate) helm: Helm,
     pub(crate) kustomize: Kustomize,
     name: String,
+}
+
+/// What renders a source. The names are those of Argo CD's `status.sourceType`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) enum SourceType {
+    Directory,
+    Helm,
+    Kustomize,
+    /// The source only lends its files to another, by its `ref`.
+    #[serde(rename = "")]
+    Reference,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -281,45 +290,6 @@ impl Retry {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Operation {
-    pub(crate) sync: Option<SyncRequest>,
-    pub(crate) retry: Retry,
-    #[serde(rename = "initiatedBy")]
-    _initiated_by: Value,
-    #[serde(rename = "info")]
-    _info: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct SyncRequest {
-    pub(crate) revision: String,
-    pub(crate) revisions: Vec<String>,
-    pub(crate) source: Option<Source>,
-    pub(crate) sources: Vec<Source>,
-    pub(crate) prune: bool,
-    /// If any are named, the sync is only of those.
-    pub(crate) resources: Vec<ResourceId>,
-    pub(crate) sync_options: Vec<String>,
-    pub(crate) sync_strategy: Strategy,
-    #[serde(rename = "autoHealAttemptsCount")]
-    _heals: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Strategy {
-    /// Leaves the hooks out.
-    pub(crate) apply: Option<Unforced>,
-    #[serde(rename = "hook")]
-    _hook: Unforced,
-}
-
-#[derive(Default, Deserialize)]
-pub(crate) struct Unforced {}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -344,7 +314,7 @@ mod tests {
             let fault = read::<Spec>("spec", &spec).and_then(Read::whole).err();
             assert_eq!(fault.is_some(), expected.is_some(), "{spec}: {fault:?}");
             assert!(
-                fault.iter().zip(expected).all(|(fault, text)| fault.0.contains(text)),
+                fault.iter().zip(expected).all(|(fault, text)| fault.to_string().contains(text)),
                 "{fault:?}"
             );
         }

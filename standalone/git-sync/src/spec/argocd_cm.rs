@@ -57,7 +57,7 @@ impl ArgoCdConfig {
     pub(crate) fn read(data: &BTreeMap<String, String>) -> Result<Self, Fault> {
         let filters = |key: &str| {
             let documents = yaml::documents(data.get(key).map_or(&[], String::as_bytes));
-            let documents = documents.map_err(|error| Fault(error.to_string()).at(key))?;
+            let documents = documents.map_err(|error| Fault::invalid(error).at(key))?;
             let list = documents
                 .into_iter()
                 .next()
@@ -119,7 +119,9 @@ mod tests {
     fn a_setting_that_is_not_honoured_is_named() {
         assert!(read("resource.exclusions", "- {kind: [Secret]}").is_err());
         let tracking = |value| read("application.resourceTrackingMethod", value).unwrap();
-        assert!(tracking("label").unsupported.unwrap().0.contains("resourceTrackingMethod"));
+        assert!(
+            tracking("label").unsupported.unwrap().to_string().contains("resourceTrackingMethod")
+        );
         assert!(tracking("annotation").unsupported.is_none());
         assert!(read("resource.customizations.health.a_B", "return {}").unwrap().warning.is_some());
     }

@@ -1,8 +1,11 @@
-//! The fields that `ignoreDifferences` names.
+//! The fields that `ignoreDifferences` names. Its jq is parsed and run off the controllers' thread.
+
+use std::sync::Arc;
 
 use serde_json::Value;
 use towline_expr::{FieldSelector, PointerBuf, Syntax};
 use towline_git::Glob;
+use towline_runtime::off_thread;
 
 use super::application::IgnoreRule;
 use crate::{
@@ -19,79 +22,97 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    pub(crate) fn compile(index: usize, written: &IgnoreRule) -> Result<Self, Fault> {
+    pub(crate) async fn compile_all(written: &[IgnoreRule]) -> Result<Vec<Arc<Self>>, Fault> {
+        if written.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (rules, compile) = (written.to_vec(), |(index, rule)| Self::compile(index, &rule));
+        off_thread(move || rules.into_iter().enumerate().map(compile).collect()).await
+    }
+
+    fn compile(index: usize, written: &IgnoreRule) -> Result<Arc<Self>, Fault> {
         let place = format!("spec.ignoreDifferences[{index}]");
         let pointers = written.json_pointers.iter().map(|pointer| (Syntax::JsonPointer, pointer));
         let filters = written.jq_path_expressions.iter().map(|filter| (Syntax::Jq, filter));
         let selectors = pointers.chain(filters).map(|(syntax, selector)| {
             FieldSelector::parse(syntax, selector)
-                .map_err(|error| Fault(format!("{selector:?}: {error}")).at(&place))
+                .map_err(|error| Fault::Invalid(format!("{selector:?}: {error}")).at(&place))
         });
         let glob = |pattern| Glob::new(pattern).map_err(|error| Fault::from(error).at(&place));
-        Ok(Self {
+        Ok(Arc::new(Self {
             written: written.clone(),
             group: glob(&written.group)?,
             kind: glob(&written.kind)?,
             selectors: selectors.collect::<Result<_, _>>()?,
-        })
+        }))
     }
 }
 
 /// The rules for one object.
-pub(crate) struct Ignored<'r>(Vec<&'r Rule>);
+#[derive(Clone)]
+pub(crate) struct Ignored(Vec<Arc<Rule>>);
 
-impl<'r> Ignored<'r> {
-    pub(crate) fn of(rules: &'r [Rule], id: &ResourceId) -> Self {
-        let applies = |rule: &&Rule| {
+impl Ignored {
+    pub(crate) fn of(rules: &[Arc<Rule>], id: &ResourceId) -> Self {
+        let applies = |rule: &&Arc<Rule>| {
             rule.group.matches(&id.group)
                 && rule.kind.matches(&id.kind)
                 && ["", &id.name].contains(&rule.written.name.as_str())
                 && ["", &id.namespace].contains(&rule.written.namespace.as_str())
         };
-        Self(rules.iter().filter(applies).collect())
+        Self(rules.iter().filter(applies).cloned().collect())
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Removes the ignored fields from `object`. `live` has the `managedFields` that say whose
-    /// each field is.
-    pub(crate) fn remove(&self, object: &mut Value, live: &Value) -> Result<(), Fault> {
-        let places = self.locate(object, live)?.concat();
-        towline_expr::remove(object, &places);
-        Ok(())
+    /// `object` without the ignored fields. `live` has the `managedFields` that say whose each is.
+    pub(crate) async fn removed_from(&self, object: Value, live: &Value) -> Result<Value, Fault> {
+        self.edit(object, live, |ignored, object, live| {
+            let places = ignored.locate(object, live)?;
+            towline_expr::remove(object, &places);
+            Ok(())
+        })
+        .await
     }
 
-    /// Gives the ignored fields of `wanted` their live values, so that an apply leaves them.
-    pub(crate) fn keep_live_values(&self, wanted: &mut Value, live: &Value) -> Result<(), Fault> {
-        let mut absent = Vec::new();
-        for (ours, theirs) in self.locate(wanted, live)?.into_iter().zip(self.locate(live, live)?) {
-            for (index, place) in ours.iter().enumerate() {
-                // An injected list item shifts the others, but their order stays.
-                let source = if ours.len() == theirs.len() { &theirs[index] } else { place };
-                match (source.resolve(live), place.resolve_mut(wanted)) {
-                    (Ok(value), Ok(field)) => field.clone_from(value),
-                    _ => absent.push(place.clone()),
-                }
-            }
+    /// `wanted` with the live values of the ignored fields, so that an apply leaves them.
+    pub(crate) async fn kept_in(&self, wanted: Value, live: &Value) -> Result<Value, Fault> {
+        self.edit(wanted, live, Self::keep_live_values).await
+    }
+
+    async fn edit(
+        &self,
+        mut object: Value,
+        live: &Value,
+        edit: fn(&Self, &mut Value, &Value) -> Result<(), Fault>,
+    ) -> Result<Value, Fault> {
+        if self.is_empty() {
+            return Ok(object);
         }
-        towline_expr::remove(wanted, &absent);
+        let (ignored, live) = (self.clone(), live.clone());
+        off_thread(move || edit(&ignored, &mut object, &live).map(|()| object)).await
+    }
+
+    fn keep_live_values(&self, wanted: &mut Value, live: &Value) -> Result<(), Fault> {
+        let (in_wanted, in_live) = (self.locate(wanted, live)?, self.locate(live, live)?);
+        towline_apply::ignore::keep_live_values(wanted, live, &in_wanted, &in_live);
         Ok(())
     }
 
     /// The places in `object`, for each selector and each field of an ignored manager.
-    fn locate(&self, object: &Value, live: &Value) -> Result<Vec<Vec<PointerBuf>>, Fault> {
+    fn locate(&self, object: &Value, live: &Value) -> Result<Vec<PointerBuf>, Fault> {
         let mut found = Vec::new();
         for rule in &self.0 {
             for selector in &rule.selectors {
-                let failed = |error| Fault(format!("spec.ignoreDifferences: {error}"));
-                found.push(selector.locate(object).map_err(failed)?);
+                let failed = |error| Fault::Invalid(format!("spec.ignoreDifferences: {error}"));
+                found.extend(selector.locate(object).map_err(failed)?);
             }
             for entry in list(&live["metadata"]["managedFields"]) {
                 let managers = &rule.written.managed_fields_managers;
                 if managers.iter().any(|manager| manager == text(&entry["manager"])) {
-                    owned(&entry["fieldsV1"], Some((object, PointerBuf::new())), &mut found);
+                    owned(&entry["fieldsV1"], object, PointerBuf::new(), &mut found);
                 }
             }
         }
@@ -99,22 +120,17 @@ impl<'r> Ignored<'r> {
     }
 }
 
-/// Adds one list for each leaf of a set of managed fields: its place, if the object has it.
-fn owned(fields: &Value, at: Option<(&Value, PointerBuf)>, found: &mut Vec<Vec<PointerBuf>>) {
+/// Adds the place of each leaf of a set of managed fields that `value`, which is `at`, has.
+fn owned(fields: &Value, value: &Value, at: PointerBuf, found: &mut Vec<PointerBuf>) {
     let mut steps =
         fields.as_object().into_iter().flatten().filter(|(step, _)| *step != ".").peekable();
-    if steps.peek().is_none() {
-        found.push(
-            at.into_iter().map(|(_, place)| place).filter(|place| !place.is_root()).collect(),
-        );
-        return;
+    if steps.peek().is_none() && !at.is_root() {
+        return found.push(at);
     }
     for (step, below) in steps {
-        let next = at.as_ref().and_then(|(value, place)| {
-            let (token, child) = child(value, step)?;
-            Some((child, place.with_trailing_token(token)))
-        });
-        owned(below, next, found);
+        if let Some((token, child)) = child(value, step) {
+            owned(below, child, at.with_trailing_token(token), found);
+        }
     }
 }
 
@@ -141,8 +157,8 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn ignored_fields_keep_their_live_values_and_are_not_compared() {
+    #[tokio::test]
+    async fn ignored_fields_keep_their_live_values_and_are_not_compared() {
         let owned = json!({"f:pods": {r#"k:{"name":"a"}"#: {".": {}, "f:image": {}}}});
         let live = json!({
             "metadata": {"managedFields": [{"manager": "updater", "fieldsV1": owned}]},
@@ -153,15 +169,27 @@ mod tests {
             json!({"kind": "Namespace", "name": "n", "managedFieldsManagers": ["updater"]}),
         ];
         for rule in rules {
-            let rules = [Rule::compile(0, &serde_json::from_value(rule).unwrap()).unwrap()];
+            let rules = Rule::compile_all(&[serde_json::from_value(rule).unwrap()]).await.unwrap();
             let ignored = Ignored::of(&rules, &ResourceId::of_namespace("n"));
-            let mut wanted = json!({"pods": [{"name": "a", "image": "git", "port": 2}]});
-            ignored.keep_live_values(&mut wanted, &live).unwrap();
+            let wanted = json!({"pods": [{"name": "a", "image": "git", "port": 2}]});
+            let wanted = ignored.kept_in(wanted, &live).await.unwrap();
             assert_eq!(wanted, json!({"pods": [{"name": "a", "image": "live", "port": 2}]}));
-            ignored.remove(&mut wanted, &live).unwrap();
+            let wanted = ignored.removed_from(wanted, &live).await.unwrap();
             assert_eq!(wanted, json!({"pods": [{"name": "a", "port": 2}]}));
             let elsewhere = ResourceId { group: "apps".into(), ..ResourceId::of_namespace("n") };
             assert!(Ignored::of(&rules, &elsewhere).is_empty());
         }
+    }
+
+    #[tokio::test]
+    async fn a_container_keeps_its_own_image_when_git_drops_its_neighbour() {
+        let rule = json!({"kind": "*", "jqPathExpressions": [".containers[].image"]});
+        let rules = Rule::compile_all(&[serde_json::from_value(rule).unwrap()]).await.unwrap();
+        let container = |name, image| json!({"name": name, "image": image});
+        let live =
+            json!({"containers": [container("proxy", "proxy:1"), container("web", "web:2")]});
+        let wanted = json!({"containers": [container("web", "web:1")]});
+        let kept = Ignored::of(&rules, &ResourceId::default()).kept_in(wanted, &live).await;
+        assert_eq!(kept, Ok(json!({"containers": [container("web", "web:2")]})));
     }
 }

@@ -1,8 +1,8 @@
 //! One rendered object, and what its annotations ask for.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
+use towline_apply::secret::{self, OnConflict};
 use towline_schema::{argo::SYNC_OPTIONS, json::RawJson, sync::annotation as key};
 
 use super::sync_options::SyncOptions;
@@ -78,7 +78,7 @@ impl Manifest {
 
     fn read(mut object: Value, origin: &str) -> Result<Self, Fault> {
         let required = |name: &str, value: &Value| match text(value) {
-            "" => Err(Fault(format!("{name} is missing, or is not a string"))),
+            "" => Err(Fault::Invalid(format!("{name} is missing, or is not a string"))),
             text => Ok(text.to_owned()),
         };
         let api_version = required("apiVersion", &object["apiVersion"])?;
@@ -95,15 +95,15 @@ impl Manifest {
             )?,
         };
         check_metadata(&id, metadata)?;
-        tidy(&id, &mut object)?;
+        tidy(&mut object)?;
         Ok(Self {
             version: version.into(),
             origin: origin.into(),
-            wave: wave(&object)
-                .ok_or_else(|| Fault("the sync wave is not a whole number".into()))?,
+            wave: sync_wave(&object)
+                .ok_or_else(|| Fault::invalid("the sync wave is not a whole number"))?,
             options: SyncOptions::parse(listed(&object, SYNC_OPTIONS))?,
             definition: id.is_crd().then(|| Definition::of(&object["spec"])),
-            // As in Argo CD: deleting a CRD would delete every object of its kind.
+            // As in Argo CD's `GenerateManifests`: deleting a CRD would delete every object of its kind.
             is_tracked: !id.is_crd(),
             json: RawJson::from(&object),
             digest: digest(object),
@@ -114,7 +114,7 @@ impl Manifest {
     }
 }
 
-pub(crate) fn wave(object: &Value) -> Option<i32> {
+pub(crate) fn sync_wave(object: &Value) -> Option<i32> {
     let written = [key::WAVE, key::HELM_HOOK_WEIGHT].map(|name| annotation(object, name).trim());
     written.into_iter().find(|wave| !wave.is_empty()).map_or(Some(0), |wave| wave.parse().ok())
 }
@@ -181,7 +181,7 @@ fn check_metadata(id: &ResourceId, metadata: &Value) -> Result<(), Fault> {
         let is_valid =
             name.len() <= 253 && !name.contains(['/', '%']) && name != "." && name != "..";
         if !is_valid || !(metadata[field].is_string() || metadata[field].is_null()) {
-            return Err(Fault(format!("metadata.{field} is not a valid name")));
+            return Err(Fault::Invalid(format!("metadata.{field} is not a valid name")));
         }
     }
     for field in ["labels", "annotations"] {
@@ -196,12 +196,12 @@ fn check_metadata(id: &ResourceId, metadata: &Value) -> Result<(), Fault> {
             }
             _ => Some(format!("metadata.{field} is not a map")),
         };
-        place.map_or(Ok(()), |why| Err(Fault(why)))?;
+        place.map_or(Ok(()), |why| Err(Fault::Invalid(why)))?;
     }
     Ok(())
 }
 
-fn tidy(id: &ResourceId, object: &mut Value) -> Result<(), Fault> {
+fn tidy(object: &mut Value) -> Result<(), Fault> {
     let Value::Object(fields) = object else { return Ok(()) };
     fields.remove("status");
     if let Some(Value::Object(metadata)) = fields.get_mut("metadata") {
@@ -210,27 +210,7 @@ fn tidy(id: &ResourceId, object: &mut Value) -> Result<(), Fault> {
             annotations.retain(|name, _| !MARKS.contains(&name.as_str()));
         }
     }
-    if id.is("", "Secret") { fold_string_data(fields) } else { Ok(()) }
-}
-
-/// The server does not record who set a key of `stringData`, and so would never remove it.
-fn fold_string_data(secret: &mut Map<String, Value>) -> Result<(), Fault> {
-    let malformed = || Fault("a Secret's data and stringData must be maps of strings".into());
-    let mut take = |name| match secret.remove(name) {
-        None | Some(Value::Null) => Ok(Map::new()),
-        Some(Value::Object(map))
-            if map.values().all(|value| value.is_string() || value.is_null()) =>
-        {
-            Ok(map)
-        }
-        Some(_) => Err(malformed()),
-    };
-    let (mut data, plain) = (take("data")?, take("stringData")?);
-    data.extend(
-        plain.into_iter().map(|(name, value)| (name, BASE64_STANDARD.encode(text(&value)).into())),
-    );
-    secret.extend((!data.is_empty()).then(|| ("data".into(), data.into())));
-    Ok(())
+    secret::fold(object, OnConflict::PreferStringData).map_err(Fault::invalid)
 }
 
 #[cfg(test)]
@@ -273,7 +253,7 @@ mod tests {
             (json!(["a"]), "not a map"),
         ];
         for (annotations, expected) in cases {
-            let fault = annotated(&annotations).unwrap_err().0;
+            let fault = annotated(&annotations).unwrap_err().to_string();
             assert!(fault.starts_with("f: ") && fault.contains(expected), "{fault}");
         }
     }

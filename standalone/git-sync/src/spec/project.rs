@@ -5,7 +5,13 @@ use serde_json::{Value, json};
 use towline_git::{Glob, Remote, normalise};
 use towline_schema::{argo::IN_CLUSTER_SERVER, meta::ObjectKey, sync::IN_CLUSTER_NAME};
 
-use crate::{fault::Fault, json, json::Read, resource::ResourceId};
+use crate::{
+    fault::Fault,
+    json::{
+        Read, {self},
+    },
+    resource::ResourceId,
+};
 
 pub(crate) struct Project {
     pub(crate) key: ObjectKey,
@@ -172,7 +178,7 @@ impl Project {
     fn require(&self, holds: bool, what: impl Fn() -> String, field: &str) -> Result<(), Fault> {
         let refusal =
             || format!("AppProject {} does not permit {}; see its {field}", self.key, what());
-        if holds { Ok(()) } else { Err(Fault(refusal())) }
+        if holds { Ok(()) } else { Err(Fault::Invalid(refusal())) }
     }
 }
 

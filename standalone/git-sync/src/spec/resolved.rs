@@ -1,4 +1,6 @@
-//! An Application's spec, with the project and settings that govern it.
+//! An Application's spec, with the project and the `argocd-cm` that govern it.
+
+use std::sync::Arc;
 
 use serde_json::Value;
 use towline_git::holds_password;
@@ -31,7 +33,7 @@ pub(crate) struct ResolvedSpec {
     pub(crate) project: Project,
     pub(crate) argocd_cm: ArgoCdConfig,
     pub(crate) options: SyncOptions,
-    pub(crate) ignore: Vec<Rule>,
+    pub(crate) ignore: Vec<Arc<Rule>>,
     /// The field manager whose client-side applies are taken over, beside Argo CD's.
     pub(crate) predecessor: String,
     /// What forbids a sync, but leaves enough known for a deletion.
@@ -39,7 +41,7 @@ pub(crate) struct ResolvedSpec {
 }
 
 impl ResolvedSpec {
-    pub(crate) fn new(
+    pub(crate) async fn new(
         app: &Application,
         written: Value,
         spec: Read<Spec>,
@@ -54,8 +56,7 @@ impl ResolvedSpec {
 
         let options = spec.sync_policy.sync_options.iter().map(String::as_str);
         let (options, unknown_option) = SyncOptions::salvage(options);
-        let rules = spec.ignore_differences.iter().enumerate();
-        let ignore: Result<_, _> = rules.map(|(index, rule)| Rule::compile(index, rule)).collect();
+        let ignore = Rule::compile_all(&spec.ignore_differences).await;
         let predecessor = app.annotation(sync::annotation::MIGRATION_MANAGER);
         let original = app.annotation(ORIGINAL_NAME).filter(|name| !name.is_empty());
         let original = ObjectKey::new(&key.namespace, original.unwrap_or(&key.name));
@@ -80,19 +81,21 @@ impl ResolvedSpec {
     /// Checks the spec's sources, or those that an operation brings.
     pub(crate) fn permit(&self, sources: &Sources) -> Result<(), Fault> {
         if !(1..=MAX_SOURCES).contains(&sources.each.len()) {
-            return Err(Fault(format!("set spec.source, or at most {MAX_SOURCES} spec.sources")));
+            return Err(Fault::Invalid(format!(
+                "set spec.source, or at most {MAX_SOURCES} spec.sources"
+            )));
         }
         for source in &sources.each {
             if holds_password(&source.repo_url) {
-                return Err(Fault(
-                    "repoURL holds a password; move it to a repository Secret".into(),
+                return Err(Fault::invalid(
+                    "repoURL holds a password; move it to a repository Secret",
                 ));
             }
             let is_only_a_ref = sources.are_several && !source.reference.is_empty();
             let has_content = !source.path.is_empty() || !source.chart.is_empty() || is_only_a_ref;
             if source.repo_url.is_empty() || !has_content {
                 let needs = "a source needs a repoURL, and a chart or a path, which may be \".\"";
-                return Err(Fault(needs.into()));
+                return Err(Fault::invalid(needs));
             }
             self.project.permit_source(&source.repo_url)?;
         }
@@ -106,7 +109,7 @@ impl ResolvedSpec {
 fn require_this_cluster(destination: &Destination) -> Result<(), Fault> {
     match (destination.server.trim_end_matches('/'), destination.name.as_str()) {
         (IN_CLUSTER_SERVER, "" | IN_CLUSTER_NAME) | ("", IN_CLUSTER_NAME) => Ok(()),
-        _ => Err(Fault(format!(
+        _ => Err(Fault::Invalid(format!(
             "spec.destination: towline syncs only into its own cluster; \
              set server to {IN_CLUSTER_SERVER}, or name to {IN_CLUSTER_NAME}"
         ))),

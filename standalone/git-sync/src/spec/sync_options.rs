@@ -96,7 +96,10 @@ mod tests {
         }
         for other in ["Force=true", "Prune=confirm", "prune=false", "PrunePropagationPolicy=orphan"]
         {
-            assert!(SyncOptions::parse([other]).unwrap_err().0.contains(other), "{other}");
+            assert!(
+                SyncOptions::parse([other]).unwrap_err().to_string().contains(other),
+                "{other}"
+            );
         }
     }
 

@@ -5,17 +5,41 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use towline_schema::details::clip;
 
-use super::{is_default, now};
 use crate::{
     fault::Fault,
-    json,
-    json::list,
-    resource::ResourceId,
-    spec::{
-        application::{Source, Sources},
-        manifest::SyncPhase,
+    json::{
+        list, {self},
     },
+    resource::ResourceId,
+    spec::{Operation, Source, Sources, SyncPhase},
 };
+
+/// The entry of an operation's `info` that says that its prune was withheld, and must be made up.
+const OVERTAKEN: &str = "Overtaken before pruning";
+/// towline 0.1.0 recorded that only by giving an object this message.
+pub(crate) const OVERTAKEN_MESSAGE: &str =
+    "the sources or the policy have changed since the sync began";
+
+/// The time, to the second, as Kubernetes writes it.
+pub(crate) fn now() -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// How far a sync has come. Argo CD's shape spreads this over three fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// The attempt has done nothing yet.
+    Starting,
+    Attempting,
+    /// The last attempt failed at this time.
+    AwaitingRetry(Timestamp),
+    Terminating,
+    Ended,
+}
 
 /// How a sync, or one task of it, stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +57,7 @@ pub(crate) enum OperationPhase {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct OperationState {
-    pub(crate) operation: Value,
+    pub(crate) operation: Operation,
     pub(crate) phase: OperationPhase,
     pub(crate) message: String,
     pub(crate) started_at: Timestamp,
@@ -47,7 +71,7 @@ pub(crate) struct OperationState {
 }
 
 impl OperationState {
-    pub(crate) fn begin(operation: Value, pinned: Option<Pinned>) -> Self {
+    pub(crate) fn begin(operation: Operation, pinned: Option<Pinned>) -> Self {
         Self {
             operation,
             phase: OperationPhase::Running,
@@ -58,16 +82,39 @@ impl OperationState {
         }
     }
 
-    pub(crate) fn end(&mut self, phase: OperationPhase, message: &str) {
-        (self.phase, self.message, self.finished_at) = (phase, clip(message), Some(now()));
+    /// Reads a record of an older release as if this one had written it.
+    pub(super) fn upgraded(mut self) -> Self {
+        if self.tasks().iter().any(|task| task.message == OVERTAKEN_MESSAGE) {
+            self.set_overtaken(true);
+        }
+        self
     }
 
-    pub(crate) fn is_running(&self) -> bool {
-        matches!(self.phase, OperationPhase::Running | OperationPhase::Terminating)
+    pub(crate) fn is_overtaken(&self) -> bool {
+        self.operation.info(OVERTAKEN).is_some()
     }
 
-    pub(crate) fn is_automated(&self) -> bool {
-        self.operation["initiatedBy"]["automated"] == true
+    pub(crate) fn set_overtaken(&mut self, is_overtaken: bool) {
+        self.operation.set_info(OVERTAKEN, is_overtaken.then_some("true"));
+    }
+
+    pub(crate) fn end(&mut self, phase: OperationPhase, message: &str, now: Timestamp) {
+        (self.phase, self.message, self.finished_at) = (phase, clip(message), Some(now));
+    }
+
+    pub(crate) fn stage(&self) -> Stage {
+        match (self.phase, self.finished_at) {
+            (OperationPhase::Running, Some(failed_at)) => Stage::AwaitingRetry(failed_at),
+            (OperationPhase::Running, None) if self.tasks().is_empty() => Stage::Starting,
+            (OperationPhase::Running, None) => Stage::Attempting,
+            (OperationPhase::Terminating, _) => Stage::Terminating,
+            _ => Stage::Ended,
+        }
+    }
+
+    /// A request stays on the Application until the first pass of its sync has been recorded.
+    pub(crate) fn answers(&self, requested: &Operation) -> bool {
+        self.stage() == Stage::Starting && self.operation.written == requested.written
     }
 
     pub(crate) fn tasks(&self) -> &[ResourceResult] {
@@ -114,6 +161,11 @@ impl Pinned {
                 ..Self::default()
             }
         }
+    }
+
+    /// The same sources at other revisions.
+    pub(crate) fn at(&self, revisions: &[String]) -> Self {
+        Self::new(&json!(self), revisions)
     }
 
     pub(crate) fn each_revision(&self) -> &[String] {

@@ -6,44 +6,37 @@
 use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::api::core::v1::Namespace;
-use serde_json::json;
+use serde_json::{Value, json};
+use towline_apply::LiveObject;
 use towline_runtime::{Api, Error};
 use towline_schema::details::clip;
 
 use super::{
-    handover::{Delay, Fate, Remover},
+    apply::apply,
+    handover::{Fate, Remover},
+    progress::{Next, Progress, next_task},
     removal::{Cause, Removal},
-    steps,
-    steps::{Action, Extent, Step, Task},
+    steps::{Action, Extent, Task, TaskState, Wait, plan_steps},
+    task::{
+        Effect, FIRST_REACTION, Write, is_disposable, judge, last_run_of, plan_hook, plan_object,
+    },
 };
 use crate::{
-    cluster::{neighbours::Occupant, objects::Cluster},
-    compare::managed::ManagedResource,
+    cluster::{Cluster, Occupant},
+    compare::{Diff, Live, ManagedResource},
     fault::{Fault, Halt},
-    resource::ResourceId,
-    spec::{manifest::SyncPhase, resolved::ResolvedSpec, sync_options::SyncOptions},
-    status::operation::{OperationPhase, ResourceResult, ResultCode},
+    health::{Health, HealthStatus, assess_health},
+    resource::{Claim, ResourceId},
+    spec::{Definition, ResolvedSpec, SyncOptions},
+    status::{Awaited, OperationPhase, ResourceResult, ResultCode, StatusWriter},
 };
 
-/// A step is given up after this many failures, whose messages must all fit in the status.
-const MAX_FAILURES: usize = 20;
-
-pub(crate) enum Progress {
-    Waiting(Wait),
-    /// A prune waits for other Applications.
-    Delayed(Delay),
-    Succeeded,
-    Failed(String),
-}
-
-pub(crate) struct Wait {
-    pub(crate) message: String,
-    /// Set if no watch would tell when the wait is over.
-    pub(crate) poll: Option<Duration>,
-}
+/// Discovery learns of a new CRD a moment after the CRD says that it is established.
+const DISCOVERY_POLL: Duration = Duration::from_millis(200);
 
 pub(crate) struct Attempt<'a> {
     pub(crate) cluster: &'a Cluster,
+    pub(crate) writer: &'a StatusWriter,
     pub(crate) resolved: &'a ResolvedSpec,
     pub(crate) resources: &'a [ManagedResource],
     pub(crate) options: SyncOptions,
@@ -53,183 +46,258 @@ pub(crate) struct Attempt<'a> {
     pub(crate) remover: Remover<'a>,
 }
 
-/// The results of an attempt, in order, and found by task.
-struct Results<'r> {
-    list: &'r mut Vec<ResourceResult>,
-    places: HashMap<(ResourceId, SyncPhase), usize>,
-}
+impl Attempt<'_> {
+    pub(crate) async fn advance(
+        &self,
+        results: &mut Vec<ResourceResult>,
+    ) -> Result<Progress, Error> {
+        if results.is_empty()
+            && let Err(fault) = Halt::split(self.create_namespace().await)?
+        {
+            return Ok(Progress::Failed(fault.to_string()));
+        }
+        let (resources, options, owner) = (self.resources, self.options, &self.resolved.owner);
+        let mut steps =
+            plan_steps(&Removal { cause: Cause::Prune, resources, options, owner }, &self.extent);
+        let places = results.iter().map(|result| (result.id.clone(), result.sync_phase));
+        let mut places: HashMap<_, _> = places.zip(0..).collect();
+        let key = |task: &Task| (task.resource.id.clone(), task.phase);
+        for task in steps.iter_mut().flatten() {
+            task.state =
+                places.get(&key(task)).map_or(TaskState::Pending, |at| state_of(&results[*at]));
+        }
 
-impl Results<'_> {
-    fn of(&mut self, task: &Task) -> Option<&mut ResourceResult> {
-        self.list.get_mut(*self.places.get(&(task.resource.id.clone(), task.phase))?)
+        let has_failed = results.iter().any(|result| state_of(result) == TaskState::Failed);
+        loop {
+            match next_task(&steps, has_failed) {
+                Next::Start(step, task) => {
+                    let task = &mut steps[step][task];
+                    task.state = self.start(task, results).await?;
+                    if !matches!(task.state, TaskState::Blocked(_)) {
+                        places.insert(key(task), results.len() - 1);
+                    }
+                }
+                Next::Check(step, task) => {
+                    let task = &mut steps[step][task];
+                    task.state = self.check(task, &mut results[places[&key(task)]]).await?;
+                }
+                Next::Wait(wait) => return Ok(Progress::Waiting(wait)),
+                Next::End => break,
+            }
+        }
+
+        let failure = results.iter().find(|result| state_of(result) == TaskState::Failed);
+        let failure = failure.map(|result| format!("{}: {}", result.id, result.message));
+        for task in steps.iter().flatten().filter(|task| task.action == Action::RunHook) {
+            // A hook that is left behind is no reason to fail the sync.
+            if let Some(at) = places.get(&key(task))
+                && let Err(fault) = self.about(task, self.clear_hook(task)).await?
+            {
+                results[*at].message = clip(&fault.to_string());
+            }
+        }
+        for result in results.iter_mut().filter(|_| failure.is_none()) {
+            result.outcome = OperationPhase::Succeeded;
+        }
+        Ok(failure.map_or(Progress::Succeeded, Progress::Failed))
     }
 
-    fn add(&mut self, task: &Task, status: ResultCode, outcome: OperationPhase, message: &str) {
-        self.places.insert((task.resource.id.clone(), task.phase), self.list.len());
-        self.list.push(ResourceResult {
-            id: task.resource.id.clone(),
-            version: task.resource.version.clone(),
+    /// Awaits requests about a task's object, which an admission webhook may hold up.
+    async fn about<T>(
+        &self,
+        task: &Task<'_>,
+        requests: impl Future<Output = Result<T, Halt>>,
+    ) -> Result<Result<T, Fault>, Error> {
+        Halt::split(self.writer.waiting_for(Awaited::Object(&task.resource.id), requests).await)
+    }
+
+    /// Adds the task's result, unless it is blocked.
+    async fn start(
+        &self,
+        task: &Task<'_>,
+        results: &mut Vec<ResourceResult>,
+    ) -> Result<TaskState, Error> {
+        let resource = task.resource;
+        let kept = |why: String| Ok((ResultCode::PruneSkipped, OperationPhase::Succeeded, why));
+        let started = |code| Ok((code, OperationPhase::Running, String::new()));
+        let outcome = self.about(task, async {
+            Ok(match task.action {
+                Action::Keep(why) => kept(why.into()),
+                Action::Prune => match self.remover.remove(resource).await? {
+                    Fate::Wait(delay) => Err(Wait::Handover(delay)),
+                    Fate::HandOver(to) => {
+                        kept(format!("it was handed to the Application {}", to.owner.key))
+                    }
+                    Fate::KeepFor(user) => kept(Occupant::Application(user).to_string()),
+                    Fate::Delete => started(ResultCode::Pruned),
+                },
+                _ => self.write(task).await?.map_or(started(ResultCode::Synced), Err),
+            })
+        });
+        let (status, outcome, message) = match outcome.await? {
+            Ok(Ok(result)) => result,
+            Ok(Err(wait)) => return Ok(TaskState::Blocked(wait)),
+            Err(fault) => {
+                let origin = resource.wanted.as_ref().map_or("pruning", |wanted| &wanted.origin);
+                (ResultCode::SyncFailed, OperationPhase::Failed, fault.at(origin).to_string())
+            }
+        };
+        let result = ResourceResult {
+            id: resource.id.clone(),
+            version: resource.version.clone(),
             sync_phase: task.phase,
             hook_type: (task.action == Action::RunHook).then_some(task.phase),
             status,
             outcome,
-            message: clip(message),
-        });
+            message: clip(&message),
+        };
+        let state = state_of(&result);
+        results.push(result);
+        Ok(state)
     }
 
-    fn failures(&self) -> impl Iterator<Item = &ResourceResult> {
-        self.list.iter().filter(|result| {
-            matches!(result.outcome, OperationPhase::Failed | OperationPhase::Error)
-        })
-    }
-}
-
-impl Attempt<'_> {
-    pub(crate) async fn advance(&self, list: &mut Vec<ResourceResult>) -> Result<Progress, Error> {
-        if list.is_empty()
-            && let Err(Fault(fault)) = Halt::split(self.create_namespace().await)?
-        {
-            return Ok(Progress::Failed(fault));
-        }
-        let places = list.iter().enumerate().map(|(at, it)| ((it.id.clone(), it.sync_phase), at));
-        let mut results = Results { places: places.collect(), list };
-        let (resources, options, owner) = (self.resources, self.options, &self.resolved.owner);
-        let steps =
-            steps::plan(&Removal { cause: Cause::Prune, resources, options, owner }, &self.extent);
-        let is_regular = |step: &Step| step.iter().all(|task| task.phase != SyncPhase::SyncFail);
-        let (regular, on_failure) = steps.split_at(steps.partition_point(is_regular));
-
-        if let Some(pause) = self.take_steps(regular, &mut results).await? {
-            return Ok(pause);
-        }
-        let failure = results.failures().next().map(|it| format!("{}: {}", it.id, it.message));
-        if failure.is_some() {
-            for step in on_failure {
-                if let Some(pause) = self.take_step(step, false, &mut results).await? {
-                    return Ok(pause);
+    /// Applies an object or runs a hook, or says what it must wait for first.
+    async fn write(&self, task: &Task<'_>) -> Result<Option<Wait>, Halt> {
+        let (resource, id) = (task.resource, &task.resource.id);
+        let Some(manifest) = resource.wanted.as_deref() else { return Ok(None) };
+        let Some(object) = resource.object.as_deref() else {
+            return self.await_kind(resource).await.map(Some);
+        };
+        let diff = Diff { resolved: self.resolved, id, manifest, object };
+        let (options, run) = (manifest.options.or(self.options), self.hook_run(task));
+        let (write, live) = if let Some(hook) = &manifest.hook {
+            let live = self.observe(resource).await?;
+            (plan_hook(id, hook, live.as_ref(), &run)?, live)
+        } else {
+            let resets_ignored = options.respect_ignore_differences != Some(true);
+            (plan_object(resource, resets_ignored && !diff.ignored().is_empty()), None)
+        };
+        match (write, live) {
+            (Write::Nothing, _) => return Ok(None),
+            (Write::Wait(wait), _) => return Ok(Some(wait)),
+            (Write::Recreate, Some(live)) => {
+                object.tracked.delete(&live.identity).await?;
+                if self.observe(resource).await?.is_some_and(|live| live.is_deleting) {
+                    return Ok(Some(last_run_of(id)));
                 }
             }
+            _ => {}
         }
-        for task in steps.iter().flatten().filter(|task| task.action == Action::RunHook) {
-            if let Some(result) = results.of(task) {
-                // A hook that is left behind is no reason to fail the sync.
-                if let Err(fault) = Halt::split(self.clear_hook(task, result.outcome).await)? {
-                    result.message = clip(&fault.0);
-                }
-            }
-        }
-        if let Some(failure) = failure {
-            return Ok(Progress::Failed(failure));
-        }
-        for result in results.list {
-            result.outcome = OperationPhase::Succeeded;
-        }
-        Ok(Progress::Succeeded)
+        apply(&diff, options, manifest.hook.as_ref().and(Some(&run))).await.map(|()| None)
     }
 
-    /// Returns without a wait once all have succeeded, or one has failed.
-    async fn take_steps(
-        &self,
-        steps: &[Step<'_>],
-        results: &mut Results<'_>,
-    ) -> Result<Option<Progress>, Error> {
-        for (index, step) in steps.iter().enumerate() {
-            // Nothing waits for the last step's objects, so the sync does not either.
-            let awaits_health = index + 1 < steps.len();
-            if let Some(pause) = self.take_step(step, awaits_health, results).await? {
-                return Ok(Some(pause));
-            }
-        }
-        Ok(None)
-    }
-
-    async fn take_step(
-        &self,
-        step: &Step<'_>,
-        awaits_health: bool,
-        results: &mut Results<'_>,
-    ) -> Result<Option<Progress>, Error> {
-        let is_cleanup = step.iter().any(|task| task.phase == SyncPhase::SyncFail);
-        let failed_before = !is_cleanup && results.failures().next().is_some();
-        let (mut blocked, mut failures) = (None, 0);
-        for task in step.iter().filter(|_| !failed_before) {
-            let is_clear = blocked.is_none() && failures == 0;
-            if results.of(task).is_some()
-                || failures == MAX_FAILURES
-                || (task.action == Action::Prune && !is_clear)
-            {
-                continue;
-            }
-            match Halt::split(self.start(task, results).await)? {
-                Ok(pause) => blocked = blocked.or(pause),
-                Err(fault) => {
-                    let origin = task.resource.wanted.as_ref().map_or("pruning", |it| &it.origin);
-                    results.add(
-                        task,
-                        ResultCode::SyncFailed,
-                        OperationPhase::Failed,
-                        &fault.at(origin).0,
-                    );
-                    failures += 1;
-                }
-            }
-        }
-
-        let (mut hook, mut object) = (None, None);
-        for task in step.iter().filter(|task| awaits_health || task.action == Action::RunHook) {
-            let Some(result) = results.of(task).filter(|it| it.outcome == OperationPhase::Running)
-            else {
-                continue;
-            };
-            match Halt::split(self.check(task).await)? {
-                Ok(None) => result.outcome = OperationPhase::Succeeded,
-                Ok(Some(wait)) if task.action == Action::RunHook => hook = hook.or(Some(wait)),
-                Ok(Some(wait)) => object = object.or(Some(wait)),
-                Err(fault) => {
-                    (result.outcome, result.message) = (OperationPhase::Failed, clip(&fault.0))
-                }
-            }
-        }
-        // After a failure, only the hooks that have begun are waited for.
-        let has_failed = !is_cleanup && results.failures().next().is_some();
-        let (hook, object) = (hook.map(Progress::Waiting), object.map(Progress::Waiting));
-        Ok(if has_failed { hook } else { blocked.or(hook).or(object) })
-    }
-
-    /// Does a task and records that, or else says what it must wait for first.
-    async fn start(
+    /// Looks whether a task has had its effect, and records that in its result.
+    async fn check(
         &self,
         task: &Task<'_>,
-        results: &mut Results<'_>,
-    ) -> Result<Option<Progress>, Halt> {
-        let mut keep =
-            |why: &str| results.add(task, ResultCode::PruneSkipped, OperationPhase::Succeeded, why);
-        match task.action {
-            Action::Keep(why) => keep(why),
-            Action::Prune => match self.remover.remove(task.resource).await? {
-                Fate::Wait(delay) => return Ok(Some(Progress::Delayed(delay))),
-                Fate::HandOver(receiver) => {
-                    keep(&format!("it was handed to the Application {}", receiver.owner.key));
-                }
-                Fate::KeepFor(user) => keep(&Occupant::Application(user).to_string()),
-                Fate::Delete => results.add(task, ResultCode::Pruned, OperationPhase::Running, ""),
-            },
-            Action::Apply | Action::RunHook => match self.apply(task).await? {
-                Some(wait) => return Ok(Some(Progress::Waiting(wait))),
-                None => results.add(task, ResultCode::Synced, OperationPhase::Running, ""),
-            },
+        result: &mut ResourceResult,
+    ) -> Result<TaskState, Error> {
+        let id = &task.resource.id;
+        let wait = self.about(task, async {
+            let unserved = || Fault::Failed("its kind is no longer served".into());
+            let object = task.resource.object.as_deref().ok_or_else(unserved)?;
+            let effect = if let Some(live) = self.observe(task.resource).await? {
+                let health = live.health.filter(|_| live.counts_for_health);
+                Effect::Present(health, object.was_written_within(FIRST_REACTION))
+            } else {
+                let mut last =
+                    object.tracked.final_state().map(|last| last.to_value()).unwrap_or_default();
+                last["metadata"]["deletionTimestamp"] = Value::Null;
+                Effect::Gone(assess_health(id, &last).map(|health| health.status))
+            };
+            Ok(judge(id, task.action, effect)?)
+        });
+        match wait.await? {
+            Ok(Some(wait)) => return Ok(TaskState::Unfinished(wait)),
+            Ok(None) => result.outcome = OperationPhase::Succeeded,
+            Err(fault) => {
+                (result.outcome, result.message) =
+                    (OperationPhase::Failed, clip(&fault.to_string()));
+            }
         }
-        Ok(None)
+        Ok(state_of(result))
+    }
+
+    /// Deletes a hook if its policy says so for how it ended.
+    async fn clear_hook(&self, task: &Task<'_>) -> Result<(), Halt> {
+        let (resource, has_succeeded) = (task.resource, task.state == TaskState::Succeeded);
+        if let Some((hook, object)) = resource.hook().zip(resource.object.as_deref())
+            && if has_succeeded { hook.deleted_on_success } else { hook.deleted_on_failure }
+            && let Some(live) = self.observe(resource).await?
+            && live.hook_run == self.hook_run(task)
+            && is_disposable(&resource.id, &live)
+            && !live.is_deleting
+        {
+            object.tracked.delete(&live.identity).await?;
+        }
+        Ok(())
+    }
+
+    fn hook_run(&self, task: &Task) -> String {
+        format!("{}/{:?}", self.run, task.phase)
+    }
+
+    /// Reads an object again, with what the comparison found out about its owner.
+    async fn observe(&self, resource: &ManagedResource) -> Result<Option<Live>, Error> {
+        let Some(tree) = current(resource).await? else { return Ok(None) };
+        let mut live = Live::of(&resource.id, &tree, &self.resolved.owner);
+        if let Claim::Theirs(named) = &live.claim {
+            let abandoned = Claim::Abandoned(named.clone());
+            if resource.live.as_ref().is_some_and(|compared| compared.claim == abandoned) {
+                live.claim = abandoned;
+            }
+        }
+        Ok(Some(live))
+    }
+
+    /// An object whose kind is not served waits only for a CRD that this sync has applied.
+    async fn await_kind(&self, resource: &ManagedResource) -> Result<Wait, Halt> {
+        let (id, version) = (&resource.id, &resource.version);
+        let defines = |crd: &&ManagedResource| {
+            let defined = crd.wanted.as_ref().and_then(|manifest| manifest.definition.as_ref());
+            defined
+                .is_some_and(|new| id.is(&new.group, &new.kind) && new.versions.contains(version))
+        };
+        let kind = format!("{} in {}", id.kind, id.api_version(version));
+        if let Some(crd) = self.resources.iter().find(defines)
+            && let Some(live) = current(crd).await?
+            && Definition::of(&live["spec"]).versions.contains(version)
+        {
+            return match assess_health(&crd.id, &live) {
+                Some(Health { status: HealthStatus::Degraded, message }) => {
+                    Err(Fault::Failed(message).at(&crd.id).into())
+                }
+                _ => Ok(Wait::For(format!("{kind} to be served"), Some(DISCOVERY_POLL))),
+            };
+        }
+        let way_out = "install its CRD, or put that in this or an earlier wave";
+        Err(Fault::Invalid(format!("the cluster does not serve {kind}; {way_out}")).into())
     }
 
     async fn create_namespace(&self) -> Result<(), Halt> {
         let id = ResourceId::of_namespace(&self.resolved.spec.destination.namespace);
-        let namespaces = Api::<Namespace>::new(&self.cluster.client);
+        let (namespaces, key) = (Api::<Namespace>::new(&self.cluster.client), id.key());
         let is_asked = self.options.create_namespace == Some(true) && !id.name.is_empty();
-        if is_asked && namespaces.get(&id.key()).await?.is_none() {
+        if is_asked && namespaces.get(&key).await?.is_none() {
             self.resolved.project.permit_object(&id)?;
-            namespaces.create(&id.key(), &json!({"metadata": {"name": id.name}})).await?;
+            let namespace = json!({"metadata": {"name": id.name}});
+            self.writer
+                .waiting_for(Awaited::Object(&id), namespaces.create(&key, &namespace))
+                .await?;
         }
         Ok(())
     }
+}
+
+fn state_of(result: &ResourceResult) -> TaskState {
+    match result.outcome {
+        OperationPhase::Running | OperationPhase::Terminating => TaskState::Started,
+        OperationPhase::Succeeded => TaskState::Succeeded,
+        OperationPhase::Failed | OperationPhase::Error => TaskState::Failed,
+    }
+}
+
+async fn current(resource: &ManagedResource) -> Result<Option<Value>, Error> {
+    let Some(object) = &resource.object else { return Ok(None) };
+    Ok(object.tracked.read().await?.as_ref().map(LiveObject::to_value))
 }

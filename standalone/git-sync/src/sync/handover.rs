@@ -11,11 +11,8 @@ use towline_schema::{
 };
 
 use crate::{
-    cluster::{
-        declarations::{RENDER_WAIT, Receiver},
-        neighbours::Neighbours,
-    },
-    compare::managed::ManagedResource,
+    cluster::{Neighbours, RENDER_WAIT, Receiver},
+    compare::ManagedResource,
     fault::Halt,
 };
 
@@ -44,7 +41,7 @@ pub(crate) enum Fate {
     Delete,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Delay {
     /// `None` while the wait is for Applications that may yet arrive.
     pub(crate) awaited: Option<ObjectKey>,
@@ -129,7 +126,7 @@ impl Remover<'_> {
 
     fn observe(&self, resource: &ManagedResource) -> Observed {
         let (id, now) = (&resource.id, Instant::now());
-        let user = id.is("", "Namespace").then(|| self.neighbours.user_of(&id.name, self.app));
+        let user = id.is_namespace().then(|| self.neighbours.user_of(&id.name, self.app));
         let mut declarations = self.neighbours.declarations.lock();
         Observed {
             receiver: declarations.receiver(id, self.app),

@@ -13,10 +13,9 @@ use towline_schema::{
 
 use super::removal::Removal;
 use crate::{
-    compare::managed::{ManagedResource, ResourceState},
-    fault::Fault,
+    compare::{ManagedResource, ResourceState},
     json::digest,
-    spec::application::Application,
+    spec::Application,
 };
 
 const DEFAULT_LIMIT: usize = 10;
@@ -79,7 +78,7 @@ impl Hold {
             resource.state != ResourceState::Hook && resource.is_ours()
         };
         let total = removal.resources.iter().filter(counts).count();
-        let limit = limit(app).unwrap_or(0);
+        let limit = prune_limit(app).unwrap_or(0);
         // The rest of the sync goes on, and the objects that it creates must not lift the hold.
         let is_much = self.prune().is_some() || limit == 0 || doomed.len() * 2 > total;
         if doomed.len() <= limit || !is_much {
@@ -112,13 +111,13 @@ impl Hold {
 }
 
 /// How many objects an automated sync may always prune. With 0, every prune is held.
-pub(crate) fn limit(app: &Application) -> Result<usize, Fault> {
+pub(crate) fn prune_limit(app: &Application) -> Result<usize, String> {
     app.annotation(PRUNE_LIMIT).map_or(Ok(DEFAULT_LIMIT), |text| {
         text.trim().parse().map_err(|_| {
-            Fault(format!(
+            format!(
                 "every automated prune is held, because the annotation {PRUNE_LIMIT} is {text:?}; \
                  set it to a whole number, such as \"{DEFAULT_LIMIT}\", or remove it"
-            ))
+            )
         })
     })
 }

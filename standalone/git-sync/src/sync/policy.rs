@@ -13,23 +13,45 @@ use super::{
     removal::Removal,
 };
 use crate::{
-    compare::managed::{ManagedResource, ResourceState},
+    compare::{ManagedResource, ResourceState},
     fault::Fault,
-    json::{digest, list, text},
+    json::digest,
     render::Rendered,
-    spec::application::SyncPolicy,
-    status::operation::{OperationPhase, OperationState, Pinned, ResourceResult},
+    spec::{Operation, SyncPolicy},
+    status::{OVERTAKEN_MESSAGE, OperationPhase, OperationState, Pinned, ResourceResult, Stage},
 };
 
-/// As in Argo CD, for an automated sync whose policy does not say.
+/// As in Argo CD's `autoSync`, for an automated sync whose policy does not say.
 const DEFAULT_RETRIES: u32 = 5;
 /// Names the entry of an automated operation's `info` that tells what it set out to deploy.
 const INTENT: &str = "Digest of manifests and policy";
-const OVERTAKEN: &str = "the sources or the policy have changed since the sync began";
+
+/// Why a sync prunes nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NoPruning {
+    EmptySource,
+    SkippedDocument,
+    Overtaken,
+    Held,
+    NotAsked,
+}
+
+impl NoPruning {
+    pub(crate) fn reason(self) -> &'static str {
+        match self {
+            Self::EmptySource => "a source is empty, and allowEmpty is not set",
+            Self::SkippedDocument => {
+                "a document is not a Kubernetes object, and may be what is left of one"
+            }
+            Self::Overtaken => OVERTAKEN_MESSAGE,
+            Self::Held => "the prune is held",
+            Self::NotAsked => "the sync was not asked to prune",
+        }
+    }
+}
 
 pub(crate) struct Observed<'a> {
-    /// The Application's `operation`; null if it has none.
-    pub(crate) requested: &'a Value,
+    pub(crate) requested: Option<&'a Operation>,
     pub(crate) state: Option<&'a OperationState>,
     pub(crate) spec: &'a Value,
     pub(crate) policy: &'a SyncPolicy,
@@ -40,41 +62,32 @@ pub(crate) struct Observed<'a> {
     pub(crate) pruning: Removal<'a>,
 }
 
-#[derive(Debug, PartialEq)]
 pub(crate) enum Decision {
     Nothing,
     /// Starts this operation, in place of any that is running.
-    Start(Value),
+    Start(Operation),
     /// Starts this operation to undo drift, unless that has been done too often.
-    Heal(Value),
+    Heal(Operation),
     Continue,
     Terminate,
 }
 
 pub(crate) fn decide(seen: &Observed) -> Decision {
-    let Some(state) = seen.state.filter(|state| state.is_running()) else {
-        return if seen.requested.is_null() {
-            automate(seen)
-        } else {
-            Decision::Start(seen.requested.clone())
-        };
+    let Some(state) = seen.running() else {
+        return seen.requested.cloned().map_or_else(|| automate(seen), Decision::Start);
     };
-    // A request stays on the Application until the first pass of its sync has been recorded.
-    let is_this_one = *seen.requested == state.operation
-        && state.tasks().is_empty()
-        && state.finished_at.is_none();
-    if state.phase == OperationPhase::Terminating {
+    let is_this_one = seen.requested.is_some_and(|requested| state.answers(requested));
+    if state.stage() == Stage::Terminating {
         Decision::Terminate
     } else if is_this_one || state.tasks().iter().any(ResourceResult::is_running_hook) {
         Decision::Continue
-    } else if !seen.requested.is_null() {
-        Decision::Start(seen.requested.clone())
+    } else if let Some(requested) = seen.requested {
+        Decision::Start(requested.clone())
     } else {
         // A sync that waits for a broken rollout must not keep its fix out.
-        let successor =
-            seen.rendered.filter(|rendered| seen.may_automate() && seen.outdates(state, rendered));
-        successor
-            .map_or(Decision::Continue, |rendered| Decision::Start(seen.operation(rendered, &[])))
+        let is_fix = |rendered: &&Rendered| seen.may_automate() && seen.outdates(state, rendered);
+        let fix = seen.rendered.filter(is_fix).map(|rendered| seen.operation(rendered, &[]));
+        fix.map_or(Decision::Continue, Decision::Start)
     }
 }
 
@@ -88,9 +101,8 @@ fn automate(seen: &Observed) -> Decision {
     }
     // A sync that a person asked for during a hold does not stand in for the approved one.
     let is_approved = matches!(seen.hold, Hold::Approved(_));
-    let attempt =
-        seen.attempt_at(rendered).filter(|attempt| attempt.is_automated() || !is_approved);
-    match attempt.map(|attempt| attempt.phase) {
+    let counts = |attempt: &&OperationState| attempt.operation.is_automated() || !is_approved;
+    match seen.attempt_at(rendered).filter(counts).map(|attempt| attempt.phase) {
         None => Decision::Start(seen.operation(rendered, &[])),
         Some(OperationPhase::Succeeded) if automated.self_heal => {
             Decision::Heal(seen.operation(rendered, &work))
@@ -105,9 +117,8 @@ pub(crate) fn prospect<'s>(seen: &'s Observed) -> Prospect<'s> {
         return Prospect::Nothing;
     }
     let Some(rendered) = seen.trusted_render() else { return Prospect::Unknown };
-    let is_under_way = seen.state.is_some_and(|state| {
-        state.is_running() && intent_of(state) == Some(&seen.intent_with(rendered, true))
-    });
+    let running = seen.running().and_then(intent_of);
+    let is_under_way = running.is_some_and(|intent| intent == seen.intent_with(rendered, true));
     if is_under_way { Prospect::UnderWay } else { Prospect::Due(&seen.pruning) }
 }
 
@@ -115,7 +126,7 @@ pub(crate) fn prospect<'s>(seen: &'s Observed) -> Prospect<'s> {
 pub(crate) fn ready_to_hand_over(seen: &Observed) -> bool {
     let Some(rendered) = seen.trusted_render() else { return false };
     // A sync of another revision may still want them.
-    let mut running = seen.state.into_iter().filter(|state| state.is_running());
+    let mut running = seen.running().into_iter();
     seen.policy.automated().is_some()
         && running.all(|state| state.pinned() == Some(&Pinned::new(seen.spec, &rendered.revisions)))
 }
@@ -136,48 +147,42 @@ pub(crate) fn objection(seen: &Observed) -> Option<String> {
              if that is intended, set spec.syncPolicy.automated.allowEmpty"
         ));
     }
-    if let Some(retrying) =
-        seen.state.filter(|state| state.is_running() && state.finished_at.is_some())
-    {
-        return Some(retrying.message.clone());
+    if let Some(Stage::AwaitingRetry(_)) = seen.state.map(OperationState::stage) {
+        return seen.state.map(|state| state.message.clone());
     }
     seen.policy.automated()?;
-    if let Some(Fault(rivalry)) = &seen.rivalry {
+    if let Some(rivalry) = &seen.rivalry {
         return Some(format!("not synced: {rivalry}"));
     }
-    let failed = seen
-        .attempt_at(rendered)
-        .filter(|state| matches!(state.phase, OperationPhase::Failed | OperationPhase::Error))?;
-    (!seen.work(rendered).is_empty()).then(|| {
-        format!(
-            "the last sync failed; push a commit or run `towline sync` for another: {}",
-            failed.message
-        )
+    let OperationState { phase, message, .. } = seen.attempt_at(rendered)?;
+    let way_out = "push a commit or run `towline sync` for another";
+    (matches!(phase, OperationPhase::Failed | OperationPhase::Error)
+        && !seen.work(rendered).is_empty())
+    .then(|| format!("the last sync failed; {way_out}: {message}"))
+}
+
+/// Why a sync of `rendered` may not prune. `current` is what the sources hold by now, if known.
+pub(crate) fn reason_not_to_prune(
+    policy: &SyncPolicy,
+    hold: &Hold,
+    operation: &Operation,
+    rendered: &Rendered,
+    current: Option<&Rendered>,
+) -> Option<NoPruning> {
+    let is_asked = operation.fields.sync.as_ref().is_some_and(|sync| sync.prune);
+    let is_still_meant = policy.automated().is_some_and(|automated| automated.prune)
+        && current.is_some_and(|current| current.digest == rendered.digest);
+    doubt(policy, rendered).or(match (operation.is_automated(), hold) {
+        (true, _) if is_asked && !is_still_meant => Some(NoPruning::Overtaken),
+        (true, Hold::Held(_)) => Some(NoPruning::Held),
+        _ => (!is_asked).then_some(NoPruning::NotAsked),
     })
 }
 
-/// Why a sync of `rendered` may not prune, even if it was asked to. `current` is what the sources
-/// hold by now, if that is known.
-pub(crate) fn reason_not_to_prune(
-    policy: &SyncPolicy,
-    operation: &Value,
-    rendered: &Rendered,
-    current: Option<&Rendered>,
-) -> Option<&'static str> {
-    let is_still_meant = policy.automated().is_some_and(|automated| automated.prune)
-        && current.is_some_and(|current| current.digest == rendered.digest);
-    let was_meant =
-        operation["initiatedBy"]["automated"] == true && operation["sync"]["prune"] == true;
-    doubt(policy, rendered).or((was_meant && !is_still_meant).then_some(OVERTAKEN))
-}
-
 /// Why an object's absence from `rendered` may be an accident.
-fn doubt(policy: &SyncPolicy, rendered: &Rendered) -> Option<&'static str> {
-    if rendered.skipped.is_empty() {
-        emptiness(policy, rendered).map(|_| "a source is empty, and allowEmpty is not set")
-    } else {
-        Some("a document is not a Kubernetes object, and may be what is left of one")
-    }
+fn doubt(policy: &SyncPolicy, rendered: &Rendered) -> Option<NoPruning> {
+    let skipped = rendered.skipped.first().map(|_| NoPruning::SkippedDocument);
+    skipped.or(emptiness(policy, rendered).map(|_| NoPruning::EmptySource))
 }
 
 /// The source whose emptiness forbids pruning.
@@ -186,11 +191,15 @@ fn emptiness<'t>(policy: &SyncPolicy, rendered: &'t Rendered) -> Option<&'t str>
 }
 
 impl Observed<'_> {
+    fn running(&self) -> Option<&OperationState> {
+        self.state.filter(|state| state.stage() != Stage::Ended)
+    }
+
     fn may_automate(&self) -> bool {
         self.policy.automated().is_some() && self.rivalry.is_none()
     }
 
-    /// The target, if an object's absence from it can be taken as intended.
+    /// What was rendered, if an object's absence from it can be taken as intended.
     fn trusted_render(&self) -> Option<&Rendered> {
         self.rendered.filter(|rendered| doubt(self.policy, rendered).is_none())
     }
@@ -203,15 +212,9 @@ impl Observed<'_> {
 
     /// The objects that an automated sync would change.
     fn work(&self, rendered: &Rendered) -> Vec<&ManagedResource> {
-        let differing = self
-            .pruning
-            .resources
-            .iter()
-            .filter(|resource| resource.state == ResourceState::OutOfSync);
-        let doomed = self
-            .pruning
-            .doomed()
-            .filter(|resource| self.prunes(rendered) && !resource.is_deleting());
+        let (resources, prunes) = (self.pruning.resources.iter(), self.prunes(rendered));
+        let differing = resources.filter(|resource| resource.state == ResourceState::OutOfSync);
+        let doomed = self.pruning.doomed().filter(|resource| prunes && !resource.is_deleting());
         differing.chain(doomed).collect()
     }
 
@@ -238,9 +241,8 @@ impl Observed<'_> {
                 return is_same_revision;
             }
             // A commit that changes no manifest is a reason to try again, but not to repeat.
-            (is_same_revision
-                || intent_of(state).is_some_and(|intent| intent == self.intent(rendered)))
-                && state.tasks().iter().all(|task| task.message != OVERTAKEN)
+            let is_same = is_same_revision || intent_of(state) == Some(&self.intent(rendered));
+            is_same && !state.is_overtaken()
         })
     }
 
@@ -252,15 +254,15 @@ impl Observed<'_> {
     }
 
     fn outdates(&self, running: &OperationState, rendered: &Rendered) -> bool {
-        let request = &running.operation["sync"];
+        let request = running.operation.fields.sync.as_ref();
         let names_revision =
-            !text(&request["revision"]).is_empty() || !list(&request["revisions"]).is_empty();
+            request.is_some_and(|sync| !sync.revision.is_empty() || !sync.revisions.is_empty());
         !self.has_revision_and_policy(running, rendered)
             && intent_of(running).map_or(!names_revision, |intent| intent != self.intent(rendered))
     }
 
     /// A sync of `only` those objects, or of all if there are none.
-    fn operation(&self, rendered: &Rendered, only: &[&ManagedResource]) -> Value {
+    fn operation(&self, rendered: &Rendered, only: &[&ManagedResource]) -> Operation {
         let retry = self.spec["syncPolicy"].get("retry").filter(|retry| retry.is_object());
         let mut operation = json!({
             "initiatedBy": {"automated": true},
@@ -276,12 +278,12 @@ impl Observed<'_> {
         if !only.is_empty() {
             sync["resources"] = only.iter().map(|resource| json!(resource.id)).collect();
         }
-        operation
+        operation.into()
     }
 }
 
 fn intent_of(state: &OperationState) -> Option<&str> {
-    list(&state.operation["info"]).iter().find(|info| info["name"] == INTENT)?["value"].as_str()
+    state.operation.info(INTENT)
 }
 
 /// Heals drift at once, but slows down in a fight with another controller.

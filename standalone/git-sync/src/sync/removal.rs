@@ -1,9 +1,9 @@
 //! Which objects may be pruned or deleted.
 
 use crate::{
-    compare::managed::{ManagedResource, ResourceState},
+    compare::{ManagedResource, ResourceState},
     resource::{Claim, Owner},
-    spec::sync_options::SyncOptions,
+    spec::SyncOptions,
 };
 
 const SHELTERS: &str = "objects that are to stay are in it";
@@ -27,7 +27,7 @@ impl<'a> Removal<'a> {
     /// Why an object stays, if it does.
     pub(crate) fn reason_to_keep(&self, resource: &ManagedResource) -> Option<&'static str> {
         self.protection(resource).or_else(|| {
-            let live = resource.live.as_ref().filter(|_| resource.id.is("", "Namespace"))?;
+            let live = resource.live.as_ref().filter(|_| resource.id.is_namespace())?;
             let occupied = live.occupant.as_ref().map(|_| "another Application may be using it");
             occupied.or_else(|| self.shelters(&resource.id.name).then_some(SHELTERS))
         })
@@ -96,7 +96,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        cluster::neighbours::Occupant,
+        cluster::Occupant,
         testing::{extra, owner, wanted},
     };
 

@@ -1,47 +1,21 @@
 //! The order of a sync.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-use super::removal::Removal;
+use super::{handover::Delay, policy::NoPruning, removal::Removal};
 use crate::{
-    compare::managed::{ManagedResource, ResourceState},
+    compare::{ManagedResource, ResourceState},
     resource::ResourceId,
-    spec::manifest::SyncPhase,
+    spec::SyncPhase,
 };
 
 /// Within a wave, what others depend on comes first. Kinds that are not listed come last.
-const KIND_ORDER: [&str; 30] = [
-    "Namespace",
-    "NetworkPolicy",
-    "ResourceQuota",
-    "LimitRange",
-    "PodDisruptionBudget",
-    "PriorityClass",
-    "ServiceAccount",
-    "Secret",
-    "ConfigMap",
-    "StorageClass",
-    "PersistentVolume",
-    "PersistentVolumeClaim",
-    "CustomResourceDefinition",
-    "ClusterRole",
-    "ClusterRoleBinding",
-    "Role",
-    "RoleBinding",
-    "Service",
-    "DaemonSet",
-    "Pod",
-    "ReplicationController",
-    "ReplicaSet",
-    "Deployment",
-    "HorizontalPodAutoscaler",
-    "StatefulSet",
-    "Job",
-    "CronJob",
-    "IngressClass",
-    "Ingress",
-    "AppProject",
-];
+/// The order follows `kindOrder` in Argo CD's `sync_tasks.go`.
+const KIND_ORDER: &str = "Namespace NetworkPolicy ResourceQuota LimitRange PodDisruptionBudget \
+    PriorityClass ServiceAccount Secret ConfigMap StorageClass PersistentVolume \
+    PersistentVolumeClaim CustomResourceDefinition ClusterRole ClusterRoleBinding Role RoleBinding \
+    Service DaemonSet Pod ReplicationController ReplicaSet Deployment HorizontalPodAutoscaler \
+    StatefulSet Job CronJob IngressClass Ingress AppProject";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {
@@ -52,10 +26,33 @@ pub(super) enum Action {
     Keep(&'static str),
 }
 
+/// What a task or a sync waits for.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Wait {
+    /// This, with when to look again if no watch would tell.
+    For(String, Option<Duration>),
+    /// Other Applications, before something is pruned.
+    Handover(Delay),
+}
+
+/// How a task stands in this pass.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum TaskState {
+    Pending,
+    /// It cannot start yet.
+    Blocked(Wait),
+    /// Its write is done, and this pass has not looked at the effect.
+    Started,
+    Unfinished(Wait),
+    Succeeded,
+    Failed,
+}
+
 pub(super) struct Task<'a> {
     pub(super) resource: &'a ManagedResource,
     pub(super) phase: SyncPhase,
     pub(super) action: Action,
+    pub(super) state: TaskState,
 }
 
 /// Tasks that start together, once all earlier ones have succeeded.
@@ -63,8 +60,7 @@ pub(super) type Step<'a> = Vec<Task<'a>>;
 
 /// How much a sync is to do.
 pub(crate) struct Extent<'a> {
-    /// Why nothing may be pruned.
-    pub(crate) no_pruning: Option<&'static str>,
+    pub(crate) no_pruning: Option<NoPruning>,
     pub(crate) runs_hooks: bool,
     /// If any are named, all others are left alone.
     pub(crate) only: &'a [ResourceId],
@@ -83,40 +79,34 @@ impl Extent<'_> {
 
 /// Nothing is pruned until everything has been applied, so a sync that fails on the way has
 /// removed nothing.
-pub(super) fn plan<'a>(pruning: &Removal<'a>, extent: &Extent) -> Vec<Step<'a>> {
+pub(super) fn plan_steps<'a>(pruning: &Removal<'a>, extent: &Extent) -> Vec<Step<'a>> {
     let mut resources: Vec<_> =
         pruning.resources.iter().filter(|resource| extent.covers(&resource.id)).collect();
-    resources.sort_by_key(|resource| {
-        KIND_ORDER.iter().position(|kind| *kind == resource.id.kind).unwrap_or(usize::MAX)
-    });
+    let rank = |kind: &str| KIND_ORDER.split(' ').take_while(|listed| *listed != kind).count();
+    resources.sort_by_cached_key(|resource| rank(&resource.id.kind));
 
     let (mut waves, mut prunes) = (BTreeMap::<_, Step>::new(), BTreeMap::<_, Step>::new());
+    let no_pruning = extent.no_pruning.map(NoPruning::reason);
     for resource in resources {
+        let task = |phase, action| Task { resource, phase, action, state: TaskState::Pending };
         let mut add = |phase, action| {
-            waves.entry((phase, resource.wave())).or_default().push(Task {
-                resource,
-                phase,
-                action,
-            });
+            waves.entry((phase, resource.wave())).or_default().push(task(phase, action));
         };
         match (resource.state, resource.hook()) {
             (ResourceState::Synced | ResourceState::OutOfSync, _) => {
-                add(SyncPhase::Sync, Action::Apply)
+                add(SyncPhase::Sync, Action::Apply);
             }
             (ResourceState::Hook, Some(hook)) if extent.runs_hooks => {
                 hook.phases.iter().for_each(|phase| add(*phase, Action::RunHook));
             }
             (ResourceState::Extra, _) => {
-                let kept = extent.no_pruning.or_else(|| pruning.reason_to_keep(resource));
+                let kept = no_pruning.or_else(|| pruning.reason_to_keep(resource));
                 let own = resource.live.as_ref().and_then(|live| live.options.prune_last);
                 let is_last = own.or(pruning.options.prune_last) == Some(true);
                 // What stays is only reported, and must not make the sync wait.
                 let place = kept.is_none().then_some((is_last, Reverse(resource.wave())));
                 let action = kept.map_or(Action::Prune, Action::Keep);
-                prunes
-                    .entry(place)
-                    .or_default()
-                    .insert(0, Task { resource, phase: SyncPhase::Sync, action });
+                prunes.entry(place).or_default().insert(0, task(SyncPhase::Sync, action));
             }
             _ => {}
         }
@@ -126,8 +116,7 @@ pub(super) fn plan<'a>(pruning: &Removal<'a>, extent: &Extent) -> Vec<Step<'a>> 
     let mut steps: Vec<Step> = waves.into_values().collect();
     let mut with_last_wave = prunes.remove(&None).unwrap_or_default();
     let first = prunes.first_entry().filter(|first| matches!(first.key(), Some((false, _))));
-    with_last_wave
-        .extend(first.into_iter().flat_map(std::collections::btree_map::OccupiedEntry::remove));
+    with_last_wave.extend(first.into_iter().flat_map(|first| first.remove_entry().1));
     match steps.last_mut().filter(|step| step.iter().all(|task| task.phase == SyncPhase::Sync)) {
         Some(last_wave) => last_wave.extend(with_last_wave),
         None => steps.push(with_last_wave),
@@ -148,7 +137,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        spec::sync_options::SyncOptions,
+        spec::SyncOptions,
         sync::removal::Cause,
         testing::{extra, owner, wanted},
     };
@@ -163,7 +152,7 @@ mod tests {
             Action::Keep(_) => format!("={}", task.resource.id.name),
             _ => task.resource.id.name.clone(),
         };
-        let steps = plan(&Removal { cause: Cause::Prune, resources, options, owner }, extent);
+        let steps = plan_steps(&Removal { cause: Cause::Prune, resources, options, owner }, extent);
         let step = |step: &Step| step.iter().map(name).collect::<Vec<_>>().join(" ");
         steps.iter().map(step).collect::<Vec<_>>().join(" | ")
     }
@@ -185,7 +174,7 @@ mod tests {
         let cases = [
             (EVERYTHING, "check | early | secret widget =kept -top | -old | -last | check | undo"),
             (
-                Extent { no_pruning: Some(""), runs_hooks: false, only: &[] },
+                Extent { no_pruning: Some(NoPruning::Held), runs_hooks: false, only: &[] },
                 "early | secret widget =kept =last =top =old",
             ),
             (Extent { only: &only, ..EVERYTHING }, "widget"),

@@ -1,220 +1,105 @@
-//! What a sync does to one object.
+//! What one object needs from a sync, and whether it has had the effect.
 
 use std::time::Duration;
 
-use serde_json::Value;
-use towline_apply::LiveObject;
-use towline_schema::sync::annotation::HOOK_RUN;
-
-use super::{
-    attempt::{Attempt, Wait},
-    steps::{Action, Task},
-};
+use super::steps::{Action, Wait};
 use crate::{
-    cluster::objects::Watched,
-    compare::{
-        diff::Diff,
-        managed::{Live, ManagedResource, ResourceState},
-    },
-    fault::{Fault, Halt},
-    health,
+    compare::{Live, ManagedResource, ResourceState},
+    fault::Fault,
     health::{Health, HealthStatus},
-    json::annotation,
     resource::{Claim, ResourceId},
-    spec::manifest::Definition,
-    status::operation::OperationPhase,
+    spec::Hook,
 };
 
-/// Discovery learns of a new CRD a moment after the CRD says that it is established.
-const DISCOVERY_POLL: Duration = Duration::from_millis(200);
 /// How long a custom resource's controller has to give it a first condition.
-const FIRST_REACTION: Duration = Duration::from_secs(2);
+pub(super) const FIRST_REACTION: Duration = Duration::from_secs(2);
 
-impl Wait {
-    fn until(message: &str) -> Self {
-        Self { message: format!("waiting for {message}"), poll: None }
+#[derive(Debug, PartialEq)]
+pub(super) enum Write {
+    Nothing,
+    Apply,
+    /// The hook's last run is deleted first.
+    Recreate,
+    Wait(Wait),
+}
+
+/// `resets_ignored` says that an apply would put ignored fields back, even if it is in sync.
+pub(super) fn plan_object(resource: &ManagedResource, resets_ignored: bool) -> Write {
+    if resource.is_deleting() {
+        Write::Wait(Wait::For(format!("{} to be gone, to create it again", resource.id), None))
+    } else if resource.state != ResourceState::Synced || resets_ignored {
+        Write::Apply
+    } else {
+        Write::Nothing
     }
 }
 
-impl Attempt<'_> {
-    /// Applies an object or runs a hook, or says what it must wait for first.
-    pub(super) async fn apply(&self, task: &Task<'_>) -> Result<Option<Wait>, Halt> {
-        let resource = task.resource;
-        let Some(manifest) = resource.wanted.as_deref() else { return Ok(None) };
-        let Some(object) = resource.object.as_deref() else {
-            return self.await_kind(resource).await.map(Some);
-        };
-        let diff = Diff { resolved: self.resolved, id: &resource.id, manifest, object };
-        let options = manifest.options.or(self.options);
-        let Some(hook) = &manifest.hook else {
-            let resets_ignored =
-                options.respect_ignore_differences != Some(true) && !diff.ignored().is_empty();
-            if resource.is_deleting() {
-                return Ok(Some(Wait::until(&format!(
-                    "{} to be gone, to create it again",
-                    resource.id
-                ))));
-            } else if resource.state != ResourceState::Synced || resets_ignored {
-                diff.write(options, None).await?;
-            }
-            return Ok(None);
-        };
-
-        let run = self.hook_run(task);
-        if let Some(live) = read(object).await? {
-            if annotation(&live, HOOK_RUN) == run {
-                return Ok(None);
-            } else if is_stranger(&self.facts(resource, &live)) && !holds_others(&resource.id) {
-                // Writing to it would make it a hook, for the next run to delete.
-                let fault = "an object of this name exists, and is neither a hook nor this \
-                             Application's; rename the hook, or delete the object";
-                return Err(Fault(fault.into()).into());
-            } else if hook.deleted_before_creation {
-                self.delete_hook(resource, object, &live).await?;
-            }
-            if read(object)
-                .await?
-                .is_some_and(|live| !live["metadata"]["deletionTimestamp"].is_null())
-            {
-                return Ok(Some(Wait::until(&format!(
-                    "the last run of the hook {} to be gone",
-                    resource.id
-                ))));
-            }
+/// `live` has the hook's name, and `run` names the run that is due.
+pub(super) fn plan_hook(
+    id: &ResourceId,
+    hook: &Hook,
+    live: Option<&Live>,
+    run: &str,
+) -> Result<Write, Fault> {
+    Ok(match live {
+        Some(live) if live.hook_run == run => Write::Nothing,
+        // Writing to it would make it a hook, for the next run to delete.
+        Some(live) if is_stranger(live) && !holds_others(id) => {
+            return Err(Fault::invalid(
+                "an object of this name exists, and is neither a hook nor this Application's; \
+                 rename the hook, or delete the object",
+            ));
         }
-        diff.write(options, Some(&run)).await.map(|()| None)
-    }
+        Some(live) if live.is_deleting => Write::Wait(last_run_of(id)),
+        Some(live) if hook.deleted_before_creation && is_disposable(id, live) => Write::Recreate,
+        _ => Write::Apply,
+    })
+}
 
-    /// Whether a task that has been done has had its effect, or else what it waits for.
-    pub(super) async fn check(&self, task: &Task<'_>) -> Result<Option<Wait>, Halt> {
-        let (id, is_hook) = (&task.resource.id, task.action == Action::RunHook);
-        let Some(object) = task.resource.object.as_deref() else {
-            return Err(Fault("its kind is no longer served".into()).into());
-        };
-        let live = match (read(object).await?, task.action) {
-            (None, Action::Prune) => return Ok(None),
-            (Some(_), Action::Prune) => return Ok(Some(Wait::until(&format!("{id} to be gone")))),
-            (Some(live), _) => live,
-            (None, _) => return Self::judge_deleted(id, object, is_hook),
-        };
-        let facts = Live::of(id, &live, &self.resolved.owner);
-        let is_custom = id.group.contains('.') && !id.group.ends_with(".k8s.io");
-        match facts.health.filter(|_| facts.counts_for_health) {
-            None if is_custom && object.was_written_within(FIRST_REACTION) => Ok(Some(Wait {
-                poll: Some(FIRST_REACTION / 4),
-                ..Wait::until(&format!("{id} to report"))
-            })),
-            None | Some(Health { status: HealthStatus::Healthy, .. }) => Ok(None),
-            Some(Health { status: HealthStatus::Degraded, message }) => {
-                let what = if is_hook { "the hook failed" } else { "it is degraded" };
-                Err(Fault(format!("{what}: {message}").trim_end_matches([':', ' ']).into()).into())
-            }
-            Some(_) if is_hook => Ok(Some(Wait::until(&format!("the hook {id} to finish")))),
-            Some(_) => Ok(Some(Wait::until(&format!("{id} to be healthy")))),
+pub(super) fn last_run_of(hook: &ResourceId) -> Wait {
+    Wait::For(format!("the last run of the hook {hook} to be gone"), None)
+}
+
+/// The object of a task that has started.
+pub(super) enum Effect {
+    /// Also says whether it was written within [`FIRST_REACTION`].
+    Present(Option<Health>, bool),
+    /// With its last health: a Job with a short time to live may go before a pass sees it end.
+    Gone(Option<HealthStatus>),
+}
+
+/// What a task that has started still waits for, if anything.
+pub(super) fn judge(
+    id: &ResourceId,
+    action: Action,
+    effect: Effect,
+) -> Result<Option<Wait>, Fault> {
+    let until = |what: String| Ok(Some(Wait::For(what, None)));
+    let is_hook = action == Action::RunHook;
+    let is_custom = id.group.contains('.') && !id.group.ends_with(".k8s.io");
+    match effect {
+        Effect::Gone(_) if action == Action::Prune => Ok(None),
+        Effect::Present(..) if action == Action::Prune => until(format!("{id} to be gone")),
+        Effect::Gone(None | Some(HealthStatus::Healthy)) if is_hook => Ok(None),
+        Effect::Gone(_) => {
+            Err(Fault::Failed("it was deleted before it was seen to succeed".into()))
         }
-    }
-
-    /// Deletes a hook if its policy says so for how it ended.
-    pub(super) async fn clear_hook(
-        &self,
-        task: &Task<'_>,
-        outcome: OperationPhase,
-    ) -> Result<(), Halt> {
-        let (Some(hook), Some(object)) = (task.resource.hook(), task.resource.object.as_deref())
-        else {
-            return Ok(());
-        };
-        let is_due = if outcome == OperationPhase::Succeeded {
-            hook.deleted_on_success
-        } else {
-            hook.deleted_on_failure
-        };
-        match read(object)
-            .await?
-            .filter(|live| is_due && annotation(live, HOOK_RUN) == self.hook_run(task))
-        {
-            Some(live) => self.delete_hook(task.resource, object, &live).await,
-            None => Ok(()),
+        Effect::Present(None, true) if is_custom => {
+            Ok(Some(Wait::For(format!("{id} to report"), Some(FIRST_REACTION / 4))))
         }
-    }
-
-    fn hook_run(&self, task: &Task) -> String {
-        format!("{}/{:?}", self.run, task.phase)
-    }
-
-    /// Judges an object that was read again, with what the comparison found out about its owner.
-    fn facts(&self, resource: &ManagedResource, live: &Value) -> Live {
-        let mut facts = Live::of(&resource.id, live, &self.resolved.owner);
-        if let Claim::Theirs(named) = &facts.claim {
-            let abandoned = Claim::Abandoned(named.clone());
-            if resource.live.as_ref().is_some_and(|compared| compared.claim == abandoned) {
-                facts.claim = abandoned;
-            }
+        Effect::Present(None | Some(Health { status: HealthStatus::Healthy, .. }), _) => Ok(None),
+        Effect::Present(Some(Health { status: HealthStatus::Degraded, message }), _) => {
+            let what = if is_hook { "the hook failed" } else { "it is degraded" };
+            Err(Fault::Failed(format!("{what}: {message}").trim_end_matches([':', ' ']).into()))
         }
-        facts
-    }
-
-    async fn delete_hook(
-        &self,
-        resource: &ManagedResource,
-        object: &Watched,
-        live: &Value,
-    ) -> Result<(), Halt> {
-        let facts = self.facts(resource, live);
-        if is_disposable(&resource.id, &facts) && !facts.is_deleting {
-            object.tracked.delete(live).await?;
-        }
-        Ok(())
-    }
-
-    /// A Job with a short time to live may be gone before a pass has seen it finish.
-    fn judge_deleted(
-        id: &ResourceId,
-        object: &Watched,
-        is_hook: bool,
-    ) -> Result<Option<Wait>, Halt> {
-        let mut last = object.tracked.final_state().map(|live| live.to_value()).unwrap_or_default();
-        last["metadata"]["deletionTimestamp"] = Value::Null;
-        let health = health::assess(id, &last).map(|health| health.status);
-        if is_hook && health.is_none_or(|level| level == HealthStatus::Healthy) {
-            return Ok(None);
-        }
-        Err(Fault("it was deleted before it was seen to succeed".into()).into())
-    }
-
-    /// An object whose kind is not served waits only for a CRD that this sync has applied.
-    async fn await_kind(&self, resource: &ManagedResource) -> Result<Wait, Halt> {
-        let (id, version) = (&resource.id, &resource.version);
-        let defines = |crd: &&ManagedResource| {
-            let definition = crd.wanted.as_ref().and_then(|manifest| manifest.definition.as_ref());
-            definition.is_some_and(|defined| {
-                id.is(&defined.group, &defined.kind) && defined.versions.contains(version)
-            })
-        };
-        let kind = format!("{} in {}", id.kind, id.api_version(version));
-        if let Some(crd) = self.resources.iter().find(defines)
-            && let Some(object) = &crd.object
-            && let Some(live) = read(object).await?
-            && Definition::of(&live["spec"]).versions.contains(version)
-        {
-            return match health::assess(&crd.id, &live) {
-                Some(Health { status: HealthStatus::Degraded, message }) => {
-                    Err(Fault(message).at(&crd.id).into())
-                }
-                _ => Ok(Wait {
-                    poll: Some(DISCOVERY_POLL),
-                    ..Wait::until(&format!("{kind} to be served"))
-                }),
-            };
-        }
-        let way_out = "install its CRD, or put that in this or an earlier wave";
-        Err(Fault(format!("the cluster does not serve {kind}; {way_out}")).into())
+        Effect::Present(..) if is_hook => until(format!("the hook {id} to finish")),
+        Effect::Present(..) => until(format!("{id} to be healthy")),
     }
 }
 
 /// Whether deleting it would take other objects along.
 fn holds_others(id: &ResourceId) -> bool {
-    id.is_crd() || id.is("", "Namespace")
+    id.is_crd() || id.is_namespace()
 }
 
 fn is_stranger(live: &Live) -> bool {
@@ -226,13 +111,9 @@ fn is_stranger(live: &Live) -> bool {
 }
 
 /// Whether a hook's delete policy may remove the object that has the hook's name.
-fn is_disposable(id: &ResourceId, live: &Live) -> bool {
+pub(super) fn is_disposable(id: &ResourceId, live: &Live) -> bool {
     let is_kept = live.is_kept_by_helm || live.options.delete == Some(false);
     !(is_kept || holds_others(id) || is_stranger(live))
-}
-
-async fn read(object: &Watched) -> Result<Option<Value>, Halt> {
-    Ok(object.tracked.read().await?.as_ref().map(LiveObject::to_value))
 }
 
 #[cfg(test)]
@@ -241,7 +122,7 @@ mod tests {
     use towline_schema::{argo::SYNC_OPTIONS, sync::annotation as key};
 
     use super::*;
-    use crate::testing::extra;
+    use crate::testing::{extra, wanted};
 
     #[test]
     fn a_hook_deletes_nothing_that_is_kept_or_a_strangers() {
@@ -261,6 +142,48 @@ mod tests {
                 expected,
                 "{annotations}"
             );
+        }
+    }
+
+    #[test]
+    fn a_hook_runs_once_for_each_run_and_never_over_a_strangers_object() {
+        let hook = wanted("Job", "a", json!({key::HOOK: "Sync"}));
+        let live = |annotations| extra("Job", "a", annotations).live;
+        let deleting = live(json!({})).map(|live| Live { is_deleting: true, ..live });
+        let cases = [
+            ("new", None, Some(Write::Apply)),
+            ("this run's", live(json!({key::HOOK_RUN: "now"})), Some(Write::Nothing)),
+            ("the last run's", live(json!({key::HOOK_RUN: "then"})), Some(Write::Recreate)),
+            ("kept", live(json!({SYNC_OPTIONS: "Delete=false"})), Some(Write::Apply)),
+            ("going", deleting, Some(Write::Wait(last_run_of(&hook.id)))),
+            ("a stranger's", live(json!({key::TRACKING_ID: ""})), None),
+        ];
+        for (name, live, expected) in cases {
+            let write = plan_hook(&hook.id, hook.hook().unwrap(), live.as_ref(), "now");
+            assert_eq!(write.ok(), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_task_ends_by_the_health_of_its_object() {
+        let present = |status: HealthStatus| Effect::Present(Some(status.because("")), false);
+        let cases = [
+            (Action::Apply, present(HealthStatus::Healthy), "done"),
+            (Action::Apply, present(HealthStatus::Suspended), "waits"),
+            (Action::Apply, present(HealthStatus::Degraded), "failed"),
+            (Action::Apply, Effect::Present(None, true), "waits"),
+            (Action::Apply, Effect::Present(None, false), "done"),
+            (Action::Apply, Effect::Gone(None), "failed"),
+            (Action::RunHook, Effect::Gone(Some(HealthStatus::Healthy)), "done"),
+            (Action::RunHook, Effect::Gone(Some(HealthStatus::Progressing)), "failed"),
+            (Action::Prune, present(HealthStatus::Healthy), "waits"),
+            (Action::Prune, Effect::Gone(None), "done"),
+        ];
+        let id = ResourceId { group: "example.com".into(), ..ResourceId::default() };
+        for (index, (action, effect, expected)) in cases.into_iter().enumerate() {
+            let outcome = judge(&id, action, effect)
+                .map_or("failed", |wait| wait.map_or("done", |_| "waits"));
+            assert_eq!(outcome, expected, "case {index}");
         }
     }
 }

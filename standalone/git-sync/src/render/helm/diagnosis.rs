@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{
-    Input,
+    call::Input,
     contents::{ChartFile, Contents},
     schema::Violations,
 };

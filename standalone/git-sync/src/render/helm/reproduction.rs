@@ -6,12 +6,12 @@ use std::{path::Path, sync::Arc};
 
 use towline_git::Protocol;
 
-use super::{Call, first_set, plain};
+use super::call::{Call, first_set, plain};
 use crate::{
     fault::Fault,
     render::{
-        Job,
         failure::{Reproduction, directory_word, shown, word},
+        job::Job,
     },
 };
 
@@ -24,13 +24,13 @@ pub(in crate::render) fn pull(url: &str, chart: &str, version: &str) -> Reproduc
     }
 }
 
-pub(super) fn dependency_build(job: &Job<'_>) -> Result<Reproduction, Fault> {
+pub(super) fn dependency_build(job: &Job) -> Result<Reproduction, Fault> {
     beside_chart(job, format!("helm dependency build {}", directory_word(&job.dir)))
 }
 
 /// `fetches` says that the chart's dependencies are not in its directory.
-pub(super) fn template(call: &Call<'_>, fetches: bool) -> Result<Reproduction, Fault> {
-    let (job, options) = (call.job, &call.job.source.helm);
+pub(super) fn template(call: &Call, fetches: bool) -> Result<Reproduction, Fault> {
+    let (job, options) = (&*call.job, &call.job.source.helm);
     let mut words = vec!["helm template".into(), word(call.release()), directory_word(&job.dir)];
     let settings = [
         ("--namespace", first_set([&options.namespace, &job.resolved.spec.destination.namespace])),
@@ -85,18 +85,18 @@ pub(super) fn template(call: &Call<'_>, fetches: bool) -> Result<Reproduction, F
     Ok(reproduction)
 }
 
-fn kubectl(job: &Job<'_>, jsonpath: &str) -> String {
+fn kubectl(job: &Job, jsonpath: &str) -> String {
     let key = &job.resolved.owner.key;
     let (namespace, name, jsonpath) = (word(&key.namespace), word(&key.name), word(jsonpath));
     format!("kubectl get applications.argoproj.io -n {namespace} {name} -o jsonpath={jsonpath}")
 }
 
 /// `command`, in a place where the chart is at the path that it has for us.
-fn beside_chart(job: &Job<'_>, command: String) -> Result<Reproduction, Fault> {
+fn beside_chart(job: &Job, command: String) -> Result<Reproduction, Fault> {
     if job.source.chart.is_empty() {
         return Ok(Reproduction::in_checkout(&job.revision, command));
     }
-    let remote = job.renderer.remote(job.resolved, Protocol::Helm, &job.source.repo_url)?;
+    let remote = job.tools.remote(&job.resolved, Protocol::Helm, &job.source.repo_url)?;
     let pull = pull(remote.url(), &job.source.chart, &job.revision);
     Ok(Reproduction { command: format!("{} && {command}", pull.command), ..pull })
 }

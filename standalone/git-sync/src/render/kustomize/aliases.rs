@@ -44,14 +44,14 @@ pub(super) fn check(files: &Checkout, file: &Path, kustomization: &Value) -> Res
             Some(named) if !seen.insert(named.clone()) => continue,
             Some(named) => {
                 let content = files.read(&named, MAX_FILE_BYTES)?;
-                let located = |error| Fault(format!("{}, {error}", named.display()));
+                let located = |error| Fault::Invalid(format!("{}, {error}", named.display()));
                 yaml::check_aliases(&content).map_err(located)?;
                 content
             }
             None => {
                 let place = format!("{}, in a patch or other inline text", file.display());
                 yaml::check_aliases(text.as_bytes())
-                    .map_err(|error| Fault(error.cause).at(place))?;
+                    .map_err(|error| Fault::Invalid(error.cause).at(place))?;
                 text.into_bytes()
             }
         };
@@ -91,7 +91,9 @@ mod tests {
         for (kustomization, place) in cases {
             let fault = check(&files, Path::new("app/kustomization.yaml"), &kustomization).err();
             assert_eq!(fault.is_some(), place.is_some(), "{kustomization}: {fault:?}");
-            assert!(fault.zip(place).is_none_or(|(fault, place)| fault.0.starts_with(place)));
+            assert!(
+                fault.zip(place).is_none_or(|(fault, place)| fault.to_string().starts_with(place))
+            );
         }
     }
 }

@@ -7,12 +7,12 @@ use std::{
 
 use towline_git::Checkout;
 
-use super::file_in;
 use crate::render::{
-    MAX_FILE_BYTES,
+    documents::MAX_FILE_BYTES,
     failure::{
         EXCESSIVE_ALIASING, Place, TOO_MANY_ALIASES, UNRECOGNISED, between, recognise, yaml_line,
     },
+    job::kustomization_in,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,7 +130,7 @@ pub(super) fn diagnose(printed: &str, root: &Path, files: &Checkout, dir: &Path)
         let line = yaml_line(error).filter(|_| !text.contains("\n---"));
         return (Place::of(file).on_line(line, &text), cause);
     }
-    let Some(file) = file_in(files, dir) else { return (Place::of(dir), cause) };
+    let Some(file) = kustomization_in(files, dir) else { return (Place::of(dir), cause) };
     let text = text_of(&file).unwrap_or_default();
     (Place::of(file).on_line(entry.and_then(|entry| line_with(&text, entry)), &text), cause)
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use crate::{fault::Fault, json::list, render::variables::Variables, spec::application::Kustomize};
+use crate::{fault::Fault, json::list, render::variables::Variables, spec::Kustomize};
 
 pub(super) fn apply(
     kustomization: Value,
@@ -14,7 +14,7 @@ pub(super) fn apply(
     variables: &Variables,
 ) -> Result<Value, Fault> {
     let Value::Object(mut fields) = kustomization else {
-        return Err(Fault("this is not a kustomization".into()));
+        return Err(Fault::invalid("this is not a kustomization"));
     };
     let names = [
         ("namePrefix", &options.name_prefix),
@@ -101,7 +101,9 @@ fn add_pairs(
         let present = fields.entry(field).or_insert(Value::Null);
         if present.get(&name).is_some() && !force {
             let option = field.replacen('c', "forceC", 1);
-            return Err(Fault(format!("{field} already has {name:?}; set kustomize.{option}")));
+            return Err(Fault::Invalid(format!(
+                "{field} already has {name:?}; set kustomize.{option}"
+            )));
         } else if present.is_object() || present.is_null() {
             present[name] = value;
         }
@@ -134,7 +136,7 @@ mod tests {
             options.common_labels.insert("a".into(), "new".into());
             apply(json!({"commonLabels": {"a": "old"}}), &options, &Variables::default())
         };
-        assert!(edit(false).unwrap_err().0.contains("forceCommonLabels"));
+        assert!(edit(false).unwrap_err().to_string().contains("forceCommonLabels"));
         assert_eq!(edit(true), Ok(json!({"commonLabels": {"a": "new"}})));
     }
 }

@@ -3,7 +3,7 @@ use towline_schema::argo::SYNC_OPTIONS;
 
 use super::*;
 use crate::{
-    spec::sync_options::SyncOptions,
+    spec::SyncOptions,
     sync::removal::Cause,
     testing::{extra, owner},
 };

@@ -2,7 +2,8 @@ use towline_schema::details::HeldPrune;
 
 use super::*;
 use crate::{
-    spec::{manifest::SyncPhase, sync_options::SyncOptions},
+    spec::{SyncOptions, SyncPhase},
+    status::Status,
     sync::removal::Cause,
     testing::{extra, owner, wanted},
 };
@@ -42,8 +43,9 @@ impl Case {
     fn look<T>(&self, judge: impl Fn(&Observed) -> T) -> T {
         let spec = json!({"source": {"path": "p"}, "syncPolicy": {"automated": self.automated}});
         let (resources, options) = (&self.resources[..], SyncOptions::default());
+        let requested = self.requested.is_object().then(|| Operation::from(self.requested.clone()));
         let seen = Observed {
-            requested: &self.requested,
+            requested: requested.as_ref(),
             state: self.state.as_ref(),
             spec: &spec,
             policy: &crate::json::read("policy", &spec["syncPolicy"]).unwrap().value,
@@ -92,7 +94,10 @@ fn a_sync_starts_only_when_the_policy_or_a_user_asks() {
     let rerendered = |case| Case { rendered: Some(at("1", "random")), ..case };
     let overtaken = |mut case: Case| {
         let result = case.state.as_mut().unwrap().sync_result.as_mut().unwrap();
-        result.resources[0].message = OVERTAKEN.into();
+        // As towline 0.1.0 recorded it.
+        result.resources[0].message =
+            "the sources or the policy have changed since the sync began".into();
+        case.state = Status::read(json!({"operationState": case.state})).operation;
         case
     };
     let (prune, heal) = (|| with(json!({"prune": true})), || with(json!({"selfHeal": true})));
@@ -104,7 +109,7 @@ fn a_sync_starts_only_when_the_policy_or_a_user_asks() {
         ("disabled", with(json!({"enabled": false})), "Nothing", ""),
         ("asked", ask(manual()), "Start", ""),
         ("not rendered", Case { rendered: None, ..new() }, "Nothing", ""),
-        ("shared", Case { rivalry: Some(Fault("theirs".into())), ..new() }, "Nothing", "theirs"),
+        ("shared", Case { rivalry: Some(Fault::invalid("theirs")), ..new() }, "Nothing", "theirs"),
         ("drifted", new().after(Succeeded), "Nothing", ""),
         ("drifted, healing", heal().after(Succeeded), "Heal", ""),
         ("a new commit", commit("b", new().after(Succeeded)), "Start", ""),
@@ -148,7 +153,14 @@ fn a_sync_starts_only_when_the_policy_or_a_user_asks() {
     ];
     for (name, case, expected, objects) in cases {
         let (decision, objection) = case.judge();
-        assert!(format!("{decision:?}").starts_with(expected), "{name}: {decision:?}");
+        let decision = match decision {
+            Decision::Nothing => "Nothing",
+            Decision::Start(_) => "Start",
+            Decision::Heal(_) => "Heal",
+            Decision::Continue => "Continue",
+            Decision::Terminate => "Terminate",
+        };
+        assert_eq!(decision, expected, "{name}");
         assert_eq!(objection.is_none(), objects.is_empty(), "{name}: {objection:?}");
         assert!(objection.is_none_or(|message| message.contains(objects)), "{name}");
     }
@@ -182,7 +194,7 @@ fn a_held_prune_is_left_out_of_the_sync_until_it_is_approved() {
     ];
     for (name, case, expected) in cases {
         let prunes = match case.judge().0 {
-            Decision::Start(operation) => operation["sync"]["prune"].as_bool(),
+            Decision::Start(operation) => operation.written["sync"]["prune"].as_bool(),
             _ => None,
         };
         assert_eq!(prunes, expected, "{name}");
@@ -234,7 +246,8 @@ fn a_sync_prunes_only_what_is_still_meant_to_go() {
         let policy = json!({"automated": {"prune": prune}});
         let policy = crate::json::read("policy", &policy).unwrap().value;
         let operation = json!({"initiatedBy": {"automated": automated}, "sync": {"prune": true}});
-        let reason = reason_not_to_prune(&policy, &operation, rendered, current);
+        let reason =
+            reason_not_to_prune(&policy, &Hold::None, &operation.into(), rendered, current);
         assert_eq!(reason.is_none(), prunes, "case {index}: {reason:?}");
     }
 }

@@ -1,0 +1,153 @@
+//! A request for a sync, as a person or the automated policy makes it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{
+    application::{Application, Retry, Source, tree},
+    sync_options::SyncOptions,
+};
+use crate::{
+    fault::Fault,
+    json::{
+        Read, list, {self},
+    },
+    resource::ResourceId,
+};
+
+/// The Application's `operation`. It is stored and compared as it was written, unknown fields too.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Value", into = "Value")]
+pub(crate) struct Operation {
+    pub(crate) written: Value,
+    pub(crate) fields: Arc<OperationFields>,
+    /// Why it cannot be carried out.
+    fault: Option<Fault>,
+}
+
+impl From<Value> for Operation {
+    fn from(written: Value) -> Self {
+        let (fields, fault) = match json::read("operation", &written) {
+            Ok(Read { value, unsupported }) => (Arc::new(value), unsupported),
+            Err(fault) => (Arc::default(), Some(fault)),
+        };
+        Self { written, fields, fault }
+    }
+}
+
+impl From<Operation> for Value {
+    fn from(operation: Operation) -> Self {
+        operation.written
+    }
+}
+
+impl Operation {
+    /// The one that the Application asks for.
+    pub(crate) fn of(app: &Application) -> Option<Self> {
+        Some(tree(app.operation.as_ref())).filter(|written| !written.is_null()).map(Self::from)
+    }
+
+    /// What to sync and with which options, if that can be done.
+    pub(crate) fn request(&self) -> Result<(&SyncRequest, SyncOptions), Fault> {
+        self.fault.clone().map_or(Ok(()), Err)?;
+        let sync = self.fields.sync.as_ref().ok_or(Fault::invalid("operation.sync is missing"))?;
+        Ok((sync, SyncOptions::parse(sync.sync_options.iter().map(String::as_str))?))
+    }
+
+    pub(crate) fn is_automated(&self) -> bool {
+        self.fields.initiated_by.automated
+    }
+
+    /// An entry of `info`, which is the only place in Argo CD's schema for facts of our own.
+    pub(crate) fn info(&self, name: &str) -> Option<&str> {
+        self.fields.info.iter().find(|info| info.name == name).map(|info| info.value.as_str())
+    }
+
+    pub(crate) fn set_info(&mut self, name: &str, value: Option<&str>) {
+        if self.info(name) != value && self.written.is_object() {
+            let others = list(&self.written["info"]).iter().filter(|info| info["name"] != name);
+            let entry = value.map(|value| json!({"name": name, "value": value}));
+            self.written["info"] = others.cloned().chain(entry).collect();
+            *self = self.written.take().into();
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct OperationFields {
+    pub(crate) sync: Option<SyncRequest>,
+    pub(crate) retry: Retry,
+    initiated_by: Initiator,
+    info: Vec<Info>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Initiator {
+    automated: bool,
+    #[serde(flatten)]
+    _who: IgnoredAny,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Info {
+    name: String,
+    value: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct SyncRequest {
+    pub(crate) revision: String,
+    pub(crate) revisions: Vec<String>,
+    pub(crate) source: Option<Source>,
+    pub(crate) sources: Vec<Source>,
+    pub(crate) prune: bool,
+    /// If any are named, the sync is only of those.
+    pub(crate) resources: Vec<ResourceId>,
+    pub(crate) sync_options: Vec<String>,
+    pub(crate) sync_strategy: Strategy,
+    #[serde(rename = "autoHealAttemptsCount")]
+    _heals: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Strategy {
+    /// Leaves the hooks out.
+    pub(crate) apply: Option<Unforced>,
+    #[serde(rename = "hook")]
+    _hook: Unforced,
+}
+
+#[derive(Default, Deserialize)]
+pub(crate) struct Unforced {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_operation_is_stored_as_it_was_written_even_if_it_is_refused() {
+        let cases = [
+            (
+                json!({"sync": {}, "initiatedBy": {"username": "ada", "team": "a"}, "later": ""}),
+                None,
+            ),
+            (json!({"sync": {"dryRun": true}}), Some("operation.sync.dryRun is not supported")),
+            (json!({"sync": {"prune": "yes"}}), Some("operation.sync.prune: invalid type")),
+            (json!({"info": []}), Some("operation.sync is missing")),
+        ];
+        for (written, expected) in cases {
+            let operation = Operation::deserialize(&written).unwrap();
+            let fault = operation.request().err().map(|fault| fault.to_string());
+            assert_eq!(fault.is_some(), expected.is_some(), "{written}: {fault:?}");
+            assert!(fault.zip(expected).is_none_or(|(fault, start)| fault.starts_with(start)));
+            assert_eq!(json!(operation), written);
+        }
+    }
+}
