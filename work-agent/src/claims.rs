@@ -15,8 +15,8 @@ use towline_schema::{
 };
 
 use crate::{
-    agent::Key,
-    plan::{Intent, Method},
+    controller::Key,
+    strategy::{Intent, Strategy},
 };
 
 /// How recently a work was changed. The greater wins.
@@ -118,7 +118,7 @@ impl Claims {
     /// Whether any work writes the object by `Update`.
     pub(crate) fn is_updated(&self, id: &ResourceIdentifier) -> bool {
         self.objects.lock().get(id).is_some_and(|claimants| {
-            claimants.by_work.values().any(|(_, intent)| matches!(intent.method, Method::Update))
+            claimants.by_work.values().any(|(_, intent)| matches!(intent.method, Strategy::Update))
         })
     }
 }

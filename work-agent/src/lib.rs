@@ -6,35 +6,22 @@
 //! leaves a work is let go by `release`,
 //! and a work that vanishes from the hub is handled by `eviction`.
 
-mod agent;
+mod apply;
 mod claims;
-mod enforce;
+mod controller;
 mod error;
-mod eviction;
-mod executor;
 mod go;
+mod hub;
 mod manifest;
-mod memory;
 mod metrics;
-mod observe;
-mod originals;
-mod plan;
-mod record;
-mod release;
-mod report;
-mod rivalry;
-use towline_apply::secret;
+mod remove;
+mod spoke;
 mod status;
-mod store;
-mod succession;
-mod sync;
-mod teardown;
-mod visit;
-mod works;
+mod strategy;
 
 use std::{path::PathBuf, time::Duration};
 
-pub use agent::WorkAgent;
+pub use controller::WorkAgent;
 
 /// How an agent behaves.
 #[derive(Clone, Debug)]

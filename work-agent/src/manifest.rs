@@ -52,17 +52,17 @@ pub(crate) struct Manifest {
     pub(crate) meta: ResourceMeta,
     /// Null for an entry that is known only from the work's status.
     pub(crate) text: RawJson,
-    pub(crate) target: Result<Target, Fault>,
+    pub(crate) target: Result<Location, Fault>,
 }
 
 /// An object on the spoke, and where it is served.
 #[derive(Clone)]
-pub(crate) struct Target {
+pub(crate) struct Location {
     pub(crate) id: ResourceIdentifier,
     pub(crate) endpoint: Endpoint,
 }
 
-impl Target {
+impl Location {
     pub(crate) fn new(id: ResourceIdentifier, version: &str) -> Self {
         let endpoint = Endpoint {
             group: id.group.clone(),
@@ -123,7 +123,7 @@ impl Manifest {
     pub(crate) fn reported(meta: &ResourceMeta) -> Self {
         let target = match meta.resource.as_str() {
             "" => Err(Fault::UnknownKind(meta.kind.clone())),
-            _ => Ok(Target::of(meta)),
+            _ => Ok(Location::of(meta)),
         };
         Self { meta: meta.clone(), text: Value::Null.into(), target }
     }
@@ -160,7 +160,7 @@ fn describe(ordinal: i32, object: &Value) -> ResourceMeta {
 }
 
 /// Completes `meta` with what the cluster says of its kind.
-async fn locate(meta: &mut ResourceMeta, discovery: &Discovery) -> Result<Target, Fault> {
+async fn locate(meta: &mut ResourceMeta, discovery: &Discovery) -> Result<Location, Fault> {
     let required =
         [("apiVersion", &meta.version), ("kind", &meta.kind), ("metadata.name", &meta.name)];
     if let Some((field, _)) = required.into_iter().find(|(_, value)| value.is_empty()) {
@@ -178,7 +178,7 @@ async fn locate(meta: &mut ResourceMeta, discovery: &Discovery) -> Result<Target
     } else if meta.namespace.is_empty() {
         return Err(Fault::NoNamespace);
     }
-    Ok(Target::of(meta))
+    Ok(Location::of(meta))
 }
 
 fn rank(kind: &str) -> usize {

@@ -1,6 +1,8 @@
 //! A work's status, in OCM's words. Nothing here does I/O.
 
-pub(crate) mod entry;
+pub(crate) mod feedback;
+pub(crate) mod manifest;
+pub(crate) mod rules;
 
 use std::{collections::BTreeMap, fmt::Display};
 
@@ -164,8 +166,8 @@ pub(crate) fn of_work(
         return ManifestWorkStatus::default();
     }
     entries.sort_by_key(|entry| entry.resource_meta.ordinal);
-    entry::limit_feedback(&mut entries, MAX_WORK_FEEDBACK_BYTES, previous);
-    entry::limit_messages(&mut entries, MAX_WORK_MESSAGE_BYTES);
+    manifest::limit_feedback(&mut entries, MAX_WORK_FEEDBACK_BYTES, previous);
+    manifest::limit_messages(&mut entries, MAX_WORK_MESSAGE_BYTES);
     let having =
         |type_| entries.iter().filter(move |entry| entry.condition(type_).is_some()).map(describe);
 

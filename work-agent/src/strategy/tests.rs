@@ -1,4 +1,4 @@
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::{prelude::*, strategy::Strategy, test_runner::RngSeed};
 use serde_json::{Value, json};
 use towline_schema::work::wire::annotation::CONFIG_HASH;
 

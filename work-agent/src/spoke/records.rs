@@ -21,9 +21,9 @@ use towline_schema::{
 };
 
 use crate::{
-    agent::{Agent, Key},
+    controller::{Agent, Key},
+    hub::works::{finalizer_patch, guard, revision},
     manifest::Manifest,
-    works::{finalizer_patch, guard, revision},
 };
 
 pub(crate) type Record = Arc<AppliedManifestWork>;

@@ -13,20 +13,21 @@ use towline_schema::{
 
 use crate::{
     Options,
+    apply::{state::WorkState, work as sync},
     claims::Claims,
     error::Error,
-    eviction,
-    executor::Executors,
-    manifest::Target,
-    memory::Memory,
+    hub::{
+        report::Reporter,
+        store::Store,
+        works::{Works, revision},
+    },
+    manifest::Location,
     metrics::METRICS,
-    originals::HubProbe,
-    record,
-    report::Reporter,
-    store::Store,
-    succession::{self, Candidates},
-    sync, teardown,
-    works::{Works, revision},
+    remove::{eviction, teardown},
+    spoke::{
+        executor::Executors, originals::HubProbe, records as record, succession,
+        succession::Candidates,
+    },
 };
 
 /// How long a silent hub may keep the agent from starting on its last known works.
@@ -135,12 +136,12 @@ pub(crate) struct Agent {
     pub(crate) reporter: Reporter,
     pub(crate) store: Option<Store>,
     pub(crate) queue: Queue<Key>,
-    memories: Mutex<HashMap<Key, Memory>>,
+    memories: Mutex<HashMap<Key, WorkState>>,
 }
 
 impl Agent {
     /// Follows an object, and asks for a pass whenever it changes.
-    pub(crate) fn track(&self, target: &Target, key: Key) -> Tracked {
+    pub(crate) fn track(&self, target: &Location, key: Key) -> Tracked {
         let queue = self.queue.clone();
         self.tracker.track(&target.endpoint, target.key(), move || queue.add(key.clone()))
     }
@@ -185,7 +186,7 @@ impl Agent {
             self.works.remember(works);
         }
         for work in self.works.all().into_iter().filter(|work| !work.is_deleting()) {
-            let (name, mut memory) = (work.name().into(), Memory::default());
+            let (name, mut memory) = (work.name().into(), WorkState::default());
             sync::align(self, &name, &work, &self.reporter.latest(&work), &mut memory).await;
             self.memories.lock().insert(Key::Work(Arc::clone(&name)), memory);
             self.queue.add(Key::Work(name));
@@ -201,7 +202,7 @@ impl Agent {
         outcome
     }
 
-    async fn dispatch(&self, key: &Key, memory: &mut Memory) -> Result<Next, Error> {
+    async fn dispatch(&self, key: &Key, memory: &mut WorkState) -> Result<Next, Error> {
         let Key::Work(name) = key else { return eviction::pass(self, key, memory).await };
         let work = self.works.get(name);
         if let Some(work) = work.as_ref().filter(|work| !work.is_deleting()) {

@@ -20,15 +20,16 @@ use towline_schema::{
 };
 
 use crate::{
-    agent::{Agent, Key},
+    controller::{Agent, Key},
     error::Error,
-    manifest::Target,
-    plan::{
-        guarded,
+    manifest::Location,
+    remove::objects as release,
+    spoke::{
         owners::{Owner, records_owning},
+        records as record,
+        records::Record,
     },
-    record::{self, Record},
-    release,
+    strategy::guarded,
 };
 
 /// By the name of their work, the records of other hub addresses that were there at the start.
@@ -133,7 +134,7 @@ async fn hand_over(
     old: &AppliedManifestWork,
     heir: Owner<'_>,
 ) -> Result<(), Error> {
-    let target = Target::new(resource.id(), &resource.version);
+    let target = Location::new(resource.id(), &resource.version);
     let mut tracked = agent.track(&target, key.clone());
     let live = release::fetch(agent, key, target, &mut tracked).await?;
     if let Some(mut live) =

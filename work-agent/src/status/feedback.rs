@@ -1,13 +1,14 @@
 //! Values read from an object by JSONPath.
 
 use serde_json::Value;
+use towline_apply::secret;
 use towline_expr::JsonPath;
 use towline_schema::{
     details::{Details, clip},
     work::{FeedbackPath, FeedbackRule, FeedbackType, FeedbackValue, FieldValue},
 };
 
-use crate::{go, secret};
+use crate::go;
 
 const MAX_STRING_BYTES: usize = 64 * 1024;
 

@@ -1,11 +1,11 @@
 //! The `ServerSideApply` strategy: the agent owns only the fields of the manifest.
 
 use serde_json::Value;
-use towline_apply::compare::project;
+use towline_apply::{compare::project, secret};
 use towline_schema::work::{ServerSideApply, wire::annotation::CONFIG_HASH};
 
 use super::{History, Intent, Plan, Write, annotate, annotation, ignore, judge};
-use crate::{error::Fault, secret};
+use crate::error::Fault;
 
 pub(super) fn plan(
     intent: &Intent,

@@ -9,13 +9,14 @@ use towline_schema::{
 };
 
 use crate::{
-    agent::{Agent, Key},
+    apply::state::WorkState,
+    controller::{Agent, Key},
     error::Error,
+    hub::report,
     manifest::Manifest,
-    memory::Memory,
-    record::{self, Record},
-    release::{Release, Remainder},
-    report, status, succession,
+    remove::objects::{Release, Remainder},
+    spoke::{records as record, records::Record, succession},
+    status,
 };
 
 /// One pass over a work that is being deleted. Each step's own event asks for the next.
@@ -23,7 +24,7 @@ pub(crate) async fn pass(
     agent: &Agent,
     key: &Key,
     mut work: Arc<ManifestWork>,
-    memory: &mut Memory,
+    memory: &mut WorkState,
 ) -> Result<(), Error> {
     if !work.has_finalizer(WORK_FINALIZER) {
         return Ok(());
@@ -69,7 +70,7 @@ pub(crate) async fn finish(
     record: &Record,
     manifests: &[Manifest],
     keeps: &dyn Fn(&ResourceIdentifier) -> bool,
-    memory: &mut Memory,
+    memory: &mut WorkState,
 ) -> Remainder {
     if !record.has_finalizer(FINALIZER) {
         return Remainder::default();

@@ -15,14 +15,13 @@ use towline_schema::{
 };
 
 use crate::{
-    agent::{Agent, Key, off_thread},
+    apply::state::{Conflict, ObjectState, Settled},
+    controller::{Agent, Key, off_thread},
     error::Fault,
-    executor::Question,
-    manifest::Target,
-    memory::{Conflict, Followed, Settled},
+    manifest::Location,
     metrics::METRICS,
-    plan::{History, Method, Plan, Residue, Write, annotation, owners::Owner},
-    record::{self, Record},
+    spoke::{executor::Question, owners::Owner, records as record, records::Record},
+    strategy::{History, Plan, Residue, Strategy, Write, annotation},
 };
 
 /// How often a write that lost a race is planned again within one pass.
@@ -31,18 +30,18 @@ const FIELD_CONFLICT_RETRY: Duration = Duration::from_mins(5);
 
 /// An object as it was read, both whole and as a tree.
 #[derive(Clone)]
-pub(crate) struct Seen {
+pub(crate) struct Live {
     pub(crate) object: Arc<Value>,
     source: LiveObject,
 }
 
-impl From<LiveObject> for Seen {
+impl From<LiveObject> for Live {
     fn from(source: LiveObject) -> Self {
         Self { object: Arc::new(source.to_value()), source }
     }
 }
 
-impl Seen {
+impl Live {
     pub(crate) fn version(&self) -> &str {
         self.object["metadata"]["resourceVersion"].as_str().unwrap_or_default()
     }
@@ -70,28 +69,28 @@ pub(crate) struct Enforcer<'a> {
     pub(crate) agent: &'a Agent,
     pub(crate) work: &'a Arc<str>,
     pub(crate) executor: Option<&'a Executor>,
-    pub(crate) target: &'a Target,
+    pub(crate) target: &'a Location,
     pub(crate) owner: Owner<'a>,
     /// Whether the work's status says that this generation of the manifest was applied.
     pub(crate) reported: bool,
     /// Whether it says so of any generation.
     pub(crate) was_ever_applied: bool,
-    pub(crate) followed: &'a mut Followed,
+    pub(crate) followed: &'a mut ObjectState,
     /// The object as last seen, which every write updates.
-    pub(crate) live: Option<Seen>,
+    pub(crate) live: Option<Live>,
 }
 
 impl Enforcer<'_> {
     pub(crate) async fn run(&mut self) -> Result<(), Fault> {
         let started = Instant::now();
         self.authorise(None).await?;
-        if matches!(self.followed.intent.method, Method::ReadOnly) {
+        if matches!(self.followed.intent.method, Strategy::ReadOnly) {
             return Ok(());
         }
         for _ in 1..ATTEMPTS {
             match self.attempt(started).await {
                 Err(Fault::Request(error)) if error.is_conflict() || self.has_vanished(&error) => {
-                    self.live = self.followed.tracked.fetch().await?.map(Seen::from);
+                    self.live = self.followed.tracked.fetch().await?.map(Live::from);
                 }
                 outcome => return outcome,
             }
@@ -163,7 +162,7 @@ impl Enforcer<'_> {
         self.hold_back(pause)?;
         self.write(write).await?;
         // A write that changed nothing only showed that the difference was not ours to mind.
-        if before.as_ref().map(Seen::version) != self.live.as_ref().map(Seen::version) {
+        if before.as_ref().map(Live::version) != self.live.as_ref().map(Live::version) {
             tracing::info!(work = &**self.work, "repaired {}", self.target.id);
             METRICS.repairs.inc();
             self.followed.rivalry.repaired(Instant::now());
@@ -264,7 +263,7 @@ impl Enforcer<'_> {
 
     async fn apply(&mut self, mut body: Value) -> Result<LiveObject, Fault> {
         let intent = Arc::clone(&self.followed.intent);
-        let Method::Apply(options) = &intent.method else { return Err(Fault::UnknownStrategy) };
+        let Strategy::Apply(options) = &intent.method else { return Err(Fault::UnknownStrategy) };
         if let Some(live) = &self.live {
             let is_current =
                 |it: &&Conflict| it.resource_version == live.version() && Instant::now() < it.until;
@@ -278,7 +277,7 @@ impl Enforcer<'_> {
                     FIELD_MANAGER,
                     &options.field_manager,
                 );
-                if let Some(handed) = handed.await?.map(Seen::from) {
+                if let Some(handed) = handed.await?.map(Live::from) {
                     body["metadata"]["resourceVersion"] = handed.version().into();
                     self.live = Some(handed);
                 }
@@ -292,7 +291,7 @@ impl Enforcer<'_> {
                     resource_version: self
                         .live
                         .as_ref()
-                        .map(Seen::version)
+                        .map(Live::version)
                         .unwrap_or_default()
                         .into(),
                     message: message.clone(),
@@ -307,7 +306,7 @@ impl Enforcer<'_> {
 
     /// Whether the fields that the agent wrote by plain updates are this work's own, from before it
     /// moved to server-side apply. All works update under one manager, so they may be another's.
-    fn inherits_fields(&self, live: &Seen, applier: &str) -> bool {
+    fn inherits_fields(&self, live: &Live, applier: &str) -> bool {
         let has_written = |name, applies| {
             live.source.managers().iter().any(|it| it.name == name && it.applies == applies)
         };

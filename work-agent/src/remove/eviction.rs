@@ -29,23 +29,25 @@ use towline_schema::{
 
 use self::plan::{Census, Doubt, Loss, Observed, Step, plan};
 use crate::{
-    agent::{Agent, Key},
+    apply::state::WorkState,
+    controller::{Agent, Key},
     error::Error,
-    manifest::Target,
-    memory::Memory,
+    manifest::Location,
     metrics::METRICS,
-    plan::{
+    remove::{objects as release, teardown},
+    spoke::{
         finalizers,
         owners::{Owner, records_owning},
+        records as record,
+        records::Record,
     },
-    record::{self, Record},
-    release, status, teardown,
+    status,
 };
 
 /// How often a held record is checked, in memory, for having been superseded.
 const HOLD_REVIEW: Duration = Duration::from_secs(10);
 
-pub(crate) async fn pass(agent: &Agent, key: &Key, memory: &mut Memory) -> Result<Next, Error> {
+pub(crate) async fn pass(agent: &Agent, key: &Key, memory: &mut WorkState) -> Result<Next, Error> {
     let is_ours = |record: &Record| {
         record.spec.agent_id == agent.id && agent.key_of(record).as_ref() == Some(key)
     };
@@ -87,7 +89,7 @@ impl Eviction<'_> {
         let Self { agent, key, record, .. } = self;
         let (frozen, held) = (record::read_only(record), held_objects(record));
         for resource in record::resources(record) {
-            let (id, target) = (resource.id(), Target::new(resource.id(), &resource.version));
+            let (id, target) = (resource.id(), Location::new(resource.id(), &resource.version));
             let tracked =
                 self.tracked.entry(id.clone()).or_insert_with(|| agent.track(&target, key.clone()));
             let live = match tracked.read().await {

@@ -1,9 +1,7 @@
 //! Deciding what to write to one object. Nothing here does I/O.
 
-mod apply;
-pub(crate) mod finalizers;
 mod ignore;
-pub(crate) mod owners;
+mod server_side;
 mod spec_hash;
 #[cfg(test)]
 mod tests;
@@ -37,12 +35,12 @@ pub(crate) struct Intent {
     text: RawJson,
     /// Whether the object has no namespace, whatever the manifest says.
     cluster_scoped: bool,
-    pub(crate) method: Method,
+    pub(crate) method: Strategy,
     pub(crate) fingerprint: u64,
 }
 
 #[derive(Clone)]
-pub(crate) enum Method {
+pub(crate) enum Strategy {
     Update,
     Apply(Box<ServerSideApply>),
     CreateOnly,
@@ -91,20 +89,20 @@ impl Intent {
         strategy: Option<&UpdateStrategy>,
     ) -> Self {
         let method = match strategy.map(|strategy| strategy.type_).unwrap_or_default() {
-            StrategyType::Update => Method::Update,
-            StrategyType::CreateOnly => Method::CreateOnly,
-            StrategyType::ReadOnly => Method::ReadOnly,
+            StrategyType::Update => Strategy::Update,
+            StrategyType::CreateOnly => Strategy::CreateOnly,
+            StrategyType::ReadOnly => Strategy::ReadOnly,
             StrategyType::ServerSideApply => {
                 let options = strategy.and_then(|strategy| strategy.server_side_apply.clone());
                 let mut options = options.unwrap_or_default();
                 if options.field_manager.is_empty() {
                     options.field_manager = FIELD_MANAGER.into();
                 }
-                Method::Apply(Box::new(options))
+                Strategy::Apply(Box::new(options))
             }
-            _ => Method::Unknown,
+            _ => Strategy::Unknown,
         };
-        let strategy = strategy.filter(|_| !matches!(method, Method::Update));
+        let strategy = strategy.filter(|_| !matches!(method, Strategy::Update));
         let fingerprint = fingerprint(&(text.as_str(), serde_json::to_string(&strategy).ok()));
         Self { text: text.clone(), cluster_scoped, method, fingerprint }
     }
@@ -112,15 +110,15 @@ impl Intent {
     /// The field manager under which it enforces the object's content, if it does.
     pub(crate) fn manager(&self) -> Option<&str> {
         match &self.method {
-            Method::Update => Some(FIELD_MANAGER),
-            Method::Apply(options) => Some(&options.field_manager),
-            Method::CreateOnly | Method::ReadOnly | Method::Unknown => None,
+            Strategy::Update => Some(FIELD_MANAGER),
+            Strategy::Apply(options) => Some(&options.field_manager),
+            Strategy::CreateOnly | Strategy::ReadOnly | Strategy::Unknown => None,
         }
     }
 
     /// Whether planning runs jq, which may take too long for the thread that all works share.
     pub(crate) fn is_slow(&self) -> bool {
-        matches!(&self.method, Method::Apply(options)
+        matches!(&self.method, Strategy::Apply(options)
             if options.ignore_fields.iter().any(|fields| !fields.jq_path_expressions.is_empty()))
     }
 
@@ -143,14 +141,14 @@ impl Intent {
 
     pub(crate) fn plan(&self, live: Option<&Value>, history: History) -> Result<Plan, Fault> {
         match (&self.method, live) {
-            (Method::Unknown, _) => Err(Fault::UnknownStrategy),
-            (Method::ReadOnly, _) | (Method::CreateOnly, Some(_)) => Ok(Plan::default()),
-            (Method::Update | Method::CreateOnly, None) => Ok(Plan {
+            (Strategy::Unknown, _) => Err(Fault::UnknownStrategy),
+            (Strategy::ReadOnly, _) | (Strategy::CreateOnly, Some(_)) => Ok(Plan::default()),
+            (Strategy::Update | Strategy::CreateOnly, None) => Ok(Plan {
                 write: Some(Write::Create(update::created(self.object())?)),
                 residue: None,
             }),
-            (Method::Update, Some(live)) => update::plan(self.object(), live, history),
-            (Method::Apply(options), _) => apply::plan(self, options, live, history),
+            (Strategy::Update, Some(live)) => update::plan(self.object(), live, history),
+            (Strategy::Apply(options), _) => server_side::plan(self, options, live, history),
         }
     }
 
@@ -160,10 +158,10 @@ impl Intent {
             return false;
         }
         match (&self.method, &other.method) {
-            (Method::Update, Method::Update) => {
+            (Strategy::Update, Strategy::Update) => {
                 !update::commute(self.object(), other.object(), live)
             }
-            (Method::Apply(ours), Method::Apply(theirs))
+            (Strategy::Apply(ours), Strategy::Apply(theirs))
                 if ours.ignore_fields != theirs.ignore_fields =>
             {
                 true

@@ -6,7 +6,7 @@
 use serde_json::Value;
 use towline_schema::{argo::cascades, json::RawJson};
 
-use super::guarded;
+use crate::strategy::guarded;
 
 /// For a disarmed work: removes a resources finalizer that the manifest does not have.
 pub(crate) fn disarm(live: &Value, manifest: &RawJson) -> Option<Value> {

@@ -19,7 +19,7 @@ use crate::metrics::METRICS;
 
 const NAME: &str = "works.sqlite";
 const MIGRATIONS: [(&str, &str); 1] =
-    [("last known works", include_str!("../../migrations/0001_last_known_works.sql"))];
+    [("last known works", include_str!("../../../migrations/0001_last_known_works.sql"))];
 /// SQLite's codes for a damaged file, and for one that is no database.
 const DAMAGED: [i32; 2] = [11, 26];
 

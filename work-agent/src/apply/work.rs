@@ -11,14 +11,13 @@ use towline_schema::{
 };
 
 use crate::{
-    agent::{Agent, Key},
+    apply::{object::Visit, state::WorkState},
+    controller::{Agent, Key},
     error::Error,
     manifest::Manifest,
-    memory::Memory,
-    record::{self, Record},
-    release::Release,
-    status, succession, teardown,
-    visit::Visit,
+    remove::{objects::Release, teardown},
+    spoke::{records as record, records::Record, succession},
+    status,
 };
 
 const READS_AT_ONCE: usize = 8;
@@ -31,7 +30,7 @@ pub(crate) async fn align(
     name: &Arc<str>,
     work: &ManifestWork,
     reported: &ManifestWorkStatus,
-    memory: &mut Memory,
+    memory: &mut WorkState,
 ) -> Vec<Manifest> {
     if !status::is_complete(&reported.conditions) {
         let manifests = Manifest::all(work, &agent.discovery).await;
@@ -50,7 +49,7 @@ pub(crate) async fn pass(
     agent: &Agent,
     name: &Arc<str>,
     work: &ManifestWork,
-    memory: &mut Memory,
+    memory: &mut WorkState,
 ) -> Result<(), Error> {
     let (key, reported) = (Key::Work(Arc::clone(name)), agent.reporter.latest(work));
     let manifests = align(agent, name, work, &reported, memory).await;
@@ -124,7 +123,7 @@ impl Pass<'_> {
         &self,
         record: &Record,
         is_on_hub: bool,
-        memory: &mut Memory,
+        memory: &mut WorkState,
     ) -> Result<(), Error> {
         let Self { agent, name, work, reported, .. } = self;
         let was_complete = status::is_complete(&reported.conditions);

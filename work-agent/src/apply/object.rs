@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::Value;
+use towline_apply::secret;
 use towline_schema::{
     applied::{AppliedManifestWork, AppliedResource},
     details,
@@ -16,19 +17,22 @@ use towline_schema::{
 };
 
 use crate::{
-    agent::{Agent, off_thread},
-    enforce::{ATTEMPTS, Enforcer, Seen, is_paused},
+    apply::{
+        enforce::{ATTEMPTS, Enforcer, Live, is_paused},
+        state::{ObjectState, WorkState},
+    },
+    controller::{Agent, off_thread},
     error::{Error, Fault},
-    executor::Permit,
-    manifest::{Manifest, Target},
-    memory::{Followed, Memory},
-    observe::{feedback, rules},
-    originals::{self, Original},
-    plan::{finalizers, owners::Owner},
-    record, secret,
+    manifest::{Location, Manifest},
+    spoke::{
+        executor::Access, finalizers, originals, originals::Original, owners::Owner,
+        records as record,
+    },
+    status,
     status::{
-        self,
-        entry::{Entry, Sight},
+        feedback,
+        manifest::{Availability, Entry},
+        rules,
     },
 };
 
@@ -75,15 +79,15 @@ impl Finding {
 }
 
 impl Visit<'_> {
-    pub(crate) async fn run(&self, memory: &mut Memory) -> Finding {
+    pub(crate) async fn run(&self, memory: &mut WorkState) -> Finding {
         let target = match &self.manifest.target {
             Ok(target) => target,
             Err(Fault::Request(error)) => return self.unread(error),
             Err(fault) => {
                 let sight = if matches!(fault, Fault::NoNamespace) {
-                    Sight::Absent { rules: Vec::new() }
+                    Availability::Absent { rules: Vec::new() }
                 } else {
-                    Sight::Unidentified
+                    Availability::Unidentified
                 };
                 return self.finding(
                     self.entry(Some(fault), sight),
@@ -93,10 +97,14 @@ impl Visit<'_> {
             }
         };
         let Some(followed) = memory.objects.get_mut(&target.id) else {
-            return self.finding(self.entry(None, Sight::Unidentified), Presence::Unknown, None);
+            return self.finding(
+                self.entry(None, Availability::Unidentified),
+                Presence::Unknown,
+                None,
+            );
         };
         match followed.tracked.read().await {
-            Ok(live) => self.tend(target, followed, live.map(Seen::from)).await,
+            Ok(live) => self.tend(target, followed, live.map(Live::from)).await,
             Err(error) => {
                 if matches!(error, towline_runtime::Error::NotServed { .. }) {
                     self.agent.discovery.forget(&target.endpoint);
@@ -108,16 +116,18 @@ impl Visit<'_> {
 
     fn unread(&self, error: &towline_runtime::Error) -> Finding {
         let fault = Fault::Request(error.clone());
-        let entry = self
-            .entry(Some(&fault).filter(|_| !self.was_applied()), Sight::Failed(error.to_string()));
+        let entry = self.entry(
+            Some(&fault).filter(|_| !self.was_applied()),
+            Availability::Failed(error.to_string()),
+        );
         self.finding(entry, Presence::Unknown, Some(&fault))
     }
 
     async fn tend(
         &self,
-        target: &Target,
-        followed: &mut Followed,
-        mut live: Option<Seen>,
+        target: &Location,
+        followed: &mut ObjectState,
+        mut live: Option<Live>,
     ) -> Finding {
         let completion = self.completion(target, followed, live.as_ref()).await;
         let delivery = PullWork::new(self.work);
@@ -172,7 +182,7 @@ impl Visit<'_> {
 
         let (sight, presence) = match &live {
             None => (
-                Sight::Absent { rules: self.rules_in_absence(target, completion.as_ref()) },
+                Availability::Absent { rules: self.rules_in_absence(target, completion.as_ref()) },
                 Presence::Absent,
             ),
             Some(seen) => {
@@ -180,7 +190,7 @@ impl Visit<'_> {
                 let sight = if self.may_report(followed) {
                     self.observe(target, followed, seen).await
                 } else {
-                    Sight::Withheld
+                    Availability::Withheld
                 };
                 (sight, Presence::Present { uid })
             }
@@ -194,9 +204,9 @@ impl Visit<'_> {
     /// The `Complete` condition, if the object has run to its end and is to be left alone.
     async fn completion(
         &self,
-        target: &Target,
-        followed: &mut Followed,
-        live: Option<&Seen>,
+        target: &Location,
+        followed: &mut ObjectState,
+        live: Option<&Live>,
     ) -> Option<Condition> {
         let previous = self.previous?;
         self.condition_rules(target).iter().find(|rule| rule.condition == COMPLETE)?;
@@ -214,18 +224,23 @@ impl Visit<'_> {
     }
 
     /// Feedback must not show a work's author more than its executor may read.
-    fn may_report(&self, followed: &Followed) -> bool {
+    fn may_report(&self, followed: &ObjectState) -> bool {
         self.work.spec.executor.is_none()
             || followed
                 .permit
-                .map_or_else(|| self.is_left_alone() && self.was_ever_applied(), Permit::allows)
+                .map_or_else(|| self.is_left_alone() && self.was_ever_applied(), Access::allows)
     }
 
     fn is_left_alone(&self) -> bool {
         self.work_is_complete || self.previous.is_some_and(|it| status::is_complete(&it.conditions))
     }
 
-    async fn observe(&self, target: &Target, followed: &mut Followed, seen: &Seen) -> Sight {
+    async fn observe(
+        &self,
+        target: &Location,
+        followed: &mut ObjectState,
+        seen: &Live,
+    ) -> Availability {
         let mut lists = self.work.spec.configs_for(&target.id).map(|config| &config.feedback_rules);
         let request = feedback::Request {
             rules: lists.find(|rules| !rules.is_empty()).cloned().unwrap_or_default(),
@@ -234,16 +249,21 @@ impl Visit<'_> {
         };
         let object = Arc::clone(&seen.object);
         let feedback = off_thread(request.is_slow(), move || request.read(&object)).await;
-        Sight::Present { feedback, rules: self.rule(target, followed, seen).await }
+        Availability::Present { feedback, rules: self.rule(target, followed, seen).await }
     }
 
-    fn condition_rules(&self, target: &Target) -> &[ConditionRule] {
+    fn condition_rules(&self, target: &Location) -> &[ConditionRule] {
         let mut lists =
             self.work.spec.configs_for(&target.id).map(|config| config.condition_rules.as_slice());
         lists.find(|rules| !rules.is_empty()).unwrap_or_default()
     }
 
-    async fn rule(&self, target: &Target, followed: &mut Followed, seen: &Seen) -> Vec<Condition> {
+    async fn rule(
+        &self,
+        target: &Location,
+        followed: &mut ObjectState,
+        seen: &Live,
+    ) -> Vec<Condition> {
         let rules = self.condition_rules(target);
         if rules.is_empty() {
             return Vec::new();
@@ -260,7 +280,11 @@ impl Visit<'_> {
     }
 
     /// Only completion outlasts an object. What else its rules said is no longer known.
-    fn rules_in_absence(&self, target: &Target, completion: Option<&Condition>) -> Vec<Condition> {
+    fn rules_in_absence(
+        &self,
+        target: &Location,
+        completion: Option<&Condition>,
+    ) -> Vec<Condition> {
         let rules = self.condition_rules(target);
         let earlier = self
             .previous
@@ -285,14 +309,15 @@ impl Visit<'_> {
             .is_some_and(|it| it.status == status::TRUE)
     }
 
-    fn entry(&self, fault: Option<&Fault>, sight: Sight) -> Entry {
+    fn entry(&self, fault: Option<&Fault>, sight: Availability) -> Entry {
         let kept = self
             .previous
             .and_then(|entry| entry.condition(APPLIED))
             .filter(|_| self.work_is_complete);
         let failed = fault.map(|fault| (fault, self.describe(fault)));
-        let applied =
-            kept.cloned().unwrap_or_else(|| status::entry::applied(failed, self.work.generation()));
+        let applied = kept
+            .cloned()
+            .unwrap_or_else(|| status::manifest::applied(failed, self.work.generation()));
         Entry { applied, sight, is_paused: false, is_polled: false }
     }
 
@@ -320,8 +345,8 @@ impl Visit<'_> {
 
 /// Sends the patch that `plan` makes for the object, if any, and notes the result in `live`.
 async fn patch(
-    followed: &Followed,
-    live: &mut Option<Seen>,
+    followed: &ObjectState,
+    live: &mut Option<Live>,
     plan: impl Fn(&Value) -> Option<Value>,
 ) -> Result<(), Fault> {
     // The hub takes `Applied` as proof that the patch is in place, so a lost race is run again.
@@ -329,7 +354,7 @@ async fn patch(
         let Some(patch) = live.as_ref().and_then(|seen| plan(&seen.object)) else { break };
         *live = match followed.tracked.merge_patch(&patch).await {
             Err(error) if (error.is_conflict() || error.is_not_found()) && attempts_left > 0 => {
-                followed.tracked.fetch().await?.map(Seen::from)
+                followed.tracked.fetch().await?.map(Live::from)
             }
             patched => Some(patched?.into()),
         };

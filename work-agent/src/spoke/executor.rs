@@ -16,7 +16,7 @@ use towline_schema::{
     work::{Executor, ExecutorType},
 };
 
-use crate::{error::Fault, manifest::Target, plan::Intent};
+use crate::{error::Fault, manifest::Location, strategy::Intent};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const RBAC_RESOURCES: [&str; 4] = ["roles", "rolebindings", "clusterroles", "clusterrolebindings"];
@@ -28,7 +28,7 @@ const RBAC_SETTLE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Question<'a> {
     pub(crate) executor: &'a Executor,
-    pub(crate) target: &'a Target,
+    pub(crate) target: &'a Location,
     pub(crate) intent: &'a Intent,
     /// Whether the object goes with the work.
     pub(crate) deletes: bool,
@@ -36,7 +36,7 @@ pub(crate) struct Question<'a> {
 
 /// An answer that is remembered.
 #[derive(Clone, Copy)]
-pub(crate) struct Permit {
+pub(crate) struct Access {
     answer: Answer,
     asked_at: Instant,
     rbac_changes: u64,
@@ -50,7 +50,7 @@ enum Answer {
     Escalation,
 }
 
-impl Permit {
+impl Access {
     pub(crate) fn allows(self) -> bool {
         self.answer == Answer::Allowed
     }
@@ -75,18 +75,18 @@ impl Executors {
     pub(crate) async fn check(
         &self,
         question: &Question<'_>,
-        permit: &mut Option<Permit>,
+        permit: &mut Option<Access>,
         since: Option<Instant>,
     ) -> Result<(), Fault> {
         let (asked_at, rbac_changes) = (Instant::now(), self.rbac_changes.load(Ordering::Relaxed));
-        let is_good = |it: &Permit| {
+        let is_good = |it: &Access| {
             it.rbac_changes == rbac_changes
                 && !it.expires_in().is_zero()
                 && since.is_none_or(|since| it.asked_at >= since)
         };
         let current = match permit.take().filter(is_good) {
             Some(current) => current,
-            None => Permit { answer: self.ask(question).await?, asked_at, rbac_changes },
+            None => Access { answer: self.ask(question).await?, asked_at, rbac_changes },
         };
         match permit.insert(current).answer {
             Answer::Allowed => Ok(()),
@@ -115,7 +115,7 @@ impl Executors {
             "system:authenticated".into(),
         ];
 
-        let Target { id, endpoint } = question.target;
+        let Location { id, endpoint } = question.target;
         let verbs = ["create", "update", "patch", "get"]
             .into_iter()
             .chain(question.deletes.then_some("delete"));

@@ -15,13 +15,15 @@ use towline_schema::{
 };
 
 use crate::{
-    agent::{Agent, Key},
-    enforce::{is_paused, is_terminating},
+    apply::enforce::{is_paused, is_terminating},
+    controller::{Agent, Key},
     error::Error,
-    manifest::Target,
-    originals::is_hub_application,
-    plan::owners::{Owner, records_owning},
-    record,
+    manifest::Location,
+    spoke::{
+        originals::is_hub_application,
+        owners::{Owner, records_owning},
+        records as record,
+    },
     status::Obstacles,
 };
 
@@ -110,7 +112,7 @@ impl Release<'_> {
 
     async fn release(&mut self, resource: &AppliedResource) -> Result<Verdict, Error> {
         let (agent, id) = (self.agent, resource.id());
-        let target = Target::new(id.clone(), &resource.version);
+        let target = Location::new(id.clone(), &resource.version);
         let tracked = self
             .leaving
             .entry(id.clone())
@@ -154,7 +156,7 @@ impl Release<'_> {
 pub(crate) async fn fetch(
     agent: &Agent,
     key: &Key,
-    target: Target,
+    target: Location,
     tracked: &mut Tracked,
 ) -> Result<Option<Value>, Error> {
     let live = match tracked.fetch().await {
@@ -162,7 +164,7 @@ pub(crate) async fn fetch(
             let Some(endpoint) = agent.discovery.relocate(tracked.endpoint()).await? else {
                 return Ok(None);
             };
-            *tracked = agent.track(&Target { endpoint, ..target }, key.clone());
+            *tracked = agent.track(&Location { endpoint, ..target }, key.clone());
             tracked.fetch().await?
         }
         outcome => outcome?,

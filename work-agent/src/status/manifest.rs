@@ -14,18 +14,18 @@ use super::{
     FALSE, TRUE, UNKNOWN, at_generation, carry_over, condition, entry_for, is_from_rule, now,
     shorten,
 };
-use crate::{error::Fault, observe::feedback::Feedback};
+use crate::{error::Fault, status::feedback::Feedback};
 
 /// What a pass found out about a manifest.
 pub(crate) struct Entry {
     pub(crate) applied: Condition,
-    pub(crate) sight: Sight,
+    pub(crate) sight: Availability,
     pub(crate) is_paused: bool,
     pub(crate) is_polled: bool,
 }
 
 /// What was seen of its object.
-pub(crate) enum Sight {
+pub(crate) enum Availability {
     Unidentified,
     Failed(String),
     Absent {
@@ -78,21 +78,21 @@ impl Entry {
         let mut fresh = vec![self.applied, self.sight.availability()];
         let (mut values, mut rules) = (Vec::new(), Vec::new());
         match self.sight {
-            Sight::Unidentified => {}
-            Sight::Failed(_) => {
+            Availability::Unidentified => {}
+            Availability::Failed(_) => {
                 values = old_values.to_vec();
                 let still_said = |it: &&Condition| {
                     it.type_ == FEEDBACK_SYNCED || (is_from_rule(it) && it.type_ != AVAILABLE)
                 };
                 fresh.extend(old_conditions.iter().filter(still_said).cloned());
             }
-            Sight::Absent { rules: left } => {
+            Availability::Absent { rules: left } => {
                 rules.extend(left.into_iter().filter(|it| it.type_ != AVAILABLE));
             }
-            Sight::Withheld => {
+            Availability::Withheld => {
                 fresh.push(feedback_failed("the work's executor may not read this object"));
             }
-            Sight::Present { feedback, rules: evaluated } => {
+            Availability::Present { feedback, rules: evaluated } => {
                 fresh.push(feedback_synced(feedback.as_ref()));
                 (values, rules) = (feedback.map(|it| it.values).unwrap_or_default(), evaluated);
             }
@@ -138,7 +138,7 @@ impl Entry {
     }
 }
 
-impl Sight {
+impl Availability {
     fn availability(&self) -> Condition {
         match self {
             Self::Unidentified => condition(

@@ -2,6 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::Value;
+use towline_apply::secret;
 use towline_expr::{CelMessage, CelPass, CelRule, Error};
 use towline_schema::work::{
     ConditionRule, ConditionRuleType,
@@ -14,10 +15,7 @@ use towline_schema::work::{
     },
 };
 
-use crate::{
-    secret,
-    status::{FALSE, TRUE, UNKNOWN, condition},
-};
+use crate::status::{FALSE, TRUE, UNKNOWN, condition};
 
 const RESERVED: [&str; 7] =
     [APPLIED, DELETING, DELETION_FAILED, FEEDBACK_SYNCED, PAUSED, POLLED, RULES_VALID];

@@ -10,7 +10,7 @@ use towline_schema::{
     work::{ManifestWork, ManifestWorkStatus},
 };
 
-use crate::{agent::Agent, status, works::guard};
+use crate::{controller::Agent, hub::works::guard, status};
 
 pub(crate) struct Reporter {
     /// What the hub has yet to hear.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use towline_schema::{applied::AppliedManifestWork, meta::Meta};
 
-use super::guarded;
+use crate::strategy::guarded;
 
 const API_VERSION: &str = "work.open-cluster-management.io/v1";
 const KIND: &str = "AppliedManifestWork";

@@ -10,26 +10,26 @@ use towline_schema::{
 };
 
 use crate::{
-    agent::{Agent, Key},
+    apply::rivalry::Rivalry,
     claims::Recency,
-    executor::Permit,
-    manifest::{Manifest, Target},
-    plan::{Intent, Method, Residue},
-    rivalry::Rivalry,
+    controller::{Agent, Key},
+    manifest::{Location, Manifest},
+    spoke::executor::Access,
     status,
+    strategy::{Intent, Residue, Strategy},
 };
 
 #[derive(Default)]
-pub(crate) struct Memory {
+pub(crate) struct WorkState {
     /// The UID and generation that `objects` were last aligned with.
     revision: (String, i64),
-    pub(crate) objects: HashMap<ResourceIdentifier, Followed>,
+    pub(crate) objects: HashMap<ResourceIdentifier, ObjectState>,
     /// Objects that the work has let go of, and that are not gone yet.
     pub(crate) leaving: HashMap<ResourceIdentifier, Tracked>,
 }
 
 /// One object of a work.
-pub(crate) struct Followed {
+pub(crate) struct ObjectState {
     pub(crate) tracked: Tracked,
     pub(crate) intent: Arc<Intent>,
     pub(crate) recency: Recency,
@@ -40,7 +40,7 @@ pub(crate) struct Followed {
     /// Whether the intent before this one wrote the object by plain updates.
     pub(crate) was_updated: bool,
     pub(crate) conflict: Option<Box<Conflict>>,
-    pub(crate) permit: Option<Permit>,
+    pub(crate) permit: Option<Access>,
     pub(crate) rivalry: Rivalry,
     /// What the condition rules gave for one version of the object, since CEL is costly.
     pub(crate) ruling: Option<Box<(String, Vec<Condition>)>>,
@@ -56,7 +56,7 @@ pub(crate) struct Conflict {
     pub(crate) until: tokio::time::Instant,
 }
 
-impl Memory {
+impl WorkState {
     pub(crate) fn is_empty(&self) -> bool {
         self.objects.is_empty() && self.leaving.is_empty()
     }
@@ -87,7 +87,7 @@ impl Memory {
                 }
                 known => {
                     let recency = Recency::of(work, status::entry_for(reported, &manifest.meta));
-                    let followed = Followed::new(agent, name, target, intent, recency, known);
+                    let followed = ObjectState::new(agent, name, target, intent, recency, known);
                     followed.claim(agent, name, &target.id, true);
                     followed
                 }
@@ -110,11 +110,11 @@ impl Memory {
     }
 }
 
-impl Followed {
+impl ObjectState {
     fn new(
         agent: &Agent,
         name: &Arc<str>,
-        target: &Target,
+        target: &Location,
         intent: Intent,
         recency: Recency,
         earlier: Option<Self>,
@@ -136,7 +136,8 @@ impl Followed {
     }
 
     fn is_or_was_updated(&self) -> bool {
-        matches!(self.intent.method, Method::Update) || (self.was_updated && self.settled.is_none())
+        matches!(self.intent.method, Strategy::Update)
+            || (self.was_updated && self.settled.is_none())
     }
 
     /// Tells other works whether this one writes the object.
@@ -147,7 +148,7 @@ impl Followed {
         id: &ResourceIdentifier,
         may_write: bool,
     ) {
-        if may_write && !matches!(self.intent.method, Method::ReadOnly | Method::Unknown) {
+        if may_write && !matches!(self.intent.method, Strategy::ReadOnly | Strategy::Unknown) {
             agent.claims.stake(id, name, self.recency, &self.intent);
         } else {
             agent.claims.withdraw(id, name);

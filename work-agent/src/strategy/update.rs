@@ -2,11 +2,14 @@
 
 use json_patch::jsonptr::Pointer;
 use serde_json::{Map, Value};
-use towline_apply::compare::{is_zero, normalise};
+use towline_apply::{
+    compare::{is_zero, normalise},
+    secret,
+};
 use towline_schema::work::wire::annotation::SPEC_HASH;
 
 use super::{History, Plan, Write, annotate, annotation, judge, spec_hash};
-use crate::{error::Fault, secret};
+use crate::error::Fault;
 
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 const RBAC: &str = "rbac.authorization.k8s.io";

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use json_patch::jsonptr::{Pointer, PointerBuf};
 use md5::{Digest, Md5};
 use serde_json::Value;
-use towline_apply::ignore::keep_live_values;
+use towline_apply::{ignore::keep_live_values, secret};
 use towline_expr::{FieldSelector, Syntax, remove_as_ocm};
 use towline_schema::{
     argo,
@@ -22,7 +22,7 @@ use towline_schema::{
 };
 
 use super::{History, annotate, annotation};
-use crate::{error::Fault, go, secret};
+use crate::{error::Fault, go};
 
 /// Each takes room in an annotation.
 const MAX_SENT_FIELDS: usize = 500;
