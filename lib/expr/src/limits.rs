@@ -1,6 +1,10 @@
 //! The limits, and the meter that enforces them from inside an evaluation.
 
-use std::time::{Duration, Instant};
+use std::{
+    cell::Cell,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    time::{Duration, Instant},
+};
 
 pub(crate) const MAX_SOURCE_BYTES: usize = 4096;
 pub(crate) const MAX_DEPTH: usize = 128;
@@ -16,6 +20,27 @@ pub(crate) const MAX_TIME: Duration = Duration::from_secs(if cfg!(test) { 600 } 
 const BYTES_PER_COST: usize = 10;
 /// Small expressions never look at the clock, so a starved process cannot fail them.
 const COST_BETWEEN_CLOCK_READS: usize = 4096;
+
+/// What all expressions of one computation may cost on a thread that async tasks share.
+const SHARED_THREAD_COST: usize = 4096;
+
+thread_local! {
+    /// What is left of that, while such a computation runs.
+    static SHARED_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Runs `compute`, but fails its expressions and returns `None` if they cost more than a trifle.
+pub(crate) fn within_shared_cost<T>(compute: impl FnOnce() -> T) -> Option<T> {
+    SHARED_LEFT.set(Some(SHARED_THREAD_COST));
+    let result = catch_unwind(AssertUnwindSafe(compute));
+    let is_within = SHARED_LEFT.take() != Some(0);
+    Some(result.unwrap_or_else(|panic| resume_unwind(panic))).filter(|_| is_within)
+}
+
+pub(crate) fn charge_shared(cost: usize) -> Result<(), Limit> {
+    SHARED_LEFT.set(SHARED_LEFT.get().map(|left| left.saturating_sub(cost)));
+    if SHARED_LEFT.get() == Some(0) { Err(Limit::Time) } else { Ok(()) }
+}
 
 /// A limit that an expression ran into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -78,6 +103,7 @@ impl Meter {
     }
 
     pub(crate) fn charge(&mut self, cost: usize) -> Result<(), Limit> {
+        charge_shared(cost)?;
         self.spent = self.spent.saturating_add(cost);
         if self.spent > self.allowance {
             return Err(Limit::Cost(self.allowance));

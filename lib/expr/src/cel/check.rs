@@ -3,7 +3,8 @@
 use kube_cel::cel::IdedExpr;
 use kube_cel::cel::common::ast::{CallExpr, EntryExpr, Expr};
 
-use super::{functions, value};
+use super::functions;
+use super::value::{self, undeclared};
 use crate::Error;
 use crate::limits::deeper;
 
@@ -49,10 +50,6 @@ fn visit(tree: &IdedExpr, variables: &[&str], depth: usize) -> Result<(), Error>
 /// The parser names operators so that no text can spell them: `_+_`, `@in`.
 fn is_operator(name: &str) -> bool {
     name.contains(|c: char| !c.is_alphanumeric() && c != '_' && c != '.')
-}
-
-pub(super) fn undeclared(name: &str) -> Error {
-    Error::compile(format!("undeclared reference to '{name}'"))
 }
 
 /// `optional.optMap(variable, body)` or `optFlatMap`, macros that the parser does not know.

@@ -9,9 +9,9 @@ use kube_cel::cel::common::ast::{
 use kube_cel::cel::objects::{Key, OptionalValue};
 use kube_cel::cel::{ExecutionError, IdedExpr, Value};
 
-use super::check::{OptionalMap, undeclared};
+use super::check::OptionalMap;
 use super::functions;
-use super::value::{self, as_optional, equal, no_overload, optional, weigh};
+use super::value::{self, as_optional, equal, no_overload, optional, undeclared, weigh};
 use crate::Error;
 use crate::limits::Meter;
 use crate::regex::Regexes;

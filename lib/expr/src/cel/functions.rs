@@ -7,8 +7,7 @@ use kube_cel::cel::common::ast::{CallExpr, Expr};
 use kube_cel::cel::objects::Key;
 use kube_cel::cel::{IdedExpr, Value};
 
-use super::check::undeclared;
-use super::value::{self, as_optional, no_overload, optional};
+use super::value::{self, as_optional, no_overload, optional, undeclared};
 use super::{library, text};
 use crate::Error;
 use crate::limits::Meter;
@@ -88,8 +87,9 @@ pub(super) fn call(
         }
     }
     let size = |size: usize| Int(size.try_into().unwrap_or(i64::MAX));
-    let inner =
-        |value| as_optional(value).map(|it| it.value()).ok_or_else(|| no_overload(name, values));
+    let inner = |value| {
+        as_optional(value).map(|optional| optional.value()).ok_or_else(|| no_overload(name, values))
+    };
     let at_most = |argument: &[Value]| match argument {
         [] => Ok(usize::MAX),
         [Int(most)] => Ok(usize::try_from(*most).unwrap_or(usize::MAX)),

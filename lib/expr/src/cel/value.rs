@@ -101,6 +101,10 @@ pub(super) fn type_names<'v>(values: impl IntoIterator<Item = &'v Value>) -> Str
     values.into_iter().map(type_name).collect::<Vec<_>>().join(", ")
 }
 
+pub(super) fn undeclared(name: &str) -> Error {
+    Error::compile(format!("undeclared reference to '{name}'"))
+}
+
 pub(super) fn no_overload<'v>(name: &str, values: impl IntoIterator<Item = &'v Value>) -> Error {
     Error::evaluation(format!("no such overload: {name}({})", type_names(values)))
 }

@@ -8,7 +8,7 @@ use jaq_core::path::{Opt, Part};
 use serde_json::Value;
 
 use super::operations::{Binary, Unary};
-use super::{Access, Boxed, Filter};
+use super::syntax::{Access, Boxed, Filter};
 use crate::Error;
 use crate::limits::deeper;
 

@@ -4,7 +4,8 @@
 use serde_json::{Map, Value};
 
 use super::item::{Item, copy};
-use super::{Access, Filter, Mode, operations};
+use super::operations;
+use super::syntax::{Access, Filter, Mode};
 use crate::Error;
 use crate::limits::Meter;
 use crate::node::Node;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::{Comparison, Dialect, Operand, Step};
+use super::syntax::{Comparison, Dialect, Operand, Step};
 use crate::Error;
 use crate::limits::Meter;
 use crate::node::{Node, position, type_name};

@@ -2,11 +2,14 @@
 
 mod eval;
 mod parse;
+mod syntax;
 #[cfg(test)]
 mod tests;
 
 use serde_json::Value;
 
+pub(crate) use self::syntax::Dialect;
+use self::syntax::Step;
 use crate::Error;
 use crate::limits::{Meter, check_length};
 use crate::node::Node;
@@ -42,40 +45,4 @@ impl JsonPath {
     ) -> Result<Vec<Node<'v>>, Error> {
         eval::Walk { dialect: self.dialect, meter }.path(&self.steps, vec![Node::root(object)])
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Dialect {
-    /// What client-go does, quirks included: feedback and hashes must equal OCM's.
-    Kubectl,
-    /// For naming fields: quoted keys are literal, and a step that does not fit selects nothing.
-    Selector,
-}
-
-#[derive(Clone, Debug)]
-enum Step {
-    Field(String),
-    Wildcard,
-    Descend,
-    Index(i64),
-    Slice { start: Option<i64>, end: Option<i64>, stride: usize },
-    Union(Vec<Vec<Step>>),
-    Exists(Vec<Step>),
-    Compare(Operand, Comparison, Operand),
-}
-
-#[derive(Clone, Debug)]
-enum Operand {
-    Literal(Value),
-    Path(Vec<Step>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Comparison {
-    Equal,
-    NotEqual,
-    Less,
-    LessOrEqual,
-    Greater,
-    GreaterOrEqual,
 }

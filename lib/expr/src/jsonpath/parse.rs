@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Comparison, Dialect, Operand, Step};
+use super::syntax::{Comparison, Dialect, Operand, Step};
 use crate::{Error, Limit};
 
 /// Brackets inside brackets. Real paths have two levels at most.

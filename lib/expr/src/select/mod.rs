@@ -1,13 +1,12 @@
 //! Names the fields of an object that `ignoreFields` means, and removes them.
 
-mod ocm;
+pub(crate) mod ocm;
 #[cfg(test)]
 mod tests;
 
 use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde_json::Value;
 
-pub use self::ocm::remove_as_ocm;
 use crate::Error;
 use crate::jq::{Jq, Mode};
 use crate::jsonpath::{Dialect, JsonPath};

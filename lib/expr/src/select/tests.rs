@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::Syntax::{Jq, JsonPath, JsonPointer};
+use super::ocm::remove_as_ocm;
 use super::*;
 use crate::limits::{MAX_PATH_COST, MAX_SOURCE_BYTES};
 use crate::testing::{any_json, deployment, seeded};
