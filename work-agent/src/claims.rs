@@ -15,8 +15,8 @@ use towline_schema::{
 };
 
 use crate::{
-    controller::Key,
-    strategy::{Intent, Strategy},
+    key::Key,
+    strategy::intent::{Intent, Strategy},
 };
 
 /// How recently a work was changed. The greater wins.
@@ -30,9 +30,12 @@ pub(crate) enum Recency {
 
 impl Recency {
     pub(crate) fn of(work: &ManifestWork, reported: Option<&ManifestStatus>) -> Self {
-        let applied = reported.and_then(|entry| entry.condition(APPLIED));
-        if let Some(it) = applied.filter(|it| it.observed_generation == Some(work.generation())) {
-            return Self::Reported { applied: it.status == "True", at: it.last_transition_time.0 };
+        let applied = reported.and_then(|manifest| manifest.condition(APPLIED));
+        if let Some(applied) = applied
+            && applied.observed_generation == Some(work.generation())
+        {
+            let at = applied.last_transition_time.0;
+            return Self::Reported { applied: applied.status == "True", at };
         }
         let version = work.metadata.resource_version.as_deref().and_then(|text| text.parse().ok());
         Self::New { resource_version: version.unwrap_or_default() }
@@ -118,7 +121,10 @@ impl Claims {
     /// Whether any work writes the object by `Update`.
     pub(crate) fn is_updated(&self, id: &ResourceIdentifier) -> bool {
         self.objects.lock().get(id).is_some_and(|claimants| {
-            claimants.by_work.values().any(|(_, intent)| matches!(intent.method, Strategy::Update))
+            claimants
+                .by_work
+                .values()
+                .any(|(_, intent)| matches!(intent.strategy, Strategy::Update))
         })
     }
 }

@@ -1,19 +1,17 @@
-//! The agent's parts, and the events that ask for a pass.
+//! The loop: it wires the agent's parts together, and turns events into passes.
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use towline_apply::{Discovery, Tracked, Tracker};
-use towline_runtime::{Api, Cache, Client, Events, Next, Priority, Queue, Scope, Shutdown};
+use towline_runtime::{Client, Events, Next, Priority, Queue, Shutdown};
 use towline_schema::{
     applied::{AppliedManifestWork, annotation::EVICTION_HELD, hub_hash},
-    meta::{Meta, ObjectKey},
+    meta::Meta,
     work::{ManifestWork, wire::FIELD_MANAGER},
 };
 
 use crate::{
-    Options,
-    apply::{state::WorkState, work as sync},
+    apply::{enforce::Enforcer, state::WorkState, work::Applier},
     claims::Claims,
     error::Error,
     hub::{
@@ -21,13 +19,11 @@ use crate::{
         store::Store,
         works::{Works, revision},
     },
-    manifest::Location,
+    key::Key,
     metrics::METRICS,
-    remove::{eviction, teardown},
-    spoke::{
-        executor::Executors, originals::HubProbe, records as record, succession,
-        succession::Candidates,
-    },
+    options::Options,
+    remove::{eviction::Evictor, objects::Remover, teardown},
+    spoke::{executor::Executors, objects::Objects, originals::HubProbe, records::Records},
 };
 
 /// How long a silent hub may keep the agent from starting on its last known works.
@@ -35,43 +31,80 @@ const HUB_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A work agent. It follows the hub and the spoke from the start, and acts once it is run.
 #[derive(Clone)]
-pub struct WorkAgent(Arc<Agent>);
+pub struct WorkAgent(Arc<Controller>);
+
+struct Controller {
+    options: Options,
+    queue: Queue<Key>,
+    works: Arc<Works>,
+    records: Arc<Records>,
+    store: Option<Arc<Store>>,
+    applier: Applier,
+    evictor: Evictor,
+    /// A pass takes its work's state out, and puts it back when it ends.
+    states: Mutex<HashMap<Key, WorkState>>,
+}
 
 impl WorkAgent {
     /// Starts to list and watch. It writes nothing, so a standby replica may do this.
     pub fn new(hub: &Client, spoke: &Client, options: Options) -> Self {
-        let (queue, hub_hash) = (Queue::new("works"), hub_hash(hub.server()));
         std::sync::LazyLock::force(&METRICS);
-        Self(Arc::new(Agent {
-            id: options.agent_id.clone().unwrap_or_else(|| hub_hash.clone()),
-            spoke: spoke.clone(),
-            works: Works::start(hub, &options.cluster),
-            records: Cache::start(Api::new(spoke), Scope::all()),
-            discovery: Discovery::new(spoke),
-            tracker: Tracker::new(spoke, options.poll_interval),
-            claims: Claims::new(&queue),
-            executors: Executors::new(spoke),
-            hub_probe: HubProbe::new(spoke),
-            candidates: Candidates::default(),
+        let (queue, hub_hash) = (Queue::new("works"), hub_hash(hub.server()));
+        let works = Arc::new(Works::start(hub, &options.cluster));
+        let records = Arc::new(Records::start(spoke, &hub_hash, &options));
+        let objects = Arc::new(Objects::new(spoke, options.poll_interval, &queue));
+        let claims = Claims::new(&queue);
+        let store = options
+            .state_dir
+            .as_ref()
+            .map(|dir| Arc::new(Store::new(dir, &hub_hash, &options.cluster)));
+        let remover = Remover {
+            works: works.clone(),
+            records: records.clone(),
+            objects: objects.clone(),
+            claims: claims.clone(),
+            queue: queue.clone(),
+        };
+        let evictor = Evictor {
+            remover: remover.clone(),
             events: Events::new(spoke, FIELD_MANAGER),
-            reporter: Reporter::new(),
-            store: options
-                .state_dir
-                .as_ref()
-                .map(|dir| Store::new(dir, &hub_hash, &options.cluster)),
-            memories: Mutex::default(),
-            queue,
-            hub_hash,
+            grace: options.eviction_grace,
+            has_brake: options.eviction_brake,
+        };
+        let applier = Applier {
+            works: works.clone(),
+            records: records.clone(),
+            objects,
+            enforcer: Enforcer {
+                claims,
+                executors: Executors::new(spoke),
+                records: records.clone(),
+                queue: queue.clone(),
+            },
+            remover,
+            reporter: Reporter::new(works.clone(), store.clone()),
+            hub_probe: HubProbe::new(spoke),
+            max_json_raw: options.max_json_raw,
+        };
+        let states = Mutex::default();
+        Self(Arc::new(Controller {
             options,
+            queue,
+            works,
+            records,
+            store,
+            applier,
+            evictor,
+            states,
         }))
     }
 
     /// Why the agent has nothing to go on yet, if it has not.
     pub fn unready(&self) -> Option<String> {
-        let Agent { records, works, .. } = &*self.0;
-        let failure = match (records.is_synced(), works.are_known()) {
+        let Controller { records, works, .. } = &*self.0;
+        let failure = match (records.cache.is_synced(), works.are_known()) {
             (true, true) => return None,
-            (false, _) => records.failure(),
+            (false, _) => records.cache.failure(),
             (true, false) => works.cache.failure(),
         };
         Some(failure.map_or_else(|| "still listing works".into(), |error| error.to_string()))
@@ -79,16 +112,16 @@ impl WorkAgent {
 
     /// Applies works and reports on them, until shutdown.
     pub async fn run(&self, shutdown: &Shutdown) {
-        let agent = &*self.0;
+        let (agent, workers) = (&*self.0, self.0.options.workers);
         if shutdown.run_until_cancelled(agent.prepare()).await.is_none() {
             return;
         }
         self.subscribe();
-        let passes = agent.queue.run(agent.options.workers, shutdown, |key| agent.pass(key));
-        let companions = shutdown.run_until_cancelled(async {
+        let passes = agent.queue.run(workers, shutdown, |key| agent.pass(key));
+        let background = shutdown.run_until_cancelled(async {
             tokio::join!(agent.follow_hub(), agent.follow_rbac(), agent.keep_store())
         });
-        tokio::join!(passes, agent.reporter.run(agent, shutdown), companions);
+        tokio::join!(passes, agent.applier.reporter.run(workers, shutdown), background);
     }
 
     fn subscribe(&self) {
@@ -97,126 +130,59 @@ impl WorkAgent {
             agent.upgrade().inspect(|agent| agent.work_changed(old, new));
         });
         let agent = Arc::downgrade(&self.0);
-        self.0.records.subscribe(move |old, new| {
+        self.0.records.cache.subscribe(move |old, new| {
             agent.upgrade().inspect(|agent| agent.record_changed(old, new));
         });
     }
 }
 
-/// What a pass is about.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Key {
-    /// A work of our hub, and its record. Either may be missing.
-    Work(Arc<str>),
-    /// A record that this agent made for another hub.
-    Foreign(Arc<str>),
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Work(name) | Self::Foreign(name)) = self;
-        f.write_str(name)
-    }
-}
-
-pub(crate) struct Agent {
-    pub(crate) options: Options,
-    pub(crate) id: String,
-    pub(crate) hub_hash: String,
-    pub(crate) spoke: Client,
-    pub(crate) works: Works,
-    pub(crate) records: Cache<AppliedManifestWork>,
-    pub(crate) discovery: Discovery,
-    tracker: Tracker,
-    pub(crate) claims: Claims,
-    pub(crate) executors: Executors,
-    pub(crate) hub_probe: HubProbe,
-    pub(crate) candidates: Candidates,
-    pub(crate) events: Events,
-    pub(crate) reporter: Reporter,
-    pub(crate) store: Option<Store>,
-    pub(crate) queue: Queue<Key>,
-    memories: Mutex<HashMap<Key, WorkState>>,
-}
-
-impl Agent {
-    /// Follows an object, and asks for a pass whenever it changes.
-    pub(crate) fn track(&self, target: &Location, key: Key) -> Tracked {
-        let queue = self.queue.clone();
-        self.tracker.track(&target.endpoint, target.key(), move || queue.add(key.clone()))
-    }
-
-    pub(crate) fn record_key(&self, key: &Key) -> ObjectKey {
-        match key {
-            Key::Work(work) => ObjectKey::cluster_scoped(format!("{}-{work}", self.hub_hash)),
-            Key::Foreign(record) => ObjectKey::cluster_scoped(&**record),
-        }
-    }
-
-    /// The pass that looks after a record, unless that is another agent's job.
-    pub(crate) fn key_of(&self, record: &AppliedManifestWork) -> Option<Key> {
-        let is_ours = record.spec.agent_id == self.id;
-        match record.name().strip_prefix(&self.hub_hash).and_then(|rest| rest.strip_prefix('-')) {
-            Some(work) => {
-                (is_ours || self.works.get(work).is_some()).then(|| Key::Work(work.into()))
-            }
-            None if self.is_predecessor(record) => {
-                Some(Key::Work(record.spec.manifest_work_name.as_str().into()))
-            }
-            None => is_ours.then(|| Key::Foreign(record.name().into())),
-        }
-    }
-
-    /// Whether one of our works had this record while the hub had another address.
-    fn is_predecessor(&self, record: &AppliedManifestWork) -> bool {
-        self.works.get(&record.spec.manifest_work_name).is_some_and(|work| {
-            succession::predecessors(self, &work).iter().any(|old| old.name() == record.name())
-        })
-    }
-
+impl Controller {
     /// Learns what every work wants before acting on any, so that none undoes or deletes another's.
     async fn prepare(&self) {
         self.records.synced().await;
-        self.candidates.gather(self.records.all(), &self.hub_hash, &self.id);
         let _ = tokio::time::timeout(HUB_PATIENCE, self.works.cache.first_attempt()).await;
         if let Some(store) = self.store.as_ref().filter(|_| !self.works.are_known()) {
             let mut works = store.load().await;
-            works.retain(|work| record::is_at_revision(self, work));
+            works.retain(|work| self.records.is_at_revision(work));
             tracing::warn!("the hub has not answered; enforcing {} last known works", works.len());
             self.works.remember(works);
         }
-        for work in self.works.all().into_iter().filter(|work| !work.is_deleting()) {
-            let (name, mut memory) = (work.name().into(), WorkState::default());
-            sync::align(self, &name, &work, &self.reporter.latest(&work), &mut memory).await;
-            self.memories.lock().insert(Key::Work(Arc::clone(&name)), memory);
+        let mut works = self.works.all();
+        works.retain(|work| !work.is_deleting());
+        self.applier.objects.discover(&works).await;
+        for work in works {
+            let name = work.name().into();
+            // A kind that is not discovered yet has no claim, so this is what protects its objects.
+            self.works.mark_unread(&name);
+            let state = self.applier.first_state(&name, &work);
+            self.states.lock().insert(Key::Work(Arc::clone(&name)), state);
             self.queue.add(Key::Work(name));
         }
     }
 
     async fn pass(&self, key: Key) -> Result<Next, Error> {
-        let mut memory = self.memories.lock().remove(&key).unwrap_or_default();
-        let outcome = Box::pin(self.dispatch(&key, &mut memory)).await;
-        if !memory.is_empty() {
-            self.memories.lock().insert(key, memory);
+        let mut state = self.states.lock().remove(&key).unwrap_or_default();
+        let outcome = Box::pin(self.dispatch(&key, &mut state)).await;
+        if !state.is_empty() {
+            self.states.lock().insert(key, state);
         }
         outcome
     }
 
-    async fn dispatch(&self, key: &Key, memory: &mut WorkState) -> Result<Next, Error> {
-        let Key::Work(name) = key else { return eviction::pass(self, key, memory).await };
+    async fn dispatch(&self, key: &Key, state: &mut WorkState) -> Result<Next, Error> {
+        let Key::Work(name) = key else { return self.evictor.pass(key, &mut state.leaving).await };
         let work = self.works.get(name);
         if let Some(work) = work.as_ref().filter(|work| !work.is_deleting()) {
-            return sync::pass(self, name, work, memory).await.map(|()| Next::Idle);
+            return self.applier.pass(name, work, state).await.map(|()| Next::Idle);
         }
         self.works.mark_read(name, work.as_deref());
-        memory.abandon(self, name);
-        self.reporter.forget(name);
-        if let Some(store) = self.store.as_ref().filter(|_| self.works.cache.is_synced()) {
-            store.forget(name);
-        }
+        state.withdraw_claims(&self.applier.enforcer.claims, name);
+        self.applier.reporter.forget(name);
         match work {
-            Some(work) => teardown::pass(self, key, work, memory).await.map(|()| Next::Idle),
-            None => eviction::pass(self, key, memory).await,
+            Some(work) => {
+                teardown::pass(&self.applier.remover, key, work, &mut state.leaving).await
+            }
+            None => self.evictor.pass(key, &mut state.leaving).await,
         }
     }
 
@@ -229,43 +195,47 @@ impl Agent {
             Some((old, new)) if old.generation() != new.generation() => {
                 self.queue.add_with(Key::Work(name), Priority::Urgent);
             }
-            Some((old, new)) if differ_only_in_status(old, new) && self.reporter.recheck(&name) => {
-            }
+            Some((old, new))
+                if differ_only_in_status(old, new) && self.applier.reporter.recheck(&name) => {}
             _ => self.queue.add(Key::Work(name)),
         }
     }
 
     fn record_changed(&self, old: Option<&AppliedManifestWork>, new: Option<&AppliedManifestWork>) {
         let held = |record: Option<&AppliedManifestWork>| {
-            let ours = record.filter(|record| record.spec.agent_id == self.id);
+            let ours = record.filter(|record| self.records.is_ours(record));
             i64::from(ours.is_some_and(|record| record.annotation(EVICTION_HELD).is_some()))
         };
         METRICS.evictions_held.inc_by(held(new) - held(old));
-        for key in [old, new].into_iter().flatten().filter_map(|record| self.key_of(record)) {
+        let records = [old, new].into_iter().flatten();
+        for key in records.filter_map(|record| self.records.key_of(record, &self.works)) {
             self.queue.add(key);
         }
     }
 
     /// Deletions wait while the hub is away, so each return is a reason for a pass over everything.
     async fn follow_hub(&self) {
+        let Self { works, records, .. } = self;
         loop {
-            self.works.cache.current().await;
-            self.works.set_connected(true);
+            works.cache.current().await;
+            works.set_connected(true);
             if let Some(store) = &self.store {
-                store.keep_only(self.works.all().iter().map(|work| work.name().into()).collect());
+                store.keep_only(works.all().iter().map(|work| work.name().into()).collect());
             }
             self.resync(|_| true);
-            for key in self.records.all().iter().filter_map(|record| self.key_of(record)) {
+            for key in records.cache.all().iter().filter_map(|record| records.key_of(record, works))
+            {
                 self.queue.add_with(key, Priority::Background);
             }
-            self.works.cache.failed().await;
-            self.works.set_connected(false);
+            works.cache.failed().await;
+            works.set_connected(false);
         }
     }
 
     async fn follow_rbac(&self) {
         if self.options.follow_rbac {
-            self.executors.follow_rbac(|| self.resync(|work| work.spec.executor.is_some())).await;
+            let on_change = || self.resync(|work| work.spec.executor.is_some());
+            self.applier.enforcer.executors.follow_rbac(on_change).await;
         }
     }
 
@@ -286,21 +256,4 @@ fn differ_only_in_status(old: &ManifestWork, new: &ManifestWork) -> bool {
     let (old, new) = (&old.metadata, &new.metadata);
     (&old.uid, &old.labels, &old.annotations, &old.finalizers, &old.deletion_timestamp)
         == (&new.uid, &new.labels, &new.annotations, &new.finalizers, &new.deletion_timestamp)
-}
-
-/// Runs a computation, on another thread if it may be slow enough to hold up other works.
-pub(crate) async fn off_thread<T: Send + 'static>(
-    is_slow: bool,
-    compute: impl FnOnce() -> T + Send + 'static,
-) -> T {
-    if !is_slow {
-        return compute();
-    }
-    match tokio::task::spawn_blocking(compute).await.map_err(tokio::task::JoinError::try_into_panic)
-    {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // Only a runtime that is shutting down cancels it.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }

@@ -1,10 +1,11 @@
 //! The agent on a spoke: it applies the hub's ManifestWorks, keeps their objects as the hub wants
 //! them, and reports back. On the wire it is Open Cluster Management's work agent.
 //!
-//! A pass over one work (`sync`) visits each object (`visit`): it reads it from a watch, plans a
-//! write (`plan`), sends it (`enforce`), and describes the result (`observe`, `status`). What
-//! leaves a work is let go by `release`,
-//! and a work that vanishes from the hub is handled by `eviction`.
+//! `controller` turns each event into a pass over one work: `apply` if the work is wanted, and
+//! `remove` if it is deleted or missing. Both reach the servers through `hub` and `spoke`. What to
+//! write (`strategy`) and what to report (`status`) are pure. Imports point only that way.
+//!
+//! "Record" is short for a work's AppliedManifestWork.
 
 mod apply;
 mod claims;
@@ -12,54 +13,15 @@ mod controller;
 mod error;
 mod go;
 mod hub;
+mod key;
 mod manifest;
+mod metadata;
 mod metrics;
+mod options;
 mod remove;
 mod spoke;
 mod status;
 mod strategy;
 
-use std::{path::PathBuf, time::Duration};
-
 pub use controller::WorkAgent;
-
-/// How an agent behaves.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Options {
-    /// The cluster's name, which is the hub namespace that holds its works.
-    pub cluster: String,
-    /// Marks the records that this agent may evict. The default is the hub's hash.
-    pub agent_id: Option<String>,
-    /// How many works are handled at once.
-    pub workers: usize,
-    /// How often objects are read whose kind may not be watched.
-    pub poll_interval: Duration,
-    /// How long a work may be missing from the hub before its objects go; `None` for ever.
-    pub eviction_grace: Option<Duration>,
-    /// Whether evictions that are many, or would cascade, wait for a person.
-    pub eviction_brake: bool,
-    /// The longest feedback value that is sent as JSON; `None` refuses all maps and lists.
-    pub max_json_raw: Option<usize>,
-    /// Whether executors are checked again whenever a role or binding changes.
-    pub follow_rbac: bool,
-    /// Where the last known works are kept.
-    pub state_dir: Option<PathBuf>,
-}
-
-impl Options {
-    /// The defaults, for the cluster of this name.
-    pub fn new(cluster: impl Into<String>) -> Self {
-        Self {
-            cluster: cluster.into(),
-            agent_id: None,
-            workers: 10,
-            poll_interval: Duration::from_secs(10),
-            eviction_grace: Some(Duration::from_hours(1)),
-            eviction_brake: true,
-            max_json_raw: None,
-            follow_rbac: false,
-            state_dir: None,
-        }
-    }
-}
+pub use options::Options;

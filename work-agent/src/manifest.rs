@@ -1,15 +1,18 @@
 //! A work's manifests: which object each one is, and the order to apply them in.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
-use towline_apply::Discovery;
-use towline_runtime::Endpoint;
+use towline_apply::ServedKind;
+use towline_runtime::{Endpoint, Error};
 use towline_schema::{
     applied::AppliedResource,
     json::{Extent, MAX_DEPTH, RawJson},
     meta::ObjectKey,
-    work::{ManifestWork, ResourceIdentifier, ResourceMeta},
+    work::{
+        ManifestWork, ManifestWorkStatus, ResourceIdentifier, ResourceMeta,
+        wire::condition::COMPLETE,
+    },
 };
 
 use crate::error::Fault;
@@ -48,11 +51,15 @@ const RANKS: [&[&str]; 7] = [
     ],
 ];
 
+/// An `apiVersion` and a `kind`.
+type Kind = (String, String);
+type Served = Result<Option<ServedKind>, Error>;
+
 pub(crate) struct Manifest {
     pub(crate) meta: ResourceMeta,
-    /// Null for an entry that is known only from the work's status.
+    /// Null for one that is known only from the work's status.
     pub(crate) text: RawJson,
-    pub(crate) target: Result<Location, Fault>,
+    pub(crate) location: Result<Location, Fault>,
 }
 
 /// An object on the spoke, and where it is served.
@@ -62,86 +69,104 @@ pub(crate) struct Location {
     pub(crate) endpoint: Endpoint,
 }
 
-impl Location {
-    pub(crate) fn new(id: ResourceIdentifier, version: &str) -> Self {
-        let endpoint = Endpoint {
-            group: id.group.clone(),
-            version: version.into(),
-            resource: id.resource.clone(),
-        };
-        Self { id, endpoint }
+impl From<&AppliedResource> for Location {
+    fn from(resource: &AppliedResource) -> Self {
+        Self::new(resource.id(), &resource.version)
     }
+}
 
-    fn of(meta: &ResourceMeta) -> Self {
-        let ResourceMeta { group, resource, namespace, name, .. } = meta.clone();
-        Self::new(ResourceIdentifier { group, resource, namespace, name }, &meta.version)
+impl Location {
+    fn new(id: ResourceIdentifier, version: &str) -> Self {
+        let (group, resource) = (id.group.clone(), id.resource.clone());
+        Self { id, endpoint: Endpoint { group, version: version.into(), resource } }
     }
 
     pub(crate) fn key(&self) -> ObjectKey {
         ObjectKey::new(&self.id.namespace, &self.id.name)
     }
 
-    pub(crate) fn recorded_as(&self, uid: &str) -> AppliedResource {
+    pub(crate) fn listed_as(&self, uid: &str) -> AppliedResource {
         let ResourceIdentifier { group, resource, namespace, name } = self.id.clone();
-        AppliedResource {
-            group,
-            version: self.endpoint.version.clone(),
-            resource,
-            namespace,
-            name,
-            uid: uid.into(),
-        }
+        let version = self.endpoint.version.clone();
+        AppliedResource { group, version, resource, namespace, name, uid: uid.into() }
     }
 }
 
 impl Manifest {
     /// A work's manifests, in the order to apply them.
-    pub(crate) async fn all(work: &ManifestWork, discovery: &Discovery) -> Vec<Self> {
+    pub(crate) fn all(work: &ManifestWork, resolve: impl Fn(&Kind) -> Served) -> Vec<Self> {
         let (mut manifests, mut first_of) = (Vec::new(), HashMap::new());
         for (ordinal, text) in (0..).zip(&work.spec.workload.manifests) {
             let object = text.parse::<Value>().ok();
             let mut meta = describe(ordinal, object.as_ref().unwrap_or(&Value::Null));
             let located = match object {
                 Some(_) if Extent::of(text.as_str()).depth <= MAX_DEPTH => {
-                    locate(&mut meta, discovery).await
+                    locate(&mut meta, &resolve)
                 }
                 _ => Err(Fault::TooDeep),
             };
-            let target = located.and_then(|target| {
-                match *first_of.entry(target.id.clone()).or_insert(ordinal) {
-                    first if first == ordinal => Ok(target),
+            let location = located.and_then(|location| {
+                match *first_of.entry(location.id.clone()).or_insert(ordinal) {
+                    first if first == ordinal => Ok(location),
                     first => Err(Fault::Duplicate(first)),
                 }
             });
-            manifests.push(Self { meta, text: text.clone(), target });
+            manifests.push(Self { meta, text: text.clone(), location });
         }
         manifests.sort_by_key(|manifest| rank(&manifest.meta.kind));
         manifests
     }
 
+    /// If the work is complete, the objects that it had then. It only reports on them.
+    pub(crate) fn completed(status: &ManifestWorkStatus) -> Option<Vec<Self>> {
+        status.condition(COMPLETE).filter(|complete| complete.status == "True")?;
+        let listed = status.resource_status.manifests.iter();
+        Some(listed.map(|manifest| Self::reported(&manifest.resource_meta)).collect())
+    }
+
     /// An object that the work's status lists, whatever its spec says by now.
     pub(crate) fn reported(meta: &ResourceMeta) -> Self {
-        let target = match meta.resource.as_str() {
+        let location = match meta.resource.as_str() {
             "" => Err(Fault::UnknownKind(meta.kind.clone())),
-            _ => Ok(Location::of(meta)),
+            _ => Ok(Location::new(identifier(meta), &meta.version)),
         };
-        Self { meta: meta.clone(), text: Value::Null.into(), target }
+        Self { meta: meta.clone(), text: Value::Null.into(), location }
     }
 
     pub(crate) fn id(&self) -> Option<&ResourceIdentifier> {
-        self.target.as_ref().ok().map(|target| &target.id)
+        self.location.as_ref().ok().map(|location| &location.id)
     }
 
     /// Whether this manifest is, or for all we know may be, the object `id`.
-    pub(crate) fn may_be(&self, id: &ResourceIdentifier) -> bool {
-        match &self.target {
-            Ok(target) => target.id == *id,
+    fn may_be(&self, id: &ResourceIdentifier) -> bool {
+        match &self.location {
+            Ok(location) => location.id == *id,
             Err(Fault::Duplicate(_)) => false,
             Err(Fault::Unidentified(_) | Fault::TooDeep) => true,
             // The slip may be in the group, the kind or the namespace.
             Err(_) => self.meta.name == id.name,
         }
     }
+}
+
+/// Whether a work may still want the object. OCM's hub refuses a work without manifests, so that
+/// is no request to delete.
+pub(crate) fn may_name(manifests: &[Manifest], id: &ResourceIdentifier) -> bool {
+    manifests.is_empty() || manifests.iter().any(|manifest| manifest.may_be(id))
+}
+
+pub(crate) fn unknown_kinds(manifests: &[Manifest]) -> BTreeSet<Kind> {
+    let is_unknown = |manifest: &&Manifest| matches!(manifest.location, Err(Fault::UnknownKind(_)));
+    manifests.iter().filter(is_unknown).map(|manifest| kind_of(&manifest.meta)).collect()
+}
+
+pub(crate) fn identifier(meta: &ResourceMeta) -> ResourceIdentifier {
+    let ResourceMeta { group, resource, namespace, name, .. } = meta.clone();
+    ResourceIdentifier { group, resource, namespace, name }
+}
+
+fn kind_of(ResourceMeta { group, version, kind, .. }: &ResourceMeta) -> Kind {
+    (if group.is_empty() { version.clone() } else { format!("{group}/{version}") }, kind.clone())
 }
 
 fn describe(ordinal: i32, object: &Value) -> ResourceMeta {
@@ -160,17 +185,13 @@ fn describe(ordinal: i32, object: &Value) -> ResourceMeta {
 }
 
 /// Completes `meta` with what the cluster says of its kind.
-async fn locate(meta: &mut ResourceMeta, discovery: &Discovery) -> Result<Location, Fault> {
+fn locate(meta: &mut ResourceMeta, resolve: impl Fn(&Kind) -> Served) -> Result<Location, Fault> {
     let required =
         [("apiVersion", &meta.version), ("kind", &meta.kind), ("metadata.name", &meta.name)];
     if let Some((field, _)) = required.into_iter().find(|(_, value)| value.is_empty()) {
         return Err(Fault::Unidentified(field));
     }
-    let api_version = match meta.group.as_str() {
-        "" => meta.version.clone(),
-        group => format!("{group}/{}", meta.version),
-    };
-    let served = discovery.resolve(&api_version, &meta.kind).await?;
+    let served = resolve(&kind_of(meta))?;
     let served = served.ok_or_else(|| Fault::UnknownKind(meta.kind.clone()))?;
     meta.resource = served.endpoint.resource;
     if !served.namespaced {
@@ -178,7 +199,7 @@ async fn locate(meta: &mut ResourceMeta, discovery: &Discovery) -> Result<Locati
     } else if meta.namespace.is_empty() {
         return Err(Fault::NoNamespace);
     }
-    Ok(Location::of(meta))
+    Ok(Location::new(identifier(meta), &meta.version))
 }
 
 fn rank(kind: &str) -> usize {
@@ -208,7 +229,8 @@ mod tests {
         ];
         for (fault, name, expected) in cases {
             let meta = ResourceMeta { name: "web".into(), ..ResourceMeta::default() };
-            let manifest = Manifest { meta, text: Value::Null.into(), target: Err(fault.clone()) };
+            let manifest =
+                Manifest { meta, text: Value::Null.into(), location: Err(fault.clone()) };
             assert_eq!(manifest.may_be(&id(name)), expected, "{fault} and {name}");
         }
     }

@@ -1,8 +1,10 @@
-//! The spoke's side: its objects, the records that own them, and who may write them.
+//! The spoke's side: its objects, the AppliedManifestWorks that own them, and who may write them.
 
 pub(crate) mod executor;
 pub(crate) mod finalizers;
+pub(crate) mod objects;
 pub(crate) mod originals;
 pub(crate) mod owners;
+mod predecessors;
 pub(crate) mod records;
 pub(crate) mod succession;

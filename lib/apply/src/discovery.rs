@@ -27,16 +27,21 @@ impl Discovery {
         Self { client: client.clone(), found: Mutex::default() }
     }
 
+    /// A kind that has been found before.
+    pub fn known(&self, api_version: &str, kind: &str) -> Option<ServedKind> {
+        self.found.lock().get(&(api_version.to_owned(), kind.to_owned())).cloned()
+    }
+
     /// Finds a kind. A miss is never remembered, so a new CRD is found on the next call.
     pub async fn resolve(
         &self,
         api_version: &str,
         kind: &str,
     ) -> Result<Option<ServedKind>, Error> {
-        let name = (api_version.to_owned(), kind.to_owned());
-        if let Some(served) = self.found.lock().get(&name) {
-            return Ok(Some(served.clone()));
+        if let Some(served) = self.known(api_version, kind) {
+            return Ok(Some(served));
         }
+        let name = (api_version.to_owned(), kind.to_owned());
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let served = self.kinds(group, version).await?.remove(kind);
         self.found.lock().extend(served.clone().map(|served| (name, served)));

@@ -115,6 +115,11 @@ impl Tracked {
         self.write(self.api().create(&self.key, object)).await
     }
 
+    /// Asks whether the object could be created, and creates nothing.
+    pub async fn create_dry_run(&self, object: &Value) -> Result<(), Error> {
+        self.api().create_dry_run(&self.key, object).await.map(drop)
+    }
+
     /// Replaces the object.
     pub async fn replace(&self, object: &Value) -> Result<LiveObject, Error> {
         self.write(self.api().replace(&self.key, object)).await

@@ -57,6 +57,8 @@ pub mod reason {
     pub const DELETION_REFUSED: &str = "RefusedBySpoke";
 
     pub const APPLIED: &str = "AppliedManifestComplete";
+    /// With the status Unknown: the spoke is slow to answer.
+    pub const WAITING: &str = "WaitingForAPIServer";
     pub const APPLY_FAILED: &str = "AppliedManifestFailed";
     /// The agent runs on the hub's own cluster, and the copy would overwrite a hub Application.
     pub const WOULD_OVERWRITE_ORIGINAL: &str = "WouldOverwriteOriginal";

@@ -10,6 +10,7 @@ mod feedback;
 mod ignored_fields;
 mod outage;
 mod process;
+mod stalls;
 mod strategies;
 
 use crate::harness::*;

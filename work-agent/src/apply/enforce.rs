@@ -1,304 +1,324 @@
-//! Bringing one object in line with its manifest.
+//! Bringing one object in line with its manifest: observe, plan, execute.
+
+mod plan;
 
 use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_apply::{LiveObject, compare::fingerprint};
-use towline_runtime::Api;
+use towline_apply::{LiveObject, Manager};
+use towline_runtime::{Error, Queue};
 use towline_schema::{
     meta::Meta,
-    work::{
-        Executor,
-        wire::{FIELD_MANAGER, annotation::PAUSED},
+    work::{Executor, wire::FIELD_MANAGER},
+};
+
+use self::plan::{Observed, Step, plan};
+use super::{
+    live::Live,
+    protection::Patch,
+    rivalry::Delay,
+    state::{Conflict, ObjectState, Settled},
+};
+use crate::{
+    claims::Claims,
+    error::Fault,
+    key::Key,
+    manifest::Location,
+    metadata::{is_paused, is_terminating},
+    metrics::METRICS,
+    spoke::{
+        executor::{Executors, Question},
+        finalizers,
+        owners::Owner,
+        records::{self, Record, Records},
+    },
+    strategy::{
+        drift::{Diff, History, Residue, Write},
+        intent::Strategy,
     },
 };
 
-use crate::{
-    apply::state::{Conflict, ObjectState, Settled},
-    controller::{Agent, Key, off_thread},
-    error::Fault,
-    manifest::Location,
-    metrics::METRICS,
-    spoke::{executor::Question, owners::Owner, records as record, records::Record},
-    strategy::{History, Plan, Residue, Strategy, Write, annotation},
-};
-
 /// How often a write that lost a race is planned again within one pass.
-pub(crate) const ATTEMPTS: usize = 4;
+const ATTEMPTS: usize = 4;
 const FIELD_CONFLICT_RETRY: Duration = Duration::from_mins(5);
 
-/// An object as it was read, both whole and as a tree.
-#[derive(Clone)]
-pub(crate) struct Live {
-    pub(crate) object: Arc<Value>,
-    source: LiveObject,
-}
-
-impl From<LiveObject> for Live {
-    fn from(source: LiveObject) -> Self {
-        Self { object: Arc::new(source.to_value()), source }
-    }
-}
-
-impl Live {
-    pub(crate) fn version(&self) -> &str {
-        self.object["metadata"]["resourceVersion"].as_str().unwrap_or_default()
-    }
-
-    /// The last writer of the object's content, other than `own`.
-    fn other_manager(&self, own: Option<&str>) -> Option<&str> {
-        let others = self.source.managers().iter().filter(|it| Some(it.name.as_str()) != own);
-        others.max_by_key(|it| it.time.as_ref()).map(|it| it.name.as_str())
-    }
-}
-
-pub(crate) fn is_paused(object: &Value) -> bool {
-    let is_no = |text: &str| {
-        ["false", "no", "off", "0"].iter().any(|no| text.trim().eq_ignore_ascii_case(no))
-    };
-    annotation(object, PAUSED).is_some_and(|text| !is_no(text))
-}
-
-pub(crate) fn is_terminating(object: &Value) -> bool {
-    !object["metadata"]["deletionTimestamp"].is_null()
+pub(crate) struct Enforcer {
+    pub(crate) claims: Claims,
+    pub(crate) executors: Executors,
+    pub(crate) records: Arc<Records>,
+    pub(crate) queue: Queue<Key>,
 }
 
 /// One object, during one pass over its work.
-pub(crate) struct Enforcer<'a> {
-    pub(crate) agent: &'a Agent,
-    pub(crate) work: &'a Arc<str>,
-    pub(crate) executor: Option<&'a Executor>,
-    pub(crate) target: &'a Location,
-    pub(crate) owner: Owner<'a>,
+pub(super) struct Enforcement<'a> {
+    pub(super) enforcer: &'a Enforcer,
+    pub(super) work: &'a Arc<str>,
+    pub(super) executor: Option<&'a Executor>,
+    pub(super) location: &'a Location,
+    pub(super) owner: Owner<'a>,
     /// Whether the work's status says that this generation of the manifest was applied.
-    pub(crate) reported: bool,
+    pub(super) was_applied: bool,
     /// Whether it says so of any generation.
-    pub(crate) was_ever_applied: bool,
-    pub(crate) followed: &'a mut ObjectState,
+    pub(super) was_ever_applied: bool,
+    pub(super) state: &'a mut ObjectState,
     /// The object as last seen, which every write updates.
-    pub(crate) live: Option<Live>,
+    pub(super) live: &'a mut Option<Live>,
 }
 
-impl Enforcer<'_> {
-    pub(crate) async fn run(&mut self) -> Result<(), Fault> {
+impl Enforcement<'_> {
+    /// Sends a protective patch, unless the object has no need of it.
+    pub(super) async fn protect(&mut self, patch: Patch) -> Result<(), Fault> {
+        // The hub takes `Applied` as proof that the patch is in place, so a lost race is run again.
+        for _ in 1..ATTEMPTS {
+            let outcome = self.patch(patch).await;
+            if !self.lost_race(&outcome).await? {
+                return outcome;
+            }
+        }
+        self.patch(patch).await
+    }
+
+    pub(super) async fn enforce(&mut self) -> Result<(), Fault> {
         let started = Instant::now();
-        self.authorise(None).await?;
-        if matches!(self.followed.intent.method, Strategy::ReadOnly) {
+        self.review(None).await?;
+        if matches!(self.state.intent.strategy, Strategy::ReadOnly) {
             return Ok(());
         }
         for _ in 1..ATTEMPTS {
-            match self.attempt(started).await {
-                Err(Fault::Request(error)) if error.is_conflict() || self.has_vanished(&error) => {
-                    self.live = self.followed.tracked.fetch().await?.map(Live::from);
-                }
-                outcome => return outcome,
+            let outcome = self.attempt(started).await;
+            if !self.lost_race(&outcome).await? {
+                return outcome;
             }
         }
         self.attempt(started).await
     }
 
-    fn has_vanished(&self, error: &towline_runtime::Error) -> bool {
-        error.is_not_found() && self.live.is_some()
-    }
-
-    /// Checks the work's executor, by an answer from after `since` if that is given.
-    async fn authorise(&mut self, since: Option<Instant>) -> Result<(), Fault> {
-        let Some(executor) = self.executor else { return Ok(()) };
-        let question = Question {
-            executor,
-            target: self.target,
-            intent: &self.followed.intent,
-            deletes: self.owner.owns,
-        };
-        let verdict = self.agent.executors.check(&question, &mut self.followed.permit, since).await;
-        self.followed.claim(self.agent, self.work, &self.target.id, verdict.is_ok());
-        if let Some(permit) = self.followed.permit.filter(|_| verdict.is_err()) {
-            self.wake_after(permit.expires_in());
+    /// Whether the object changed or vanished under a write. If so, it is read again.
+    async fn lost_race(&mut self, outcome: &Result<(), Fault>) -> Result<bool, Fault> {
+        let Err(Fault::Request(error)) = outcome else { return Ok(false) };
+        let is_lost = error.is_conflict() || (error.is_not_found() && self.live.is_some());
+        if is_lost {
+            *self.live = self.state.tracked.fetch().await?.map(Live::from);
         }
-        verdict
+        Ok(is_lost)
     }
 
     async fn attempt(&mut self, started: Instant) -> Result<(), Fault> {
         let history = self.history();
-        let mut write = None;
-        if self.version().is_none() || self.version() != self.followed.clean_at {
-            let plan = self.plan(history).await?;
-            write = plan.write;
-            if write.is_none() {
-                self.settle(plan.residue);
+        let write = self.needed_write(history).await?;
+        let mut needs_review = self.executor.is_some();
+        loop {
+            match plan(self.observe(write.is_some(), history, needs_review)) {
+                Step::Done => return Ok(()),
+                Step::AwaitProof(delay) => return Err(Fault::Rival(self.wait(delay))),
+                Step::AwaitResume => return Err(Fault::Paused),
+                Step::AwaitFinalizers => return Err(Fault::Terminating),
+                Step::AwaitFields(delay) => return Err(Fault::FieldConflict(self.wait(delay))),
+                Step::Review => self.review(Some(started)).await?,
+                Step::Yield(winner) => {
+                    self.state.settled = None;
+                    self.patch(Patch::Owner).await?;
+                    return Err(Fault::Overridden(winner.to_string()));
+                }
+                Step::BackOff(delay) => {
+                    self.note_drift();
+                    return Err(Fault::Rival(self.wait(delay)));
+                }
+                Step::Write => return self.write(write).await,
+                Step::Repair => return self.repair(write).await,
             }
+            needs_review = false;
         }
-        if write.is_none() && self.owner_patch().is_none() {
-            return self.hold_back(self.followed.rivalry.unproven(Instant::now()));
-        }
-        if self.object().is_some_and(is_paused) {
-            return Err(Fault::Paused);
-        }
-        self.authorise(Some(started)).await?;
-
-        if write.is_some()
-            && let Some(winner) =
-                self.agent.claims.winner_over(&self.target.id, self.work, self.object())
-        {
-            self.followed.settled = None;
-            // The object must outlive the winner, as this work still wants it.
-            self.set_owner().await?;
-            return Err(Fault::Overridden(winner.to_string()));
-        }
-        if self.object().is_some_and(is_terminating) {
-            return write.map_or(Ok(()), |_| Err(Fault::Terminating));
-        }
-        if history == History::Unknown {
-            return self.write(write).await;
-        }
-        self.repair(write).await
     }
 
-    async fn repair(&mut self, write: Option<Write>) -> Result<(), Fault> {
-        let before = self.live.clone();
-        let rival = before.as_ref().and_then(|it| it.other_manager(self.followed.intent.manager()));
-        let pause = self.followed.rivalry.drifted(rival, Instant::now());
-        self.hold_back(pause)?;
-        self.write(write).await?;
-        // A write that changed nothing only showed that the difference was not ours to mind.
-        if before.as_ref().map(Live::version) != self.live.as_ref().map(Live::version) {
-            tracing::info!(work = &**self.work, "repaired {}", self.target.id);
-            METRICS.repairs.inc();
-            self.followed.rivalry.repaired(Instant::now());
+    fn observe(&self, content_differs: bool, history: History, needs_review: bool) -> Observed {
+        let (object, now) = (self.object(), Instant::now());
+        let winner = || self.enforcer.claims.winner_over(&self.location.id, self.work, object);
+        let conflict =
+            self.state.conflict.as_deref().filter(|conflict| {
+                Some(conflict.version) == self.version() && now < conflict.until
+            });
+        Observed {
+            content_differs,
+            owner_differs: object.is_some_and(|object| self.owner.patch(object).is_some()),
+            is_paused: object.is_some_and(is_paused),
+            is_terminating: object.is_some_and(is_terminating),
+            needs_review,
+            winner: content_differs.then(winner).flatten(),
+            is_drift: history != History::Unknown,
+            unproven: self.state.rivalry.unproven(now),
+            backoff: self.state.rivalry.backoff(self.rival(), now),
+            conflict: conflict.map(|conflict| Delay {
+                cause: conflict.message.clone(),
+                length: conflict.until - now,
+            }),
         }
-        self.hold_back(self.followed.rivalry.unproven(Instant::now()))
-    }
-
-    fn hold_back(&self, pause: Option<(String, Duration)>) -> Result<(), Fault> {
-        let Some((rival, pause)) = pause else { return Ok(()) };
-        self.wake_after(pause);
-        Err(Fault::Rival(rival))
-    }
-
-    fn wake_after(&self, delay: Duration) {
-        self.agent.queue.add_after(Key::Work(Arc::clone(self.work)), delay);
     }
 
     fn object(&self) -> Option<&Value> {
-        self.live.as_ref().map(|seen| &*seen.object)
+        self.live.as_ref().map(|live| &*live.object)
     }
 
     fn version(&self) -> Option<u64> {
-        self.live
-            .as_ref()
-            .map(|seen| fingerprint(&(seen.version(), seen.object["metadata"]["uid"].as_str())))
+        self.live.as_ref().map(Live::version)
     }
 
-    fn settle(&mut self, residue: Residue) {
-        (self.followed.settled, self.followed.clean_at) = (Some(Settled(residue)), self.version());
+    fn rival(&self) -> Option<&str> {
+        self.live.as_ref()?.other_manager(self.state.intent.manager())
     }
 
     fn history(&self) -> History {
-        let manager = self.followed.intent.manager();
-        match self.followed.settled {
+        match self.state.settled {
             Some(Settled(residue)) => History::Settled { residue },
-            None if self.reported => History::Reported {
-                untouched: self.live.as_ref().is_some_and(|it| it.other_manager(manager).is_none()),
-            },
+            None if self.was_applied => {
+                History::Reported { untouched: self.live.is_some() && self.rival().is_none() }
+            }
             None => History::Unknown,
         }
     }
 
-    async fn plan(&self, history: History) -> Result<Plan, Fault> {
-        let (intent, live) = (Arc::clone(&self.followed.intent), self.live.clone());
-        off_thread(intent.is_slow(), move || {
-            intent.plan(live.as_ref().map(|it| &*it.object), history)
-        })
-        .await
+    /// Compares the object with its manifest, unless this very version was found to match.
+    async fn needed_write(&mut self, history: History) -> Result<Option<Write>, Fault> {
+        if self.live.is_some() && self.version() == self.state.clean_at {
+            return Ok(None);
+        }
+        let Diff { write, residue } = self.diff(history).await?;
+        if write.is_none() {
+            self.settle(residue);
+        }
+        Ok(write)
+    }
+
+    async fn diff(&self, history: History) -> Result<Diff, Fault> {
+        let (intent, live) = (Arc::clone(&self.state.intent), self.live.clone());
+        let diff = move || intent.diff(live.as_ref().map(|live| &*live.object), history);
+        towline_expr::evaluate(diff).await
+    }
+
+    fn settle(&mut self, residue: Residue) {
+        (self.state.settled, self.state.clean_at) = (Some(Settled(residue)), self.version());
+    }
+
+    /// Checks the work's executor, by an answer from after `since` if that is given.
+    async fn review(&mut self, since: Option<Instant>) -> Result<(), Fault> {
+        let Some(executor) = self.executor else { return Ok(()) };
+        let (Enforcer { claims, executors, queue, .. }, location) = (self.enforcer, self.location);
+        let question =
+            Question { executor, location, intent: &self.state.intent, deletes: self.owner.owns };
+        let answer = executors.check(&question, &mut self.state.access, since).await;
+        self.state.claim(claims, self.work, &location.id, answer.is_ok());
+        if let Some(access) = self.state.access.filter(|_| answer.is_err()) {
+            queue.add_after(Key::Work(Arc::clone(self.work)), access.expires_in());
+        }
+        answer
+    }
+
+    /// Asks for another pass after the delay, and returns its cause.
+    fn wait(&self, delay: Delay) -> String {
+        self.enforcer.queue.add_after(Key::Work(Arc::clone(self.work)), delay.length);
+        delay.cause
+    }
+
+    fn note_drift(&mut self) {
+        let rival = self.rival().map(Box::from);
+        self.state.rivalry.drifted(rival, Instant::now());
+    }
+
+    async fn repair(&mut self, write: Option<Write>) -> Result<(), Fault> {
+        let before = self.version();
+        self.note_drift();
+        self.write(write).await?;
+        // A write that changed nothing only showed that the difference was not ours to mind.
+        if before != self.version() {
+            tracing::info!(work = &**self.work, "repaired {}", self.location.id);
+            METRICS.repairs.inc();
+            self.state.rivalry.repaired(Instant::now());
+        }
+        let unproven = self.state.rivalry.unproven(Instant::now());
+        unproven.map_or(Ok(()), |delay| Err(Fault::Rival(self.wait(delay))))
     }
 
     /// Sends a write, then the owner reference, and notes what the server made of them.
     async fn write(&mut self, write: Option<Write>) -> Result<(), Fault> {
-        let Some(write) = write else { return self.set_owner().await };
-        let tracked = &self.followed.tracked;
+        let Some(write) = write else { return self.patch(Patch::Owner).await };
         let owned = |mut object| {
             self.owner.mark(&mut object);
             object
         };
         let written = match write {
-            Write::Create(object) => tracked.create(&owned(object)).await?,
+            Write::Create(object) => self.state.tracked.create(&owned(object)).await?,
             Write::Replace(object) => self.replace(&owned(object)).await?,
             Write::Recreate(object) => self.recreate(&owned(object)).await?,
             Write::Apply(body) => self.apply(body).await?,
         };
-        self.live = Some(written.into());
-        let residue = self.plan(History::Settled { residue: None }).await?.residue;
+        *self.live = Some(written.into());
+        let residue = self.diff(History::Settled { residue: None }).await?.residue;
         self.settle(residue);
-        self.set_owner().await
+        self.patch(Patch::Owner).await
     }
 
-    async fn replace(&self, object: &Value) -> Result<LiveObject, Fault> {
-        match self.followed.tracked.replace(object).await {
+    async fn patch(&mut self, patch: Patch) -> Result<(), Fault> {
+        let patch = self.object().and_then(|object| match patch {
+            Patch::Owner => self.owner.patch(object),
+            Patch::Disarm => finalizers::disarm(object, &self.state.intent.text),
+            Patch::Arm => finalizers::arm(object, &self.state.intent.text),
+        });
+        if let Some(patch) = patch {
+            *self.live = Some(self.state.tracked.merge_patch(&patch).await?.into());
+        }
+        Ok(())
+    }
+
+    async fn replace(&self, object: &Value) -> Result<LiveObject, Error> {
+        match self.state.tracked.replace(object).await {
             // A controller may have filled in a field that cannot be removed again.
             Err(error) if error.code() == Some(422) && self.history() != History::Unknown => {
-                Ok(self.followed.tracked.merge_patch(object).await?)
+                self.state.tracked.merge_patch(object).await
             }
-            outcome => Ok(outcome?),
+            outcome => outcome,
         }
     }
 
-    async fn recreate(&self, object: &Value) -> Result<LiveObject, Fault> {
+    async fn recreate(&self, object: &Value) -> Result<LiveObject, Error> {
+        let (tracked, id) = (&self.state.tracked, &self.location.id);
         // The old object must not go for a successor that the server would refuse.
-        let api = Api::<Value>::at(&self.agent.spoke, self.target.endpoint.clone());
-        match api.create_dry_run(&self.target.key(), object).await {
-            Err(error) if !error.is_conflict() => return Err(error.into()),
+        match tracked.create_dry_run(object).await {
+            Err(error) if !error.is_conflict() => return Err(error),
             _ => {}
         }
         if let Some(old) = self.object() {
             tracing::warn!(
                 work = &**self.work,
-                "recreating {}, which cannot be changed in place",
-                self.target.id
+                "recreating {id}, which cannot be changed in place"
             );
-            self.followed.tracked.delete(old).await?;
+            tracked.delete(old).await?;
         }
-        Ok(self.followed.tracked.create(object).await?)
+        tracked.create(object).await
     }
 
     async fn apply(&mut self, mut body: Value) -> Result<LiveObject, Fault> {
-        let intent = Arc::clone(&self.followed.intent);
-        let Strategy::Apply(options) = &intent.method else { return Err(Fault::UnknownStrategy) };
-        if let Some(live) = &self.live {
-            let is_current =
-                |it: &&Conflict| it.resource_version == live.version() && Instant::now() < it.until;
-            if let Some(conflict) = self.followed.conflict.as_deref().filter(is_current) {
-                self.wake_after(conflict.until.saturating_duration_since(Instant::now()));
-                return Err(Fault::FieldConflict(conflict.message.clone()));
-            }
-            if self.inherits_fields(live, &options.field_manager) {
-                let handed = self.followed.tracked.hand_over_fields(
-                    &live.object,
-                    FIELD_MANAGER,
-                    &options.field_manager,
-                );
-                if let Some(handed) = handed.await?.map(Live::from) {
-                    body["metadata"]["resourceVersion"] = handed.version().into();
-                    self.live = Some(handed);
-                }
-            }
+        let ObjectState { intent, tracked, .. } = &*self.state;
+        let Strategy::ServerSideApply(options) = &intent.strategy else {
+            return Err(Fault::UnknownStrategy);
+        };
+        let manager = &options.field_manager;
+        if let Some(live) = self.live.as_ref().filter(|live| self.inherits_fields(live, manager))
+            && let Some(handed) =
+                tracked.hand_over_fields(&live.object, FIELD_MANAGER, manager).await?
+        {
+            let handed = &self.live.insert(handed.into()).object;
+            body["metadata"]["resourceVersion"] = handed["metadata"]["resourceVersion"].clone();
         }
-        match self.followed.tracked.apply(&body, &options.field_manager, options.force).await {
-            Err(towline_runtime::Error::Refused { code: 409, message, .. })
-                if message.starts_with("Apply failed with") =>
+        match tracked.apply(&body, manager, options.force).await {
+            Err(Error::Refused { message, causes, .. })
+                if causes.iter().any(|cause| cause == "FieldManagerConflict") =>
             {
-                self.followed.conflict = Some(Box::new(Conflict {
-                    resource_version: self
-                        .live
-                        .as_ref()
-                        .map(Live::version)
-                        .unwrap_or_default()
-                        .into(),
-                    message: message.clone(),
-                    until: Instant::now() + FIELD_CONFLICT_RETRY,
-                }));
-                self.wake_after(FIELD_CONFLICT_RETRY);
-                Err(Fault::FieldConflict(message))
+                let (version, length) = (self.version().unwrap_or_default(), FIELD_CONFLICT_RETRY);
+                let conflict =
+                    Conflict { version, message: message.clone(), until: Instant::now() + length };
+                self.state.conflict = Some(Box::new(conflict));
+                Err(Fault::FieldConflict(self.wait(Delay { cause: message, length })))
             }
             outcome => Ok(outcome?),
         }
@@ -308,28 +328,19 @@ impl Enforcer<'_> {
     /// moved to server-side apply. All works update under one manager, so they may be another's.
     fn inherits_fields(&self, live: &Live, applier: &str) -> bool {
         let has_written = |name, applies| {
-            live.source.managers().iter().any(|it| it.name == name && it.applies == applies)
+            let is_meant = |manager: &Manager| manager.name == name && manager.applies == applies;
+            live.source.managers().iter().any(is_meant)
         };
         let has_moved =
-            self.followed.was_updated || (self.was_ever_applied && !has_written(applier, true));
-        let (id, ours) = (&self.target.id, self.owner.record.name());
+            self.state.was_updated || (self.was_ever_applied && !has_written(applier, true));
+        let (id, ours) = (&self.location.id, self.owner.record.name());
         let lists_it = |record: &Record| {
-            record.name() != ours && record::resources(record).iter().any(|it| it.id() == *id)
+            record.name() != ours
+                && records::resources(record).iter().any(|listed| listed.id() == *id)
         };
         has_moved
             && has_written(FIELD_MANAGER, false)
-            && !self.agent.claims.is_updated(id)
-            && !self.agent.records.all().iter().any(lists_it)
-    }
-
-    fn owner_patch(&self) -> Option<Value> {
-        self.owner.patch(self.object()?)
-    }
-
-    async fn set_owner(&mut self) -> Result<(), Fault> {
-        if let Some(patch) = self.owner_patch() {
-            self.live = Some(self.followed.tracked.merge_patch(&patch).await?.into());
-        }
-        Ok(())
+            && !self.enforcer.claims.is_updated(id)
+            && !self.enforcer.records.cache.all().iter().any(lists_it)
     }
 }

@@ -1,363 +1,291 @@
-//! One manifest, during one pass: its object is read, enforced and described.
+//! One manifest, during one pass: its object is read, protected, enforced and described.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use serde_json::Value;
-use towline_apply::secret;
+use towline_apply::{Discovery, secret};
+use towline_runtime::telling_if_slow;
 use towline_schema::{
-    applied::{AppliedManifestWork, AppliedResource},
+    applied::AppliedManifestWork,
     details,
     meta::Meta,
     pull::PullWork,
     work::{
-        ConditionRule, ManifestStatus, ManifestWork, ResourceIdentifier,
+        ConditionRule, ManifestStatus, ManifestWork,
         wire::condition::{APPLIED, COMPLETE},
     },
 };
 
+use super::{
+    enforce::{Enforcement, Enforcer},
+    live::Live,
+    protection::{self, Content},
+    state::{ObjectState, WorkState},
+};
 use crate::{
-    apply::{
-        enforce::{ATTEMPTS, Enforcer, Live, is_paused},
-        state::{ObjectState, WorkState},
-    },
-    controller::{Agent, off_thread},
     error::{Error, Fault},
     manifest::{Location, Manifest},
+    metadata::is_paused,
     spoke::{
-        executor::Access, finalizers, originals, originals::Original, owners::Owner,
-        records as record,
+        executor::Access,
+        originals,
+        owners::{Owner, is_read_only},
     },
-    status,
     status::{
+        conditions::{TRUE, is_applied, is_complete},
         feedback,
-        manifest::{Availability, Entry},
+        manifest::{self, Availability, Findings},
         rules,
     },
 };
 
-pub(crate) struct Visit<'a> {
-    pub(crate) agent: &'a Agent,
-    pub(crate) name: &'a Arc<str>,
-    pub(crate) work: &'a ManifestWork,
-    pub(crate) record: &'a AppliedManifestWork,
-    pub(crate) manifest: &'a Manifest,
-    pub(crate) previous: Option<&'a ManifestStatus>,
-    pub(crate) work_is_complete: bool,
+pub(super) struct ObjectPass<'a> {
+    pub(super) enforcer: &'a Enforcer,
+    pub(super) discovery: &'a Discovery,
+    pub(super) max_json_raw: Option<usize>,
+    pub(super) name: &'a Arc<str>,
+    pub(super) work: &'a ManifestWork,
+    pub(super) record: &'a AppliedManifestWork,
+    pub(super) manifest: &'a Manifest,
+    pub(super) previous: Option<&'a ManifestStatus>,
+    pub(super) work_is_complete: bool,
     /// Whether the work delivers an Application to the hub's own cluster.
-    pub(crate) is_on_hub: bool,
+    pub(super) is_on_hub: bool,
 }
 
-pub(crate) struct Finding {
-    pub(crate) entry: ManifestStatus,
-    presence: Presence,
+pub(super) struct Outcome {
+    pub(super) status: ManifestStatus,
+    pub(super) presence: Presence,
     /// Set if trying again may help.
-    pub(crate) failure: Option<Error>,
+    pub(super) failure: Option<Error>,
 }
 
-enum Presence {
+pub(super) enum Presence {
     Unknown,
     Absent,
     Present { uid: String },
 }
 
-impl Finding {
-    /// Brings a record's list of objects up to date with what was seen.
-    pub(crate) fn list_in(
+impl ObjectPass<'_> {
+    /// `if_stuck` is run if the cluster takes long to answer a write.
+    pub(super) async fn run(
         &self,
-        objects: &mut BTreeMap<ResourceIdentifier, AppliedResource>,
-        manifest: &Manifest,
-    ) {
-        match (&self.presence, &manifest.target) {
-            (Presence::Present { uid }, Ok(target)) => {
-                objects.insert(target.id.clone(), target.recorded_as(uid));
+        state: &mut WorkState,
+        if_stuck: impl Future<Output = ()>,
+    ) -> Outcome {
+        let location = match &self.manifest.location {
+            Ok(location) => location,
+            Err(Fault::Request(error)) => return self.unreadable(error),
+            Err(fault @ Fault::NoNamespace) => {
+                return self.unseen(Some(fault), Availability::Absent { rules: Vec::new() });
             }
-            (Presence::Absent, Ok(target)) => drop(objects.remove(&target.id)),
-            _ => {}
-        }
-    }
-}
-
-impl Visit<'_> {
-    pub(crate) async fn run(&self, memory: &mut WorkState) -> Finding {
-        let target = match &self.manifest.target {
-            Ok(target) => target,
-            Err(Fault::Request(error)) => return self.unread(error),
-            Err(fault) => {
-                let sight = if matches!(fault, Fault::NoNamespace) {
-                    Availability::Absent { rules: Vec::new() }
-                } else {
-                    Availability::Unidentified
-                };
-                return self.finding(
-                    self.entry(Some(fault), sight),
-                    Presence::Unknown,
-                    Some(fault),
-                );
-            }
+            Err(fault) => return self.unseen(Some(fault), Availability::Unidentified),
         };
-        let Some(followed) = memory.objects.get_mut(&target.id) else {
-            return self.finding(
-                self.entry(None, Availability::Unidentified),
-                Presence::Unknown,
-                None,
-            );
+        let Some(state) = state.objects.get_mut(&location.id) else {
+            return self.unseen(None, Availability::Unidentified);
         };
-        match followed.tracked.read().await {
-            Ok(live) => self.tend(target, followed, live.map(Live::from)).await,
+        let mut live = match state.tracked.read().await {
+            Ok(live) => live.map(Live::from),
             Err(error) => {
                 if matches!(error, towline_runtime::Error::NotServed { .. }) {
-                    self.agent.discovery.forget(&target.endpoint);
+                    self.discovery.forget(&location.endpoint);
                 }
-                self.unread(&error)
-            }
-        }
-    }
-
-    fn unread(&self, error: &towline_runtime::Error) -> Finding {
-        let fault = Fault::Request(error.clone());
-        let entry = self.entry(
-            Some(&fault).filter(|_| !self.was_applied()),
-            Availability::Failed(error.to_string()),
-        );
-        self.finding(entry, Presence::Unknown, Some(&fault))
-    }
-
-    async fn tend(
-        &self,
-        target: &Location,
-        followed: &mut ObjectState,
-        mut live: Option<Live>,
-    ) -> Finding {
-        let completion = self.completion(target, followed, live.as_ref()).await;
-        let delivery = PullWork::new(self.work);
-        let original = delivery.filter(|_| self.is_on_hub).and_then(|work| {
-            originals::on_hub(work, &target.id, live.as_ref().map(|seen| &*seen.object))
-        });
-        let is_copy = original.is_none()
-            && delivery.and_then(PullWork::copy).is_some_and(|copy| *copy == target.id);
-        let owns = original.is_none() && record::owns(&self.work.spec, &target.id);
-        let owner = Owner { record: self.record, owns };
-
-        // These two protect the object and its workload, so nothing else that is amiss may delay them.
-        let mut fault = None;
-        if !owns {
-            fault = patch(followed, &mut live, |object| owner.patch(object)).await.err();
-        }
-        if is_copy
-            && self.work.spec.orphans(&target.id)
-            && !delivery.is_some_and(PullWork::is_releasing)
-        {
-            let disarm = |object: &Value| finalizers::disarm(object, &self.manifest.text);
-            fault = fault.or(patch(followed, &mut live, disarm).await.err());
-        }
-        if original == Some(Original::Application) {
-            fault = fault.or(Some(Fault::WouldOverwriteOriginal));
-        }
-        if !self.work_is_complete && completion.is_none() && fault.is_none() && original.is_none() {
-            let mut enforcer = Enforcer {
-                agent: self.agent,
-                work: self.name,
-                executor: self.work.spec.executor.as_ref(),
-                target,
-                owner,
-                reported: self.was_applied(),
-                was_ever_applied: self.was_ever_applied(),
-                followed,
-                live,
-            };
-            fault = enforcer.run().await.err();
-            live = enforcer.live;
-        }
-        // A copy whose manifest the cluster rejects must still go when its deletion is approved.
-        // Upstream's works own their copies from the start, which says nothing of a deletion.
-        let is_armed = owns && self.work.annotation(details::ANNOTATION).is_some();
-        if is_copy && is_armed && matches!(fault, Some(Fault::Request(_))) {
-            let arm = |object: &Value| finalizers::arm(object, &self.manifest.text);
-            // The rejection is the fault to report, and it has these tried again too.
-            if patch(followed, &mut live, arm).await.is_ok() {
-                let _ = patch(followed, &mut live, |object| owner.patch(object)).await;
-            }
-        }
-
-        let (sight, presence) = match &live {
-            None => (
-                Availability::Absent { rules: self.rules_in_absence(target, completion.as_ref()) },
-                Presence::Absent,
-            ),
-            Some(seen) => {
-                let uid = seen.object["metadata"]["uid"].as_str().unwrap_or_default().into();
-                let sight = if self.may_report(followed) {
-                    self.observe(target, followed, seen).await
-                } else {
-                    Availability::Withheld
-                };
-                (sight, Presence::Present { uid })
+                return self.unreadable(&error);
             }
         };
-        let mut entry = self.entry(fault.as_ref(), sight);
-        entry.is_paused = live.is_some_and(|seen| is_paused(&seen.object));
-        entry.is_polled = followed.tracked.is_polled();
-        self.finding(entry, presence, fault.as_ref())
+        let completion = self.completion(location, state, live.as_ref()).await;
+        let plan = protection::plan(self.observe(location, live.as_ref(), completion.is_some()));
+        let fault =
+            telling_if_slow(self.execute(plan, location, state, &mut live), if_stuck).await.err();
+
+        let (availability, presence) = if let Some(live) = &live {
+            let uid = live.object["metadata"]["uid"].as_str().unwrap_or_default().into();
+            (self.read_back(location, state, live).await, Presence::Present { uid })
+        } else {
+            let rules = rules::in_absence(self.rules(location), self.previous, completion);
+            (Availability::Absent { rules }, Presence::Absent)
+        };
+        let findings = Findings {
+            is_paused: live.is_some_and(|live| is_paused(&live.object)),
+            is_polled: state.tracked.is_polled(),
+            ..self.findings(fault.as_ref(), availability)
+        };
+        self.outcome(findings, presence, fault.as_ref())
+    }
+
+    fn observe(
+        &self,
+        Location { id, .. }: &Location,
+        live: Option<&Live>,
+        is_complete: bool,
+    ) -> protection::Observed {
+        let (delivery, object) = (PullWork::new(self.work), live.map(|live| &*live.object));
+        let on_hub = delivery.filter(|_| self.is_on_hub);
+        protection::Observed {
+            original: on_hub.and_then(|work| originals::on_hub(work, id, object)),
+            is_copy: delivery.and_then(PullWork::copy).is_some_and(|copy| *copy == *id),
+            is_orphaned: self.work.spec.orphans(id),
+            is_read_only: is_read_only(&self.work.spec, id),
+            is_complete: is_complete || self.work_is_complete,
+            is_releasing: delivery.is_some_and(PullWork::is_releasing),
+            is_from_towline: self.work.annotation(details::ANNOTATION).is_some(),
+        }
+    }
+
+    async fn execute(
+        &self,
+        plan: protection::Plan,
+        location: &Location,
+        state: &mut ObjectState,
+        live: &mut Option<Live>,
+    ) -> Result<(), Fault> {
+        let mut object = Enforcement {
+            enforcer: self.enforcer,
+            work: self.name,
+            executor: self.work.spec.executor.as_ref(),
+            location,
+            owner: Owner { record: self.record, owns: plan.owns },
+            was_applied: self.was_applied(),
+            was_ever_applied: self.was_ever_applied(),
+            state,
+            live,
+        };
+        let mut protected = Ok(());
+        for &patch in plan.first {
+            protected = protected.and(object.protect(patch).await);
+        }
+        protected?;
+        let outcome = match plan.content {
+            Content::Enforce => object.enforce().await,
+            Content::Leave => Ok(()),
+            Content::Refuse => Err(Fault::WouldOverwriteOriginal),
+        };
+        let is_rejected = matches!(outcome, Err(Fault::Request(_)));
+        for &patch in plan.if_rejected.iter().filter(|_| is_rejected) {
+            // The rejection is the fault to report, and it has these tried again too.
+            let Ok(()) = object.protect(patch).await else { break };
+        }
+        outcome
     }
 
     /// The `Complete` condition, if the object has run to its end and is to be left alone.
     async fn completion(
         &self,
-        target: &Location,
-        followed: &mut ObjectState,
+        location: &Location,
+        state: &mut ObjectState,
         live: Option<&Live>,
     ) -> Option<Condition> {
         let previous = self.previous?;
-        self.condition_rules(target).iter().find(|rule| rule.condition == COMPLETE)?;
-        let conditions = match (live, status::is_complete(&previous.conditions)) {
-            (Some(seen), true) => self.rule(target, followed, seen).await,
+        self.rules(location).iter().find(|rule| rule.condition == COMPLETE)?;
+        let conditions = match (live, is_complete(&previous.conditions)) {
+            (Some(live), true) => self.evaluate_rules(location, state, live).await,
             (Some(_), false) => return None,
             (None, true) => previous.conditions.clone(),
             // It may have finished and been cleaned up between two passes.
             (None, false) => {
-                let last = followed.tracked.final_state().filter(|_| self.was_applied())?;
-                self.rule(target, followed, &last.into()).await
+                let last = state.tracked.final_state().filter(|_| self.was_applied())?;
+                self.evaluate_rules(location, state, &last.into()).await
             }
         };
-        conditions.into_iter().find(|it| it.type_ == COMPLETE && it.status == status::TRUE)
+        conditions.into_iter().find(|found| found.type_ == COMPLETE && found.status == TRUE)
     }
 
-    /// Feedback must not show a work's author more than its executor may read.
-    fn may_report(&self, followed: &ObjectState) -> bool {
-        self.work.spec.executor.is_none()
-            || followed
-                .permit
-                .map_or_else(|| self.is_left_alone() && self.was_ever_applied(), Access::allows)
-    }
-
-    fn is_left_alone(&self) -> bool {
-        self.work_is_complete || self.previous.is_some_and(|it| status::is_complete(&it.conditions))
-    }
-
-    async fn observe(
+    /// What the work asks to know of the object, unless that is more than its executor may read.
+    async fn read_back(
         &self,
-        target: &Location,
-        followed: &mut ObjectState,
-        seen: &Live,
+        location: &Location,
+        state: &mut ObjectState,
+        live: &Live,
     ) -> Availability {
-        let mut lists = self.work.spec.configs_for(&target.id).map(|config| &config.feedback_rules);
+        let is_left_alone = self.work_is_complete
+            || self.previous.is_some_and(|status| is_complete(&status.conditions));
+        let may_read =
+            state.access.map_or(is_left_alone && self.was_ever_applied(), Access::allows);
+        if self.work.spec.executor.is_some() && !may_read {
+            return Availability::Withheld;
+        }
+        let mut lists =
+            self.work.spec.configs_for(&location.id).map(|config| &config.feedback_rules);
         let request = feedback::Request {
             rules: lists.find(|rules| !rules.is_empty()).cloned().unwrap_or_default(),
-            max_json_raw: self.agent.options.max_json_raw,
+            max_json_raw: self.max_json_raw,
             details: self.work.annotation(details::ANNOTATION) == Some(details::APPLICATION),
         };
-        let object = Arc::clone(&seen.object);
-        let feedback = off_thread(request.is_slow(), move || request.read(&object)).await;
-        Availability::Present { feedback, rules: self.rule(target, followed, seen).await }
+        let object = Arc::clone(&live.object);
+        let feedback = towline_expr::evaluate(move || request.read(&object)).await;
+        Availability::Present { feedback, rules: self.evaluate_rules(location, state, live).await }
     }
 
-    fn condition_rules(&self, target: &Location) -> &[ConditionRule] {
+    fn rules(&self, location: &Location) -> &[ConditionRule] {
         let mut lists =
-            self.work.spec.configs_for(&target.id).map(|config| config.condition_rules.as_slice());
+            self.work.spec.configs_for(&location.id).map(|config| &config.condition_rules[..]);
         lists.find(|rules| !rules.is_empty()).unwrap_or_default()
     }
 
-    async fn rule(
+    async fn evaluate_rules(
         &self,
-        target: &Location,
-        followed: &mut ObjectState,
-        seen: &Live,
+        location: &Location,
+        state: &mut ObjectState,
+        live: &Live,
     ) -> Vec<Condition> {
-        let rules = self.condition_rules(target);
-        if rules.is_empty() {
-            return Vec::new();
+        match (self.rules(location), state.evaluated.as_deref()) {
+            ([], _) => Vec::new(),
+            (_, Some((version, conditions))) if *version == live.version() => conditions.clone(),
+            (rules, _) => {
+                let (rules, object) = (rules.to_vec(), Arc::clone(&live.object));
+                let conditions =
+                    towline_expr::evaluate(move || rules::evaluate(&rules, &object)).await;
+                state.evaluated = Some(Box::new((live.version(), conditions.clone())));
+                conditions
+            }
         }
-        if let Some((_, conditions)) =
-            followed.ruling.as_deref().filter(|(version, _)| version == seen.version())
-        {
-            return conditions.clone();
-        }
-        let (rules, object) = (rules.to_vec(), Arc::clone(&seen.object));
-        let conditions = off_thread(true, move || rules::evaluate(&rules, &object)).await;
-        followed.ruling = Some(Box::new((seen.version().into(), conditions.clone())));
-        conditions
-    }
-
-    /// Only completion outlasts an object. What else its rules said is no longer known.
-    fn rules_in_absence(
-        &self,
-        target: &Location,
-        completion: Option<&Condition>,
-    ) -> Vec<Condition> {
-        let rules = self.condition_rules(target);
-        let earlier = self
-            .previous
-            .iter()
-            .flat_map(|entry| &entry.conditions)
-            .filter(|it| status::is_from_rule(it));
-        let lapsed = earlier.filter(|it| rules.iter().any(|rule| rule.condition == it.type_));
-        let lapsed = lapsed
-            .filter(|it| completion.is_none() || it.type_ != COMPLETE)
-            .map(|it| rules::unknowable(&it.type_));
-        lapsed.chain(completion.cloned()).collect()
     }
 
     fn was_applied(&self) -> bool {
-        self.previous
-            .is_some_and(|entry| status::is_applied(&entry.conditions, self.work.generation()))
+        self.previous.is_some_and(|status| is_applied(&status.conditions, self.work.generation()))
+    }
+
+    fn previous_applied(&self) -> Option<&Condition> {
+        self.previous?.condition(APPLIED)
     }
 
     fn was_ever_applied(&self) -> bool {
-        self.previous
-            .and_then(|it| it.condition(APPLIED))
-            .is_some_and(|it| it.status == status::TRUE)
+        self.previous_applied().is_some_and(|applied| applied.status == TRUE)
     }
 
-    fn entry(&self, fault: Option<&Fault>, sight: Availability) -> Entry {
-        let kept = self
-            .previous
-            .and_then(|entry| entry.condition(APPLIED))
-            .filter(|_| self.work_is_complete);
+    /// A failed read does not take back that the manifest was applied.
+    fn unreadable(&self, error: &towline_runtime::Error) -> Outcome {
+        let fault = Some(&Fault::Request(error.clone()));
+        let failed = Availability::Failed(error.to_string());
+        let findings = self.findings(fault.filter(|_| !self.was_applied()), failed);
+        self.outcome(findings, Presence::Unknown, fault)
+    }
+
+    fn unseen(&self, fault: Option<&Fault>, availability: Availability) -> Outcome {
+        self.outcome(self.findings(fault, availability), Presence::Unknown, fault)
+    }
+
+    fn findings(&self, fault: Option<&Fault>, availability: Availability) -> Findings {
+        let kept = self.previous_applied().filter(|_| self.work_is_complete).cloned();
         let failed = fault.map(|fault| (fault, self.describe(fault)));
-        let applied = kept
-            .cloned()
-            .unwrap_or_else(|| status::manifest::applied(failed, self.work.generation()));
-        Entry { applied, sight, is_paused: false, is_polled: false }
+        let applied = kept.unwrap_or_else(|| manifest::applied(failed, self.work.generation()));
+        Findings { applied, availability, is_paused: false, is_polled: false }
     }
 
-    fn finding(&self, entry: Entry, presence: Presence, fault: Option<&Fault>) -> Finding {
-        let failure = fault
-            .filter(|fault| {
-                fault.may_pass() && (self.manifest.target.is_ok() || !self.work_is_complete)
-            })
-            .map(|fault| Error::Manifest {
-                ordinal: self.manifest.meta.ordinal,
-                message: self.describe(fault),
-                fault: fault.clone(),
-            });
-        Finding {
-            entry: entry.finish(&self.manifest.meta, self.previous, self.work.generation()),
-            presence,
-            failure,
-        }
+    fn outcome(&self, findings: Findings, presence: Presence, fault: Option<&Fault>) -> Outcome {
+        let Manifest { meta, location, .. } = self.manifest;
+        let retried =
+            fault.filter(|fault| fault.may_pass() && (location.is_ok() || !self.work_is_complete));
+        let failure = retried.map(|fault| Error::Manifest {
+            ordinal: meta.ordinal,
+            message: self.describe(fault),
+            fault: fault.clone(),
+        });
+        let status = findings.into_status(meta, self.previous, self.work.generation());
+        Outcome { status, presence, failure }
     }
 
     fn describe(&self, fault: &Fault) -> String {
         secret::scrub(fault.to_string(), &self.manifest.text.parse().unwrap_or_default())
     }
-}
-
-/// Sends the patch that `plan` makes for the object, if any, and notes the result in `live`.
-async fn patch(
-    followed: &ObjectState,
-    live: &mut Option<Live>,
-    plan: impl Fn(&Value) -> Option<Value>,
-) -> Result<(), Fault> {
-    // The hub takes `Applied` as proof that the patch is in place, so a lost race is run again.
-    for attempts_left in (0..ATTEMPTS).rev() {
-        let Some(patch) = live.as_ref().and_then(|seen| plan(&seen.object)) else { break };
-        *live = match followed.tracked.merge_patch(&patch).await {
-            Err(error) if (error.is_conflict() || error.is_not_found()) && attempts_left > 0 => {
-                followed.tracked.fetch().await?.map(Live::from)
-            }
-            patched => Some(patched?.into()),
-        };
-    }
-    Ok(())
 }

@@ -13,9 +13,16 @@ const CALM: Duration = Duration::from_mins(1);
 /// A repair must hold for this long to be reported, or the status would flap with the object.
 const PROOF: Duration = Duration::from_secs(2);
 
+/// How long to leave an object alone, and who or what is to blame.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Delay {
+    pub(super) cause: String,
+    pub(super) length: Duration,
+}
+
 /// The recent repairs of one object.
 #[derive(Default)]
-pub(crate) struct Rivalry {
+pub(super) struct Rivalry {
     streak: u32,
     last_repair: Option<Instant>,
     /// When the drift that awaits repair was first seen.
@@ -24,34 +31,44 @@ pub(crate) struct Rivalry {
 }
 
 impl Rivalry {
-    /// Notes drift. If its repair must wait, returns who is to blame and for how long.
-    pub(crate) fn drifted(&mut self, by: Option<&str>, now: Instant) -> Option<(String, Duration)> {
-        let last_repair = self.last_repair?;
-        if *self.undone_at.get_or_insert(now) > last_repair + CALM {
-            *self = Self::default();
-        }
-        self.rival = by.map(Into::into).or(self.rival.take());
+    /// For an object that `rival` has changed: how long its repair must wait, if at all.
+    pub(super) fn backoff(&self, rival: Option<&str>, now: Instant) -> Option<Delay> {
+        let last_repair = self.last_repair.filter(|_| !self.has_calmed(now))?;
         let doublings = self.streak.checked_sub(PROMPT_REPAIRS)?.min(16);
-        self.until(last_repair + (FIRST_PAUSE * 2_u32.pow(doublings)).min(LONGEST_PAUSE), now)
+        let pause = (FIRST_PAUSE * 2_u32.pow(doublings)).min(LONGEST_PAUSE);
+        delay(rival.or(self.rival.as_deref()), last_repair + pause, now)
     }
 
-    pub(crate) fn repaired(&mut self, now: Instant) {
+    pub(super) fn drifted(&mut self, rival: Option<Box<str>>, now: Instant) {
+        if self.has_calmed(now) {
+            *self = Self::default();
+        }
+        self.undone_at.get_or_insert(now);
+        self.rival = rival.or(self.rival.take());
+    }
+
+    pub(super) fn repaired(&mut self, now: Instant) {
         self.streak = self.streak.saturating_add(1);
         (self.last_repair, self.undone_at) = (Some(now), None);
     }
 
     /// For an object that is right just now: the rival, while it may yet undo the last repair.
-    pub(crate) fn unproven(&self, now: Instant) -> Option<(String, Duration)> {
-        self.until(self.last_repair.filter(|_| self.streak > PROMPT_REPAIRS)? + PROOF, now)
+    pub(super) fn unproven(&self, now: Instant) -> Option<Delay> {
+        let last_repair = self.last_repair.filter(|_| self.streak > PROMPT_REPAIRS)?;
+        delay(self.rival.as_deref(), last_repair + PROOF, now)
     }
 
-    fn until(&self, end: Instant, now: Instant) -> Option<(String, Duration)> {
-        let rival = match &self.rival {
-            Some(manager) => format!("the field manager {manager:?}"),
-            None => "someone who deletes the object or its fields".into(),
-        };
-        (now < end).then(|| (rival, end - now))
+    fn has_calmed(&self, now: Instant) -> bool {
+        self.last_repair.is_some_and(|repair| self.undone_at.unwrap_or(now) > repair + CALM)
     }
+}
+
+fn delay(rival: Option<&str>, end: Instant, now: Instant) -> Option<Delay> {
+    let cause = || match rival {
+        Some(manager) => format!("the field manager {manager:?}"),
+        None => "someone who deletes the object or its fields".into(),
+    };
+    (now < end).then(|| Delay { cause: cause(), length: end - now })
 }
 
 #[cfg(test)]
@@ -64,9 +81,10 @@ mod tests {
         let round = |_| {
             now += holds;
             let pause =
-                rivalry.drifted(Some("hpa"), now).map(|(_, pause)| pause).unwrap_or_default();
+                rivalry.backoff(Some("hpa"), now).map_or(Duration::ZERO, |delay| delay.length);
+            rivalry.drifted(Some("hpa".into()), now);
             now += pause;
-            assert_eq!(rivalry.drifted(Some("hpa"), now), None, "one pause is enough");
+            assert_eq!(rivalry.backoff(Some("hpa"), now), None, "one pause is enough");
             rivalry.repaired(now);
             pause
         };

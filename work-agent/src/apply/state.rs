@@ -9,51 +9,54 @@ use towline_schema::{
     work::{ManifestWork, ManifestWorkStatus, ResourceIdentifier},
 };
 
+use super::rivalry::Rivalry;
 use crate::{
-    apply::rivalry::Rivalry,
-    claims::Recency,
-    controller::{Agent, Key},
+    claims::{Claims, Recency},
+    key::Key,
     manifest::{Location, Manifest},
-    spoke::executor::Access,
-    status,
-    strategy::{Intent, Residue, Strategy},
+    remove::objects::Leaving,
+    spoke::{executor::Access, objects::Objects},
+    status::{conditions::is_complete, manifest::status_of},
+    strategy::{
+        drift::Residue,
+        intent::{Intent, Strategy},
+    },
 };
 
 #[derive(Default)]
 pub(crate) struct WorkState {
-    /// The UID and generation that `objects` were last aligned with.
+    /// The UID and generation that `objects` were last taken from.
     revision: (String, i64),
-    pub(crate) objects: HashMap<ResourceIdentifier, ObjectState>,
-    /// Objects that the work has let go of, and that are not gone yet.
-    pub(crate) leaving: HashMap<ResourceIdentifier, Tracked>,
+    pub(super) objects: HashMap<ResourceIdentifier, ObjectState>,
+    pub(crate) leaving: Leaving,
 }
 
 /// One object of a work.
-pub(crate) struct ObjectState {
-    pub(crate) tracked: Tracked,
-    pub(crate) intent: Arc<Intent>,
-    pub(crate) recency: Recency,
+pub(super) struct ObjectState {
+    pub(super) tracked: Tracked,
+    pub(super) intent: Arc<Intent>,
+    pub(super) recency: Recency,
     /// Set once this intent has been seen through.
-    pub(crate) settled: Option<Settled>,
+    pub(super) settled: Option<Settled>,
     /// A digest of the object's version when it last needed no write, to spare planning it again.
-    pub(crate) clean_at: Option<u64>,
+    pub(super) clean_at: Option<u64>,
     /// Whether the intent before this one wrote the object by plain updates.
-    pub(crate) was_updated: bool,
-    pub(crate) conflict: Option<Box<Conflict>>,
-    pub(crate) permit: Option<Access>,
-    pub(crate) rivalry: Rivalry,
+    pub(super) was_updated: bool,
+    pub(super) conflict: Option<Box<Conflict>>,
+    pub(super) access: Option<Access>,
+    pub(super) rivalry: Rivalry,
     /// What the condition rules gave for one version of the object, since CEL is costly.
-    pub(crate) ruling: Option<Box<(String, Vec<Condition>)>>,
+    pub(super) evaluated: Option<Box<(u64, Vec<Condition>)>>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Settled(pub(crate) Residue);
+pub(super) struct Settled(pub(super) Residue);
 
 /// A server-side apply that other field managers blocked, and would block again.
-pub(crate) struct Conflict {
-    pub(crate) resource_version: String,
-    pub(crate) message: String,
-    pub(crate) until: tokio::time::Instant,
+pub(super) struct Conflict {
+    pub(super) version: u64,
+    pub(super) message: String,
+    pub(super) until: tokio::time::Instant,
 }
 
 impl WorkState {
@@ -62,9 +65,10 @@ impl WorkState {
     }
 
     /// Follows and claims the objects of `manifests`, and no others.
-    pub(crate) fn align(
+    pub(super) fn follow(
         &mut self,
-        agent: &Agent,
+        objects: &Objects,
+        claims: &Claims,
         name: &Arc<str>,
         work: &ManifestWork,
         manifests: &[Manifest],
@@ -76,82 +80,79 @@ impl WorkState {
         let mut earlier = std::mem::take(&mut self.objects);
         self.objects.reserve(manifests.len());
         for manifest in manifests {
-            let Ok(target) = &manifest.target else { continue };
-            let strategy = work.spec.strategy_for(&target.id);
-            let intent = Intent::new(&manifest.text, target.id.namespace.is_empty(), strategy);
-            let known =
-                earlier.remove(&target.id).filter(|it| *it.tracked.endpoint() == target.endpoint);
-            let followed = match known {
-                Some(known) if !is_edited && known.intent.fingerprint == intent.fingerprint => {
-                    known
-                }
-                known => {
-                    let recency = Recency::of(work, status::entry_for(reported, &manifest.meta));
-                    let followed = ObjectState::new(agent, name, target, intent, recency, known);
-                    followed.claim(agent, name, &target.id, true);
-                    followed
+            let Ok(location @ Location { id, endpoint }) = &manifest.location else { continue };
+            let intent =
+                Intent::new(&manifest.text, id.namespace.is_empty(), work.spec.strategy_for(id));
+            let object = match earlier.remove(id).filter(|old| old.tracked.endpoint() == endpoint) {
+                Some(old) if !is_edited && old.intent.fingerprint == intent.fingerprint => old,
+                old => {
+                    let recency = Recency::of(work, status_of(reported, &manifest.meta));
+                    let track = || objects.track(location, &Key::Work(Arc::clone(name)));
+                    let object = ObjectState::new(intent, recency, old, track);
+                    object.claim(claims, name, id, true);
+                    object
                 }
             };
-            self.leaving.remove(&target.id);
-            self.objects.insert(target.id.clone(), followed);
+            if is_complete(&reported.conditions) {
+                claims.withdraw(id, name);
+            }
+            self.leaving.remove(id);
+            self.objects.insert(id.clone(), object);
         }
         for id in earlier.keys() {
-            agent.claims.withdraw(id, name);
+            claims.withdraw(id, name);
         }
     }
 
     /// Stops enforcing the work's objects.
-    pub(crate) fn abandon(&mut self, agent: &Agent, name: &str) {
-        for (id, followed) in self.objects.drain() {
-            agent.claims.withdraw(&id, name);
-            // Its watch stays open, since the object may be released next.
-            self.leaving.insert(id, followed.tracked);
+    pub(crate) fn withdraw_claims(&mut self, claims: &Claims, name: &str) {
+        for (id, object) in self.objects.drain() {
+            claims.withdraw(&id, name);
+            // Its watch stays open, since the object may be removed next.
+            self.leaving.insert(id, object.tracked);
         }
     }
 }
 
 impl ObjectState {
     fn new(
-        agent: &Agent,
-        name: &Arc<str>,
-        target: &Location,
         intent: Intent,
         recency: Recency,
-        earlier: Option<Self>,
+        old: Option<Self>,
+        track: impl Fn() -> Tracked,
     ) -> Self {
-        let same_intent = earlier.as_ref().filter(|it| it.intent.fingerprint == intent.fingerprint);
+        let same_intent = old.as_ref().filter(|old| old.intent.fingerprint == intent.fingerprint);
         Self {
-            settled: same_intent.and_then(|it| it.settled),
-            was_updated: earlier.as_ref().is_some_and(Self::is_or_was_updated),
-            tracked: earlier
-                .map_or_else(|| agent.track(target, Key::Work(Arc::clone(name))), |it| it.tracked),
+            settled: same_intent.and_then(|old| old.settled),
+            was_updated: old.as_ref().is_some_and(Self::is_or_was_updated),
+            tracked: old.map_or_else(track, |old| old.tracked),
             intent: Arc::new(intent),
             recency,
             clean_at: None,
             conflict: None,
-            permit: None,
+            access: None,
             rivalry: Rivalry::default(),
-            ruling: None,
+            evaluated: None,
         }
     }
 
     fn is_or_was_updated(&self) -> bool {
-        matches!(self.intent.method, Strategy::Update)
+        matches!(self.intent.strategy, Strategy::Update)
             || (self.was_updated && self.settled.is_none())
     }
 
-    /// Tells other works whether this one writes the object.
-    pub(crate) fn claim(
+    /// Tells other works whether this one, whose name is `work`, writes the object.
+    pub(super) fn claim(
         &self,
-        agent: &Agent,
-        name: &Arc<str>,
+        claims: &Claims,
+        work: &Arc<str>,
         id: &ResourceIdentifier,
         may_write: bool,
     ) {
-        if may_write && !matches!(self.intent.method, Strategy::ReadOnly | Strategy::Unknown) {
-            agent.claims.stake(id, name, self.recency, &self.intent);
+        if may_write && !matches!(self.intent.strategy, Strategy::ReadOnly | Strategy::Unknown) {
+            claims.stake(id, work, self.recency, &self.intent);
         } else {
-            agent.claims.withdraw(id, name);
+            claims.withdraw(id, work);
         }
     }
 }

@@ -3,16 +3,18 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use serde_json::json;
 use towline_runtime::{Error, Next, Queue, Shutdown};
 use towline_schema::{
     meta::Meta,
     work::{ManifestWork, ManifestWorkStatus},
 };
 
-use crate::{controller::Agent, hub::works::guard, status};
+use super::{store::Store, works::Works};
+use crate::status::work::with_foreign_conditions;
 
 pub(crate) struct Reporter {
+    works: Arc<Works>,
+    store: Option<Arc<Store>>,
     /// What the hub has yet to hear.
     unsent: Mutex<HashMap<Arc<str>, Arc<Report>>>,
     queue: Queue<Arc<str>>,
@@ -24,23 +26,39 @@ struct Report {
 }
 
 impl Reporter {
-    pub(crate) fn new() -> Self {
-        Self { unsent: Mutex::default(), queue: Queue::new("work-status") }
+    pub(crate) fn new(works: Arc<Works>, store: Option<Arc<Store>>) -> Self {
+        Self { works, store, unsent: Mutex::default(), queue: Queue::new("work-status") }
     }
 
     /// A work's status as the hub will have it once all is sent.
     pub(crate) fn latest(&self, work: &ManifestWork) -> ManifestWorkStatus {
-        match self.unsent.lock().get(work.name()).filter(|report| report.work_uid == work.uid_str())
-        {
-            Some(report) => status::with_foreign_conditions(&report.status, work),
-            None => work.status.clone().unwrap_or_default(),
+        match self.unsent.lock().get(work.name()) {
+            Some(report) if report.work_uid == work.uid_str() => {
+                with_foreign_conditions(&report.status, work)
+            }
+            _ => work.status.clone().unwrap_or_default(),
         }
     }
 
+    /// Keeps the outcome of a pass for a restart, and has it sent.
+    pub(crate) fn report(&self, name: &Arc<str>, work: &ManifestWork, status: ManifestWorkStatus) {
+        if let Some(store) = &self.store {
+            store.save(name, work, &status);
+        }
+        self.submit(name, work, status);
+    }
+
+    /// Has a status sent, unless it is nothing new.
     pub(crate) fn submit(&self, name: &Arc<str>, work: &ManifestWork, status: ManifestWorkStatus) {
-        let report = Report { work_uid: work.uid_str().into(), status };
-        self.unsent.lock().insert(Arc::clone(name), Arc::new(report));
-        self.queue.add(Arc::clone(name));
+        // Compared as of now: the hub may have taken an earlier report since `work` was read.
+        let Some(work) = self.works.get(name).filter(|now| now.uid_str() == work.uid_str()) else {
+            return;
+        };
+        if with_foreign_conditions(&status, &work) != self.latest(&work) {
+            let report = Report { work_uid: work.uid_str().into(), status };
+            self.unsent.lock().insert(Arc::clone(name), Arc::new(report));
+        }
+        self.recheck(name);
     }
 
     /// Compares an unsent status with the hub's again. Returns whether there is one.
@@ -52,23 +70,27 @@ impl Reporter {
         is_unsent
     }
 
-    pub(crate) fn forget(&self, name: &str) {
+    /// For a work that is gone, or on its way out.
+    pub(crate) fn forget(&self, name: &Arc<str>) {
         self.unsent.lock().remove(name);
+        if let Some(store) = self.store.as_ref().filter(|_| self.works.cache.is_synced()) {
+            store.forget(name);
+        }
     }
 
-    pub(crate) async fn run(&self, agent: &Agent, shutdown: &Shutdown) {
-        self.queue.run(agent.options.workers, shutdown, |name| self.send(agent, name)).await;
+    pub(crate) async fn run(&self, workers: usize, shutdown: &Shutdown) {
+        self.queue.run(workers, shutdown, |name| self.send(name)).await;
     }
 
-    async fn send(&self, agent: &Agent, name: Arc<str>) -> Result<Next, Error> {
+    async fn send(&self, name: Arc<str>) -> Result<Next, Error> {
         // Once the hub hears that a work is applied, it should survive a restart without the hub.
-        if let Some(store) = &agent.store {
+        if let Some(store) = &self.store {
             store.flushed(&name).await;
         }
         let Some(report) = self.unsent.lock().get(&name).cloned() else { return Ok(Next::Idle) };
-        let Some(work) = agent.works.on_hub(&name) else { return Ok(Next::Idle) };
+        let Some(work) = self.works.on_hub(&name) else { return Ok(Next::Idle) };
         if work.uid_str() == report.work_uid {
-            write(agent, &work, &status::with_foreign_conditions(&report.status, &work)).await?;
+            self.works.set_status(&work, &with_foreign_conditions(&report.status, &work)).await?;
         }
         let mut unsent = self.unsent.lock();
         if unsent.get(&name).is_some_and(|latest| Arc::ptr_eq(latest, &report)) {
@@ -76,19 +98,4 @@ impl Reporter {
         }
         Ok(Next::Idle)
     }
-}
-
-/// Replaces a work's status, unless it is that already. Returns the work as it then is.
-pub(crate) async fn write(
-    agent: &Agent,
-    work: &Arc<ManifestWork>,
-    status: &ManifestWorkStatus,
-) -> Result<Arc<ManifestWork>, Error> {
-    if work.status.as_ref().unwrap_or(&ManifestWorkStatus::default()) == status {
-        return Ok(Arc::clone(work));
-    }
-    let mut patch = guard(&**work);
-    patch["status"] = json!({"conditions": status.conditions, "resourceStatus": {"manifests": status.resource_status.manifests}});
-    let works = &agent.works.cache;
-    Ok(works.record(works.api().merge_patch_status(&work.key(), &patch).await?))
 }

@@ -65,29 +65,21 @@ impl Store {
 
     /// Keeps a work with its conditions, which tell a later agent what has been done already.
     pub(crate) fn save(&self, name: &Arc<str>, work: &ManifestWork, status: &ManifestWorkStatus) {
-        let entries = status.resource_status.manifests.iter().flat_map(|entry| &entry.conditions);
-        let verdicts = status
-            .conditions
-            .iter()
-            .chain(entries)
-            .map(|it| (&it.type_, &it.status, it.observed_generation));
+        let of_manifests = status.resource_status.manifests.iter().flat_map(|one| &one.conditions);
+        let conditions = status.conditions.iter().chain(of_manifests);
+        let gist = conditions.map(|one| (&one.type_, &one.status, one.observed_generation));
         let metadata =
             (work.uid_str(), work.generation(), &work.metadata.labels, &work.metadata.annotations);
-        let digest = fingerprint(&(metadata, verdicts.collect::<Vec<_>>()));
+        let digest = fingerprint(&(metadata, gist.collect::<Vec<_>>()));
         if self.saved.lock().insert(Arc::clone(name), digest) == Some(digest) {
             return;
         }
-        let mut status = status.clone();
-        status
-            .resource_status
-            .manifests
-            .iter_mut()
-            .for_each(|entry| entry.status_feedback.values.clear());
-        let work = ManifestWork {
-            metadata: work.metadata.clone(),
-            spec: work.spec.clone(),
-            status: Some(status),
-        };
+        let (metadata, spec, mut status) =
+            (work.metadata.clone(), work.spec.clone(), status.clone());
+        for manifest in &mut status.resource_status.manifests {
+            manifest.status_feedback.values.clear();
+        }
+        let work = ManifestWork { metadata, spec, status: Some(status) };
         self.enqueue(name, serde_json::to_string(&work).ok());
     }
 

@@ -12,7 +12,8 @@ use towline_runtime::{Api, Cache, Client, Error, Scope};
 use towline_schema::{
     json::RawJson,
     meta::{Meta, ObjectKey},
-    work::{ManifestWork, wire::WORK_FINALIZER},
+    patch::{guarded, without_finalizers},
+    work::{ManifestWork, ManifestWorkStatus, wire::WORK_FINALIZER},
 };
 
 use crate::metrics::METRICS;
@@ -57,7 +58,7 @@ impl Works {
     pub(crate) fn remember(&self, works: Vec<ManifestWork>) {
         if !self.cache.is_synced() {
             *self.remembered.lock() =
-                works.into_iter().map(|it| (it.name().into(), Arc::new(it))).collect();
+                works.into_iter().map(|work| (work.name().into(), Arc::new(work))).collect();
         }
     }
 
@@ -87,7 +88,7 @@ impl Works {
     pub(crate) fn unread_naming(&self, object: &str) -> Option<Arc<str>> {
         let names_it = |text: &RawJson| {
             text.as_str().contains(object)
-                && text.parse::<Value>().is_ok_and(|it| it["metadata"]["name"] == object)
+                && text.parse::<Value>().is_ok_and(|json| json["metadata"]["name"] == object)
         };
         let wants_it = |work: Arc<ManifestWork>| {
             !work.is_deleting() && work.spec.workload.manifests.iter().any(names_it)
@@ -101,16 +102,31 @@ impl Works {
         Ok(work.map(|work| self.cache.record(work)))
     }
 
+    /// Replaces a work's status, unless it is that already. Returns the work as it then is.
+    pub(crate) async fn set_status(
+        &self,
+        work: &Arc<ManifestWork>,
+        status: &ManifestWorkStatus,
+    ) -> Result<Arc<ManifestWork>, Error> {
+        if work.status.as_ref().unwrap_or(&ManifestWorkStatus::default()) == status {
+            return Ok(Arc::clone(work));
+        }
+        let manifests = json!({"manifests": status.resource_status.manifests});
+        let status = json!({"conditions": status.conditions, "resourceStatus": manifests});
+        let patch = guarded(&work.metadata, json!({"status": status}));
+        Ok(self.cache.record(self.cache.api().merge_patch_status(&work.key(), &patch).await?))
+    }
+
     pub(crate) async fn add_finalizer(&self, work: &ManifestWork) -> Result<(), Error> {
         if !work.has_finalizer(WORK_FINALIZER) {
-            let patch = finalizer_patch(work, WORK_FINALIZER, true);
+            let patch = with_finalizer(work, WORK_FINALIZER);
             self.cache.record(self.cache.api().merge_patch(&work.key(), &patch).await?);
         }
         Ok(())
     }
 
     pub(crate) async fn remove_finalizer(&self, work: &ManifestWork) -> Result<(), Error> {
-        let patch = finalizer_patch(work, WORK_FINALIZER, false);
+        let patch = without_finalizers(&work.metadata, |name| name == WORK_FINALIZER);
         match self.cache.api().merge_patch(&work.key(), &patch).await {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
@@ -123,15 +139,9 @@ pub(crate) fn revision(work: &ManifestWork) -> String {
     format!("{}/{}", work.uid_str(), work.generation())
 }
 
-/// The start of a merge patch that holds only while the object is exactly as given.
-pub(crate) fn guard(object: &impl Meta) -> Value {
-    json!({"metadata": {"uid": object.meta().uid, "resourceVersion": object.meta().resource_version}})
-}
-
-pub(crate) fn finalizer_patch(object: &impl Meta, finalizer: &str, is_wanted: bool) -> Value {
-    let others =
-        object.meta().finalizers.iter().flatten().map(String::as_str).filter(|it| *it != finalizer);
-    let mut patch = guard(object);
-    patch["metadata"]["finalizers"] = others.chain(is_wanted.then_some(finalizer)).collect();
-    patch
+/// A guarded patch that makes sure of a finalizer.
+pub(crate) fn with_finalizer(object: &impl Meta, finalizer: &str) -> Value {
+    let present = object.meta().finalizers.iter().flatten().map(String::as_str);
+    let all: Vec<_> = present.filter(|name| *name != finalizer).chain([finalizer]).collect();
+    guarded(object.meta(), json!({"metadata": {"finalizers": all}}))
 }

@@ -1,25 +1,21 @@
-//! Records whose work is missing from the hub. Absence is not intent: they wait out a grace
-//! period, and a person must approve evictions that are many or that would cascade.
+//! AppliedManifestWorks ("records") whose work is missing from the hub. Absence is not intent: they
+//! wait out a grace period, and a person must approve evictions that are many or would cascade.
 //!
 //! While an eviction is held, the record owns nothing, so that deleting it cannot make the garbage
 //! collector carry the eviction out. It lists what it owned, and takes that back when it is evicted.
 
 mod plan;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
 use serde_json::{Value, json};
-use towline_apply::Tracked;
-use towline_runtime::Next;
+use towline_runtime::{Events, Next};
 use towline_schema::{
     applied::{
-        AppliedManifestWork,
+        AppliedManifestWork, AppliedManifestWorkStatus,
         annotation::{EVICTION_APPROVED, EVICTION_HELD, HELD_OBJECTS},
     },
     argo,
@@ -28,51 +24,61 @@ use towline_schema::{
 };
 
 use self::plan::{Census, Doubt, Loss, Observed, Step, plan};
+use super::{
+    objects::{Leaving, Remover},
+    plan::{Cause, is_recreated},
+};
 use crate::{
-    apply::state::WorkState,
-    controller::{Agent, Key},
     error::Error,
-    manifest::Location,
+    key::Key,
     metrics::METRICS,
-    remove::{objects as release, teardown},
     spoke::{
         finalizers,
         owners::{Owner, records_owning},
-        records as record,
-        records::Record,
+        records::{self, Record},
     },
-    status,
+    status::conditions::now,
 };
 
 /// How often a held record is checked, in memory, for having been superseded.
 const HOLD_REVIEW: Duration = Duration::from_secs(10);
 
-pub(crate) async fn pass(agent: &Agent, key: &Key, memory: &mut WorkState) -> Result<Next, Error> {
-    let is_ours = |record: &Record| {
-        record.spec.agent_id == agent.id && agent.key_of(record).as_ref() == Some(key)
-    };
-    let Some(record) = agent.records.get(&agent.record_key(key)).filter(is_ours) else {
-        memory.leaving.clear();
-        return Ok(Next::Idle);
-    };
-    if record.is_deleting() {
-        let frozen = record::read_only(&record);
-        let remainder =
-            teardown::finish(agent, key, &record, &[], &|id| frozen.contains(id), memory).await;
-        return remainder.failure.map_or(Ok(Next::Idle), Err);
+pub(crate) struct Evictor {
+    pub(crate) remover: Remover,
+    pub(crate) events: Events,
+    /// `None` if eviction is turned off.
+    pub(crate) grace: Option<Duration>,
+    pub(crate) has_brake: bool,
+}
+
+impl Evictor {
+    pub(crate) async fn pass(&self, key: &Key, tracked: &mut Leaving) -> Result<Next, Error> {
+        let remover @ Remover { works, records, .. } = &self.remover;
+        let is_ours = |record: &Record| {
+            records.is_ours(record) && records.key_of(record, works).as_ref() == Some(key)
+        };
+        let Some(record) = records.get(key).filter(is_ours) else {
+            tracked.clear();
+            return Ok(Next::Idle);
+        };
+        if record.is_deleting() {
+            let remainder = remover.finalize(key, &record, Cause::Evicted, tracked).await;
+            return remainder.failure.map_or(Ok(Next::Idle), Err);
+        }
+        let mut eviction =
+            Eviction { evictor: self, remover, key, record, tracked, objects: Vec::new() };
+        eviction.read_objects().await?;
+        let (seen, missing) = eviction.observe();
+        eviction.execute(plan(&seen), missing).await
     }
-    let mut eviction =
-        Eviction { agent, key, record, tracked: &mut memory.leaving, objects: Vec::new() };
-    eviction.read_objects().await?;
-    let (seen, missing) = eviction.observe();
-    eviction.execute(plan(&seen), missing).await
 }
 
 struct Eviction<'a> {
-    agent: &'a Agent,
+    evictor: &'a Evictor,
+    remover: &'a Remover,
     key: &'a Key,
     record: Record,
-    tracked: &'a mut HashMap<ResourceIdentifier, Tracked>,
+    tracked: &'a mut Leaving,
     /// The objects that the record owns, or owned before it was held.
     objects: Vec<Object>,
 }
@@ -86,23 +92,21 @@ struct Object {
 
 impl Eviction<'_> {
     async fn read_objects(&mut self) -> Result<(), Error> {
-        let Self { agent, key, record, .. } = self;
-        let (frozen, held) = (record::read_only(record), held_objects(record));
-        for resource in record::resources(record) {
-            let (id, target) = (resource.id(), Location::new(resource.id(), &resource.version));
-            let tracked =
-                self.tracked.entry(id.clone()).or_insert_with(|| agent.track(&target, key.clone()));
+        let Self { remover, key, record, .. } = self;
+        let (frozen, held) = (records::read_only(record), held_objects(record));
+        for resource in records::resources(record) {
+            let (id, tracked) = (resource.id(), remover.track(key, resource, self.tracked));
             let live = match tracked.read().await {
                 Ok(live) => live.map(|live| live.to_value()),
-                Err(_) => release::fetch(agent, key, target, tracked).await?,
+                Err(_) => remover.objects.fetch(key, resource, tracked).await?,
             };
             let is_ours = |live: &Value| {
                 held.contains(&id) || records_owning(live).any(|owner| owner == record.uid_str())
             };
             let Some(live) = live.filter(is_ours) else { continue };
             let stays = frozen.contains(&id)
-                || release::is_successor(&live, &resource.uid)
-                || release::is_spared(agent, record, &id, &live);
+                || is_recreated(&live, &resource.uid)
+                || remover.is_spared(record, &id, &live);
             self.objects.push(Object { id, live, is_doomed: !stays });
         }
         Ok(())
@@ -110,19 +114,19 @@ impl Eviction<'_> {
 
     /// Also returns the agent's records that have no work.
     fn observe(&self) -> (Observed, Vec<Key>) {
-        let Self { agent, record, .. } = self;
-        let records = agent.records.all();
-        let ours = records.iter().filter(|one| one.spec.agent_id == agent.id && !one.is_deleting());
-        let mut keys: Vec<_> = ours.filter_map(|record| agent.key_of(record)).collect();
+        let (Remover { works, records, .. }, record) = (self.remover, &self.record);
+        let all = records.cache.all();
+        let ours = all.iter().filter(|record| records.is_ours(record) && !record.is_deleting());
+        let mut keys: Vec<_> = ours.filter_map(|record| records.key_of(record, works)).collect();
         let total = keys.len();
-        keys.retain(|key| !matches!(key, Key::Work(name) if agent.works.get(name).is_some()));
+        keys.retain(|key| !matches!(key, Key::Work(name) if works.get(name).is_some()));
 
         let stamp = record.status.as_ref().and_then(|status| status.eviction_start_time.as_ref());
         let approval = record.annotation(EVICTION_APPROVED).unwrap_or_default();
         let seen = Observed {
-            grace: agent.options.eviction_grace,
-            has_brake: agent.options.eviction_brake,
-            connected_for: agent.works.connected_since().map(|since| since.elapsed()),
+            grace: self.evictor.grace,
+            has_brake: self.evictor.has_brake,
+            connected_for: works.connected_since().map(|since| since.elapsed()),
             missing_for: stamp.map(|since| {
                 Timestamp::now().duration_since(since.0).try_into().unwrap_or_default()
             }),
@@ -135,14 +139,14 @@ impl Eviction<'_> {
     }
 
     fn loss(&self) -> Loss {
-        let resources = record::resources(&self.record);
+        let resources = records::resources(&self.record);
         let cascades = |object: &&Object| finalizers::of(&object.live).any(argo::cascades);
         if let Some(application) = self.doomed().find(cascades) {
             Loss::Workload(application.id.clone())
         // An agent that stopped in the middle of its first pass has objects that it never listed.
         } else if resources.is_empty() || self.doomed().next().is_some() {
             Loss::Objects
-        } else if resources.iter().all(|resource| self.agent.claims.is_wanted(&resource.id())) {
+        } else if resources.iter().all(|resource| self.remover.claims.is_wanted(&resource.id())) {
             Loss::Superseded
         } else {
             Loss::Nothing
@@ -168,13 +172,15 @@ impl Eviction<'_> {
             }
             Step::Stamp => {
                 self.confirm_missing().await?;
-                self.stamp(Some(status::now())).await?;
-                let grace = self.agent.options.eviction_grace.unwrap_or_default();
+                self.stamp(Some(now())).await?;
+                let grace = self.evictor.grace.unwrap_or_default();
                 tracing::warn!(work = %self.key, "the hub does not have this work; its objects may be evicted in {grace:?}");
             }
             Step::Hold(doubt) => {
                 // They must be held too, before approvals make their number look harmless.
-                missing.into_iter().for_each(|key| self.agent.queue.add(key));
+                for key in missing {
+                    self.remover.queue.add(key);
+                }
                 self.hold(&doubt).await?;
             }
         }
@@ -204,20 +210,19 @@ impl Eviction<'_> {
     }
 
     async fn annotate(&mut self, name: &str, value: Option<&str>) -> Result<(), Error> {
-        self.record = record::annotate(self.agent, &self.record, name, value).await?;
+        self.record = self.remover.records.annotate(&self.record, name, value).await?;
         Ok(())
     }
 
     async fn stamp(&mut self, since: Option<Time>) -> Result<(), Error> {
-        let mut status = self.record.status.clone().unwrap_or_default();
-        status.eviction_start_time = since;
-        self.record = record::set_status(self.agent, &self.record, status).await?;
+        let stamp = |status: &mut AppliedManifestWorkStatus| status.eviction_start_time = since;
+        self.record = self.remover.records.edit_status(&self.record, stamp).await?;
         Ok(())
     }
 
     async fn confirm_missing(&self) -> Result<(), Error> {
         match self.key {
-            Key::Work(name) if self.agent.works.fetch(name).await?.is_some() => {
+            Key::Work(name) if self.remover.works.fetch(name).await?.is_some() => {
                 Err(Error::Unconfirmed)
             }
             _ => Ok(()),
@@ -242,14 +247,14 @@ impl Eviction<'_> {
         );
         self.annotate(EVICTION_HELD, Some(&message)).await?;
         tracing::warn!(work = %self.key, "{message}");
-        self.agent.events.warning(self.record.object_ref(&()), "EvictionHeld", &message).await;
+        self.evictor.events.warning(self.record.object_ref(&()), "EvictionHeld", &message).await;
         Ok(())
     }
 
     async fn evict(self) -> Result<(), Error> {
         self.confirm_missing().await?;
         // An object that two held records share waits for both approvals.
-        let records = self.agent.records.all();
+        let records = self.remover.records.cache.all();
         let others = records
             .iter()
             .filter(|other| other.name() != self.record.name() && !other.is_deleting());
@@ -265,10 +270,10 @@ impl Eviction<'_> {
         let message =
             format!("The hub no longer has the work {}, and its objects {outcome}", self.key);
         let about = self.record.object_ref(&());
-        record::delete(self.agent, self.record).await?;
+        self.remover.records.delete(self.record).await?;
         METRICS.evictions.inc();
         tracing::warn!("{message}");
-        self.agent.events.normal(about, "Evicted", &message).await;
+        self.evictor.events.normal(about, "Evicted", &message).await;
         Ok(())
     }
 }

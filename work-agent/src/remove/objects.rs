@@ -1,85 +1,49 @@
-//! Letting go of objects. This is the only place where an object is deleted for good.
+//! Letting go of the objects of a record, which is a work's AppliedManifestWork. This is the only
+//! place where an object is deleted for good.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
 };
 
 use serde_json::Value;
 use towline_apply::Tracked;
-use towline_runtime::Priority;
+use towline_runtime::{Priority, Queue};
 use towline_schema::{
-    applied::{AppliedManifestWork, AppliedResource},
+    applied::{AppliedResource, FINALIZER},
     meta::Meta,
-    work::{ManifestWork, ResourceIdentifier},
+    work::ResourceIdentifier,
 };
 
+use super::plan::{Cause, Observed, Step, plan};
 use crate::{
-    apply::enforce::{is_paused, is_terminating},
-    controller::{Agent, Key},
+    claims::Claims,
     error::Error,
+    hub::works::{Works, revision},
+    key::Key,
     manifest::Location,
     spoke::{
-        originals::is_hub_application,
-        owners::{Owner, records_owning},
-        records as record,
+        objects::Objects,
+        originals::{is_hub_application, is_of_application},
+        owners::Owner,
+        records::{self, Record, Records},
     },
-    status::Obstacles,
+    status::work::Obstacles,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    Forget,
-    /// It stays, and must lose our reference or the garbage collector would take it.
-    Disown,
-    Paused,
-    Terminating,
-    Delete,
+/// Objects that a work has let go of and that are not gone yet. A change asks for another pass.
+pub(crate) type Leaving = HashMap<ResourceIdentifier, Tracked>;
+
+#[derive(Clone)]
+pub(crate) struct Remover {
+    pub(crate) works: Arc<Works>,
+    pub(crate) records: Arc<Records>,
+    pub(crate) objects: Arc<Objects>,
+    pub(crate) claims: Claims,
+    pub(crate) queue: Queue<Key>,
 }
 
-/// What becomes of an object that `record` lets go of. `uid` is empty if it was never recorded.
-pub(crate) fn verdict(live: &Value, record: &str, uid: &str, keep: bool) -> Verdict {
-    if !records_owning(live).any(|owner| owner == record) {
-        Verdict::Forget
-    } else if keep || is_successor(live, uid) || records_owning(live).any(|owner| owner != record) {
-        Verdict::Disown
-    } else if is_terminating(live) {
-        Verdict::Terminating
-    } else if is_paused(live) {
-        Verdict::Paused
-    } else {
-        Verdict::Delete
-    }
-}
-
-/// Whether an object has taken the place of the one that was recorded with `uid`.
-pub(crate) fn is_successor(live: &Value, uid: &str) -> bool {
-    !uid.is_empty() && live["metadata"]["uid"] != uid
-}
-
-/// Whether an object stays whatever its work says: another work wants it, or it is a hub
-/// Application that an earlier agent on the hub's own cluster took for its copy.
-pub(crate) fn is_spared(
-    agent: &Agent,
-    record: &AppliedManifestWork,
-    id: &ResourceIdentifier,
-    live: &Value,
-) -> bool {
-    agent.claims.is_wanted(id) || (record::is_of_application(record) && is_hub_application(live))
-}
-
-pub(crate) struct Release<'a> {
-    pub(crate) agent: &'a Agent,
-    pub(crate) key: &'a Key,
-    pub(crate) record: &'a AppliedManifestWork,
-    /// Which objects outlive the work.
-    pub(crate) keeps: &'a dyn Fn(&ResourceIdentifier) -> bool,
-    /// The work whose edit dropped the objects, until the hub has confirmed that version.
-    pub(crate) unconfirmed: Option<&'a ManifestWork>,
-    pub(crate) leaving: &'a mut HashMap<ResourceIdentifier, Tracked>,
-}
-
-/// What is not released yet. A change to any of it asks for another pass.
+/// What is not removed yet, and why.
 #[derive(Default)]
 pub(crate) struct Remainder {
     pub(crate) resources: Vec<AppliedResource>,
@@ -87,17 +51,27 @@ pub(crate) struct Remainder {
     pub(crate) failure: Option<Error>,
 }
 
-impl Release<'_> {
-    pub(crate) async fn run(mut self, resources: Vec<AppliedResource>) -> Remainder {
+impl Remover {
+    /// Deletes or disowns each of `resources`.
+    pub(crate) async fn remove(
+        &self,
+        key: &Key,
+        record: &Record,
+        cause: Cause<'_>,
+        resources: Vec<AppliedResource>,
+        leaving: &mut Leaving,
+    ) -> Remainder {
+        let (frozen, is_confirmed) =
+            (records::read_only(record), !matches!(cause, Cause::Dropped(_)));
+        let mut removal = Removal { remover: self, key, record, cause, frozen, is_confirmed };
         let mut remainder = Remainder::default();
         for resource in resources {
-            match self.release(&resource).await {
-                Ok(Verdict::Forget | Verdict::Disown) => continue,
-                Ok(Verdict::Paused) => remainder.obstacles.paused.push(resource.id()),
-                Ok(Verdict::Terminating | Verdict::Delete) => {}
+            match removal.remove(&resource, self.track(key, &resource, leaving)).await {
+                Ok(Step::Forget | Step::Disown) => continue,
+                Ok(Step::AwaitResume) => remainder.obstacles.paused.push(resource.id()),
+                Ok(_) => {}
                 Err(error) => {
-                    if matches!(&error, Error::Request(it) if it.code().is_some_and(|code| !matches!(code, 404 | 409 | 429)))
-                    {
+                    if matches!(&error, Error::Request(refusal) if refusal.is_lasting()) {
                         remainder.obstacles.refusal.get_or_insert_with(|| error.to_string());
                     }
                     remainder.failure.get_or_insert(error);
@@ -105,120 +79,123 @@ impl Release<'_> {
             }
             remainder.resources.push(resource);
         }
-        let remaining: HashSet<_> = remainder.resources.iter().map(AppliedResource::id).collect();
-        self.leaving.retain(|id, _| remaining.contains(id));
+        let remaining: BTreeSet<_> = remainder.resources.iter().map(AppliedResource::id).collect();
+        leaving.retain(|id, _| remaining.contains(id));
         remainder
     }
 
-    async fn release(&mut self, resource: &AppliedResource) -> Result<Verdict, Error> {
-        let (agent, id) = (self.agent, resource.id());
-        let target = Location::new(id.clone(), &resource.version);
-        let tracked = self
-            .leaving
-            .entry(id.clone())
-            .or_insert_with(|| agent.track(&target, self.key.clone()));
-        let Some(live) = fetch(agent, self.key, target, tracked).await? else {
-            return Ok(Verdict::Forget);
+    /// Removes the objects of a record that is being deleted, and lets it go once they are gone.
+    pub(crate) async fn finalize(
+        &self,
+        key: &Key,
+        record: &Record,
+        cause: Cause<'_>,
+        leaving: &mut Leaving,
+    ) -> Remainder {
+        if !record.has_finalizer(FINALIZER) {
+            return Remainder::default();
+        }
+        let mut resources = records::resources(record).to_vec();
+        let listed: BTreeSet<_> = resources.iter().map(AppliedResource::id).collect();
+        // An agent that stopped in the middle of a pass has objects that it never listed.
+        if let Cause::WorkDeleted(_, manifests) | Cause::RecordDeleted(_, manifests) = cause {
+            let named = manifests.iter().filter_map(|manifest| manifest.location.as_ref().ok());
+            let unlisted = named.filter(|location| !listed.contains(&location.id));
+            resources.extend(unlisted.map(|location| location.listed_as("")));
+        }
+        let mut remainder = self.remove(key, record, cause, resources, leaving).await;
+        let noted = match std::mem::take(&mut remainder.resources) {
+            left if left.is_empty() => self.records.remove_finalizer(record).await,
+            left if left.len() < listed.len() => {
+                let edit =
+                    self.records.edit_status(record, |status| status.applied_resources = left);
+                edit.await.map(drop)
+            }
+            _ => Ok(()),
         };
+        remainder.failure = remainder.failure.or(noted.err().map(Error::from));
+        remainder
+    }
 
-        let judge = || {
-            let keep = (self.keeps)(&id) || is_spared(agent, self.record, &id, &live);
-            verdict(&live, self.record.uid_str(), &resource.uid, keep)
-        };
-        if let Some(work) = self.unconfirmed.filter(|_| judge() == Verdict::Delete) {
-            confirm(agent, work).await?;
-            self.unconfirmed = None;
-        }
-        let verdict = judge();
-        // An object moves by being added to one work and then dropped from another.
-        if verdict == Verdict::Delete
-            && let Some(work) = agent.works.unread_naming(&id.name)
-        {
-            agent.queue.add_with(Key::Work(Arc::clone(&work)), Priority::Urgent);
-            return Err(Error::Contested(work));
-        }
-        match (verdict, Owner { record: self.record, owns: false }.patch(&live)) {
-            (Verdict::Disown, Some(patch)) => {
-                tracked.merge_patch(&patch).await?;
-                tracing::info!(work = %self.key, "let go of {id}, which stays");
-            }
-            (Verdict::Delete, _) => {
-                tracked.delete(&live).await?;
-                tracing::info!(work = %self.key, "deleted {id}");
-            }
-            _ => {}
-        }
-        Ok(verdict)
+    pub(super) fn track<'a>(
+        &self,
+        key: &Key,
+        resource: &AppliedResource,
+        leaving: &'a mut Leaving,
+    ) -> &'a mut Tracked {
+        leaving
+            .entry(resource.id())
+            .or_insert_with(|| self.objects.track(&Location::from(resource), key))
+    }
+
+    /// Whether an object stays whatever its work says: another work wants it, or it is a hub
+    /// Application that an earlier agent on the hub's own cluster took for its copy.
+    pub(super) fn is_spared(&self, record: &Record, id: &ResourceIdentifier, live: &Value) -> bool {
+        self.claims.is_wanted(id) || (is_of_application(record) && is_hub_application(live))
     }
 }
 
-/// Reads an object live, in whichever version its kind is still served.
-pub(crate) async fn fetch(
-    agent: &Agent,
-    key: &Key,
-    target: Location,
-    tracked: &mut Tracked,
-) -> Result<Option<Value>, Error> {
-    let live = match tracked.fetch().await {
-        Err(towline_runtime::Error::NotServed { .. }) => {
-            let Some(endpoint) = agent.discovery.relocate(tracked.endpoint()).await? else {
-                return Ok(None);
-            };
-            *tracked = agent.track(&Location { endpoint, ..target }, key.clone());
-            tracked.fetch().await?
-        }
-        outcome => outcome?,
-    };
-    Ok(live.map(|live| live.to_value()))
+struct Removal<'a> {
+    remover: &'a Remover,
+    key: &'a Key,
+    record: &'a Record,
+    cause: Cause<'a>,
+    frozen: BTreeSet<ResourceIdentifier>,
+    is_confirmed: bool,
 }
 
-async fn confirm(agent: &Agent, work: &ManifestWork) -> Result<(), Error> {
-    agent.works.connected_since().ok_or(Error::Unconfirmed)?;
-    let live = agent.works.fetch(work.name()).await?;
-    let is_same = live.is_some_and(|live| {
-        (live.uid_str(), live.generation()) == (work.uid_str(), work.generation())
-    });
-    is_same.then_some(()).ok_or(Error::Unconfirmed)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::{Verdict::*, *};
-
-    #[test]
-    fn only_what_is_ours_alone_is_deleted() {
-        let record = |uid| json!({"apiVersion": "work.open-cluster-management.io/v1", "kind": "AppliedManifestWork", "uid": uid});
-        let (ours, theirs) = (record("ours"), record("theirs"));
-        let other_kind = json!({"apiVersion": "v1", "kind": "ConfigMap", "uid": "x"});
-        let paused = json!({"towline.dev/paused": "true"});
-        let cases = [
-            (json!({"ownerReferences": [ours]}), "1", false, Delete),
-            (json!({"ownerReferences": [ours]}), "", false, Delete),
-            (json!({"ownerReferences": [other_kind, ours]}), "1", false, Delete),
-            (json!({}), "1", false, Forget),
-            (json!({"ownerReferences": [theirs]}), "1", false, Forget),
-            (json!({"ownerReferences": [ours, theirs]}), "1", false, Disown),
-            (json!({"ownerReferences": [ours]}), "2", false, Disown),
-            (json!({"ownerReferences": [ours]}), "1", true, Disown),
-            (json!({"ownerReferences": [ours], "annotations": paused}), "1", false, Paused),
-            (json!({"ownerReferences": [ours], "annotations": paused}), "1", true, Disown),
-            (
-                json!({"ownerReferences": [ours], "deletionTimestamp": "now"}),
-                "1",
-                false,
-                Terminating,
-            ),
-        ];
-        for (mut metadata, recorded_uid, keep, expected) in cases {
-            metadata["uid"] = "1".into();
-            let live = json!({"metadata": metadata});
-            assert_eq!(
-                verdict(&live, "ours", recorded_uid, keep),
-                expected,
-                "{live} {recorded_uid} {keep}"
-            );
+impl Removal<'_> {
+    /// Returns the step that it took.
+    async fn remove(
+        &mut self,
+        resource: &AppliedResource,
+        tracked: &mut Tracked,
+    ) -> Result<Step, Error> {
+        let Some(live) = self.remover.objects.fetch(self.key, resource, tracked).await? else {
+            return Ok(Step::Forget);
+        };
+        let mut step = plan(&self.observe(resource, &live));
+        if step == Step::Confirm {
+            self.confirm().await?;
+            step = plan(&self.observe(resource, &live));
         }
+        match (&step, Owner { record: self.record, owns: false }.patch(&live)) {
+            (Step::Defer(work), _) => {
+                self.remover.queue.add_with(Key::Work(Arc::clone(work)), Priority::Urgent);
+                return Err(Error::Contested(Arc::clone(work)));
+            }
+            (Step::Disown, Some(patch)) => {
+                tracked.merge_patch(&patch).await?;
+                tracing::info!(work = %self.key, "let go of {}, which stays", resource.id());
+            }
+            (Step::Delete, _) => {
+                tracked.delete(&live).await?;
+                tracing::info!(work = %self.key, "deleted {}", resource.id());
+            }
+            _ => {}
+        }
+        Ok(step)
+    }
+
+    fn observe<'a>(&'a self, resource: &'a AppliedResource, live: &'a Value) -> Observed<'a> {
+        let (Self { remover, record, cause, frozen, .. }, id) = (self, resource.id());
+        Observed {
+            live,
+            record_uid: record.uid_str(),
+            listed_uid: &resource.uid,
+            is_kept: cause.keeps(&id, frozen.contains(&id)) || remover.is_spared(record, &id, live),
+            is_confirmed: self.is_confirmed,
+            unread_work: remover.works.unread_naming(&id.name),
+        }
+    }
+
+    /// Fails unless the hub itself has the very version of the work that dropped the objects.
+    async fn confirm(&mut self) -> Result<(), Error> {
+        if let Cause::Dropped(work) = self.cause {
+            self.remover.works.connected_since().ok_or(Error::Unconfirmed)?;
+            let live = self.remover.works.fetch(work.name()).await?;
+            self.is_confirmed = live.is_some_and(|live| revision(&live) == revision(work));
+        }
+        self.is_confirmed.then_some(()).ok_or(Error::Unconfirmed)
     }
 }

@@ -1,98 +1,118 @@
-//! Deleting a work: first its objects, then its record, and only then the work's finalizer.
+//! Deleting a work: first its objects, then its record (the AppliedManifestWork), and only then the
+//! work's finalizer. Each step's own event asks for the next pass.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
+use towline_runtime::Next;
 use towline_schema::{
-    applied::{AppliedResource, FINALIZER},
     meta::Meta,
-    work::{ManifestWork, ResourceIdentifier, wire::WORK_FINALIZER},
+    work::{ManifestWork, wire::WORK_FINALIZER},
 };
 
+use super::{
+    objects::{Leaving, Remover},
+    plan::Cause,
+};
 use crate::{
-    apply::state::WorkState,
-    controller::{Agent, Key},
     error::Error,
-    hub::report,
-    manifest::Manifest,
-    remove::objects::{Release, Remainder},
-    spoke::{records as record, records::Record, succession},
-    status,
+    key::Key,
+    spoke::{records::Record, succession},
+    status::work::deleting,
 };
 
-/// One pass over a work that is being deleted. Each step's own event asks for the next.
-pub(crate) async fn pass(
-    agent: &Agent,
-    key: &Key,
-    mut work: Arc<ManifestWork>,
-    memory: &mut WorkState,
-) -> Result<(), Error> {
-    if !work.has_finalizer(WORK_FINALIZER) {
-        return Ok(());
-    }
-    agent.works.connected_since().ok_or(Error::Unconfirmed)?;
-    work = report::write(agent, &work, &status::deleting(&work, None)).await?;
+struct Observed {
+    /// Whether the work has records from earlier addresses of the hub.
+    has_predecessors: bool,
+    record: Option<Record>,
+}
 
-    if !succession::predecessors(agent, &work).is_empty() {
-        let manifests = Manifest::all(&work, &agent.discovery).await;
-        let record = record::ensure(agent, key, &work, &manifests).await?;
-        succession::inherit(agent, key, &work, record).await?;
-    }
+enum Step {
+    Inherit,
+    DeleteRecord(Record),
+    RemoveObjects(Record),
+    RemoveFinalizer,
+}
 
-    let record_key = agent.record_key(key);
-    let record = match agent.records.get(&record_key) {
-        None => agent.records.api().get(&record_key).await?.map(Arc::new),
-        cached => cached,
-    };
-    match record {
-        None => {
-            memory.leaving.clear();
-            Ok(agent.works.remove_finalizer(&work).await?)
-        }
-        Some(record) if !record.is_deleting() => Ok(record::delete(agent, record).await?),
-        Some(record) => {
-            let manifests = Manifest::all(&work, &agent.discovery).await;
-            let mut frozen = record::read_only(&record);
-            // The spec is newer than the record, for the objects that it still names.
-            frozen.retain(|id| manifests.iter().all(|manifest| manifest.id() != Some(id)));
-            let keeps = |id: &_| !record::owns(&work.spec, id) || frozen.contains(id);
-            let remainder = finish(agent, key, &record, &manifests, &keeps, memory).await;
-            report::write(agent, &work, &status::deleting(&work, Some(&remainder.obstacles)))
-                .await?;
-            remainder.failure.map_or(Ok(()), Err)
-        }
+fn plan(seen: Observed) -> Step {
+    match seen.record {
+        _ if seen.has_predecessors => Step::Inherit,
+        Some(record) if record.is_deleting() => Step::RemoveObjects(record),
+        Some(record) => Step::DeleteRecord(record),
+        None => Step::RemoveFinalizer,
     }
 }
 
-/// Releases the objects of a record that is being deleted, and lets it go once they are gone.
-pub(crate) async fn finish(
-    agent: &Agent,
+/// One pass over a work that is being deleted.
+pub(crate) async fn pass(
+    remover: &Remover,
     key: &Key,
-    record: &Record,
-    manifests: &[Manifest],
-    keeps: &dyn Fn(&ResourceIdentifier) -> bool,
-    memory: &mut WorkState,
-) -> Remainder {
-    if !record.has_finalizer(FINALIZER) {
-        return Remainder::default();
+    work: Arc<ManifestWork>,
+    leaving: &mut Leaving,
+) -> Result<Next, Error> {
+    let Remover { works, records, objects, .. } = remover;
+    if !work.has_finalizer(WORK_FINALIZER) {
+        return Ok(Next::Idle);
     }
-    let mut resources = record::resources(record).to_vec();
-    // An agent that stopped in the middle of a pass has objects that it never recorded.
-    let recorded: BTreeSet<_> = resources.iter().map(AppliedResource::id).collect();
-    let targets = manifests.iter().filter_map(|manifest| manifest.target.as_ref().ok());
-    resources.extend(targets.filter(|it| !recorded.contains(&it.id)).map(|it| it.recorded_as("")));
+    works.connected_since().ok_or(Error::Unconfirmed)?;
+    let work = works.set_status(&work, &deleting(&work, None)).await?;
 
-    let release =
-        Release { agent, key, record, keeps, unconfirmed: None, leaving: &mut memory.leaving };
-    let mut remainder = release.run(resources).await;
-    let noted = if remainder.resources.is_empty() {
-        record::remove_finalizer(agent, record).await
-    } else if remainder.resources.len() < recorded.len() {
-        let mut status = record.status.clone().unwrap_or_default();
-        status.applied_resources = std::mem::take(&mut remainder.resources);
-        record::set_status(agent, record, status).await.map(drop)
-    } else {
-        Ok(())
+    let record = match records.get(key) {
+        // Its absence ends the work, so the cache's word is not enough.
+        None => records.cache.api().get(&records.name(key)).await?.map(Arc::new),
+        cached => cached,
     };
-    remainder.failure = remainder.failure.or(noted.err().map(Error::from));
-    remainder
+    match plan(Observed { has_predecessors: !records.predecessors(&work).is_empty(), record }) {
+        Step::Inherit => {
+            let record = records.ensure(key, &work, &objects.manifests(&work).await).await?;
+            succession::inherit(records, objects, key, &work, record).await?;
+            return Ok(Next::After(Duration::ZERO));
+        }
+        Step::DeleteRecord(record) => records.delete(record).await?,
+        Step::RemoveObjects(record) => {
+            let cause = Cause::WorkDeleted(&work, &objects.manifests(&work).await);
+            let remainder = remover.finalize(key, &record, cause, leaving).await;
+            works.set_status(&work, &deleting(&work, Some(&remainder.obstacles))).await?;
+            remainder.failure.map_or(Ok(()), Err)?;
+        }
+        Step::RemoveFinalizer => {
+            leaving.clear();
+            works.remove_finalizer(&work).await?;
+        }
+    }
+    Ok(Next::Idle)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_finalizer_goes_only_when_no_record_is_left() {
+        let record = |metadata: Value| {
+            let spec = json!({"hubHash": "a", "agentID": "a", "manifestWorkName": "web"});
+            Some(
+                serde_json::from_value::<Record>(json!({"metadata": metadata, "spec": spec}))
+                    .unwrap(),
+            )
+        };
+        let deleted = || record(json!({"deletionTimestamp": "2020-01-01T00:00:00Z"}));
+        let cases = [
+            (true, None, "inherit"),
+            (true, deleted(), "inherit"),
+            (false, record(json!({})), "delete the record"),
+            (false, deleted(), "remove the objects"),
+            (false, None, "remove the finalizer"),
+        ];
+        for (has_predecessors, record, expected) in cases {
+            let step = match plan(Observed { has_predecessors, record }) {
+                Step::Inherit => "inherit",
+                Step::DeleteRecord(_) => "delete the record",
+                Step::RemoveObjects(_) => "remove the objects",
+                Step::RemoveFinalizer => "remove the finalizer",
+            };
+            assert_eq!(step, expected);
+        }
+    }
 }

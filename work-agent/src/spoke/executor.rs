@@ -16,7 +16,7 @@ use towline_schema::{
     work::{Executor, ExecutorType},
 };
 
-use crate::{error::Fault, manifest::Location, strategy::Intent};
+use crate::{error::Fault, manifest::Location, strategy::intent::Intent};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const RBAC_RESOURCES: [&str; 4] = ["roles", "rolebindings", "clusterroles", "clusterrolebindings"];
@@ -28,7 +28,7 @@ const RBAC_SETTLE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Question<'a> {
     pub(crate) executor: &'a Executor,
-    pub(crate) target: &'a Location,
+    pub(crate) location: &'a Location,
     pub(crate) intent: &'a Intent,
     /// Whether the object goes with the work.
     pub(crate) deletes: bool,
@@ -71,43 +71,39 @@ impl Executors {
         Self { spoke: spoke.clone(), rbac_changes: AtomicU64::new(0) }
     }
 
-    /// Answers from `permit` if that is still good and no older than `since`; otherwise renews it.
+    /// Answers from `access` if that is still good and no older than `since`; otherwise renews it.
     pub(crate) async fn check(
         &self,
         question: &Question<'_>,
-        permit: &mut Option<Access>,
+        access: &mut Option<Access>,
         since: Option<Instant>,
     ) -> Result<(), Fault> {
         let (asked_at, rbac_changes) = (Instant::now(), self.rbac_changes.load(Ordering::Relaxed));
-        let is_good = |it: &Access| {
-            it.rbac_changes == rbac_changes
-                && !it.expires_in().is_zero()
-                && since.is_none_or(|since| it.asked_at >= since)
+        let is_good = |known: &Access| {
+            known.rbac_changes == rbac_changes
+                && !known.expires_in().is_zero()
+                && since.is_none_or(|since| known.asked_at >= since)
         };
-        let current = match permit.take().filter(is_good) {
+        let current = match access.take().filter(is_good) {
             Some(current) => current,
             None => Access { answer: self.ask(question).await?, asked_at, rbac_changes },
         };
-        match permit.insert(current).answer {
+        match access.insert(current).answer {
             Answer::Allowed => Ok(()),
             answer => Err(Fault::NotAllowed {
-                id: Box::new(question.target.id.clone()),
+                id: Box::new(question.location.id.clone()),
                 escalation: answer == Answer::Escalation,
             }),
         }
     }
 
     async fn ask(&self, question: &Question<'_>) -> Result<Answer, Fault> {
-        let subject = question
-            .executor
-            .subject
-            .as_ref()
-            .filter(|it| it.type_ == ExecutorType::ServiceAccount);
-        let account = subject.and_then(|it| it.service_account.as_ref()).ok_or_else(|| {
-            Fault::Executor(
-                "spec.executor.subject must have the type ServiceAccount, and name one".into(),
-            )
-        })?;
+        let subject = question.executor.subject.as_ref();
+        let subject = subject.filter(|subject| subject.type_ == ExecutorType::ServiceAccount);
+        let Some(account) = subject.and_then(|subject| subject.service_account.as_ref()) else {
+            let why = "spec.executor.subject must have the type ServiceAccount, and name one";
+            return Err(Fault::Executor(why.into()));
+        };
         let user = format!("system:serviceaccount:{}:{}", account.namespace, account.name);
         let groups = [
             "system:serviceaccounts".into(),
@@ -115,7 +111,7 @@ impl Executors {
             "system:authenticated".into(),
         ];
 
-        let Location { id, endpoint } = question.target;
+        let Location { id, endpoint } = question.location;
         let verbs = ["create", "update", "patch", "get"]
             .into_iter()
             .chain(question.deletes.then_some("delete"));
@@ -135,7 +131,7 @@ impl Executors {
         let client = self.spoke.impersonating(&user, &groups).await;
         let client = client.map_err(|cause| Fault::Executor(cause.to_string()))?;
         let api = Api::<Value>::at(&client, endpoint.clone());
-        match api.create_dry_run(&question.target.key(), &question.intent.object()).await {
+        match api.create_dry_run(&question.location.key(), &question.intent.object()).await {
             Err(error) if error.is_forbidden() => Ok(Answer::Escalation),
             Err(error) if !error.is_conflict() => Err(error.into()),
             _ => Ok(Answer::Allowed),
@@ -150,7 +146,7 @@ impl Executors {
         Ok(review.status.is_some_and(|status| status.allowed))
     }
 
-    /// Voids all permits whenever a role or binding changes, and then calls `on_change`.
+    /// Voids all answers whenever a role or binding changes, and then calls `on_change`.
     pub(crate) async fn follow_rbac(&self, on_change: impl Fn()) {
         let changed = Notify::new();
         let watches = RBAC_RESOURCES.map(async |resource| {

@@ -6,9 +6,10 @@
 use serde_json::Value;
 use towline_schema::{argo::cascades, json::RawJson};
 
-use crate::strategy::guarded;
+use crate::metadata;
 
-/// For a disarmed work: removes a resources finalizer that the manifest does not have.
+/// So that deleting the copy deletes nothing else: removes a resources finalizer that the manifest
+/// does not have.
 pub(crate) fn disarm(live: &Value, manifest: &RawJson) -> Option<Value> {
     // Most copies have none, and then the manifest need not be decoded.
     of(live).find(|finalizer| cascades(finalizer))?;
@@ -18,7 +19,7 @@ pub(crate) fn disarm(live: &Value, manifest: &RawJson) -> Option<Value> {
     replace(live, of(live).filter(stays).collect())
 }
 
-/// For an armed work: gives the copy exactly the manifest's resources finalizer, or none.
+/// For a deletion: gives the copy exactly the manifest's resources finalizer, or none.
 pub(crate) fn arm(live: &Value, manifest: &RawJson) -> Option<Value> {
     let manifest: Value = manifest.parse().ok()?;
     let others = of(live).filter(|finalizer| !cascades(finalizer));
@@ -30,7 +31,8 @@ pub(crate) fn of(object: &Value) -> impl Iterator<Item = &str> {
 }
 
 fn replace(live: &Value, finalizers: Vec<&str>) -> Option<Value> {
-    of(live).ne(finalizers.iter().copied()).then(|| guarded(live, "finalizers", finalizers.into()))
+    let differ = of(live).ne(finalizers.iter().copied());
+    differ.then(|| metadata::patch(live, "finalizers", &finalizers.into()))
 }
 
 #[cfg(test)]

@@ -1,40 +1,43 @@
 //! On the hub's own cluster, the originals of a work's manifests are within the agent's reach.
 //! They belong to the hub's users, so the agent never writes, owns or deletes them.
 
+use std::sync::OnceLock;
+
 use k8s_openapi::{Resource, api::core::v1::Namespace};
 use kube::core::PartialObjectMeta;
 use serde_json::Value;
-use tokio::sync::OnceCell;
 use towline_runtime::{Api, Client, Error};
 use towline_schema::{
+    applied::AppliedManifestWork,
     argo::{AppProject, Application},
     meta::{Meta, ObjectKey},
-    pull::{self, PullWork},
+    pull::{self, PullWork, wire::label},
     work::{ManifestWork, ResourceIdentifier},
 };
 
 /// Finds out once whether the cluster that the agent serves is the hub itself.
 pub(crate) struct HubProbe {
     works_on_spoke: Api<PartialObjectMeta<ManifestWork>>,
-    answer: OnceCell<bool>,
+    answer: OnceLock<bool>,
 }
 
 impl HubProbe {
     pub(crate) fn new(spoke: &Client) -> Self {
         let works_on_spoke = Api::<ManifestWork>::new(spoke).decoded_as();
-        Self { works_on_spoke, answer: OnceCell::new() }
+        Self { works_on_spoke, answer: OnceLock::new() }
     }
 
     /// It is if it has this very work. Addresses would not tell, as one server can have several.
     /// The work must have the agent's finalizer, so that it cannot have gone meanwhile.
     pub(crate) async fn is_hub(&self, work: &ManifestWork) -> Result<bool, Error> {
-        let ask = async || match self.works_on_spoke.get(&work.key()).await {
-            Err(error) if error.is_forbidden() || matches!(error, Error::NotServed { .. }) => {
-                Ok(false)
-            }
-            found => Ok(found?.is_some_and(|found| found.uid_str() == work.uid_str())),
+        if let Some(&answer) = self.answer.get() {
+            return Ok(answer);
+        }
+        let answer = match self.works_on_spoke.get(&work.key()).await {
+            Err(error) if error.is_forbidden() || matches!(error, Error::NotServed { .. }) => false,
+            found => found?.is_some_and(|found| found.uid_str() == work.uid_str()),
         };
-        self.answer.get_or_try_init(ask).await.copied()
+        Ok(*self.answer.get_or_init(|| answer))
     }
 }
 
@@ -69,14 +72,19 @@ pub(crate) fn on_hub(
 
 /// Whether an object is an Application with the pull label, which no copy has.
 pub(crate) fn is_hub_application(object: &Value) -> bool {
-    let label = object["metadata"]["labels"][pull::wire::label::PULL].as_str();
+    let label = object["metadata"]["labels"][label::PULL].as_str();
     object["kind"] == Application::KIND && label.is_some_and(pull::is_true)
+}
+
+/// Whether an AppliedManifestWork's work delivers an Application. It has its work's labels.
+pub(crate) fn is_of_application(record: &AppliedManifestWork) -> bool {
+    [label::PULL, label::APPLICATION_SET].iter().any(|key| record.label(key) == Some("true"))
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use towline_schema::pull::wire::{annotation, label};
+    use towline_schema::pull::wire::annotation;
 
     use super::*;
 

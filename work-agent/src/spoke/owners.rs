@@ -1,9 +1,13 @@
-//! The owner reference that ties an object to a work's record.
+//! The owner reference that ties an object to a work's AppliedManifestWork, its "record".
 
 use serde_json::{Value, json};
-use towline_schema::{applied::AppliedManifestWork, meta::Meta};
+use towline_schema::{
+    applied::AppliedManifestWork,
+    meta::Meta,
+    work::{ManifestWorkSpec, ResourceIdentifier, StrategyType},
+};
 
-use crate::strategy::guarded;
+use crate::metadata;
 
 const API_VERSION: &str = "work.open-cluster-management.io/v1";
 const KIND: &str = "AppliedManifestWork";
@@ -27,7 +31,7 @@ impl Owner<'_> {
 
     /// The patch that puts the reference right, unless it is.
     pub(crate) fn patch(self, live: &Value) -> Option<Value> {
-        self.corrected(live).map(|references| guarded(live, "ownerReferences", references))
+        self.corrected(live).map(|references| metadata::patch(live, "ownerReferences", &references))
     }
 
     fn corrected(self, object: &Value) -> Option<Value> {
@@ -40,9 +44,21 @@ impl Owner<'_> {
     }
 }
 
+/// Whether an object should have its work's record as an owner. A read-only one must not, because
+/// the garbage collector would delete it with the record.
+pub(crate) fn owns(spec: &ManifestWorkSpec, id: &ResourceIdentifier) -> bool {
+    !spec.orphans(id) && !is_read_only(spec, id)
+}
+
+/// A strategy that this agent does not know counts as `ReadOnly`.
+pub(crate) fn is_read_only(spec: &ManifestWorkSpec, id: &ResourceIdentifier) -> bool {
+    let writers = [StrategyType::Update, StrategyType::ServerSideApply, StrategyType::CreateOnly];
+    spec.strategy_for(id).is_some_and(|strategy| !writers.contains(&strategy.type_))
+}
+
 /// The UIDs of the records that own an object.
 pub(crate) fn records_owning(object: &Value) -> impl Iterator<Item = &str> {
-    references(object).filter(|it| is_record(it)).filter_map(|it| it["uid"].as_str())
+    references(object).filter(|owner| is_record(owner)).filter_map(|owner| owner["uid"].as_str())
 }
 
 fn references(object: &Value) -> impl Iterator<Item = &Value> {

@@ -1,4 +1,5 @@
-//! Values read from an object by JSONPath.
+//! Values read from an object by JSONPath. Types and error texts are those of OCM's
+//! `pkg/work/spoke/statusfeedback`.
 
 use serde_json::Value;
 use towline_apply::secret;
@@ -27,11 +28,6 @@ pub(crate) struct Feedback {
 }
 
 impl Request {
-    /// Whether a path searches the whole object.
-    pub(crate) fn is_slow(&self) -> bool {
-        self.rules.iter().flat_map(|rule| &rule.json_paths).any(|it| it.path.contains(".."))
-    }
-
     /// `None` if nothing is asked for.
     pub(crate) fn read(&self, object: &Value) -> Option<Feedback> {
         self.rules.first()?;
@@ -90,10 +86,10 @@ impl Request {
                 text.len()
             )),
             [Value::String(text), ..] => Ok(Some(FieldValue::String(text.clone()))),
-            [other, ..] => other
-                .as_i64()
-                .map_or_else(|| self.raw(name, other), |it| Ok(FieldValue::Integer(it)))
-                .map(Some),
+            [Value::Number(number), ..] if number.is_i64() => {
+                Ok(number.as_i64().map(FieldValue::Integer))
+            }
+            [other, ..] => self.raw(name, other).map(Some),
         }
     }
 
@@ -187,7 +183,7 @@ mod tests {
         let request =
             Request { rules: serde_json::from_value(rules).unwrap(), max_json_raw, details: false };
         let Feedback { mut values, mut errors } = request.read(object).unwrap();
-        errors.pop().map_or_else(|| Ok(values.pop().map(|it| it.field_value)), Err)
+        errors.pop().map_or_else(|| Ok(values.pop().map(|value| value.field_value)), Err)
     }
 
     #[test]

@@ -1,25 +1,29 @@
 //! The status of one manifest.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use towline_schema::work::{
-    FeedbackValue, FieldValue, ManifestStatus, ManifestWorkStatus, ResourceMeta, StatusFeedback,
-    wire::{
-        annotation,
-        condition::{APPLIED, AVAILABLE, FEEDBACK_SYNCED, PAUSED, POLLED},
-        reason,
+use towline_schema::{
+    text::clip,
+    work::{
+        FeedbackValue, FieldValue, ManifestStatus, ManifestWorkStatus, ResourceMeta,
+        StatusFeedback,
+        wire::{
+            annotation,
+            condition::{APPLIED, AVAILABLE, FEEDBACK_SYNCED, PAUSED, POLLED},
+            reason,
+        },
     },
 };
 
 use super::{
-    FALSE, TRUE, UNKNOWN, at_generation, carry_over, condition, entry_for, is_from_rule, now,
-    shorten,
+    conditions::{FALSE, TRUE, UNKNOWN, at_generation, carry_over, condition, is_from_rule, now},
+    feedback::Feedback,
 };
-use crate::{error::Fault, status::feedback::Feedback};
+use crate::error::Fault;
 
 /// What a pass found out about a manifest.
-pub(crate) struct Entry {
+pub(crate) struct Findings {
     pub(crate) applied: Condition,
-    pub(crate) sight: Availability,
+    pub(crate) availability: Availability,
     pub(crate) is_paused: bool,
     pub(crate) is_polled: bool,
 }
@@ -41,79 +45,77 @@ pub(crate) enum Availability {
 
 /// The `Applied` condition, given the fault and its description if there was one.
 pub(crate) fn applied(failed: Option<(&Fault, String)>, generation: i64) -> Condition {
-    let applied = match failed {
-        None => condition(APPLIED, TRUE, reason::APPLIED, "Apply manifest complete"),
-        Some((Fault::IgnoreFields(_), why)) => condition(
-            APPLIED,
-            FALSE,
-            reason::IGNORE_FIELDS_FAILED,
-            format!("Failed to process ignoreFields: {why}"),
-        ),
-        Some((Fault::WouldOverwriteOriginal, why)) => condition(
-            APPLIED,
-            FALSE,
-            reason::WOULD_OVERWRITE_ORIGINAL,
-            format!("Not applied: {why}"),
-        ),
-        Some((_, why)) => condition(
-            APPLIED,
-            FALSE,
-            reason::APPLY_FAILED,
-            format!("Failed to apply manifest: {why}"),
-        ),
+    let (status, reason, message) = match failed {
+        None => (TRUE, reason::APPLIED, "Apply manifest complete".into()),
+        Some((Fault::IgnoreFields(_), why)) => {
+            (FALSE, reason::IGNORE_FIELDS_FAILED, format!("Failed to process ignoreFields: {why}"))
+        }
+        Some((Fault::WouldOverwriteOriginal, why)) => {
+            (FALSE, reason::WOULD_OVERWRITE_ORIGINAL, format!("Not applied: {why}"))
+        }
+        Some((_, why)) => (FALSE, reason::APPLY_FAILED, format!("Failed to apply manifest: {why}")),
     };
-    at_generation(applied, generation)
+    at_generation(condition(APPLIED, status, reason, message), generation)
 }
 
-impl Entry {
-    pub(crate) fn finish(
+/// The status of the same object as `meta`, wherever in the work it stood.
+pub(crate) fn status_of<'a>(
+    work: &'a ManifestWorkStatus,
+    meta: &ResourceMeta,
+) -> Option<&'a ManifestStatus> {
+    let is_same = |status: &&ManifestStatus| is_same_object(&status.resource_meta, meta);
+    let statuses = &work.resource_status.manifests;
+    let in_place = usize::try_from(meta.ordinal).ok().and_then(|ordinal| statuses.get(ordinal));
+    in_place.filter(is_same).or_else(|| statuses.iter().find(is_same))
+}
+
+pub(super) fn is_same_object(a: &ResourceMeta, b: &ResourceMeta) -> bool {
+    (&a.name, &a.namespace, &a.kind, &a.group) == (&b.name, &b.namespace, &b.kind, &b.group)
+}
+
+impl Findings {
+    pub(crate) fn into_status(
         self,
         meta: &ResourceMeta,
         previous: Option<&ManifestStatus>,
         generation: i64,
     ) -> ManifestStatus {
-        let old_conditions = previous.map_or(&[][..], |entry| &entry.conditions);
-        let old_values = previous.map_or(&[][..], |entry| &entry.status_feedback.values);
+        let old_conditions = previous.map_or(&[][..], |manifest| &manifest.conditions);
+        let old_values = previous.map_or(&[][..], |manifest| &manifest.status_feedback.values);
         let applied_generation = self.applied.observed_generation;
-        let mut fresh = vec![self.applied, self.sight.availability()];
+        let mut fresh = vec![self.applied, self.availability.condition()];
         let (mut values, mut rules) = (Vec::new(), Vec::new());
-        match self.sight {
+        match self.availability {
             Availability::Unidentified => {}
             Availability::Failed(_) => {
                 values = old_values.to_vec();
-                let still_said = |it: &&Condition| {
-                    it.type_ == FEEDBACK_SYNCED || (is_from_rule(it) && it.type_ != AVAILABLE)
+                let still_said = |old: &&Condition| {
+                    old.type_ == FEEDBACK_SYNCED || (is_from_rule(old) && old.type_ != AVAILABLE)
                 };
                 fresh.extend(old_conditions.iter().filter(still_said).cloned());
             }
             Availability::Absent { rules: left } => {
-                rules.extend(left.into_iter().filter(|it| it.type_ != AVAILABLE));
+                rules.extend(left.into_iter().filter(|rule| rule.type_ != AVAILABLE));
             }
             Availability::Withheld => {
                 fresh.push(feedback_failed("the work's executor may not read this object"));
             }
             Availability::Present { feedback, rules: evaluated } => {
                 fresh.push(feedback_synced(feedback.as_ref()));
-                (values, rules) = (feedback.map(|it| it.values).unwrap_or_default(), evaluated);
+                (values, rules) = (feedback.map(|read| read.values).unwrap_or_default(), evaluated);
             }
         }
         if self.is_paused {
-            let message = format!(
-                "The object has the annotation {}; remove it to resume",
-                annotation::PAUSED
-            );
+            let key = annotation::PAUSED;
+            let message = format!("The object has the annotation {key}; remove it to resume");
             rules.push(condition(PAUSED, TRUE, reason::PAUSED, message));
         }
         if self.is_polled {
-            rules.push(condition(
-                POLLED,
-                TRUE,
-                reason::WATCH_FORBIDDEN,
-                "The agent may not watch this kind, and polls it",
-            ));
+            let message = "The agent may not watch this kind, and polls it";
+            rules.push(condition(POLLED, TRUE, reason::WATCH_FORBIDDEN, message));
         }
         for derived in rules {
-            fresh.retain(|it| it.type_ != derived.type_);
+            fresh.retain(|other| other.type_ != derived.type_);
             fresh.push(Condition {
                 last_transition_time: now(),
                 ..at_generation(derived, generation)
@@ -121,11 +123,12 @@ impl Entry {
         }
 
         // Readers tell a new generation and new values by these times.
-        let is_carried =
-            |it: &&Condition| it.type_ != APPLIED || it.observed_generation == applied_generation;
+        let is_carried = |old: &&Condition| {
+            old.type_ != APPLIED || old.observed_generation == applied_generation
+        };
         let mut conditions = carry_over(old_conditions.iter().filter(is_carried), fresh);
         if let Some(synced) =
-            conditions.iter_mut().find(|it| it.type_ == FEEDBACK_SYNCED && it.status == TRUE)
+            conditions.iter_mut().find(|new| new.type_ == FEEDBACK_SYNCED && new.status == TRUE)
             && values != old_values
         {
             synced.last_transition_time = now();
@@ -139,25 +142,23 @@ impl Entry {
 }
 
 impl Availability {
-    fn availability(&self) -> Condition {
+    fn condition(&self) -> Condition {
+        let available =
+            |status, reason, message: &str| condition(AVAILABLE, status, reason, message);
         match self {
-            Self::Unidentified => condition(
-                AVAILABLE,
-                UNKNOWN,
-                reason::INCOMPLETE_META,
-                "Resource meta is incomplete",
-            ),
-            Self::Failed(why) => condition(
-                AVAILABLE,
+            Self::Unidentified => {
+                available(UNKNOWN, reason::INCOMPLETE_META, "Resource meta is incomplete")
+            }
+            Self::Failed(why) => available(
                 UNKNOWN,
                 reason::FETCH_FAILED,
-                format!("Failed to fetch resource: {why}"),
+                &format!("Failed to fetch resource: {why}"),
             ),
             Self::Absent { .. } => {
-                condition(AVAILABLE, FALSE, reason::NOT_AVAILABLE, "Resource is not available")
+                available(FALSE, reason::NOT_AVAILABLE, "Resource is not available")
             }
             Self::Withheld | Self::Present { .. } => {
-                condition(AVAILABLE, TRUE, reason::AVAILABLE, "Resource is available")
+                available(TRUE, reason::AVAILABLE, "Resource is available")
             }
         }
     }
@@ -173,50 +174,43 @@ fn feedback_synced(feedback: Option<&Feedback>) -> Condition {
 }
 
 fn feedback_failed(why: &str) -> Condition {
-    condition(
-        FEEDBACK_SYNCED,
-        FALSE,
-        reason::FEEDBACK_FAILED,
-        format!("Sync status feedback failed with error {why}"),
-    )
+    let message = format!("Sync status feedback failed with error {why}");
+    condition(FEEDBACK_SYNCED, FALSE, reason::FEEDBACK_FAILED, message)
 }
 
-/// Drops the feedback of the entries that do not fit in `limit` bytes, and says so on each.
+/// Drops the feedback of the manifests that do not fit in `limit` bytes, and says so on each.
 pub(super) fn limit_feedback(
-    entries: &mut [ManifestStatus],
+    manifests: &mut [ManifestStatus],
     limit: usize,
     previous: &ManifestWorkStatus,
 ) {
     let mut room = limit;
-    for entry in entries {
-        if let Some(left) = room.checked_sub(entry.status_feedback.values.iter().map(size).sum()) {
+    for manifest in manifests {
+        if let Some(left) = room.checked_sub(manifest.status_feedback.values.iter().map(size).sum())
+        {
             room = left;
             continue;
         }
-        entry.status_feedback.values.clear();
-        let mut failed =
-            feedback_failed(&format!("the work's feedback exceeds {limit} bytes; ask for less"));
+        manifest.status_feedback.values.clear();
+        let why = format!("the work's feedback exceeds {limit} bytes; ask for less");
         let earlier =
-            entry_for(previous, &entry.resource_meta).and_then(|it| it.condition(FEEDBACK_SYNCED));
-        if let Some(earlier) = earlier.filter(|it| it.status == FALSE) {
-            failed.last_transition_time = earlier.last_transition_time.clone();
+            status_of(previous, &manifest.resource_meta).map_or(&[][..], |old| &old.conditions);
+        if let Some(synced) =
+            manifest.conditions.iter_mut().find(|old| old.type_ == FEEDBACK_SYNCED)
+        {
+            *synced = carry_over(earlier, vec![feedback_failed(&why)]).remove(0);
         }
-        entry
-            .conditions
-            .iter_mut()
-            .filter(|it| it.type_ == FEEDBACK_SYNCED)
-            .for_each(|it| *it = failed.clone());
     }
 }
 
 /// Gives each long message an equal share of `limit` bytes. A second call changes nothing.
-pub(super) fn limit_messages(entries: &mut [ManifestStatus], limit: usize) {
+pub(super) fn limit_messages(manifests: &mut [ManifestStatus], limit: usize) {
     const LONG: usize = 128;
-    let conditions = entries.iter_mut().flat_map(|entry| &mut entry.conditions);
-    let long: Vec<_> = conditions.filter(|it| it.message.len() >= LONG).collect();
-    let share = limit.checked_div(long.len()).unwrap_or(limit).max(LONG);
+    let conditions = manifests.iter_mut().flat_map(|manifest| &mut manifest.conditions);
+    let long: Vec<_> = conditions.filter(|condition| condition.message.len() >= LONG).collect();
+    let share = limit.checked_div(long.len()).unwrap_or(limit).max(LONG + 4);
     for condition in long {
-        shorten(&mut condition.message, share);
+        condition.message = clip(&condition.message, share);
     }
 }
 

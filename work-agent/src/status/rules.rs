@@ -5,7 +5,7 @@ use serde_json::Value;
 use towline_apply::secret;
 use towline_expr::{CelMessage, CelPass, CelRule, Error};
 use towline_schema::work::{
-    ConditionRule, ConditionRuleType,
+    ConditionRule, ConditionRuleType, ManifestStatus,
     wire::{
         condition::{
             APPLIED, COMPLETE, DELETING, DELETION_FAILED, FEEDBACK_SYNCED, PAUSED, POLLED,
@@ -15,7 +15,7 @@ use towline_schema::work::{
     },
 };
 
-use crate::status::{FALSE, TRUE, UNKNOWN, condition};
+use super::conditions::{FALSE, TRUE, UNKNOWN, condition, is_from_rule};
 
 const RESERVED: [&str; 7] =
     [APPLIED, DELETING, DELETION_FAILED, FEEDBACK_SYNCED, PAUSED, POLLED, RULES_VALID];
@@ -25,6 +25,7 @@ pub(crate) fn evaluate(rules: &[ConditionRule], object: &Value) -> Vec<Condition
     let redacted = secret::redacted(object);
     let mut cel =
         Cel { checks: CelPass::new(object), redacted: redacted.as_ref().map(CelPass::new) };
+    let invalid = |type_: &str, why: &str| condition(type_, UNKNOWN, reason::RULE_INVALID, why);
     let evaluate = |rule: &ConditionRule| match rule.type_ {
         // A status with such a type would be refused whole, or would hide what the agent did.
         _ if !is_usable_type(&rule.condition) => {
@@ -32,23 +33,32 @@ pub(crate) fn evaluate(rules: &[ConditionRule], object: &Value) -> Vec<Condition
                 "a rule cannot set the condition {:?}; give it a name such as Ready",
                 rule.condition
             );
-            Some(condition(RULES_VALID, UNKNOWN, reason::RULE_INVALID, why))
+            Some(invalid(RULES_VALID, &why))
         }
         ConditionRuleType::WellKnownConditions => cel.well_known(rule, object),
         ConditionRuleType::Cel => Some(cel.custom(rule)),
-        _ => Some(condition(
-            &rule.condition,
-            UNKNOWN,
-            reason::RULE_INVALID,
-            "unrecognized condition rule type",
-        )),
+        _ => Some(invalid(&rule.condition, "unrecognized condition rule type")),
     };
     rules.iter().filter_map(evaluate).collect()
 }
 
-/// For a rule whose object is gone.
-pub(crate) fn unknowable(type_: &str) -> Condition {
-    condition(type_, UNKNOWN, reason::RULE_EVALUATED, "Resource is not available")
+/// Only completion outlasts an object. What else its rules said is no longer known.
+pub(crate) fn in_absence(
+    rules: &[ConditionRule],
+    previous: Option<&ManifestStatus>,
+    completion: Option<Condition>,
+) -> Vec<Condition> {
+    let has_lapsed = |old: &&Condition| {
+        is_from_rule(old)
+            && rules.iter().any(|rule| rule.condition == old.type_)
+            && (completion.is_none() || old.type_ != COMPLETE)
+    };
+    let unknown = |old: &Condition| {
+        condition(&old.type_, UNKNOWN, reason::RULE_EVALUATED, "Resource is not available")
+    };
+    let earlier = previous.iter().flat_map(|status| &status.conditions);
+    let lapsed: Vec<_> = earlier.filter(has_lapsed).map(unknown).collect();
+    lapsed.into_iter().chain(completion).collect()
 }
 
 struct Cel<'a> {
@@ -59,15 +69,12 @@ struct Cel<'a> {
 
 impl Cel<'_> {
     fn well_known(&mut self, rule: &ConditionRule, object: &Value) -> Option<Condition> {
-        let status = &object["status"];
-        let (holds, built_in) = match (
-            rule.condition.as_str(),
-            object["apiVersion"].as_str()?,
-            object["kind"].as_str()?,
-        ) {
+        let [api_version, kind, status] = ["apiVersion", "kind", "status"].map(|key| &object[key]);
+        let (holds, built_in) = match (&*rule.condition, api_version.as_str()?, kind.as_str()?) {
             (COMPLETE, "batch/v1", "Job") => {
-                let is_final = |it: &Value| {
-                    (it["type"] == "Complete" || it["type"] == "Failed") && it["status"] == TRUE
+                let is_final = |found: &Value| {
+                    (found["type"] == "Complete" || found["type"] == "Failed")
+                        && found["status"] == TRUE
                 };
                 let holds =
                     status["conditions"].as_array().is_some_and(|all| all.iter().any(is_final));
@@ -79,17 +86,13 @@ impl Cel<'_> {
             }
             _ => return None,
         };
-        Some(self.conclude(
-            rule,
-            holds,
-            Some(built_in).filter(|_| rule.message_expression.is_empty()),
-        ))
+        Some(self.conclude(rule, holds, rule.message_expression.is_empty().then_some(built_in)))
     }
 
     fn custom(&mut self, rule: &ConditionRule) -> Condition {
-        let mut verdicts =
+        let mut results =
             rule.cel_expressions.iter().map(|text| self.checks.check(&CelRule::compile(text)?));
-        match verdicts.find(|verdict| *verdict != Ok(true)).unwrap_or(Ok(true)) {
+        match results.find(|result| *result != Ok(true)).unwrap_or(Ok(true)) {
             Ok(holds) => self.conclude(rule, holds, None),
             Err(error @ Error::Internal(_)) => {
                 condition(&rule.condition, UNKNOWN, reason::RULE_INTERNAL_ERROR, error.to_string())
@@ -100,28 +103,18 @@ impl Cel<'_> {
         }
     }
 
-    fn conclude(
-        &mut self,
-        rule: &ConditionRule,
-        holds: bool,
-        built_in: Option<String>,
-    ) -> Condition {
+    fn conclude(&mut self, rule: &ConditionRule, holds: bool, stock: Option<String>) -> Condition {
         let computed = Some(&rule.message_expression).filter(|text| !text.is_empty()).map(|text| {
             let pass = self.redacted.as_mut().unwrap_or(&mut self.checks);
             let message =
                 CelMessage::compile(text).and_then(|message| pass.message(&message, holds));
             message.unwrap_or_else(|error| format!("the messageExpression failed: {error}"))
         });
-        let mut messages = computed.into_iter().chain(built_in).chain([rule.message.clone()]);
+        let mut messages = computed.into_iter().chain(stock).chain([rule.message.clone()]);
         let message = messages.find(|message| !message.is_empty());
-        let not = if holds { "" } else { "not " };
+        let (status, not) = if holds { (TRUE, "") } else { (FALSE, "not ") };
         let message = message.unwrap_or_else(|| format!("Manifest is {not}{}", rule.condition));
-        condition(
-            &rule.condition,
-            if holds { TRUE } else { FALSE },
-            reason::RULE_EVALUATED,
-            message,
-        )
+        condition(&rule.condition, status, reason::RULE_EVALUATED, message)
     }
 }
 
@@ -133,7 +126,8 @@ fn is_usable_type(type_: &str) -> bool {
             && word.chars().all(|c| c.is_ascii_alphanumeric() || inner.contains(&c))
     };
     let is_domain = |domain: &str| {
-        domain == domain.to_ascii_lowercase() && domain.split('.').all(|it| is_word(it, &['-']))
+        domain == domain.to_ascii_lowercase()
+            && domain.split('.').all(|label| is_word(label, &['-']))
     };
     let (domain, name) =
         type_.split_once('/').map_or((None, type_), |(domain, name)| (Some(domain), name));
@@ -179,8 +173,8 @@ mod tests {
         ];
         for (rule, object, expected) in cases {
             let found = evaluate(&[serde_json::from_value(rule.clone()).unwrap()], object).pop();
-            let found = found.map_or("nothing".into(), |it| {
-                format!("{} {} {} {}", it.type_, it.status, it.reason, it.message)
+            let found = found.map_or("nothing".into(), |found| {
+                format!("{} {} {} {}", found.type_, found.status, found.reason, found.message)
             });
             assert!(found.starts_with(expected), "{rule} gave {found}");
         }

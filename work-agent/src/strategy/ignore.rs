@@ -12,6 +12,7 @@ use towline_apply::{ignore::keep_live_values, secret};
 use towline_expr::{FieldSelector, Syntax, remove_as_ocm};
 use towline_schema::{
     argo,
+    text::clip,
     work::{
         IgnoreCondition, IgnoreFields, ServerSideApply,
         wire::{
@@ -21,14 +22,18 @@ use towline_schema::{
     },
 };
 
-use super::{History, annotate, annotation};
-use crate::{error::Fault, go};
+use super::drift::History;
+use crate::{
+    error::Fault,
+    go,
+    metadata::{annotate, annotation},
+};
 
 /// Each takes room in an annotation.
 const MAX_SENT_FIELDS: usize = 500;
 
-/// The hash by which OCM's agent knows that it need not apply a manifest. Keeping it true lets
-/// either agent take over from the other without sending anything twice.
+/// The hash by which OCM's agent knows that it need not apply a manifest (`server_side_apply.go`).
+/// Keeping it true lets either agent take over from the other without sending anything twice.
 pub(super) fn ocm_hash(mut manifest: Value, ignored: &[IgnoreFields]) -> Result<String, Fault> {
     if let Some(Value::Object(metadata)) = manifest.get_mut("metadata") {
         metadata.remove("uid");
@@ -48,9 +53,8 @@ pub(super) fn honour(
     history: History,
 ) -> Result<(), Fault> {
     let (ignored, sent_fields) = (&options.ignore_fields, sent_fields_key(&options.field_manager));
-    let is_known =
-        |it| matches!(it, IgnoreCondition::OnSpokePresent | IgnoreCondition::OnSpokeChange);
-    if !ignored.iter().all(|fields| is_known(fields.condition)) {
+    let known = [IgnoreCondition::OnSpokePresent, IgnoreCondition::OnSpokeChange];
+    if !ignored.iter().all(|fields| known.contains(&fields.condition)) {
         return Err(Fault::UnknownStrategy);
     }
     let mut left_to_spoke = locate(body, ignored, IgnoreCondition::OnSpokePresent)?;
@@ -147,8 +151,7 @@ fn fault(syntax: Syntax, text: &str, cause: &towline_expr::Error) -> Fault {
         Syntax::Jq => "JQ expression",
         _ => "JSONPath",
     };
-    let text = text.split_at(text.floor_char_boundary(200)).0;
-    Fault::IgnoreFields(format!("{language} error in '{text}': {cause}"))
+    Fault::IgnoreFields(format!("{language} error in '{}': {cause}", clip(text, 200)))
 }
 
 fn digest(object: &Value, place: &Pointer) -> String {

@@ -2,31 +2,37 @@
 
 use serde_json::Value;
 use towline_apply::{compare::project, secret};
-use towline_schema::work::{ServerSideApply, wire::annotation::CONFIG_HASH};
+use towline_schema::{
+    json::RawJson,
+    work::{ServerSideApply, wire::annotation::CONFIG_HASH},
+};
 
-use super::{History, Intent, Plan, Write, annotate, annotation, ignore, judge};
-use crate::error::Fault;
+use super::{
+    drift::{Diff, History, Write, compare},
+    ignore,
+};
+use crate::{
+    error::Fault,
+    metadata::{annotate, annotation},
+};
 
-pub(super) fn plan(
-    intent: &Intent,
+pub(super) fn diff(
+    mut body: Value,
+    manifest: &RawJson,
     options: &ServerSideApply,
     live: Option<&Value>,
     history: History,
-) -> Result<Plan, Fault> {
-    let mut body = intent.object();
+) -> Result<Diff, Fault> {
     drop_null_creation_times(&mut body);
     if !options.ignore_fields.is_empty() {
-        let mut hashed = intent.manifest();
+        let mut hashed = manifest.parse().unwrap_or_default();
         drop_null_creation_times(&mut hashed);
         let hash = ignore::ocm_hash(hashed, &options.ignore_fields)?;
         ignore::honour(&mut body, options, hash, live, history)?;
     }
-    // A server keeps no track of who applied `stringData`, and so would never drop a key of it.
-    if secret::is_secret(&body) {
-        secret::fold(&mut body, secret::OnConflict::Refuse)?;
-    }
+    secret::fold(&mut body, secret::OnConflict::Refuse)?;
     let Some(live) = live else {
-        return Ok(Plan { write: Some(Write::Apply(body)), residue: None });
+        return Ok(Diff { write: Some(Write::Apply(body)), residue: None });
     };
 
     let mut stored = body.clone();
@@ -36,16 +42,16 @@ pub(super) fn plan(
         annotate(&mut stored, CONFIG_HASH, hash.into());
     }
     let seen = project(&stored, live);
-    let (residue, is_drift) = judge(stored, seen, history);
-    // A new intent is sent even if the values match: it may drop fields, or change who owns them.
+    let (residue, is_drift) = compare(stored, seen, history);
+    // A new manifest is sent even if the values match: it may drop fields, or change who owns them.
     if !is_drift && history != History::Unknown {
-        return Ok(Plan { write: None, residue });
+        return Ok(Diff { write: None, residue });
     }
     // The body may carry values that were read from this version.
     for field in ["uid", "resourceVersion"] {
         body["metadata"][field] = live["metadata"][field].clone();
     }
-    Ok(Plan { write: Some(Write::Apply(body)), residue })
+    Ok(Diff { write: Some(Write::Apply(body)), residue })
 }
 
 /// Go writes these into every template, and applying one bumps the object's generation.

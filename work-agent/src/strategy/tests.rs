@@ -1,8 +1,12 @@
-use proptest::{prelude::*, strategy::Strategy, test_runner::RngSeed};
+use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use towline_schema::work::wire::annotation::CONFIG_HASH;
 
-use super::*;
+use super::{
+    drift::{Diff, History, Write},
+    intent::Intent,
+};
+use crate::metadata::annotation;
 
 fn intent(manifest: &Value, strategy: &Value) -> Intent {
     Intent::new(&manifest.into(), false, serde_json::from_value(strategy.clone()).ok().as_ref())
@@ -66,8 +70,8 @@ fn update_keeps_what_each_kind_needs() {
     ];
     for (api_version, kind, wanted, live) in cases {
         let (wanted, live) = (object(api_version, kind, &wanted), object(api_version, kind, &live));
-        let plan = intent(&wanted, &Value::Null).plan(Some(&live), History::Unknown).unwrap();
-        assert_eq!(plan, Plan::default(), "{kind}");
+        let plan = intent(&wanted, &Value::Null).diff(Some(&live), History::Unknown).unwrap();
+        assert_eq!(plan, Diff::default(), "{kind}");
     }
 }
 
@@ -102,7 +106,7 @@ fn only_changes_that_the_server_forbids_recreate() {
     for (api_version, kind, wanted, live, recreates) in cases {
         let (wanted, live) = (object(api_version, kind, &wanted), object(api_version, kind, &live));
         let write = intent(&wanted, &Value::Null)
-            .plan(Some(&live), History::Unknown)
+            .diff(Some(&live), History::Unknown)
             .unwrap()
             .write
             .unwrap();
@@ -115,7 +119,7 @@ fn a_trailing_dash_removes_a_key() {
     let with = |labels| object("v1", "ConfigMap", &json!({"metadata": {"labels": labels}}));
     let intent = intent(&with(json!({"a-": "", "b": "1"})), &Value::Null);
     for live in [None, Some(with(json!({"a": "1"})))] {
-        let written = body(intent.plan(live.as_ref(), History::Unknown).unwrap().write.unwrap());
+        let written = body(intent.diff(live.as_ref(), History::Unknown).unwrap().write.unwrap());
         assert_eq!(written["metadata"]["labels"], json!({"b": "1"}));
     }
 }
@@ -128,7 +132,7 @@ fn the_config_hash_is_ocms() {
         &manifest,
         &json!({"type": "ServerSideApply", "serverSideApply": {"ignoreFields": ignored}}),
     );
-    let written = body(intent.plan(None, History::Unknown).unwrap().write.unwrap());
+    let written = body(intent.diff(None, History::Unknown).unwrap().write.unwrap());
     assert_eq!(annotation(&written, CONFIG_HASH), Some("4c07ba481d04e9c38e5ed3bf24139537"));
     assert_eq!(written["data"]["local"], "x");
 }
@@ -166,16 +170,16 @@ proptest! {
     fn whatever_a_server_makes_of_a_write_ends_the_writing(wanted in tree(), stored in tree(), strategy in strategy()) {
         let widget = |spec| object("example.com/v1", "Widget", &json!({"spec": spec}));
         let (intent, live) = (intent(&widget(wanted), &strategy), widget(stored));
-        let residue = intent.plan(Some(&live), History::Settled { residue: None }).unwrap().residue;
-        prop_assert_eq!(intent.plan(Some(&live), History::Settled { residue }).unwrap().write, None);
+        let residue = intent.diff(Some(&live), History::Settled { residue: None }).unwrap().residue;
+        prop_assert_eq!(intent.diff(Some(&live), History::Settled { residue }).unwrap().write, None);
     }
 
     #[test]
     fn an_update_leaves_nothing_more_to_update(wanted in tree(), stored in tree()) {
         let widget = |spec| object("example.com/v1", "Widget", &json!({"spec": spec}));
         let (intent, live) = (intent(&widget(wanted), &Value::Null), widget(stored));
-        let after = intent.plan(Some(&live), History::Unknown).unwrap().write.map_or(live, body);
-        prop_assert_eq!(intent.plan(Some(&after), History::Unknown).unwrap(), Plan::default());
+        let after = intent.diff(Some(&live), History::Unknown).unwrap().write.map_or(live, body);
+        prop_assert_eq!(intent.diff(Some(&after), History::Unknown).unwrap(), Diff::default());
     }
 
     #[test]
@@ -188,7 +192,7 @@ proptest! {
         let [a, b, c, d] = junk;
         let content = json!({"metadata": {"labels": a, "annotations": b}, "spec": c, "webhooks": c, "data": d, "stringData": a});
         let live = object(kind.0, kind.1, &json!({"data": {"a": "eA=="}, "spec": {"selector": {"a": "b"}}, "webhooks": [{"name": "a"}]}));
-        let plan = intent(&object(kind.0, kind.1, &content), &strategy).plan(exists.then_some(&live), History::Unknown);
+        let plan = intent(&object(kind.0, kind.1, &content), &strategy).diff(exists.then_some(&live), History::Unknown);
         if let Some(written) = plan.ok().and_then(|plan| plan.write).map(body) {
             prop_assert_eq!(&written["metadata"]["name"], "test");
         }
@@ -196,7 +200,7 @@ proptest! {
 }
 
 fn is_left_alone(intent: &Intent, live: &Value, history: History) -> bool {
-    intent.plan(Some(live), history).unwrap().write.is_none()
+    intent.diff(Some(live), history).unwrap().write.is_none()
 }
 
 #[test]
@@ -214,7 +218,7 @@ fn ignored_list_items_that_share_a_name_keep_their_own_values() {
     let manifest = object("example.com/v1", "Widget", &json!({"mounts": mounts}));
     let options = json!({"ignoreFields": [{"jsonPaths": [".mounts[*].subPath"]}]});
     let intent = intent(&manifest, &json!({"type": "ServerSideApply", "serverSideApply": options}));
-    let written = body(intent.plan(Some(&manifest), History::Unknown).unwrap().write.unwrap());
+    let written = body(intent.diff(Some(&manifest), History::Unknown).unwrap().write.unwrap());
     assert_eq!(written["mounts"], mounts);
 }
 
@@ -226,9 +230,9 @@ fn a_load_balancers_address_stays_until_the_hub_changes_the_service() {
             &Value::Null,
         )
     };
-    let mut live = body(on_port(80).plan(None, History::Unknown).unwrap().write.unwrap());
+    let mut live = body(on_port(80).diff(None, History::Unknown).unwrap().write.unwrap());
     live["spec"]["loadBalancerIP"] = json!("192.0.2.1");
     assert!(is_left_alone(&on_port(80), &live, History::Unknown));
-    let written = body(on_port(81).plan(Some(&live), History::Unknown).unwrap().write.unwrap());
+    let written = body(on_port(81).diff(Some(&live), History::Unknown).unwrap().write.unwrap());
     assert_eq!(written["spec"], json!({"ports": [{"port": 81}]}));
 }

@@ -1,4 +1,5 @@
 //! The `Update` strategy: the manifest replaces the object's content, by the rules of its kind.
+//! They follow OCM's `pkg/work/spoke/apply/update_apply.go`, and OpenShift's library-go under it.
 
 use json_patch::jsonptr::Pointer;
 use serde_json::{Map, Value};
@@ -8,8 +9,14 @@ use towline_apply::{
 };
 use towline_schema::work::wire::annotation::SPEC_HASH;
 
-use super::{History, Plan, Write, annotate, annotation, judge, spec_hash};
-use crate::error::Fault;
+use super::{
+    drift::{Diff, History, Write, compare},
+    spec_hash,
+};
+use crate::{
+    error::Fault,
+    metadata::{annotate, annotation, drop_server_fields},
+};
 
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -49,10 +56,10 @@ pub(super) fn created(manifest: Value) -> Result<Value, Fault> {
     Ok(object)
 }
 
-pub(super) fn plan(manifest: Value, live: &Value, history: History) -> Result<Plan, Fault> {
+pub(super) fn diff(manifest: Value, live: &Value, history: History) -> Result<Diff, Fault> {
     let wanted = prepared(manifest)?;
     let merged = merged(&wanted, live);
-    let (residue, is_drift) = judge(merged.clone(), live.clone(), history);
+    let (residue, is_drift) = compare(merged.clone(), live.clone(), history);
     let write = match is_drift {
         false => None,
         true if needs_recreation(&merged, live) => {
@@ -60,7 +67,7 @@ pub(super) fn plan(manifest: Value, live: &Value, history: History) -> Result<Pl
         }
         true => Some(Write::Replace(merged)),
     };
-    Ok(Plan { write, residue })
+    Ok(Diff { write, residue })
 }
 
 /// Whether two manifests leave the same object, whichever is applied first.
@@ -87,9 +94,8 @@ fn prepared(mut manifest: Value) -> Result<Value, Fault> {
     if let Some(hash) = hash {
         annotate(&mut manifest, SPEC_HASH, hash);
     }
-    if secret::is_secret(&manifest) {
-        secret::fold(&mut manifest, secret::OnConflict::Refuse)?;
-    } else if group_and_kind(&manifest) == ("", "ConfigMap")
+    secret::fold(&mut manifest, secret::OnConflict::Refuse)?;
+    if group_and_kind(&manifest) == ("", "ConfigMap")
         && let Some(fields) = manifest.as_object_mut()
     {
         // The server drops an empty `data`, which would cost a write after each restart.
@@ -175,7 +181,8 @@ fn merged_secret(wanted: &Value, live: &Value) -> Value {
     let mut secret = with_fields(live, wanted, &["data"]);
     secret["type"] = secret_type(wanted).into();
     if secret["type"] == "kubernetes.io/service-account-token" {
-        let both = [live, wanted].into_iter().filter_map(|it| it["data"].as_object()).flatten();
+        let both =
+            [live, wanted].into_iter().filter_map(|secret| secret["data"].as_object()).flatten();
         secret["data"] =
             both.map(|(key, value)| (key.clone(), value.clone())).collect::<Map<_, _>>().into();
     }
@@ -189,7 +196,7 @@ fn secret_type(secret: &Value) -> &str {
 fn keep_if_omitted(object: &mut Value, live: &Value, pointer: &str) {
     // A conversion webhook that the manifest drops must not come back for the sake of its CA.
     let parent_is_dropped =
-        pointer.strip_suffix("/caBundle").is_some_and(|it| object.pointer(it).is_none());
+        pointer.strip_suffix("/caBundle").is_some_and(|parent| object.pointer(parent).is_none());
     if object.pointer(pointer).is_none_or(is_zero)
         && !parent_is_dropped
         && let (Some(value), Ok(pointer)) = (live.pointer(pointer), Pointer::parse(pointer))
@@ -211,7 +218,8 @@ fn keep_ca_bundles(configuration: &mut Value, live: &Value) {
 
 fn needs_recreation(merged: &Value, live: &Value) -> bool {
     let differs = |field: &str, default: &str| {
-        let or_default = |it: &Value| if is_zero(it) { default.into() } else { it.clone() };
+        let or_default =
+            |value: &Value| if is_zero(value) { default.into() } else { value.clone() };
         or_default(&merged[field]) != or_default(&live[field])
     };
     match group_and_kind(live) {
@@ -233,8 +241,6 @@ fn needs_recreation(merged: &Value, live: &Value) -> bool {
 /// The merged object as a new one, which keeps its labels, annotations and owners.
 fn successor(merged: &Value, wanted: &Value) -> Value {
     let mut object = with_fields(merged, wanted, &["immutable"]);
-    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
-        metadata.retain(|field, _| !super::SERVER_METADATA.contains(&field.as_str()));
-    }
+    drop_server_fields(&mut object);
     object
 }

@@ -1,4 +1,5 @@
-//! What to do about a record whose work is missing. Nothing here reads a clock or a server.
+//! What to do about an AppliedManifestWork, or "record", whose work is missing. Nothing here reads
+//! a clock or a server.
 
 use std::time::Duration;
 

@@ -1,0 +1,143 @@
+//! Works that are stuck on a server hold up no other work.
+
+use std::{
+    net::TcpListener,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::Instant,
+};
+
+use super::*;
+
+const STUCK: usize = 50;
+
+/// Accepts connections for as long as it lives, and never answers.
+fn silent_server() -> (TcpListener, u16) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    (listener, port)
+}
+
+fn is_waiting(work: &Value, words: &str) -> bool {
+    condition(work, "Applied").is_some_and(|applied| {
+        applied["status"] == "Unknown" && applied["message"].as_str().unwrap().contains(words)
+    })
+}
+
+#[track_caller]
+fn assert_heals(object: &Object) {
+    object.patch(json!({"data": {"a": "edited"}}));
+    let edited = Instant::now();
+    object.wait_for("/data/a", "1");
+    println!("healed in {:?}", edited.elapsed());
+}
+
+#[test]
+fn works_stuck_on_a_webhook_say_so_while_another_heals() {
+    let (site, _agent) = running();
+    let ship = |name: &str| submit(&site, &[config_map(&site, name, json!({"a": "1"}))], json!({}));
+    let names: Vec<_> = (0..STUCK).map(|index| format!("stuck-{index}")).collect();
+    let works: Vec<_> = names.iter().map(|name| ship(name)).collect();
+    for work in works.iter().chain([&ship("free")]) {
+        work.wait_for_condition("Applied", "True");
+    }
+
+    let (server, port) = silent_server();
+    let mut webhook = json!({
+        "name": "silent.example.com",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "timeoutSeconds": 30,
+        "clientConfig": {"url": format!("https://127.0.0.1:{port}")},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.name}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"]}],
+    });
+    // It sees the agent's repairs, and not the test's edits.
+    let repairs = "object.metadata.name != 'free' && object.data.a == '1'";
+    webhook["matchConditions"] = json!([{"name": "repairs", "expression": repairs}]);
+    let configuration = site.spoke.create(json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": site.name},
+        "webhooks": [webhook],
+    }));
+    server.set_nonblocking(true).unwrap();
+    let edit =
+        |name: &str| on_spoke(&site, CONFIG_MAP, name).patch(json!({"data": {"a": "edited"}}));
+    let first_call = eventually("the webhook is called", || {
+        edit(&names[0]);
+        server.accept().ok()
+    });
+
+    for name in &names {
+        edit(name);
+    }
+    assert_heals(&on_spoke(&site, CONFIG_MAP, "free"));
+    // A work whose write has timed out reports that failure, and never says again that it waits.
+    // So this also proves that they were stuck all along.
+    eventually("every stuck work says so", || {
+        let works = site.hub.list(WORK, &site.name);
+        works.iter().filter(|work| is_waiting(work, "an admission webhook")).count() == STUCK
+    });
+    wait_for_entry(&works[1], 0, "Applied", "Unknown", "ConfigMap stuck-1;");
+
+    configuration.delete();
+    drop((server, first_call));
+    for (work, name) in works.iter().zip(&names) {
+        work.wait_for_condition("Applied", "True");
+        on_spoke(&site, CONFIG_MAP, name).wait_for("/data/a", "1");
+    }
+}
+
+#[test]
+fn an_agent_starts_and_heals_beside_an_aggregated_api_that_never_answers() {
+    // Such an API stops the garbage collector, so the spoke cannot be shared.
+    let site = Site::between(hub(), Box::leak(Box::new(start_spoke("silent-api"))));
+    let mut agent = site.agent().start();
+    deliver(&site, &[config_map(&site, "free", json!({"a": "1"}))], json!({}));
+    assert!(agent.terminate().success());
+    let widget = |name: &str| manifest(&site, "silent.example.com/v1", "Widget", name, json!({}));
+    for index in 0..STUCK {
+        submit(&site, &[widget(&format!("stuck-{index}"))], json!({}));
+    }
+
+    let (_server, port) = silent_server();
+    let service = json!({"spec": {"type": "ExternalName", "externalName": "127.0.0.1"}});
+    site.spoke.create(manifest(&site, "v1", "Service", "silent", service));
+    let api = site.spoke.create(json!({
+        "apiVersion": "apiregistration.k8s.io/v1",
+        "kind": "APIService",
+        "metadata": {"name": "v1.silent.example.com"},
+        "spec": {
+            "group": "silent.example.com",
+            "version": "v1",
+            "groupPriorityMinimum": 100,
+            "versionPriority": 100,
+            "insecureSkipTLSVerify": true,
+            "service": {"namespace": site.name, "name": "silent", "port": port},
+        },
+    }));
+    // As for a server that passes its probes. The API server would otherwise refuse at once.
+    let keep_available = || {
+        let available = json!({"type": "Available", "status": "True", "reason": unique("Probe")});
+        api.patch_status(json!({"conditions": [available]}));
+    };
+    keep_available();
+    let is_over = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            eventually("the test is over", || {
+                keep_available();
+                is_over.load(Ordering::Relaxed)
+            });
+        });
+        agent.restart();
+        assert_heals(&on_spoke(&site, CONFIG_MAP, "free"));
+        let has_failed = |work: &&Value| {
+            condition(work, "Applied").is_some_and(|applied| applied["status"] == "False")
+        };
+        let failed = site.hub.list(WORK, &site.name).iter().filter(has_failed).count();
+        assert!(failed < STUCK, "the repair waited for every other work");
+        is_over.store(true, Ordering::Relaxed);
+    });
+}
