@@ -3,7 +3,7 @@
 mod diff;
 mod managed;
 mod sharing;
-mod summary;
+pub(crate) mod summary;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -14,7 +14,7 @@ use towline_apply::ServedKind;
 use towline_runtime::Error;
 use towline_schema::meta::ObjectKey;
 
-pub(crate) use self::{diff::*, managed::*, summary::*};
+pub(crate) use self::{diff::*, managed::*};
 use crate::{
     cluster::{Cluster, Neighbours, Notify, Objects},
     fault::{Fault, Halt},
@@ -22,7 +22,10 @@ use crate::{
     render::Rendered,
     resource::{Claim, ResourceId},
     spec::{Manifest, ResolvedSpec},
-    status::{Awaited, ResourceStatus, StatusWriter},
+    status::{
+        ResourceStatus,
+        writer::{Awaited, StatusWriter},
+    },
 };
 
 /// A Job's name becomes a label, so it may have 63 characters.

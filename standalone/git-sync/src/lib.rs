@@ -1,7 +1,7 @@
 //! Syncs Argo CD's Applications from Git, on a cluster that has no Argo CD.
 //!
 //! `controller` watches, and gives an Application a `pass` whenever something about it changes.
-//! A pass takes the steps below, and each module imports only those above it.
+//! A pass takes the steps below. No module imports one of a later row.
 //!
 //! | Module | Step |
 //! |---|---|

@@ -17,11 +17,11 @@ use towline_schema::{argo::REFRESH, meta::Meta};
 use self::context::Context;
 use crate::{
     cluster::{Notify, Objects, Ticket},
-    compare::{Comparison, ManagedResource, Observer, ResourceState, summarise},
+    compare::{Comparison, ManagedResource, Observer, ResourceState, summary::summarise},
     fault::{Fault, Halt},
     render::{Render, Rendered, SourceCache},
     spec::{Application, Operation, ResolvedSpec, Sources, tree},
-    status::{Condition, OperationPhase, Status, StatusWriter},
+    status::{Condition, OperationPhase, Status, writer::StatusWriter},
     sync::{
         Cause, Decision, Delay, HealingPace, Hold, Observed, Removal, Stopwatch, policy,
         prune_limit,

@@ -29,7 +29,7 @@ use crate::{
     fault::Fault,
     json::digest,
     spec::{Manifest, ResolvedSpec, Source, SourceType, Sources},
-    status::{Awaited, StatusWriter},
+    status::writer::{Awaited, StatusWriter},
     swept_cache::SweptCache,
 };
 

@@ -1,14 +1,14 @@
 //! An Application's status, in Argo CD's shape.
 
 mod operation;
-mod writer;
+pub(crate) mod writer;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use towline_git::holds_password;
 use towline_schema::details::clip;
 
-pub(crate) use self::{operation::*, writer::*};
+pub(crate) use self::operation::*;
 use crate::{
     health::{Health, HealthStatus},
     json::{list, text},

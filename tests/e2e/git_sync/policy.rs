@@ -38,7 +38,8 @@ fn commits_are_applied_pruned_healed_and_reverted() {
     let reverted = shop.repo.git(&["rev-parse", "HEAD"]);
     let history = wait_until_synced(&app, &reverted)["status"]["history"].clone();
     assert_eq!((a.at("/data/value"), b.at("/data/value")), ("1".into(), "1".into()));
-    let entries = history.as_array().unwrap().iter().map(|it| json!([it["id"], it["revision"]]));
+    let entries =
+        history.as_array().unwrap().iter().map(|sync| json!([sync["id"], sync["revision"]]));
     assert_eq!(entries.collect::<Value>(), json!([[1, second], [2, reverted]]));
 }
 
@@ -57,7 +58,7 @@ fn an_unchanged_commit_costs_no_write_even_after_a_restart() {
         audit
             .requests_by(shop.agent.user())
             .iter()
-            .any(|it| it.resource == "secrets" && it.name == "s")
+            .any(|request| request.resource == "secrets" && request.name == "s")
     });
     wait_for_notice(&shop.app("barrier", json!({})), "ComparisonError", "does not exist");
     assert_eq!(audit.writes_by(shop.agent.user()), []);
@@ -185,13 +186,13 @@ fn only_a_finalizer_deletes_the_objects_and_only_the_unprotected_ones() {
     app.patch(json!({"metadata": {"finalizers": [FINALIZER]}, "spec": {"source": {"repoURL": "file:///absent"}}}));
     app.delete();
     shop.config("held")
-        .wait("it is being deleted", |it| it["metadata"]["deletionTimestamp"].is_string());
+        .wait("it is being deleted", |object| object["metadata"]["deletionTimestamp"].is_string());
     assert!(shop.config("plain").get().is_some() && app.get().is_some());
     shop.config("held").purge();
     app.wait_until_gone();
     let left = shop.site.spoke.list(CONFIG_MAP, shop.namespace());
     assert_eq!(
-        left.iter().map(|it| &it["metadata"]["name"]).collect::<Vec<_>>(),
+        left.iter().map(|object| &object["metadata"]["name"]).collect::<Vec<_>>(),
         ["kept", "orphan"]
     );
 }

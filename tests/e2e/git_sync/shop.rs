@@ -109,7 +109,7 @@ impl Shop {
 
 /// Puts Helm and Kustomize on an agent's `PATH`.
 pub(super) fn with_tools(agent: Launch) -> Launch {
-    let dirs = [Tool::Helm, Tool::Kustomize].map(|it| tool(it).parent().unwrap().to_owned());
+    let dirs = [Tool::Helm, Tool::Kustomize].map(|name| tool(name).parent().unwrap().to_owned());
     let path = env::var_os("PATH").unwrap();
     agent.env("PATH", env::join_paths(dirs.into_iter().chain(env::split_paths(&path))).unwrap())
 }
@@ -137,7 +137,7 @@ pub(super) fn wait_for_notice(app: &Object, kind: &str, text: &str) -> String {
 pub(super) fn wait_for_sync(app: &Object, phase: &str, text: &str) -> Value {
     app.wait(&format!("its sync is {phase} and says {text:?}"), |app| {
         let state = &app["status"]["operationState"];
-        state["phase"] == phase && state["message"].as_str().is_some_and(|it| it.contains(text))
+        state["phase"] == phase && state["message"].as_str().is_some_and(|said| said.contains(text))
     })
 }
 

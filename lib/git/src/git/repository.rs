@@ -148,7 +148,7 @@ impl Shared {
             let listing = self.listing.lock();
             listing.as_ref().filter(|last| Some(last.asked) >= since).map(|last| last.refs.clone())
         };
-        once_for_all(&self.is_listing, known, self.list_now()).await
+        once_for_all(&self.is_listing, known, Box::pin(self.list_now())).await
     }
 
     async fn list_now(&self) -> Result<Arc<Refs>, Error> {
@@ -210,7 +210,7 @@ impl Repository {
             shared.fetched.lock().abbreviations.insert(revision.to_owned(), commit.clone());
             Ok(commit)
         };
-        self.fetch_unless_known(revision, known, fetch).await
+        self.fetch_unless_known(revision, known, Box::pin(fetch)).await
     }
 
     /// The files of a commit. A failure is not announced again: try later.
@@ -226,7 +226,7 @@ impl Repository {
             checkouts.push_front((commit.clone(), Arc::clone(&checkout)));
             Ok(checkout)
         };
-        self.fetch_unless_known(commit.as_str(), known, fetch).await
+        self.fetch_unless_known(commit.as_str(), known, Box::pin(fetch)).await
     }
 
     /// A clone takes one fetch at a time. Whoever needs none does not wait for one that hangs.

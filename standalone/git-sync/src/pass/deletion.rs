@@ -9,10 +9,10 @@ use towline_schema::{argo::cascades, meta::Meta, patch::without_finalizers};
 use super::{Pass, RECHECK};
 use crate::{
     cluster::is_terminating,
-    compare::summarise,
+    compare::summary::summarise,
     fault::{Fault, Halt},
     spec::{Application, ResolvedSpec},
-    status::{Awaited, Condition},
+    status::{Condition, writer::Awaited},
     sync::{ARRIVAL_WAIT, Cause, Fate, Removal, Remover},
 };
 

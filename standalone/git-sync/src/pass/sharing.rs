@@ -7,7 +7,7 @@ use towline_schema::meta::Meta;
 use super::{Pass, Survey};
 use crate::{
     cluster::Declaration, compare::ManagedResource, fault::Halt, spec::ResolvedSpec,
-    status::Awaited, sync::hand_over,
+    status::writer::Awaited, sync::hand_over,
 };
 
 impl Pass<'_> {

@@ -28,7 +28,7 @@ use super::{
 use crate::{
     fault::Fault,
     json::{list, text},
-    status::Awaited,
+    status::writer::Awaited,
 };
 
 /// The files in which a chart names its dependencies.

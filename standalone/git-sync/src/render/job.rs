@@ -18,7 +18,7 @@ use super::{capabilities::Capabilities, variables::Variables};
 use crate::{
     fault::Fault,
     spec::{Directory, Helm, Kustomize, ResolvedSpec, Source, SourceType},
-    status::{Awaited, StatusWriter},
+    status::writer::{Awaited, StatusWriter},
 };
 
 /// For each run of `helm` or `kustomize`.

@@ -23,7 +23,7 @@ use crate::{
     fault::Fault,
     json::{list, text},
     spec::Kustomize,
-    status::Awaited,
+    status::writer::Awaited,
 };
 
 /// The fields whose entries may be directories. Kustomize itself keeps files within theirs.

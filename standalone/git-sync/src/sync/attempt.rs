@@ -28,7 +28,10 @@ use crate::{
     health::{Health, HealthStatus, assess_health},
     resource::{Claim, ResourceId},
     spec::{Definition, ResolvedSpec, SyncOptions},
-    status::{Awaited, OperationPhase, ResourceResult, ResultCode, StatusWriter},
+    status::{
+        OperationPhase, ResourceResult, ResultCode,
+        writer::{Awaited, StatusWriter},
+    },
 };
 
 /// Discovery learns of a new CRD a moment after the CRD says that it is established.
