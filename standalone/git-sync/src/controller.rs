@@ -82,7 +82,7 @@ impl Controller {
         let queue = Queue::new("git-sync");
         let waiters = queue.clone();
         let declarations = Declarations::new(move |key| waiters.add(key));
-        let neighbours = Neighbours::new(&applications, declarations);
+        let neighbours = Neighbours::new(client, &applications, declarations);
         expect_renders(&applications, Arc::clone(&neighbours.declarations), namespaces.clone());
         let governed = applications.index(|app| homes(&app.key()));
         let revisit = {

@@ -42,7 +42,13 @@ fn a_pruned_namespace_stays_while_another_application_uses_it_and_the_hub_says_w
     assert_eq!(shared.at("/status/phase"), "Active");
     web.assert_untouched();
 
+    // Without the finalizer, its Deployment stays, and is still not `base`'s to delete.
     other.delete();
+    refresh(&copy, "normal");
+    wait_for_notice(&copy, KEPT, "which another Application deployed");
+    web.assert_untouched();
+
+    shop.site.spoke.object(DEPLOYMENT, shared.name(), "web").delete();
     refresh(&copy, "normal");
     shared.wait_until_gone();
 }

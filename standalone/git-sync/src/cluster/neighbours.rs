@@ -4,17 +4,28 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use parking_lot::Mutex;
 use serde::Deserialize;
-use towline_runtime::{Cache, Error, Index, Scope};
+use serde_json::Value;
+use towline_runtime::{Api, Cache, Client, Endpoint, Error, Index, Scope};
 use towline_schema::meta::{Meta, ObjectKey};
 
 use super::{declarations::Declarations, projects::homes};
 use crate::{
     fault::{Fault, Halt},
-    resource::ResourceId,
+    resource::{Claim, Owner, ResourceId},
     spec::{Application, Destination, is_original},
 };
 
+/// What is looked for in a Namespace whose Applications are gone: whatever runs, or holds data.
+const WORKLOAD_KINDS: [(&str, &str); 5] = [
+    ("apps", "Deployment"),
+    ("apps", "StatefulSet"),
+    ("apps", "DaemonSet"),
+    ("batch", "CronJob"),
+    ("", "PersistentVolumeClaim"),
+];
+
 pub(crate) struct Neighbours {
+    client: Client,
     pub(crate) declarations: Arc<Mutex<Declarations>>,
     applications: Cache<Application>,
     by_name: Index<String, Application>,
@@ -25,7 +36,9 @@ pub(crate) struct Neighbours {
 #[derive(Clone, Debug)]
 pub(crate) enum Occupant {
     Application(ObjectKey),
-    /// The Applications in it cannot be listed.
+    /// An object that another Application deployed, though that Application is not there now.
+    Workload(ResourceId),
+    /// What is in it cannot be listed.
     Unknown(Fault),
 }
 
@@ -33,15 +46,21 @@ impl fmt::Display for Occupant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Application(app) => write!(f, "the Application {app} uses it"),
+            Self::Workload(id) => write!(f, "it holds {id}, which another Application deployed"),
             Self::Unknown(fault) => write!(f, "it may hold other Applications: {fault}"),
         }
     }
 }
 
 impl Neighbours {
-    pub(crate) fn new(applications: &Cache<Application>, declarations: Declarations) -> Self {
+    pub(crate) fn new(
+        client: &Client,
+        applications: &Cache<Application>,
+        declarations: Declarations,
+    ) -> Self {
         Self {
             declarations: Arc::new(Mutex::new(declarations)),
+            client: client.clone(),
             applications: applications.clone(),
             by_name: applications.index(|app| [app.name().to_owned()]),
             by_used_namespace: applications.index(used_namespaces),
@@ -54,22 +73,44 @@ impl Neighbours {
         stored.or_else(|| self.declarations.lock().user_of(namespace, except))
     }
 
-    /// Also asks the server, as the cache may cover only one namespace.
+    /// What speaks against `owner` deleting a namespace. It also asks the server, because the cache
+    /// may cover only one namespace, and a workload can outlive its Application.
     pub(crate) async fn occupant_of(
         &self,
         namespace: &String,
-        except: &ObjectKey,
+        owner: &Owner,
     ) -> Result<Option<Occupant>, Error> {
-        if let Some(user) = self.user_of(namespace, except) {
+        if let Some(user) = self.user_of(namespace, &owner.key) {
             return Ok(Some(Occupant::Application(user)));
         }
-        let inside = self.applications.api().list(&Scope::namespace(namespace)).await;
-        Ok(match Halt::split(inside)? {
-            Ok(apps) => {
-                apps.iter().map(Meta::key).find(|app| app != except).map(Occupant::Application)
+        let found = Halt::split(self.search(&Scope::namespace(namespace), owner).await)?;
+        Ok(found.unwrap_or_else(|fault| Some(Occupant::Unknown(fault))))
+    }
+
+    async fn search(&self, inside: &Scope, owner: &Owner) -> Result<Option<Occupant>, Error> {
+        let applications = self.applications.api().list(inside).await?;
+        if let Some(other) = applications.iter().map(Meta::key).find(|app| *app != owner.key) {
+            return Ok(Some(Occupant::Application(other)));
+        }
+        for (group, kind) in WORKLOAD_KINDS {
+            let resource = format!("{}s", kind.to_lowercase());
+            let endpoint = Endpoint { group: group.into(), version: "v1".into(), resource };
+            for live in Api::<Value>::at(&self.client, endpoint).list(inside).await? {
+                let field = |name| live["metadata"][name].as_str().unwrap_or_default().to_owned();
+                let id = ResourceId {
+                    group: group.into(),
+                    kind: kind.into(),
+                    namespace: field("namespace"),
+                    name: field("name"),
+                };
+                if field("deletionTimestamp").is_empty()
+                    && matches!(owner.claim_on(&id, &live), Claim::Theirs(_))
+                {
+                    return Ok(Some(Occupant::Workload(id)));
+                }
             }
-            Err(fault) => Some(Occupant::Unknown(fault)),
-        })
+        }
+        Ok(None)
     }
 
     /// The Applications that a tracking annotation may mean to `reader`. Argo CD leaves out the

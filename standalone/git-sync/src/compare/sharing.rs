@@ -69,10 +69,8 @@ impl Observer<'_> {
             if let Some(live) =
                 resource.live.as_mut().filter(|live| is_candidate && !live.is_deleting)
             {
-                live.occupant = self
-                    .neighbours
-                    .occupant_of(&resource.id.name, &self.resolved.owner.key)
-                    .await?;
+                live.occupant =
+                    self.neighbours.occupant_of(&resource.id.name, &self.resolved.owner).await?;
             }
         }
         Ok(())
