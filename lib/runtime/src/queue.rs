@@ -20,7 +20,7 @@ const DRAIN: Duration = Duration::from_secs(5);
 /// server. They then give up their workers, so that other keys get their turn.
 const STALL: Duration = Duration::from_millis(200);
 /// How many passes may wait without a worker. Each holds a connection and some memory.
-const MOST_STALLED: usize = 500;
+const MOST_STALLED: usize = 1000;
 
 /// Which waiting keys go first. Lower ones still get every eighth turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

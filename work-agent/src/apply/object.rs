@@ -13,6 +13,7 @@ use towline_schema::{
     work::{
         ConditionRule, ManifestStatus, ManifestWork,
         wire::condition::{APPLIED, COMPLETE},
+        wire::reason::WAITING,
     },
 };
 
@@ -250,7 +251,9 @@ impl ObjectPass<'_> {
     }
 
     fn was_ever_applied(&self) -> bool {
-        self.previous_applied().is_some_and(|applied| applied.status == TRUE)
+        // A wait only ever takes the place of `True`.
+        self.previous_applied()
+            .is_some_and(|applied| applied.status == TRUE || applied.reason == WAITING)
     }
 
     /// A failed read does not take back that the manifest was applied.

@@ -199,7 +199,7 @@ impl WorkPass<'_> {
     /// Tells the hub what the pass is waiting for.
     #[expect(clippy::unused_async, reason = "it must not run until the wait has lasted")]
     async fn tell(&self, wait: Wait<'_>) {
-        let status = waiting(self.work, self.reported, wait);
+        let status = waiting(self.work, &self.applier.reporter.latest(self.work), wait);
         self.applier.reporter.submit(self.name, self.work, status);
     }
 }
