@@ -174,7 +174,7 @@ impl<'a> Planner<'a> {
         rest.is_zero()
     }
 
-    /// Deleting an Application says nothing of a work that was left beside the one at its target.
+    /// Removes the works of a deleted Application. Stray works on other clusters are held instead.
     fn remove_all(&mut self, cause: &Cause, target: Option<Target<'_>>) {
         let home = target.filter(|&target| self.seen.works().any(|work| work.serves(target)));
         let is_stray = |work: PullWork<'_>| {

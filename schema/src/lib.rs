@@ -1,4 +1,8 @@
 //! The API types that towline reads and writes, with every wire string and the CRDs. No I/O.
+//!
+//! `argo`, `work`, `applied`, `cluster`, `placement`, `gitops` and `report` each hold some kinds.
+//! `pull` and `details` hold the rules of the pull model that several controllers share. `patch`,
+//! `condition`, `text`, `json` and `yaml` are the small tools that all of them use.
 
 pub mod applied;
 pub mod argo;

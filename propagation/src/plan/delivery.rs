@@ -134,7 +134,7 @@ impl<'a> Planner<'a> {
         };
         let has_arrived = is_current
             && delivery.others().any(is_moving)
-            && own.is_some_and(|own| own.is_ready() && self.seen.is_reachable(own));
+            && own.is_some_and(|own| own.is_ready(app, target) && self.seen.is_reachable(own));
         let just_left = just_left.map(|old| old.work().uid_str());
         for work in delivery.others().filter(|work| Some(work.work().uid_str()) != just_left) {
             if is_placed {

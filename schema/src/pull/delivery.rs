@@ -8,6 +8,7 @@ use super::{PullWork, Target, wire::feedback, work_name};
 use crate::{
     argo::{self, Application},
     details::{Details, SpecFingerprint},
+    json::without_nulls,
     meta::Meta,
     work::wire::condition,
 };
@@ -53,6 +54,16 @@ pub fn aim_at_own_cluster(spec: &mut Value, target: Target<'_>) {
     }
 }
 
+/// Whether a copy's spec is the hub Application's current one, but for [`aim_at_own_cluster`].
+pub fn is_spec_of(delivered: &Value, app: &Application, target: Target<'_>) -> bool {
+    let wanted = app.spec.as_ref().and_then(|spec| spec.parse().ok());
+    let comparable = |mut spec: Value| {
+        aim_at_own_cluster(&mut spec, target);
+        without_nulls(&spec)
+    };
+    comparable(wanted.unwrap_or_default()) == comparable(delivered.clone())
+}
+
 /// How far the spec that a work carries has come on its cluster.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Progress<'a> {
@@ -96,10 +107,14 @@ impl<'a> PullWork<'a> {
         }
     }
 
-    /// Whether the cluster reports the work's present spec as Synced and Healthy.
-    pub fn is_ready(self) -> bool {
+    /// Whether the cluster last reported the Application's current spec as Synced and Healthy. That
+    /// report counts only while the cluster is not
+    /// [unreachable](crate::cluster::ManagedCluster::is_unreachable), which the caller must check.
+    pub fn is_ready(self, app: &Application, target: Target<'_>) -> bool {
         let details = self.copy_status().map(Details::from_feedback).unwrap_or_default();
-        self.progress(&self.copy_spec(), &details, self.work().generation()) == Progress::Reported
+        let spec = self.copy_spec();
+        is_spec_of(&spec, app, target)
+            && self.progress(&spec, &details, self.work().generation()) == Progress::Reported
             && self.feedback(feedback::SYNC) == Some(argo::SYNCED)
             && self.feedback(feedback::HEALTH) == Some(argo::HEALTHY)
     }

@@ -32,7 +32,7 @@ pub enum HoldReason {
     FoundGone,
     /// The Application has another work, on the cluster that it names.
     SecondWork,
-    /// The spoke could not apply the change that keeps the workload.
+    /// The spoke could not apply the armed copy, whose finalizers decide whether the workload goes.
     FinalizersNotApplied,
     /// A person or a later version held it.
     Other,

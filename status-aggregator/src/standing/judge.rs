@@ -8,7 +8,6 @@ use towline_schema::{
     argo::{Application, UNKNOWN},
     cluster::{ClusterCondition, ManagedCluster, NAMESPACE_DELETED, last_heartbeat, rejoin_advice},
     details::{Details, Resources, clip},
-    json::without_nulls,
     meta::Meta,
     pull::{
         self, Progress, PullWork, Target,
@@ -120,7 +119,7 @@ fn follow(
     let stop = |stage, reason: &str, since| (stage, Some(clip(reason)), since);
     (standing.stage, standing.reason, standing.since) =
         match work.progress(spec, &details, tenure.since) {
-            _ if !carries(spec, seen) => {
+            _ if !pull::is_spec_of(spec, seen.application, seen.target) => {
                 stop(Stage::WorkOutdated, "Its work carries an older spec.", standing.since)
             }
             Progress::NotApplied => {
@@ -188,14 +187,4 @@ fn lose_sight(standing: &mut Standing, reason: String) {
     standing.stage = Stage::ClusterSilent;
     standing.sync = UNKNOWN.into();
     standing.health = UNKNOWN.into();
-}
-
-/// Whether a copy's spec is the hub Application's, but for what propagation rewrites.
-fn carries(delivered: &Value, Evidence { application, target, .. }: Evidence<'_>) -> bool {
-    let wanted = application.spec.as_ref().and_then(|spec| spec.parse().ok());
-    let comparable = |mut spec: Value| {
-        pull::aim_at_own_cluster(&mut spec, target);
-        without_nulls(&spec)
-    };
-    comparable(wanted.unwrap_or_default()) == comparable(delivered.clone())
 }

@@ -1,5 +1,5 @@
-//! Letting go of the objects of a record, which is a work's AppliedManifestWork. This is the only
-//! place where an object is deleted for good.
+//! Letting go of the objects of a record, which is a work's AppliedManifestWork. Objects are
+//! deleted only here, and where `apply` recreates one that cannot be changed in place.
 
 use std::{
     collections::{BTreeSet, HashMap},

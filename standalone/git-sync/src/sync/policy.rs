@@ -240,7 +240,7 @@ impl Observed<'_> {
             if state.phase != OperationPhase::Succeeded {
                 return is_same_revision;
             }
-            // A commit that changes no manifest is a reason to try again, but not to repeat.
+            // A commit that changes no manifest retries a failed sync, but not a successful one.
             let is_same = is_same_revision || intent_of(state) == Some(&self.intent(rendered));
             is_same && !state.is_overtaken()
         })
