@@ -206,7 +206,18 @@ fn the_command_passes_the_applications_values_without_holding_them() {
         (json!({"releaseName": "Web"}), "set helm.releaseName"),
     ];
     for (helm, words) in cases {
-        let app = shop.app(&unique("web"), json!({"source": {"path": "it's", "helm": helm}}));
+        let mut manifest =
+            shop.manifest(&unique("web"), json!({"source": {"path": "it's", "helm": helm}}));
+        manifest["metadata"]["namespace"] = shop.namespace().into();
+        let app = match shop.site.spoke.try_create(manifest) {
+            Ok(app) => app,
+            // Argo CD's own CRD has a schema, which keeps a field of the wrong type from the agent.
+            Err(refusal) => {
+                let is_about_it = refusal.to_string().contains("helm.parameters");
+                assert!(is_about_it && words.contains("invalid type"), "{refusal}");
+                continue;
+            }
+        };
         let said = |app: &Value| app["status"]["conditions"].to_string();
         let app = app.wait(&format!("it says {words:?}"), |app| said(app).contains(words));
         assert!(!said(&app).contains(PASSWORD), "{app}");
