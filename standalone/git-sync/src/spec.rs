@@ -7,9 +7,10 @@ mod manifest;
 mod operation;
 mod project;
 mod resolved;
+mod source;
 mod sync_options;
 
 pub(crate) use self::{
     application::*, argocd_cm::*, ignore::*, manifest::*, operation::*, project::*, resolved::*,
-    sync_options::*,
+    source::*, sync_options::*,
 };

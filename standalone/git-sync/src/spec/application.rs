@@ -2,17 +2,16 @@
 //!
 //! A field with no place here is refused by name: see [`crate::json::read`].
 
-#![expect(clippy::struct_excessive_bools, reason = "the shapes are Argo CD's")]
-
 use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::{
-    Metadata, NamespaceResourceScope, Resource,
-    apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
+    Metadata, NamespaceResourceScope, Resource, apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
+use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::Value;
 use towline_schema::{argo, json::RawJson, pull};
+
+use super::source::Source;
 
 /// Unlike [`argo::Application`], it keeps the whole status, which is written back.
 #[derive(Clone, Default, Deserialize)]
@@ -58,22 +57,6 @@ pub(crate) fn tree(field: Option<&RawJson>) -> Value {
     field.and_then(|json| json.parse().ok()).unwrap_or_default()
 }
 
-/// One source, or several that take its place. Status fields come in the same two spellings.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Sources {
-    pub(crate) each: Vec<Source>,
-    pub(crate) are_several: bool,
-}
-
-impl Sources {
-    pub(crate) fn new(source: Option<&Source>, sources: &[Source]) -> Self {
-        let are_several = !sources.is_empty();
-        let each =
-            if are_several { sources.to_vec() } else { source.into_iter().cloned().collect() };
-        Self { each, are_several }
-    }
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
@@ -94,110 +77,6 @@ pub(crate) struct Destination {
     pub(crate) server: String,
     pub(crate) name: String,
     pub(crate) namespace: String,
-}
-
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Source {
-    #[serde(rename = "repoURL")]
-    pub(crate) repo_url: String,
-    pub(crate) target_revision: String,
-    pub(crate) path: String,
-    pub(crate) chart: String,
-    #[serde(rename = "ref")]
-    pub(crate) reference: String,
-    pub(crate) directory: Directory,
-    pub(crate) helm: Helm,
-    pub(crate) kustomize: Kustomize,
-    name: String,
-}
-
-/// What renders a source. The names are those of Argo CD's `status.sourceType`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(crate) enum SourceType {
-    Directory,
-    Helm,
-    Kustomize,
-    /// The source only lends its files to another, by its `ref`.
-    #[serde(rename = "")]
-    Reference,
-}
-
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default)]
-pub(crate) struct Directory {
-    pub(crate) recurse: bool,
-    pub(crate) include: String,
-    pub(crate) exclude: String,
-}
-
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Helm {
-    pub(crate) release_name: String,
-    pub(crate) namespace: String,
-    pub(crate) value_files: Vec<String>,
-    pub(crate) ignore_missing_value_files: bool,
-    pub(crate) values: String,
-    pub(crate) values_object: Option<Value>,
-    pub(crate) parameters: Vec<Parameter>,
-    pub(crate) file_parameters: Vec<FileParameter>,
-    pub(crate) kube_version: String,
-    pub(crate) api_versions: Vec<String>,
-    pub(crate) skip_crds: bool,
-    pub(crate) skip_tests: bool,
-    pub(crate) skip_schema_validation: bool,
-    pub(crate) pass_credentials: bool,
-    pub(crate) version: String,
-}
-
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Parameter {
-    pub(crate) name: String,
-    pub(crate) value: String,
-    pub(crate) force_string: bool,
-}
-
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default)]
-pub(crate) struct FileParameter {
-    pub(crate) name: String,
-    pub(crate) path: String,
-}
-
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Kustomize {
-    pub(crate) name_prefix: String,
-    pub(crate) name_suffix: String,
-    pub(crate) namespace: String,
-    pub(crate) images: Vec<String>,
-    pub(crate) replicas: Vec<Replicas>,
-    pub(crate) common_labels: BTreeMap<String, String>,
-    pub(crate) force_common_labels: bool,
-    pub(crate) label_without_selector: bool,
-    pub(crate) label_include_templates: bool,
-    pub(crate) common_annotations: BTreeMap<String, String>,
-    pub(crate) force_common_annotations: bool,
-    pub(crate) common_annotations_envsubst: bool,
-    pub(crate) patches: Vec<Value>,
-    pub(crate) components: Vec<String>,
-    pub(crate) ignore_missing_components: bool,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
-pub(crate) struct Replicas {
-    pub(crate) name: String,
-    #[serde(deserialize_with = "count")]
-    pub(crate) count: i32,
-}
-
-fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i32, D::Error> {
-    match IntOrString::deserialize(deserializer)? {
-        IntOrString::Int(count) => Ok(count),
-        IntOrString::String(text) => text.parse().map_err(D::Error::custom),
-    }
 }
 
 #[derive(Clone, Default, Hash, Deserialize)]

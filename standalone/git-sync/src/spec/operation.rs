@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
-    application::{Application, Retry, Source, tree},
+    application::{Application, Retry, tree},
+    source::Source,
     sync_options::SyncOptions,
 };
 use crate::{

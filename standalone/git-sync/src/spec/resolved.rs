@@ -12,10 +12,11 @@ use towline_schema::{
 };
 
 use super::{
-    application::{Application, Destination, Sources, Spec},
+    application::{Application, Destination, Spec},
     argocd_cm::ArgoCdConfig,
     ignore::Rule,
     project::Project,
+    source::Sources,
     sync_options::SyncOptions,
 };
 use crate::{fault::Fault, json::Read, resource::Owner};
