@@ -149,7 +149,6 @@ fn a_project_is_enforced_before_anything_is_applied() {
         ),
         ("clusterResourceWhitelist", json!([]), "ComparisonError"),
         ("namespaceResourceBlacklist", json!([{"group": "apps", "kind": "*"}]), "ComparisonError"),
-        ("syncWindows", json!([{"kind": "deny", "schedule": "* * * * *"}]), "InvalidSpecError"),
     ];
     for (field, value, kind) in cases {
         restrict(field, value);

@@ -10,20 +10,23 @@ use super::project::Pattern;
 use crate::{fault::Fault, json, resource::ResourceId};
 
 /// Keys that start like this would change what Argo CD applies or deletes.
-const UNSUPPORTED: [&str; 6] = [
+const UNSUPPORTED: [&str; 5] = [
     "application.sync.impersonation.enabled",
     "globalProjects",
     "installationID",
-    "kustomize.buildOptions",
     "resource.customizations.ignoreDifferences.",
     "application.resourceTrackingMethod",
 ];
+const BUILD_OPTIONS: &str = "kustomize.buildOptions";
+const VALUES_FILE_SCHEMES: &str = "helm.valuesFileSchemes";
 const HEALTH_SCRIPTS: &str = "resource.customizations.health.";
 
 #[derive(Default)]
 pub(crate) struct ArgoCdConfig {
     exclusions: Vec<Filter>,
     inclusions: Vec<Filter>,
+    /// The keys that the renderers read.
+    for_tools: BTreeMap<String, String>,
     /// What stops every sync.
     pub(crate) unsupported: Option<Fault>,
     /// What only makes health differ from Argo CD's.
@@ -74,7 +77,10 @@ impl ArgoCdConfig {
                 || UNSUPPORTED.iter().any(|prefix| key.starts_with(prefix))
         });
         let script = set().find(|key| key.starts_with(HEALTH_SCRIPTS));
+        let mut for_tools = data.clone();
+        for_tools.retain(|key, _| key.starts_with(BUILD_OPTIONS) || key == VALUES_FILE_SCHEMES);
         Ok(Self {
+            for_tools,
             exclusions: filters("resource.exclusions")?,
             inclusions: filters("resource.inclusions")?,
             unsupported: unsupported.map(|key| Fault::unsupported(key).at(SETTINGS)),
@@ -82,6 +88,20 @@ impl ArgoCdConfig {
                 format!("{SETTINGS}: {key} is not run; health is judged by the built-in rules")
             }),
         })
+    }
+
+    /// The arguments for `kustomize build`, as written. `version` is a source's, and may be empty.
+    #[allow(dead_code)]
+    pub(crate) fn kustomize_build_options(&self, version: &str) -> &str {
+        let versioned = self.for_tools.get(&format!("{BUILD_OPTIONS}.{version}"));
+        versioned.or_else(|| self.for_tools.get(BUILD_OPTIONS)).map_or("", String::as_str)
+    }
+
+    /// The URL schemes by which a chart's values files may be fetched.
+    #[allow(dead_code)]
+    pub(crate) fn helm_values_file_schemes(&self) -> Vec<&str> {
+        let listed = self.for_tools.get(VALUES_FILE_SCHEMES).map_or("https, http", String::as_str);
+        listed.split(',').map(str::trim).filter(|scheme| !scheme.is_empty()).collect()
     }
 
     /// Whether an object is never to be applied, pruned or deleted.

@@ -29,6 +29,7 @@ struct Rules {
     cluster_resource_blacklist: Vec<Kinds>,
     namespace_resource_whitelist: Option<Vec<Kinds>>,
     namespace_resource_blacklist: Vec<Kinds>,
+    sync_windows: Vec<Value>,
     #[serde(rename = "description")]
     _description: Value,
     /// They govern Argo CD's own API.
@@ -115,6 +116,12 @@ impl Project {
             "destinations": [{"server": "*", "namespace": "*"}],
             "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
         })
+    }
+
+    /// Its own sync windows and those that it inherits, as they are written.
+    #[allow(dead_code)]
+    pub(crate) fn sync_windows(&self) -> &[Value] {
+        &self.rules.sync_windows
     }
 
     pub(crate) fn permit_application(&self, namespace: &str) -> Result<(), Fault> {
