@@ -107,9 +107,10 @@ impl Shop {
     }
 }
 
-/// Puts Helm and Kustomize on an agent's `PATH`.
+/// Puts Helm, Kustomize, ORAS and Git LFS on an agent's `PATH`.
 pub(super) fn with_tools(agent: Launch) -> Launch {
-    let dirs = [Tool::Helm, Tool::Kustomize].map(|name| tool(name).parent().unwrap().to_owned());
+    let tools = [Tool::Helm, Tool::Kustomize, Tool::Oras, Tool::GitLfs];
+    let dirs = tools.map(|name| tool(name).parent().unwrap().to_owned());
     let path = env::var_os("PATH").unwrap();
     agent.env("PATH", env::join_paths(dirs.into_iter().chain(env::split_paths(&path))).unwrap())
 }

@@ -7,7 +7,7 @@ use tokio::process::Command;
 use super::{Cache, Progress, Sources, conda, find_executable};
 use crate::Error;
 
-/// A program that conda-forge offers.
+/// A program that some sources need.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Tool {
@@ -15,6 +15,13 @@ pub enum Tool {
     Helm,
     /// `kustomize`.
     Kustomize,
+    /// `oras`.
+    Oras,
+    /// `git-lfs`.
+    GitLfs,
+    /// `jsonnet`, which must be on `PATH` already: conda-forge's package has only the Python
+    /// bindings. The image and `.ci/run` take Debian's, so a test that needs it is `#[ignore]`d.
+    Jsonnet,
 }
 
 impl Tool {
@@ -23,17 +30,26 @@ impl Tool {
         match self {
             Self::Helm => "4.2.0",
             Self::Kustomize => "5.8.1",
+            Self::Oras => "1.2.3",
+            Self::GitLfs => "3.7.1",
+            Self::Jsonnet => "0.18.0",
         }
     }
 
     /// Looks for that version where [`Programs`](super::Programs) does. Failing that, installs it
     /// from conda-forge.
     pub async fn find_or_install(self, report: impl Fn(Progress) + Sync) -> Result<PathBuf, Error> {
+        let sources = Sources::from_env();
         let (name, package) = match self {
             Self::Helm => ("helm", "kubernetes-helm"),
             Self::Kustomize => ("kustomize", "kustomize"),
+            Self::Oras => ("oras", "oras"),
+            Self::GitLfs => ("git-lfs", "git-lfs"),
+            Self::Jsonnet => {
+                let missing = || Error::Invalid("put jsonnet on PATH".into());
+                return find_executable(&sources.dirs, "jsonnet").ok_or_else(missing);
+            }
         };
-        let sources = Sources::from_env();
         let version = self.version();
         if let Some(found) = find_executable(&sources.dirs, name)
             && has_version(&found, version).await
@@ -54,11 +70,11 @@ impl Tool {
     }
 }
 
-/// Both programs print theirs after a `v`, and perhaps with a suffix such as `+conda-forge`.
+/// A program may print its own after a `v`, and with a suffix such as `+conda-forge`.
 async fn has_version(program: &Path, version: &str) -> bool {
     Command::new(program).arg("version").output().await.is_ok_and(|output| {
         let printed = String::from_utf8_lossy(&output.stdout);
-        let mut words = printed.split(['"', '+', '\n']);
-        words.any(|word| word.strip_prefix('v') == Some(version))
+        let mut words = printed.split(['"', '+', '/', ' ', '\n']);
+        words.any(|word| word.trim_start_matches('v') == version)
     })
 }
