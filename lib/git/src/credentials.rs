@@ -1,5 +1,8 @@
-//! Where a Git or Helm repository is, and how to sign in there.
+//! Where a Git, Helm or OCI repository is, and how to sign in there.
 
 pub(crate) mod access;
 pub(crate) mod address;
+pub(crate) mod for_git;
+pub(crate) mod github_app;
 pub(crate) mod remote;
+mod secret;

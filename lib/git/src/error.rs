@@ -31,6 +31,14 @@ pub enum Error {
         /// The time that it had.
         limit: Duration,
     },
+    /// A server did not answer, or not as it should.
+    #[error("{server}: {why}")]
+    Server {
+        /// Its scheme, host and port.
+        server: String,
+        /// What went wrong.
+        why: String,
+    },
     /// Something is past a limit of size.
     #[error("{what} is larger than the limit of {} MiB; split it, or make it smaller", .limit >> 20)]
     TooLarge {

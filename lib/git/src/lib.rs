@@ -6,18 +6,24 @@
 //! | `git` | [`Repositories`] has one clone and one poll for each remote, whatever its users |
 //! | `workspace` | A [`Checkout`] holds files, and a [`Program`] runs on them within limits |
 //! | `glob` | A [`Glob`] picks paths and addresses as Argo CD does |
+//! | `http` | [`Http`] asks a web server, within limits |
+//! | `versions` | A [`VersionRange`] picks among tags as Argo CD does |
 
 mod credentials;
 mod error;
 mod git;
 mod glob;
+mod http;
 #[cfg(test)]
 mod tests;
+mod versions;
 mod workspace;
 
 pub use credentials::{
     access::{Access, Protocol},
     address::{holds_password, normalise},
+    for_git::sign_in_git,
+    github_app::GitHubApp,
     remote::{Credentials, Remote},
 };
 pub use error::Error;
@@ -26,4 +32,6 @@ pub use git::{
     repository::{Options, Repositories, Repository},
 };
 pub use glob::Glob;
+pub use http::{Http, Response, header};
+pub use versions::{Version, VersionRange};
 pub use workspace::{checkout::Checkout, program::Program};

@@ -43,7 +43,8 @@ fn https_needs_a_trusted_certificate_and_the_right_password() {
 
 /// It stands in for `ssh`: it checks what it is given, and runs the remote command here.
 const SSH: &str = r#"#!/bin/sh
-case "$*" in *StrictHostKeyChecking=yes*git@git.invalid*) ;; *) exit 1 ;; esac
+grep -qx 'HostName git.invalid' "$2" && grep -qx 'StrictHostKeyChecking yes' "$2" || exit 1
+HOSTS="${2%/*}/hosts-1" KEY="${2%/*}/key-1"
 grep -qx 'git.invalid key' "$HOSTS" || { echo 'Host key verification failed.' >&2; exit 1; }
 grep -qx hunter2 "$(find "$KEY" -perm 600)" || exit 1
 for command; do :; done

@@ -2,29 +2,27 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::{
+    ByteString,
+    api::core::v1::{ConfigMap, Secret},
+};
 use towline_runtime::{Api, Cache, Client, Index, Scope};
 use towline_schema::{
     gitops::label::SECRET_TYPE,
     meta::{Meta, ObjectKey},
 };
 
-use super::address::Transport;
-use crate::{Credentials, Error, Remote, normalise};
+use super::{
+    address::Transport,
+    secret::{field, has_login, read_into},
+};
+use crate::{Error, Remote, normalise};
 
 const REPOSITORY: &str = "repository";
 /// A template, for every repository whose address starts with its own.
 const TEMPLATE: &str = "repo-creds";
 const KNOWN_HOSTS: &str = "argocd-ssh-known-hosts-cm";
 const AUTHORITIES: &str = "argocd-tls-certs-cm";
-const UNSUPPORTED: [&str; 6] = [
-    "enableLfs",
-    "enableOCI",
-    "githubAppPrivateKey",
-    "gcpServiceAccountKey",
-    "useAzureWorkloadIdentity",
-    "azureServicePrincipalClientSecret",
-];
 
 /// What kind of repository an address names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,16 +30,23 @@ const UNSUPPORTED: [&str; 6] = [
 pub enum Protocol {
     /// A Git repository.
     Git,
-    /// A Helm repository.
+    /// A Helm repository, or an OCI registry if the address has no scheme or has `oci://`.
     Helm,
 }
 
-/// The credentials on one cluster, kept current by watches.
-pub struct Access {
-    secrets: Cache<Secret>,
-    by_namespace: Index<String, Secret>,
-    known_hosts: Cache<ConfigMap>,
-    authorities: Cache<ConfigMap>,
+/// The credentials on one cluster.
+pub struct Access(Objects);
+
+enum Objects {
+    Watched {
+        secrets: Cache<Secret>,
+        by_namespace: Index<String, Secret>,
+        configs: Box<[Cache<ConfigMap>; 2]>,
+    },
+    Fixed {
+        secrets: Vec<Arc<Secret>>,
+        configs: Vec<Arc<ConfigMap>>,
+    },
 }
 
 impl Access {
@@ -50,16 +55,32 @@ impl Access {
         let selector = format!("{SECRET_TYPE} in ({REPOSITORY},{TEMPLATE})");
         let secrets = Cache::start(Api::<Secret>::new(client), scope.clone().labels(selector));
         let by_namespace = secrets.index(|secret| secret.metadata.namespace.clone());
-        let named = |name| {
+        let configs = Box::new([KNOWN_HOSTS, AUTHORITIES].map(|name| {
             Cache::start(Api::new(client), scope.clone().fields(format!("metadata.name={name}")))
+        }));
+        Self(Objects::Watched { secrets, by_namespace, configs })
+    }
+
+    /// Goes by these objects alone, with no cluster. They may be as a file has them: with
+    /// `stringData`, or with no namespace, which makes them count in every one.
+    pub fn fixed(secrets: Vec<Secret>, configs: Vec<ConfigMap>) -> Self {
+        let stored = |mut secret: Secret| {
+            let texts = secret.string_data.take().into_iter().flatten();
+            let bytes = texts.map(|(name, text)| (name, ByteString(text.into())));
+            secret.data.get_or_insert_default().extend(bytes);
+            Arc::new(secret)
         };
-        let (known_hosts, authorities) = (named(KNOWN_HOSTS), named(AUTHORITIES));
-        Self { secrets, by_namespace, known_hosts, authorities }
+        Self(Objects::Fixed {
+            secrets: secrets.into_iter().map(stored).collect(),
+            configs: configs.into_iter().map(Arc::new).collect(),
+        })
     }
 
     /// Waits until they have all been listed.
     pub async fn synced(&self) {
-        tokio::join!(self.secrets.synced(), self.known_hosts.synced(), self.authorities.synced());
+        if let Objects::Watched { secrets, configs, .. } = &self.0 {
+            tokio::join!(secrets.synced(), configs[0].synced(), configs[1].synced());
+        }
     }
 
     /// Calls `handler` with a namespace whenever its credentials may have changed.
@@ -67,11 +88,12 @@ impl Access {
         fn relay<T: Meta>(old: Option<&T>, new: Option<&T>, handler: &impl Fn(&str)) {
             new.or(old).inspect(|object| handler(&object.key().namespace));
         }
-        for configs in [&self.known_hosts, &self.authorities] {
+        let Objects::Watched { secrets, configs, .. } = &self.0 else { return };
+        for configs in configs.iter() {
             let handler = handler.clone();
             configs.subscribe(move |old, new| relay(old, new, &handler));
         }
-        self.secrets.subscribe(move |old, new| relay(old, new, &handler));
+        secrets.subscribe(move |old, new| relay(old, new, &handler));
     }
 
     /// The repository at `url`, with the credentials in `namespace` that `project` may use.
@@ -82,24 +104,87 @@ impl Access {
         namespace: &str,
         project: &str,
     ) -> Result<Remote, Error> {
-        let mut remote = Remote::public(url)?;
-        let secrets = self.by_namespace.get(namespace);
-        for secret in matching(&secrets, protocol, &remote, project) {
+        let mut remote = public(protocol, url)?;
+        for secret in matching(&self.secrets(namespace), protocol, &remote, project) {
             read_into(secret, &mut remote.credentials)?;
         }
-        let entry = |configs: &Cache<ConfigMap>, name, key: &str| {
-            configs.get(&ObjectKey::new(namespace, name))?.data.as_ref()?.get(key).cloned()
-        };
         let Remote { address, credentials } = &mut remote;
         if address.transport == Transport::Ssh {
-            credentials.known_hosts =
-                entry(&self.known_hosts, KNOWN_HOSTS, "ssh_known_hosts").unwrap_or_default();
+            credentials.known_hosts = self.entry(namespace, KNOWN_HOSTS, "ssh_known_hosts");
         } else {
-            credentials.authorities =
-                entry(&self.authorities, AUTHORITIES, address.host_name()).unwrap_or_default();
+            credentials.authorities = self.authorities(namespace, address.host_name());
+        }
+        if let Some(app) = &mut credentials.github_app {
+            app.authorities = self.authorities(namespace, &app.host_name());
         }
         Ok(remote)
     }
+
+    /// The certificates that `namespace` says to trust for a host without its port, in PEM.
+    pub fn authorities(&self, namespace: &str, host_name: &str) -> String {
+        self.entry(namespace, AUTHORITIES, host_name)
+    }
+
+    /// The addresses of the repository Secrets that name `project`, as they are written. Argo CD
+    /// adds these to the project's `sourceRepos`.
+    pub fn project_repositories(&self, namespace: &str, project: &str) -> Vec<String> {
+        let secrets = self.secrets(namespace);
+        let scoped = usable(&secrets, REPOSITORY, project)
+            .filter(|secret| !field(secret, "project").is_empty());
+        scoped.map(|secret| field(secret, "url").to_owned()).collect()
+    }
+
+    /// The address of the repository whose Secret has this `name`, by which a chart may refer to it.
+    pub fn address_of(&self, name: &str, namespace: &str, project: &str) -> Option<String> {
+        let secrets = self.secrets(namespace);
+        let named = usable(&secrets, REPOSITORY, project)
+            .filter(|secret| !name.is_empty() && field(secret, "name") == name);
+        let own = named.min_by_key(|secret| field(secret, "project").is_empty())?;
+        Some(field(own, "url").to_owned())
+    }
+
+    fn secrets(&self, namespace: &str) -> Vec<Arc<Secret>> {
+        match &self.0 {
+            Objects::Watched { by_namespace, .. } => by_namespace.get(namespace),
+            Objects::Fixed { secrets, .. } => within(secrets, namespace).collect(),
+        }
+    }
+
+    fn entry(&self, namespace: &str, name: &str, key: &str) -> String {
+        let config = match &self.0 {
+            Objects::Watched { configs, .. } => {
+                configs.iter().find_map(|configs| configs.get(&ObjectKey::new(namespace, name)))
+            }
+            Objects::Fixed { configs, .. } => {
+                within(configs, namespace).find(|config| config.name() == name)
+            }
+        };
+        config.and_then(|config| config.data.as_ref()?.get(key).cloned()).unwrap_or_default()
+    }
+}
+
+fn within<T: Meta>(objects: &[Arc<T>], namespace: &str) -> impl Iterator<Item = Arc<T>> {
+    let is_there = move |object: &&Arc<T>| ["", namespace].contains(&&*object.key().namespace);
+    objects.iter().filter(is_there).cloned()
+}
+
+/// Argo CD writes the address of a registry of charts without a scheme.
+fn public(protocol: Protocol, url: &str) -> Result<Remote, Error> {
+    if protocol == Protocol::Helm && !url.contains("://") {
+        return Remote::public(&format!("oci://{}", url.trim()));
+    }
+    Remote::public(url)
+}
+
+fn usable<'s>(
+    secrets: &'s [Arc<Secret>],
+    type_: &str,
+    project: &str,
+) -> impl Iterator<Item = &'s Secret> {
+    secrets.iter().map(Arc::as_ref).filter(move |secret| {
+        secret.label(SECRET_TYPE) == Some(type_)
+            && ["", project].contains(&field(secret, "project"))
+    })
 }
 
 /// The repository's own Secret and, unless that has a login, the longest template before it.
@@ -112,73 +197,29 @@ fn matching<'s>(
     let url = normalise(remote.url());
     let url_of = |secret: &Secret| {
         let written = field(secret, "url");
-        normalise(Remote::public(written).as_ref().map_or(written, Remote::url))
+        normalise(public(protocol, written).as_ref().map_or(written, Remote::url))
     };
-    let usable = |type_: &'static str| {
-        let secrets = secrets.iter().map(Arc::as_ref);
-        secrets.filter(move |secret| {
-            secret.label(SECRET_TYPE) == Some(type_)
-                && ["", project].contains(&field(secret, "project"))
-                && (protocol == Protocol::Helm || field(secret, "type") != "helm")
-        })
-    };
-    let own = usable(REPOSITORY).filter(|secret| url_of(secret) == url);
-    let own = own.min_by_key(|secret| field(secret, "project").is_empty());
-    let has_login = |secret: &Secret| {
-        let logins = ["username", "password", "bearerToken", "sshPrivateKey", "tlsClientCertData"];
-        logins.iter().any(|name| !field(secret, name).is_empty())
+    let of_type = |type_| {
+        usable(secrets, type_, project)
+            .filter(|secret| protocol == Protocol::Helm || field(secret, "type") != "helm")
     };
     // A prefix ends at a slash, or `example.com`'s password would go to `example.com.test`.
     let covers = |secret: &&Secret| {
         let rest = url.strip_prefix(&url_of(secret)).filter(|_| !url_of(secret).is_empty());
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
-    let template = usable(TEMPLATE).filter(covers).max_by_key(|secret| url_of(secret).len());
+    // Each chart in a registry is a repository of its own, below the one that the Secret names.
+    let own = of_type(REPOSITORY)
+        .filter(|secret| url_of(secret) == url || (remote.is_oci() && covers(secret)))
+        .max_by_key(|secret| (url_of(secret).len(), !field(secret, "project").is_empty()));
+    let template = of_type(TEMPLATE).filter(covers).max_by_key(|secret| url_of(secret).len());
     template.filter(|_| !own.is_some_and(has_login)).into_iter().chain(own).collect()
-}
-
-fn read_into(secret: &Secret, credentials: &mut Credentials) -> Result<(), Error> {
-    let refuse = |why: String| Err(Error::Invalid(format!("Secret {}: {why}", secret.key())));
-    let is_set = |name: &str| !matches!(field(secret, name), "" | "false" | "False" | "0");
-    if let Some(name) = UNSUPPORTED.into_iter().find(|name| is_set(name)) {
-        return refuse(format!("{name} is not supported"));
-    }
-    let texts = [
-        ("username", &mut credentials.username),
-        ("password", &mut credentials.password),
-        ("bearerToken", &mut credentials.bearer_token),
-        ("proxy", &mut credentials.proxy),
-        ("noProxy", &mut credentials.no_proxy),
-        ("tlsClientCertData", &mut credentials.client_certificate),
-        ("tlsClientCertKey", &mut credentials.client_key),
-        ("sshPrivateKey", &mut credentials.ssh_key),
-    ];
-    for (name, target) in texts {
-        let text = field(secret, name);
-        if text.contains(char::is_control) && !text.contains("-----BEGIN") {
-            return refuse(format!("{name} must be one line, or a key or certificate in PEM"));
-        } else if !text.is_empty() {
-            text.clone_into(target);
-        }
-    }
-    let is_true = |name| ["true", "t", "1"].contains(&field(secret, name).to_lowercase().as_str());
-    credentials.insecure |= is_true("insecure") || is_true("insecureIgnoreHostKey");
-    credentials.force_basic_auth |= is_true("forceHttpBasicAuth");
-    Ok(())
-}
-
-/// Trimmed, because `echo token | base64` adds a newline.
-fn field<'s>(secret: &'s Secret, name: &str) -> &'s str {
-    let bytes = secret.data.as_ref().and_then(|data| data.get(name));
-    let text = bytes.and_then(|bytes| str::from_utf8(&bytes.0).ok()).unwrap_or_default();
-    text.trim_start_matches('\u{feff}').trim()
 }
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::ByteString;
-
     use super::*;
+    use crate::Credentials;
 
     fn secret(name: &str, type_: &str, fields: &[(&str, &str)]) -> Arc<Secret> {
         let data = fields.iter().map(|&(key, value)| (key.into(), ByteString(value.into())));
@@ -219,8 +260,48 @@ mod tests {
     }
 
     #[test]
+    fn a_registry_is_the_same_with_and_without_its_scheme() {
+        let login = ("password", "x");
+        let secrets = [
+            secret("host", TEMPLATE, &[("url", "oci://example.com"), login]),
+            secret("charts", REPOSITORY, &[("url", "example.com/charts"), ("type", "helm"), login]),
+            secret("web", REPOSITORY, &[("url", "https://example.com/web"), login]),
+        ];
+        let cases: [(_, &[&str]); 5] = [
+            ("example.com/charts", &["charts"]),
+            ("oci://example.com/charts/web", &["charts"]),
+            ("example.com/web", &["host"]),
+            ("example.com:5000/charts", &[]),
+            ("https://example.com/charts", &[]),
+        ];
+        for (url, expected) in cases {
+            let remote = public(Protocol::Helm, url).unwrap();
+            let found = matching(&secrets, Protocol::Helm, &remote, "red");
+            assert_eq!(found.into_iter().map(Meta::name).collect::<Vec<_>>(), expected, "{url}");
+        }
+    }
+
+    #[test]
+    fn fixed_secrets_are_read_as_files_have_them() {
+        let url = "https://example.com/a";
+        let fields = [("url", url), ("name", "a"), ("project", "red"), ("password", "x")];
+        let mut written = Arc::unwrap_or_clone(secret("a", REPOSITORY, &[]));
+        written.string_data = Some(fields.map(|(key, value)| (key.into(), value.into())).into());
+        let access = Access::fixed(vec![written], Vec::new());
+        let seen_by = |project| {
+            let remote = access.remote(Protocol::Git, url, "argocd", project).unwrap();
+            let scoped = access.project_repositories("argocd", project);
+            (remote.credentials.password, scoped, access.address_of("a", "argocd", project))
+        };
+        assert_eq!(seen_by("red"), ("x".into(), vec![url.into()], Some(url.into())));
+        assert_eq!(seen_by("blue"), (String::new(), Vec::new(), None));
+    }
+
+    #[test]
     fn a_field_that_cannot_be_honoured_is_named() {
-        for (name, value) in [("enableLfs", "true"), ("password", "hunter2\nhost=other")] {
+        for (name, value) in
+            [("useAzureWorkloadIdentity", "true"), ("password", "hunter2\nhost=other")]
+        {
             let secret = secret("s", REPOSITORY, &[(name, value)]);
             let refusal = read_into(&secret, &mut Credentials::default()).unwrap_err().to_string();
             assert!(refusal.contains(name) && !refusal.contains("hunter2"), "{refusal}");

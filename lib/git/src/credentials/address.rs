@@ -8,6 +8,8 @@ pub(crate) enum Transport {
     Http,
     Ssh,
     Local,
+    /// An OCI registry.
+    Oci,
 }
 
 /// An address that is safe to pass to a program, and to show.
@@ -50,10 +52,11 @@ impl Address {
         let transport = match scheme {
             Some("http" | "https") => Transport::Http,
             Some("ssh") => Transport::Ssh,
+            Some("oci") if user.is_none() => Transport::Oci,
             Some("file") if host.is_empty() => Transport::Local,
             None if url.starts_with('/') => Transport::Local,
             None if path.starts_with(':') && !path.starts_with("::") => Transport::Ssh,
-            _ => return refuse("must start with https://, http://, ssh:// or user@host:"),
+            _ => return refuse("must start with https://, http://, ssh://, oci:// or user@host:"),
         };
         let is_plain = |name: &str| {
             !name.is_empty()
@@ -74,6 +77,24 @@ impl Address {
     pub(crate) fn host_name(&self) -> &str {
         let with_port = self.host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
         with_port.map_or(&self.host, |(name, _)| name)
+    }
+
+    /// What follows the host, without the `/` or `:` between them.
+    pub(crate) fn path(&self) -> &str {
+        Parts::of(&self.url).path.get(1..).unwrap_or_default()
+    }
+
+    /// All that comes before the path.
+    pub(crate) fn origin(&self) -> &str {
+        self.url.strip_suffix(Parts::of(&self.url).path).unwrap_or(&self.url)
+    }
+
+    /// The same address on a host of another name.
+    pub(crate) fn on_host(&self, name: &str) -> String {
+        let Parts { host, path, .. } = Parts::of(&self.url);
+        let before = self.origin().strip_suffix(host).unwrap_or_default();
+        let port = host.strip_prefix(self.host_name()).unwrap_or_default();
+        format!("{before}{name}{port}{path}")
     }
 }
 

@@ -1,19 +1,16 @@
 //! A repository's address with the means to sign in there.
 
-use std::{fmt, fs, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
+use std::fmt;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::address::{Address, Transport};
-use crate::{Error, Program};
-
-/// Answers Git's request for a login from the environment, which other users cannot read.
-const CREDENTIAL_HELPER: &str =
-    r#"!f() { printf 'username=%s\npassword=%s\n' "$REMOTE_USER" "$REMOTE_PASSWORD"; }; f"#;
+use crate::{Error, GitHubApp, Program};
 
 /// What a repository Secret and Argo CD's trust ConfigMaps say. An empty field is unset.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "the switches are those of Argo CD's Secrets")]
 pub struct Credentials {
     /// For HTTP's basic authentication.
     pub username: String,
@@ -39,6 +36,12 @@ pub struct Credentials {
     pub proxy: String,
     /// The hosts to reach without it.
     pub no_proxy: String,
+    /// Gets a token to sign in with, where there is no password.
+    pub github_app: Option<GitHubApp>,
+    /// Reaches an OCI registry without TLS.
+    pub plain_http: bool,
+    /// Fetches the files that Git LFS keeps.
+    pub uses_lfs: bool,
 }
 
 impl Credentials {
@@ -59,13 +62,9 @@ impl Credentials {
         })
     }
 
-    /// The `Authorization` header to send unasked, if any.
-    fn authorization(&self) -> Option<String> {
-        let login = BASE64_STANDARD.encode(format!("{}:{}", self.username, self.password));
-        match self.bearer_token.as_str() {
-            "" => self.force_basic_auth.then(|| format!("Basic {login}")),
-            token => Some(format!("Bearer {token}")),
-        }
+    /// The user and password, as HTTP's basic authentication encodes them.
+    pub(crate) fn basic_login(&self) -> String {
+        BASE64_STANDARD.encode(format!("{}:{}", self.username, self.password))
     }
 }
 
@@ -94,65 +93,14 @@ impl Remote {
         &self.credentials
     }
 
-    /// A `git` that can reach this repository. Keys are written into `home`, which is private.
-    pub(crate) fn git(&self, home: &Path) -> Result<Program, Error> {
-        let git = self.credentials.prepare(Program::new("git", home));
-        match self.address.transport {
-            Transport::Http => self.over_http(git, home),
-            Transport::Ssh => self.over_ssh(git, home),
-            Transport::Local => Ok(git.env("GIT_ALLOW_PROTOCOL", "file")),
-        }
+    /// Whether it is in an OCI registry. Its address then starts with `oci://`.
+    pub fn is_oci(&self) -> bool {
+        self.address.transport == Transport::Oci
     }
 
-    fn over_http(&self, mut git: Program, home: &Path) -> Result<Program, Error> {
-        let credentials = &self.credentials;
-        let mut settings = vec![("http.sslVerify".to_owned(), (!credentials.insecure).to_string())];
-        let files = [
-            ("http.sslCAInfo", &credentials.authorities),
-            ("http.sslCert", &credentials.client_certificate),
-            ("http.sslKey", &credentials.client_key),
-        ];
-        for (setting, pem) in files.into_iter().filter(|(_, pem)| !pem.is_empty()) {
-            settings.push((setting.into(), write_once(home, setting, pem)?));
-        }
-        if let Some(authorization) = credentials.authorization() {
-            // Git would send the header on to wherever it is redirected.
-            settings.push(("http.followRedirects".into(), "false".into()));
-            settings.push(("http.extraHeader".into(), format!("Authorization: {authorization}")));
-        } else if !(credentials.username.is_empty() && credentials.password.is_empty()) {
-            let scheme = self.url().split(':').next().unwrap_or_default();
-            let setting = format!("credential.{scheme}://{}.helper", self.address.host);
-            settings.push((setting, CREDENTIAL_HELPER.into()));
-            // A token goes with any name, but Git wants one.
-            let user = Some(credentials.username.as_str()).filter(|user| !user.is_empty());
-            git = git.env("REMOTE_USER", user.unwrap_or("x-access-token"));
-            git = git.env("REMOTE_PASSWORD", &credentials.password);
-        }
-        git = git.env("GIT_CONFIG_COUNT", settings.len().to_string());
-        Ok(settings.into_iter().enumerate().fold(git, |git, (index, (key, value))| {
-            git.env(&format!("GIT_CONFIG_KEY_{index}"), key)
-                .env(&format!("GIT_CONFIG_VALUE_{index}"), value)
-        }))
-    }
-
-    fn over_ssh(&self, git: Program, home: &Path) -> Result<Program, Error> {
-        let Credentials { ssh_key, known_hosts, insecure, .. } = &self.credentials;
-        if ssh_key.is_empty() {
-            let way_out = "add a repository Secret with an sshPrivateKey";
-            return Err(Error::Invalid(format!(
-                "there is no SSH key for {}; {way_out}",
-                self.url()
-            )));
-        }
-        let command = format!(
-            "ssh -F /dev/null -o BatchMode=yes -o LogLevel=ERROR -o IdentitiesOnly=yes -i \"$KEY\" \
-             -o UpdateHostKeys=no -o \"UserKnownHostsFile=\\\"$HOSTS\\\"\" -o StrictHostKeyChecking={}",
-            if *insecure { "no" } else { "yes" }
-        );
-        let hosts =
-            if *insecure { "/dev/null".into() } else { write_once(home, "hosts", known_hosts)? };
-        let git = git.env("KEY", write_once(home, "key", ssh_key)?).env("HOSTS", hosts);
-        Ok(git.env("GIT_SSH_COMMAND", command).env("GIT_SSH_VARIANT", "ssh"))
+    /// Its host, with the port if the address has one.
+    pub fn host(&self) -> &str {
+        &self.address.host
     }
 }
 
@@ -160,14 +108,4 @@ impl fmt::Debug for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.url())
     }
-}
-
-/// OpenSSH refuses a key with CRLF, without a final newline, or that others may read.
-fn write_once(home: &Path, name: &str, text: &str) -> Result<String, Error> {
-    let path = home.join(name);
-    if !path.exists() {
-        let mut file = fs::File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-        text.lines().try_for_each(|line| writeln!(file, "{}", line.trim()))?;
-    }
-    Ok(path.to_string_lossy().into_owned())
 }

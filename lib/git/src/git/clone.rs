@@ -37,7 +37,7 @@ impl BareClone {
 
     pub(crate) async fn list_refs(&self) -> Result<Refs, Error> {
         // Without this, Git would read the configuration of a repository around our directory.
-        let git = self.remote.git(&self.home.path)?.env("GIT_DIR", "/dev/null");
+        let git = self.signed_in_git().await?.env("GIT_DIR", "/dev/null");
         let patterns = ["HEAD", "refs/heads/*", "refs/tags/*"];
         let listing = git.args(["ls-remote", "--", self.url()]).args(patterns).run(LIST_DEADLINE);
         Ok(Refs::parse(&String::from_utf8_lossy(&listing.await.map_err(with_way_out)?)))
@@ -76,33 +76,34 @@ impl BareClone {
         parent: &Path,
     ) -> Result<Checkout, Error> {
         self.obtain(commit.as_str()).await?;
-        let list = self.git()?.args(["ls-tree", "-r", "-l", "-z", commit.as_str()]);
+        let list = self.git().args(["ls-tree", "-r", "-l", "-z", commit.as_str()]);
         let listing = list.run(LOCAL_DEADLINE).await?;
         let tree = off_thread(move || Tree::check(&String::from_utf8_lossy(&listing))).await?;
 
         let checkout = Checkout::empty(parent)?;
         let index = self.dir().join("index");
         drop(fs::remove_file(&index));
-        let git = self.git()?.env("GIT_WORK_TREE", checkout.root());
+        let git = self.git().env("GIT_WORK_TREE", checkout.root());
         git.args(["read-tree", "--reset", "-u", commit.as_str()]).run(LOCAL_DEADLINE).await?;
         off_thread(move || checkout.admit(&tree.links, tree.submodules)).await
     }
 
     async fn find(&self, hash: &str) -> Option<Commit> {
-        let git = self.git().ok().filter(|_| self.dir().exists())?;
+        let git = Some(self.git()).filter(|_| self.dir().exists())?;
         let found = git.args(["rev-parse", "--verify", "--quiet", &format!("{hash}^{{commit}}")]);
         Commit::parse(str::from_utf8(&found.run(LOCAL_DEADLINE).await.ok()?).ok()?.trim())
     }
 
     async fn start_afresh(&self) -> Result<(), Error> {
         self.discard().await;
-        self.git()?.args(["init", "--quiet", "--bare", "--template="]).run(LOCAL_DEADLINE).await?;
+        self.git().args(["init", "--quiet", "--bare", "--template="]).run(LOCAL_DEADLINE).await?;
         Ok(())
     }
 
     async fn fetch(&self, options: &[&str], refspecs: &[String]) -> Result<(), Error> {
         let settings = ["-c", "fetch.unpackLimit=1", "-c", "gc.auto=0", "-c", "maintenance.auto=0"];
-        let git = self.git()?.args(settings).args(["fetch", "--quiet", "--no-tags"]).args(options);
+        let git = self.signed_in_git().await?;
+        let git = git.args(settings).args(["fetch", "--quiet", "--no-tags"]).args(options);
         let limit = self.packs().1 + MAX_BYTES;
         let overflow = async {
             while self.packs().1 <= limit {
@@ -136,8 +137,13 @@ impl BareClone {
         self.home.path.join("clone")
     }
 
-    fn git(&self) -> Result<Program, Error> {
-        Ok(self.remote.git(&self.home.path)?.env("GIT_DIR", self.dir()))
+    /// For work on the clone alone.
+    fn git(&self) -> Program {
+        Program::new("git", &self.home.path).env("GIT_DIR", self.dir())
+    }
+
+    async fn signed_in_git(&self) -> Result<Program, Error> {
+        self.remote.sign_in(self.git(), &self.home.path).await
     }
 }
 
