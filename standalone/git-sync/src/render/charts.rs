@@ -24,7 +24,6 @@ use crate::{fault::Fault, spec::Source};
 /// A chart, unpacked into a directory of its name.
 pub(super) struct Chart {
     pub(super) files: Arc<Checkout>,
-
     pub(super) version: String,
 }
 
@@ -39,8 +38,17 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    pub(super) fn new(remote: Remote, source: &Source, versions: &str) -> Result<Self, Fault> {
-        let name = source.chart.clone();
+    pub(super) fn of_source(
+        remote: Remote,
+        source: &Source,
+        versions: &str,
+    ) -> Result<Self, Fault> {
+        let pass_credentials = source.helm.pass_credentials;
+        Ok(Self { pass_credentials, ..Self::new(remote, &source.chart, versions)? })
+    }
+
+    /// `remote` comes from [`Tools::remote`], and is a Helm repository or an OCI registry.
+    pub(super) fn new(remote: Remote, name: &str, versions: &str) -> Result<Self, Fault> {
         if !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
             || name.starts_with('.')
         {
@@ -48,8 +56,7 @@ impl Wanted {
         } else if versions.is_empty() {
             return Err(Fault::invalid("a chart needs a targetRevision, such as 1.2.3 or 1.*"));
         }
-        let pass_credentials = source.helm.pass_credentials;
-        Ok(Self { remote, name, versions: versions.into(), pass_credentials })
+        Ok(Self { remote, name: name.into(), versions: versions.into(), pass_credentials: false })
     }
 
     pub(super) fn is_exactly(&self, chart: &Chart) -> bool {
@@ -104,7 +111,8 @@ impl SharedChart {
     }
 }
 
-async fn pull(parent: &Path, wanted: &Wanted) -> Result<Chart, Fault> {
+/// Downloads a chart into a new directory under `parent`.
+pub(super) async fn pull(parent: &Path, wanted: &Wanted) -> Result<Chart, Fault> {
     let Wanted { remote, name, versions, pass_credentials } = wanted.clone();
     let client = HelmClient::sign_in(parent, vec![remote], pass_credentials).await?;
     let files = Checkout::empty(parent)?;

@@ -11,7 +11,7 @@ use tokio::{
     sync::Semaphore,
     time::{Instant, sleep_until},
 };
-use towline_git::{Access, Checkout, Program, Protocol, Remote};
+use towline_git::{Access, Checkout, Program};
 use towline_runtime::{Client, off_thread};
 
 use super::{capabilities::Capabilities, variables::Variables};
@@ -39,7 +39,7 @@ pub(super) struct Tools {
     /// Apart from the programs', which may each take until their deadline.
     disk: Semaphore,
     last_download: Mutex<Instant>,
-    access: Access,
+    pub(super) access: Access,
 }
 
 impl Tools {
@@ -51,26 +51,6 @@ impl Tools {
 
     pub(super) fn retry(&self) -> Duration {
         self.options.poll_interval.min(RETRY)
-    }
-
-    /// The repository at `url`, with the credentials that the Application's project may use.
-    pub(super) fn remote(
-        &self,
-        resolved: &ResolvedSpec,
-        protocol: Protocol,
-        url: &str,
-    ) -> Result<Remote, Fault> {
-        let (project, is_helm) = (&resolved.project.key, protocol == Protocol::Helm);
-        if is_helm && !url.starts_with("https://") && !url.starts_with("http://") {
-            return Err(Fault::unsupported(
-                "a chart that is not at an http(s) address, as with OCI,",
-            ));
-        }
-        let remote = self.access.remote(protocol, url, &project.namespace, &project.name)?;
-        if is_helm && !remote.credentials().bearer_token.is_empty() {
-            return Err(Fault::unsupported("a bearerToken for a Helm repository"));
-        }
-        Ok(remote)
     }
 }
 
