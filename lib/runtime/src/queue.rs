@@ -10,7 +10,7 @@ use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use self::schedule::Schedule;
+use self::schedule::{Schedule, Turn};
 use crate::{Error, Failure, Shutdown, metrics::QueueMetrics};
 
 /// How long passes under way may take to finish once shutdown begins.
@@ -81,6 +81,14 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         self.change(|schedule| schedule.add_after(key, delay));
     }
 
+    /// Called from the pass over `key`: lets the keys that are waiting have their turn, and then
+    /// goes on. In a burst, every pass then does its urgent part before any does the rest.
+    pub async fn give_way(&self, key: K) {
+        if let Some(resumed) = self.change(|schedule| schedule.give_way(key)) {
+            drop(resumed.await);
+        }
+    }
+
     fn change<R>(&self, change: impl FnOnce(&mut Schedule<K>) -> R) -> R {
         let mut schedule = self.0.schedule.lock();
         let result = change(&mut schedule);
@@ -99,40 +107,42 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         E: Failure,
     {
         let mut running = FuturesUnordered::new();
-        // Only the passes that began since the last stall have workers.
-        let (mut stalls, mut busy) = (0_u64, 0);
+        let workers = workers.max(1);
         loop {
-            let has_worker = busy < workers.max(1);
+            let is_full = self.0.schedule.lock().working() >= workers;
             tokio::select! {
                 biased;
                 () = shutdown.cancelled() => break,
-                Some(began_after) = running.next() => busy -= usize::from(began_after == stalls),
-                key = self.next(), if has_worker => {
-                    busy += 1;
-                    running.push(self.pass(key.clone(), reconcile(key)).map(move |()| stalls));
+                Some(()) = running.next() => {}
+                turn = self.next_turn(workers) => {
+                    if let Turn::Start(key) = turn {
+                        running.push(self.pass(key.clone(), reconcile(key)));
+                    }
                 }
-                () = tokio::time::sleep(STALL), if !has_worker && running.len() <= MOST_STALLED => {
-                    (stalls, busy) = (stalls + 1, 0);
+                () = tokio::time::sleep(STALL), if is_full && running.len() <= MOST_STALLED => {
+                    self.0.schedule.lock().free_workers();
                 }
             }
             self.0.metrics.set_running(running.len());
             // Passes that never wait would otherwise keep the watches from running.
             tokio::task::coop::consume_budget().await;
         }
+        self.0.schedule.lock().stop();
         if tokio::time::timeout(DRAIN, running.count()).await.is_err() {
             tracing::warn!(queue = self.0.name, "stopping with passes still under way");
         }
     }
 
-    async fn next(&self) -> K {
+    async fn next_turn(&self, workers: usize) -> Turn<K> {
         loop {
             let due = {
                 let mut schedule = self.0.schedule.lock();
-                if let Some(key) = schedule.start_next() {
+                let has_worker = schedule.working() < workers;
+                if has_worker && let Some(turn) = schedule.next_turn() {
                     self.0.metrics.set_depth(schedule.waiting());
-                    return key;
+                    return turn;
                 }
-                schedule.next_due()
+                schedule.next_due().filter(|_| has_worker)
             };
             match due {
                 Some(due) => drop(tokio::time::timeout_at(due, self.0.changed.notified()).await),

@@ -10,6 +10,7 @@ use towline_runtime::{Api, Cache, Client, Error, Events, Next, Priority, Queue, 
 use towline_schema::{
     argo,
     meta::{Meta, ObjectKey},
+    pull,
     sync::SETTINGS,
 };
 
@@ -48,7 +49,7 @@ pub async fn run(client: &Client, options: Options, shutdown: &Shutdown) {
     };
     tracing::info!("syncing Applications");
     tokio::join!(
-        controller.queue.run(WORKERS, shutdown, |key| controller.reconcile(key)),
+        controller.context.queue.run(WORKERS, shutdown, |key| controller.reconcile(key)),
         controller.finalizing.run(1, shutdown, |key| controller.context.projects.finalize(key)),
     );
 }
@@ -57,8 +58,6 @@ struct Controller {
     context: Context,
     /// Deleted projects that wait for their finalizer.
     finalizing: Queue<ObjectKey>,
-
-    queue: Queue<ObjectKey>,
     namespaces: Vec<String>,
     caches: Mutex<HashMap<ObjectKey, AppCache>>,
 }
@@ -110,8 +109,9 @@ impl Controller {
             renderer: Renderer::new(client, access, repositories),
             projects,
             argocd_cm,
+            queue,
         };
-        Self { context, finalizing, queue, namespaces, caches: Mutex::default() }
+        Self { context, finalizing, namespaces, caches: Mutex::default() }
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
@@ -128,7 +128,7 @@ impl Controller {
     }
 
     fn wakers(&self, key: &ObjectKey) -> Wakers {
-        let (queue, app) = (self.queue.clone(), key.clone());
+        let (queue, app) = (self.context.queue.clone(), key.clone());
         let object = Arc::new(move || queue.add(app.clone()));
         let (declarations, app) = (Arc::clone(&self.context.neighbours.declarations), key.clone());
         let wake = Arc::clone(&object);
@@ -143,7 +143,7 @@ impl Controller {
 fn is_ours(namespaces: &[String], app: &Application) -> bool {
     let skips = app.annotation(argo::SKIP_RECONCILE);
     covers(namespaces, &app.key())
-        && !matches!(skips, Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
+        && !skips.is_some_and(pull::is_true)
         && !is_original(&app.metadata)
 }
 

@@ -173,6 +173,8 @@ impl<'a> Pass<'a> {
             },
         }
         if self.has_acted {
+            // A status takes longer to write than most objects, and a commit may concern many.
+            self.context.queue.give_way(self.app.key()).await;
             self.compare_again(&mut survey).await?;
         }
         self.report(&survey);

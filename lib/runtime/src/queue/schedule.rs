@@ -1,13 +1,13 @@
 //! Which key runs next: the queue's state, with no waiting in it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     hash::Hash,
     time::Duration,
 };
 
 use backon::ExponentialBackoff;
-use tokio::time::Instant;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{Next, Priority};
 use crate::watch::backoff;
@@ -18,6 +18,8 @@ pub(super) const LONGEST_RETRY: Duration = Duration::from_secs(30);
 pub(super) const FAIR_TURN: u64 = 8;
 /// Keeps the clock's arithmetic in range whatever delay is asked for.
 const LONGEST_DELAY: Duration = Duration::from_hours(24 * 365);
+/// How many passes may give way at a time. Each keeps all that it has read in memory.
+const MOST_GIVING_WAY: usize = 256;
 
 /// A place in line: by priority, then by arrival.
 type Place = (Priority, u64);
@@ -27,9 +29,21 @@ pub(super) struct Schedule<K> {
     /// Holds a key only while there is something to remember about it.
     keys: HashMap<K, State>,
     line: BTreeMap<Place, K>,
+    /// The keys whose passes hold a worker.
+    working: HashSet<K>,
+    /// The passes that have given way, and are in line to go on. Dropping a sender lets one go on.
+    giving_way: HashMap<K, oneshot::Sender<()>>,
+    is_stopping: bool,
     timers: BTreeMap<Timer, K>,
     arrivals: u64,
     turns: u64,
+}
+
+/// What a free worker does next.
+pub(super) enum Turn<K> {
+    Start(K),
+    /// A pass that gave way has been told to go on.
+    Resumed,
 }
 
 #[derive(Default)]
@@ -55,6 +69,9 @@ impl<K> Default for Schedule<K> {
         Self {
             keys: HashMap::new(),
             line: BTreeMap::new(),
+            working: HashSet::new(),
+            giving_way: HashMap::new(),
+            is_stopping: false,
             timers: BTreeMap::new(),
             arrivals: 0,
             turns: 0,
@@ -64,7 +81,35 @@ impl<K> Default for Schedule<K> {
 
 impl<K: Clone + Eq + Hash> Schedule<K> {
     pub(super) fn waiting(&self) -> usize {
-        self.line.len()
+        self.line.len() - self.giving_way.len()
+    }
+
+    pub(super) fn working(&self) -> usize {
+        self.working.len()
+    }
+
+    /// Takes the workers from all passes under way.
+    pub(super) fn free_workers(&mut self) {
+        self.working.clear();
+    }
+
+    /// Puts a running key at the end of the line, unless no other key is waiting.
+    pub(super) fn give_way(&mut self, key: K) -> Option<oneshot::Receiver<()>> {
+        if self.waiting() == 0 || self.giving_way.len() == MOST_GIVING_WAY || self.is_stopping {
+            return None;
+        }
+        let (sender, resumed) = oneshot::channel();
+        self.arrivals += 1;
+        self.working.remove(&key);
+        self.line.insert((Priority::Normal, self.arrivals), key.clone());
+        self.giving_way.insert(key, sender);
+        Some(resumed)
+    }
+
+    /// Lets every pass under way go on to its end.
+    pub(super) fn stop(&mut self) {
+        self.is_stopping = true;
+        self.giving_way.clear();
     }
 
     #[cfg(test)]
@@ -109,7 +154,7 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
         self.timers.insert(timer, key);
     }
 
-    pub(super) fn start_next(&mut self) -> Option<K> {
+    pub(super) fn next_turn(&mut self) -> Option<Turn<K>> {
         self.fire_timers();
         let first_of = |priority| self.line.range((priority, 0)..).next().map(|(place, _)| *place);
         let place = if (self.turns + 1).is_multiple_of(FAIR_TURN) {
@@ -120,8 +165,12 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
         };
         let key = self.line.remove(&place?)?;
         self.turns += 1;
+        self.working.insert(key.clone());
+        if self.giving_way.remove(&key).is_some() {
+            return Some(Turn::Resumed);
+        }
         self.keys.entry(key.clone()).or_default().phase = Phase::Running { again: None };
-        Some(key)
+        Some(Turn::Start(key))
     }
 
     fn fire_timers(&mut self) {
@@ -156,6 +205,7 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
     }
 
     fn finish(&mut self, key: K) {
+        self.working.remove(&key);
         let Some(state) = self.keys.get_mut(&key) else { return };
         match std::mem::take(&mut state.phase) {
             Phase::Running { again: Some(priority) } => self.add(key, priority),

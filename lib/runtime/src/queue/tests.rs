@@ -90,6 +90,29 @@ async fn stuck_passes_give_up_their_workers_and_slow_ones_keep_them() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pass_that_gives_way_goes_on_after_the_waiting_keys_or_at_shutdown() {
+    for (stops_at, expected) in [(None, "a1 a2 a3 b3 b1 b2 "), (Some(2), "a1 a2 b1 b2 ")] {
+        let (queue, shutdown, log) = (Queue::new("test"), Shutdown::new(), Mutex::new(Vec::new()));
+        (1..=3).for_each(|key| queue.add(key));
+        let reconcile = async |key: u8| {
+            log.lock().push(format!("a{key} "));
+            if stops_at == Some(key) {
+                shutdown.cancel();
+            }
+            sleep(millis(1)).await;
+            queue.give_way(key).await;
+            log.lock().push(format!("b{key} "));
+            Ok::<_, Error>(Next::Idle)
+        };
+        tokio::join!(queue.run(1, &shutdown, reconcile), async {
+            sleep(millis(100)).await;
+            shutdown.cancel();
+        });
+        assert_eq!(log.lock().concat(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_earlier_of_two_delays_stands() {
     let (queue, start) = (Queue::new("test"), Instant::now());
     for delay in [millis(500), millis(200), Duration::MAX] {

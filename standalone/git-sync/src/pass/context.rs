@@ -1,7 +1,7 @@
 //! What the passes over all Applications share.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use towline_runtime::{Cache, Events};
+use towline_runtime::{Cache, Events, Queue};
 use towline_schema::{
     meta::{Meta, ObjectKey},
     sync::SETTINGS,
@@ -23,6 +23,7 @@ pub(crate) struct Context {
     pub(crate) neighbours: Neighbours,
     pub(crate) renderer: Renderer,
     pub(crate) events: Events,
+    pub(crate) queue: Queue<ObjectKey>,
 }
 
 impl Context {
