@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use towline_runtime::{Api, Client, Endpoint, Error, Preconditions};
-use towline_schema::meta::ObjectKey;
+use towline_schema::{meta::ObjectKey, patch::guarded};
 
 use self::{feed::Feed, slots::ListenerId};
 use crate::LiveObject;
@@ -165,12 +165,8 @@ impl Tracked {
         let Some(entries) = object.and_then(|object| handed_over(&object, updater, applier)) else {
             return Ok(None);
         };
-        let version = &seen["metadata"]["resourceVersion"];
-        self.merge_patch(
-            &json!({"metadata": {"resourceVersion": version, "managedFields": entries}}),
-        )
-        .await
-        .map(Some)
+        let patch = guarded(seen, json!({"metadata": {"managedFields": entries}}));
+        self.merge_patch(&patch).await.map(Some)
     }
 
     fn api(&self) -> &Api<LiveObject> {
