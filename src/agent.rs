@@ -2,6 +2,7 @@
 
 mod credential;
 mod flags;
+mod sets;
 mod sync;
 
 use std::{future::pending, path::PathBuf, time::Duration};
@@ -68,7 +69,8 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
     let (cluster, kubeconfig) = (&args.spoke_cluster_name, &args.workload_source_config);
     let renewing = args.credential.keep_renewed(&hub, cluster, kubeconfig, (&home, &own_namespace));
     let controllers = async {
-        let syncs = args.sync.run(&syncer, &own_namespace, args.state_dir.as_deref(), &shutdown);
+        let syncs =
+            args.sync.run(&syncer, cluster, &own_namespace, args.state_dir.as_deref(), &shutdown);
         tokio::select! {
             _ = join(agent.run(&shutdown), Box::pin(syncs)) => Ok(()),
             never = send_heartbeats(&hub, &spoke, cluster) => match never {},

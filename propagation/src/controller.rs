@@ -139,7 +139,7 @@ impl Controller {
             if !plan.doomed.is_empty() && plan.actions.iter().any(is_final) {
                 self.save_brake().await?;
             }
-            self.executor.run(&seen, &plan.actions).await?;
+            Box::pin(self.executor.run(&seen, &plan.actions)).await?;
         }
         if is_cancelled {
             self.save_brake().await?;

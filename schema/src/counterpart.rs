@@ -20,6 +20,8 @@ pub enum Counterpart {
     Placement,
     /// The GitOpsCluster controller of OCM's Argo CD integration.
     GitOpsClusters,
+    /// A towline hub on an agent's own cluster, which generates every ApplicationSet there.
+    Hub,
 }
 
 impl Counterpart {
@@ -31,6 +33,7 @@ impl Counterpart {
             Self::Registration => "heartbeats",
             Self::Placement => "placement",
             Self::GitOpsClusters => "gitops-clusters",
+            Self::Hub => "hubs-application-sets",
         }
     }
 
@@ -39,6 +42,7 @@ impl Counterpart {
         match self {
             Self::ApplicationController | Self::ApplicationSetController => "Argo CD",
             Self::Registration | Self::Placement | Self::GitOpsClusters => "OCM",
+            Self::Hub => "a hub",
         }
     }
 
@@ -63,7 +67,7 @@ impl Counterpart {
                  cluster-manager-registration-controller,clustermanager-registration-controller,\
                  clustermanager-controller)"
             }
-            Self::GitOpsClusters => "",
+            Self::GitOpsClusters | Self::Hub => "",
         }
     }
 
@@ -73,6 +77,7 @@ impl Counterpart {
             Self::GitOpsClusters => {
                 &["multicloud-integrations-gitops", "multicluster-operators-application"]
             }
+            Self::Hub => &["towline-hub"],
             _ => &[],
         }
     }

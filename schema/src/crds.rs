@@ -30,7 +30,7 @@ pub fn hub() -> Vec<CustomResourceDefinition> {
     ]
 }
 
-/// What `towline agent` keeps on its cluster, and the kinds that the hub delivers there.
+/// What `towline agent` keeps on its cluster, and the kinds of Argo CD that it handles there.
 pub fn spoke() -> Vec<CustomResourceDefinition> {
-    vec![AppliedManifestWork::crd(), Application::crd(), AppProject::crd()]
+    vec![AppliedManifestWork::crd(), Application::crd(), AppProject::crd(), ApplicationSet::crd()]
 }

@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use clap::Args;
+use futures::{FutureExt, future::join};
 use towline_runtime::{Client, Lookout, Shutdown};
 use towline_schema::counterpart::Counterpart;
 
+use super::sets::SetArgs;
 use crate::{flags::Switch, git::GitArgs};
 
 #[derive(Args)]
@@ -27,6 +29,8 @@ pub(super) struct SyncArgs {
     application_namespaces: Vec<String>,
     #[command(flatten)]
     git: GitArgs,
+    #[command(flatten)]
+    sets: SetArgs,
 }
 
 impl SyncArgs {
@@ -34,6 +38,7 @@ impl SyncArgs {
     pub(super) async fn run(
         &self,
         spoke: &Client,
+        cluster: &str,
         namespace: &str,
         state_dir: Option<&Path>,
         shutdown: &Shutdown,
@@ -41,7 +46,10 @@ impl SyncArgs {
         if !self.sync_applications {
             return;
         }
-        let sync = towline_git_sync::run(spoke, self.options(state_dir), shutdown);
+        let options = self.options(state_dir);
+        let sets = self.sets.generator(spoke, &options, self.take_over_from_argo_cd);
+        let sets = sets.run(cluster, namespace, shutdown);
+        let sync = Box::pin(join(towline_git_sync::run(spoke, options, shutdown), sets).map(drop));
         if self.take_over_from_argo_cd {
             return sync.await;
         }

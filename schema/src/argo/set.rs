@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::foreign::lenient;
+use crate::{foreign::lenient, json::RawJson};
 
 /// On an Application: the set beside it that towline generated it from, and so may change it for.
 pub const GENERATED_BY: &str = "towline.dev/generated-by";
@@ -57,6 +57,11 @@ pub struct Status {
     /// The spec that this is about. Argo CD's own CRD drops the field.
     #[serde(deserialize_with = "lenient")]
     pub observed_generation: Option<i64>,
+    /// The sync status and health of each of its Applications, by name.
+    pub resources: Option<RawJson>,
+    /// How many Applications it has, which may be more than are listed.
+    #[serde(deserialize_with = "lenient")]
+    pub resources_count: Option<usize>,
 }
 
 /// One finding about a set.

@@ -1,13 +1,16 @@
 //! Argo CD's three conditions on a set.
 
 use jiff::Timestamp;
+use serde_json::{Value, json};
 use towline_schema::argo::{
-    ApplicationSet,
+    ApplicationSet, HEALTHY, PROGRESSING,
     set::{Condition, ERROR_OCCURRED, PARAMETERS_GENERATED, RESOURCES_UP_TO_DATE, reason},
 };
 use towline_schema::condition;
 
 use crate::Problem;
+
+const ALL_DONE: &str = "All applications have been generated successfully";
 
 /// How a pass left a set.
 pub(crate) enum State {
@@ -21,13 +24,26 @@ pub(crate) enum State {
     NotGenerated(Problem),
 }
 
+impl State {
+    /// The set's `status.health`, which is about generating alone.
+    pub(crate) fn health(&self) -> Value {
+        let (status, message) = match self {
+            Self::UpToDate => (HEALTHY, ALL_DONE),
+            Self::Waiting(why) | Self::Reading(why) => (PROGRESSING, why.as_str()),
+            Self::Incomplete(problem) | Self::NotGenerated(problem) => {
+                ("Degraded", problem.message.as_str())
+            }
+        };
+        json!({"status": status, "message": message})
+    }
+}
+
 /// The set's conditions, unless it has them already.
 pub(crate) fn changes(
     set: &ApplicationSet,
     state: &State,
     now: Timestamp,
 ) -> Option<Vec<Condition>> {
-    const ALL_DONE: &str = "All applications have been generated successfully";
     const GENERATED: &str = "Successfully generated parameters for all Applications";
     let generated = (true, reason::PARAMETERS_GENERATED, GENERATED);
     let failed = |problem| {

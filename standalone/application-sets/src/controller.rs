@@ -7,16 +7,13 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 use towline_runtime::{
-    Api, Cache, Client, Error, Index, Next, Priority, Queue, Scope, Shutdown, off_thread,
-    telling_if_slow,
+    Api, Cache, Client, Error, Index, Next, Priority, Queue, Shutdown, off_thread, telling_if_slow,
 };
 use towline_schema::{
-    argo::{
-        self, Application, ApplicationSet,
-        set::{GENERATED_BY, REFRESH},
-    },
+    argo::{self, Application, ApplicationSet, set::REFRESH},
     meta::{Meta, ObjectKey},
     patch::{guarded, without_finalizers},
+    sync::annotation::{PRUNE_APPROVED, PRUNE_LIMIT},
 };
 
 use crate::{
@@ -25,9 +22,11 @@ use crate::{
     execute::{Executor, Failed},
     feeds::{Feeds, Reading, Subscriptions},
     generate::generate,
+    options::Options,
     plan::{Live, Plan, orphan_survivors, plan},
     problem::some_of,
     pruning::{self, Candidates, Pruning},
+    resources::{self, generated_by},
     spec::Spec,
 };
 
@@ -39,24 +38,30 @@ const RETRY: Duration = Duration::from_secs(15);
 pub async fn run(
     client: &Client,
     applications: &Cache<Application>,
-    git: towline_git::Options,
+    options: impl Into<Options>,
     shutdown: &Shutdown,
 ) {
-    let (sets, queue) =
-        (Cache::start(Api::new(client), Scope::all()), Queue::new("application-sets"));
+    let options = options.into();
+    let sets = Cache::start(Api::new(client), options.scope());
+    let queue = Queue::new("application-sets");
     let listed = async { tokio::join!(sets.synced(), applications.synced()) };
     if shutdown.run_until_cancelled(listed).await.is_none() {
         return;
     }
     let controller = Controller {
-        feeds: Feeds::new(client, &queue, &sets, git),
+        feeds: Feeds::new(client, &queue, &sets, &options),
         by_set: applications.index(generated_by),
         applications: applications.clone(),
         sets,
+        options,
         memories: Mutex::default(),
     };
     controller.follow(&queue);
-    queue.run(WORKERS, shutdown, |key| controller.reconcile(key)).await;
+    let listing = resources::queue(&controller.sets, applications);
+    tokio::join!(
+        queue.run(WORKERS, shutdown, |key| controller.reconcile(key)),
+        listing.run(WORKERS, shutdown, |key| controller.list_resources(key)),
+    );
 }
 
 struct Controller {
@@ -64,6 +69,7 @@ struct Controller {
     applications: Cache<Application>,
     by_set: Index<ObjectKey, Application>,
     feeds: Feeds,
+    options: Options,
     /// By key. A pass takes its set's out, and puts it back.
     memories: Mutex<HashMap<ObjectKey, Memory>>,
 }
@@ -87,7 +93,9 @@ impl Controller {
         self.sets.subscribe(move |old, new| {
             let intent = |set: &ApplicationSet| {
                 let uid = set.metadata.uid.clone();
-                (uid, set.generation(), set.is_deleting(), set.annotation(REFRESH).is_some())
+                let asks = [REFRESH, PRUNE_APPROVED, PRUNE_LIMIT];
+                let asks = asks.map(|key| set.annotation(key).map(str::to_owned));
+                (uid, set.generation(), set.is_deleting(), asks)
             };
             if let Some(set) = new.or(old).filter(|_| old.map(intent) != new.map(intent)) {
                 let is_edit = old.is_some();
@@ -110,9 +118,24 @@ impl Controller {
         });
     }
 
+    /// `None` also for a set in a namespace that is not ours.
+    fn set(&self, key: &ObjectKey) -> Option<Arc<ApplicationSet>> {
+        self.sets.get(key).filter(|_| self.options.covers(&key.namespace))
+    }
+
+    async fn list_resources(&self, key: ObjectKey) -> Result<Next, Error> {
+        let changes =
+            self.set(&key).and_then(|set| resources::changes(&set, self.by_set.get(&key)));
+        if let Some(status) = changes {
+            let patch = json!({"status": status});
+            self.sets.record(self.sets.api().merge_patch_status(&key, &patch).await?);
+        }
+        Ok(Next::Idle)
+    }
+
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
         let mut memory = self.memories.lock().remove(&key).unwrap_or_default();
-        match self.sets.get(&key) {
+        match self.set(&key) {
             // Its Applications are the garbage collector's to delete: absence is not intent.
             None => Ok(Next::Idle),
             Some(set) if set.is_deleting() => self.let_go(&set).await,
@@ -181,7 +204,7 @@ impl Controller {
         live_since: Option<Instant>,
     ) -> Result<Look, Problem> {
         let (key, set) = (set.key(), Arc::clone(set));
-        let spec = Arc::new(Spec::of(&set)?);
+        let spec = Arc::new(Spec::of(&set, self.options.site)?);
         let awaited = RefCell::default();
         let mut reading =
             Reading::new(&self.feeds, &key, &mut memory.subscriptions, live_since, &awaited);
@@ -257,7 +280,11 @@ impl Controller {
         if let State::Incomplete(problem) | State::NotGenerated(problem) = state {
             tracing::warn!(set = %set.key(), cause = ?problem.message, "a set is not up to date");
         }
-        let status = json!({"conditions": conditions, "observedGeneration": set.generation()});
+        let status = json!({
+            "conditions": conditions,
+            "health": state.health(),
+            "observedGeneration": set.generation(),
+        });
         let patch = guarded(&set.metadata, json!({"status": status}));
         Ok(Some(self.sets.record(self.sets.api().merge_patch_status(&set.key(), &patch).await?)))
     }
@@ -283,10 +310,6 @@ impl Controller {
         }
         Ok(Next::Idle)
     }
-}
-
-fn generated_by(app: &Application) -> Option<ObjectKey> {
-    Some(ObjectKey::new(app.metadata.namespace.as_ref()?, app.annotation(GENERATED_BY)?))
 }
 
 /// Status and requests come and go all day, and are nothing to a set.

@@ -19,6 +19,7 @@ use crate::{
     generate::MAX_INPUTS,
     generator::Tree,
     inputs::{Collection, Objects, Revision, Source},
+    options::Options,
 };
 
 const ACCESS_PATIENCE: Duration = Duration::from_secs(20);
@@ -50,14 +51,14 @@ impl Feeds {
         client: &Client,
         queue: &Queue<ObjectKey>,
         sets: &Cache<ApplicationSet>,
-        git: towline_git::Options,
+        options: &Options,
     ) -> Self {
         Self {
             client: client.clone(),
             queue: queue.clone(),
             sets_by_namespace: sets.index(|set| set.metadata.namespace.clone()),
             watches: Mutex::default(),
-            repositories: Repositories::new(git),
+            repositories: Repositories::new(options.repositories.clone()),
             access: OnceLock::new(),
         }
     }
@@ -99,7 +100,7 @@ impl Feeds {
         });
         timeout(ACCESS_PATIENCE, access.synced()).await.map_err(|_| {
             Problem::unreadable(
-                "cannot read the repository Secrets; let the hub list and watch Secrets and ConfigMaps",
+                "cannot read the repository Secrets; let towline list and watch Secrets and ConfigMaps",
             )
         })?;
         Ok(access)

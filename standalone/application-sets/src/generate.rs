@@ -5,7 +5,7 @@ mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use towline_runtime::off_thread;
 use towline_schema::argo::{RESOURCES_FINALIZER, set::reason};
 
@@ -15,8 +15,8 @@ use crate::{
     budget::check_rows,
     generator::Evaluation,
     inputs::{Inputs, Source, Stop},
+    patch,
     spec::Spec,
-    template::Renderer,
 };
 
 /// The most repositories and collections of objects that one set may read.
@@ -58,7 +58,7 @@ pub(crate) async fn generate(
 }
 
 pub(crate) fn attempt(spec: &Spec, inputs: &Inputs) -> Result<Generated, Stop> {
-    let mut evaluation = Evaluation::new(inputs, Renderer::new(spec.dialect));
+    let mut evaluation = Evaluation::new(inputs, spec);
     let (mut batches, mut count) = (Vec::new(), 0);
     for generator in &spec.generators {
         let rows = evaluation.rows(generator, &Arc::default())?;
@@ -71,9 +71,13 @@ pub(crate) fn attempt(spec: &Spec, inputs: &Inputs) -> Result<Generated, Stop> {
     for (generator, rows) in batches {
         let mut template = spec.template.clone();
         generator.template.iter().for_each(|own| overlay(&mut template, own));
+        if !spec.policy.preserve_resources_on_deletion {
+            add_default_finalizer(&mut template);
+        }
         if rows.is_empty() {
             let refuse = |cause| Problem::new(reason::RENDERING, format!("template: {cause}"));
-            evaluation.renderer.check(&template).map_err(|cause| Stop::Problem(refuse(cause)))?;
+            let checked = evaluation.renderer.check(&json!([template, spec.template_patch]));
+            checked.map_err(|cause| Stop::Problem(refuse(cause)))?;
         }
         for (n, row) in rows.iter().enumerate() {
             let stop = |reason, cause: String| {
@@ -81,10 +85,12 @@ pub(crate) fn attempt(spec: &Spec, inputs: &Inputs) -> Result<Generated, Stop> {
                 Stop::Problem(Problem::new(reason, format!("{cause} ({row})")))
             };
             let rendered = evaluation.renderer.fill(&template, row);
-            let rendered =
+            let mut rendered =
                 rendered.map_err(|cause| stop(reason::RENDERING, format!("template{cause}")))?;
-            let (name, body) =
-                read(&rendered, spec).map_err(|cause| stop(reason::VALIDATION, cause))?;
+            (evaluation.renderer.render(&spec.template_patch, row))
+                .and_then(|text| patch::apply(&mut rendered, &text))
+                .map_err(|cause| stop(reason::RENDERING, format!("templatePatch: {cause}")))?;
+            let (name, body) = read(&rendered).map_err(|cause| stop(reason::VALIDATION, cause))?;
             if applications.contains_key(&name) {
                 let way_out = "put a parameter that tells them apart into the template's name";
                 let cause =
@@ -97,9 +103,8 @@ pub(crate) fn attempt(spec: &Spec, inputs: &Inputs) -> Result<Generated, Stop> {
     Ok(Generated { applications, doubt: evaluation.doubt })
 }
 
-fn read(rendered: &Value, spec: &Spec) -> Result<(String, Body), String> {
-    let (name, mut body) =
-        Body::from_tree(rendered).map_err(|cause| format!("template: {cause}"))?;
+fn read(rendered: &Value) -> Result<(String, Body), String> {
+    let (name, body) = Body::from_tree(rendered).map_err(|cause| format!("template: {cause}"))?;
     let refuse = |cause: String| format!("Application {name:?}: {cause}");
     body.check(&name).map_err(refuse)?;
     if rendered["spec"]["project"].as_str().is_none_or(str::is_empty) {
@@ -107,10 +112,15 @@ fn read(rendered: &Value, spec: &Spec) -> Result<(String, Body), String> {
     } else if !rendered["spec"]["destination"].is_object() {
         return Err(refuse("it has no spec.destination".into()));
     }
-    if body.finalizers.is_empty() && !spec.policy.preserve_resources_on_deletion {
-        body.finalizers.push(RESOURCES_FINALIZER.into());
-    }
     Ok((name, body))
+}
+
+/// Argo CD adds it to a template that names no finalizer, before the patch, which may remove it.
+fn add_default_finalizer(template: &mut Value) {
+    let finalizers = &template["metadata"]["finalizers"];
+    if finalizers.is_null() || *finalizers == json!([]) {
+        overlay(template, &json!({"metadata": {"finalizers": [RESOURCES_FINALIZER]}}));
+    }
 }
 
 /// Argo CD's CRD makes a generator's template spell out some fields, so an empty one is unset.

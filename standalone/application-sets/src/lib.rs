@@ -14,16 +14,20 @@ mod feeds;
 mod generate;
 mod generator;
 mod inputs;
+mod options;
 mod params;
+mod patch;
 mod plan;
 mod preview;
 mod problem;
 mod pruning;
+mod resources;
 mod spec;
 mod template;
 #[cfg(test)]
 mod testing;
 
 pub use controller::run;
+pub use options::{Options, Site};
 pub use preview::{Preview, Previewer, Transition};
 pub use problem::Problem;

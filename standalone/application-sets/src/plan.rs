@@ -1,5 +1,6 @@
 //! Which writes bring a set's Applications in line with what it generates.
 
+mod hold;
 mod ignore;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use crate::{
     Problem,
     body::Body,
     generate::Generated,
+    options::Site,
     problem::some_of,
     spec::{Spec, SyncPolicy},
 };
@@ -76,6 +78,8 @@ pub(crate) fn plan(
         }
     }
 
+    let may_be_held = spec.site == Site::Spoke && !spec.preserves_workloads();
+    let doubt = doubt.or_else(|| hold::reason(set, &plan.doomed).filter(|_| may_be_held));
     if !foreign.is_empty() {
         plan.obstacle = Some(Problem::invalid(format!(
             "these Applications exist, and towline did not generate them from this set: {}. \

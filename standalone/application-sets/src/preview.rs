@@ -18,6 +18,7 @@ use crate::{
     generate::generate,
     generator::Tree,
     inputs::{Collection, Objects, Revision, Source},
+    options::{Options, Site},
     plan::{Live, Write, has_owner, owner, plan},
     spec::Spec,
 };
@@ -26,10 +27,16 @@ use crate::{
 const ACCESS_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Previews sets, with or without a hub.
+///
+/// To generate a set from files and Git alone, as an agent would, pass no hub, the objects in the
+/// files as `given`, and [`Options`] whose `site` is [`Site::Spoke`]. The `clusters` generator then
+/// yields the cluster Secrets among those objects, and `in-cluster` as Argo CD does. A given object
+/// counts only in its set's namespace. Each [`Transition::after`] is an Application's manifest.
 pub struct Previewer {
     hub: Option<Client>,
     given: Objects,
     repositories: Repositories,
+    options: Options,
 }
 
 /// What the controller would make of one set.
@@ -54,14 +61,18 @@ pub struct Transition {
 
 impl Previewer {
     /// Generators read the `given` objects in place of the hub's of the same name.
-    pub fn new(hub: Option<Client>, given: Vec<DynamicObject>, git: towline_git::Options) -> Self {
-        let given = given.into_iter().map(Arc::new).collect();
-        Self { hub, given, repositories: Repositories::new(git) }
+    pub fn new(
+        hub: Option<Client>,
+        given: Vec<DynamicObject>,
+        options: impl Into<Options>,
+    ) -> Self {
+        let (given, options) = (given.into_iter().map(Arc::new).collect(), options.into());
+        Self { hub, given, repositories: Repositories::new(options.repositories.clone()), options }
     }
 
     /// Generates a set, and compares the result with the hub if there is one.
     pub async fn preview(&self, set: &ApplicationSet) -> Result<Preview, Problem> {
-        let (spec, namespace) = (Arc::new(Spec::of(set)?), set.key().namespace);
+        let (spec, namespace) = (Arc::new(Spec::of(set, self.options.site)?), set.key().namespace);
         let mut reading =
             Reading { of: self, namespace: &namespace, access: None, open: Vec::new() };
         let generated = generate(&spec, &mut reading).await?;
@@ -131,6 +142,7 @@ impl Source for Reading<'_> {
                 stored.retain(|stored| !objects.iter().any(|given| given.name() == stored.name()));
                 objects.extend(stored);
             }
+            None if self.of.options.site == Site::Spoke => {}
             None if self.of.given.iter().any(|given| names_clusters(given, self.namespace)) => {}
             None => {
                 return Err(Problem::generating(

@@ -8,12 +8,14 @@ use serde_json::Value;
 use towline_expr::{FieldSelector, Syntax};
 use towline_schema::argo::{self, ApplicationSet};
 
-use crate::{Problem, generator::Generator, template::Dialect};
+use crate::{Problem, generator::Generator, options::Site, template::Dialect};
 
 pub(crate) struct Spec {
     pub(crate) generators: Vec<Generator>,
     pub(crate) template: Value,
+    pub(crate) template_patch: String,
     pub(crate) dialect: Dialect,
+    pub(crate) site: Site,
     pub(crate) policy: SyncPolicy,
     pub(crate) preserved: PreservedFields,
     pub(crate) ignored: Vec<Ignored>,
@@ -104,18 +106,21 @@ struct WrittenIgnored {
 }
 
 impl Spec {
-    pub(crate) fn of(set: &ApplicationSet) -> Result<Self, Problem> {
+    pub(crate) fn of(set: &ApplicationSet, site: Site) -> Result<Self, Problem> {
         let mut spec = set.spec.as_ref().and_then(|spec| spec.parse().ok()).unwrap_or_default();
         drop_nulls(&mut spec);
         let written: Written = read(&spec).map_err(|cause| Problem::invalid(cause).at("spec"))?;
         written.refuse_unsupported().map_err(Problem::invalid)?;
-        let generators = (written.generators.iter().enumerate())
-            .map(|(n, generator)| Generator::parse(&format!("spec.generators[{n}]"), generator, 0));
+        let generators = (written.generators.iter().enumerate()).map(|(n, generator)| {
+            Generator::parse_entry(&format!("spec.generators[{n}]"), generator, 0)
+        });
         Ok(Self {
-            generators: generators.collect::<Result<_, _>>()?,
+            generators: generators.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect(),
             dialect: written.dialect().map_err(Problem::invalid)?,
             ignored: written.ignored().map_err(Problem::invalid)?,
             template: written.template,
+            template_patch: written.template_patch,
+            site,
             policy: written.sync_policy,
             preserved: written.preserved_fields,
         })
@@ -136,6 +141,7 @@ impl Spec {
             .filter_map(|template| template["metadata"]["finalizers"].as_array())
             .flatten();
         self.policy.preserve_resources_on_deletion
+            && !self.template_patch.contains(argo::RESOURCES_FINALIZER)
             && !finalizers.any(|finalizer| finalizer.as_str().is_some_and(argo::cascades))
     }
 }
@@ -143,16 +149,16 @@ impl Spec {
 impl Written {
     fn refuse_unsupported(&self) -> Result<(), String> {
         let is_plain = |(field, value): &(&String, &Value)| {
-            *field == "rollingSync" || **value == "AllAtOnce" || **value == ""
+            // These two mean something only beside the type RollingSync.
+            ["rollingSync", "deletionOrder"].contains(&field.as_str())
+                || **value == "AllAtOnce"
+                || **value == ""
         };
         if let Some((field, value)) = self.strategy.iter().find(|entry| !is_plain(entry)) {
             return Err(format!(
                 "spec.strategy.{field}: {value} is not supported, as every Application is updated \
                  at once; remove the strategy"
             ));
-        } else if !self.template_patch.is_empty() {
-            let why = "spec.templatePatch is not supported, as it lets a parameter add fields";
-            return Err(format!("{why}; give each generator a template of its own instead"));
         }
         Ok(())
     }
@@ -192,12 +198,13 @@ pub(crate) fn read<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
     T::deserialize(value).map_err(|cause| cause.to_string())
 }
 
-/// A field that is left blank is unset.
+/// A field that is left blank is unset, except in data: to Helm, a null removes a default.
 fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
+            let is_data = |name: &str| ["elements", "input", "valuesObject"].contains(&name);
+            fields.iter_mut().filter(|(name, _)| !is_data(name)).for_each(|(_, it)| drop_nulls(it));
         }
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         _ => {}

@@ -2,11 +2,16 @@
 
 mod blocks;
 mod collections;
+mod dates;
+mod encodings;
 mod go;
+mod numbers;
 mod sprig;
 mod strings;
 #[cfg(test)]
 mod tests;
+mod versions;
+mod words;
 
 use std::sync::Arc;
 
@@ -19,11 +24,12 @@ use crate::{
 };
 
 /// The fields below which keys are data, and may hold parameters too.
-const FREE_FORM: [&str; 8] = [
+const FREE_FORM: [&str; 9] = [
     "annotations",
     "commonAnnotations",
     "commonLabels",
     "elements",
+    "input",
     "labels",
     "map",
     "matchLabels",

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use towline_schema::{argo::ApplicationSet, yaml};
 
 use crate::{
-    Problem,
+    Problem, Site,
     generate::{Generated, attempt},
     inputs::{Inputs, Stop},
     spec::Spec,
@@ -44,7 +44,7 @@ pub(crate) fn merge(base: &mut Value, changes: Value) {
 
 /// Generates a set in a namespace that holds `objects`.
 pub(crate) fn generated(set: &ApplicationSet, objects: &[Value]) -> Result<Generated, Problem> {
-    let spec = Spec::of(set)?;
+    let spec = Spec::of(set, Site::Hub)?;
     with_inputs(objects, |inputs| attempt(&spec, inputs))
 }
 

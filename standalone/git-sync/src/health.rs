@@ -5,7 +5,10 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use towline_schema::details::{Details, clip};
+use towline_schema::{
+    argo::set::{ERROR_OCCURRED, RESOURCES_UP_TO_DATE},
+    details::{Details, clip},
+};
 
 use crate::{
     json::{list, text},
@@ -85,6 +88,7 @@ pub(crate) fn assess_health(id: &ResourceId, object: &Value) -> Option<Health> {
                 .unwrap_or_else(|| Progressing.because("it is not established yet")),
         },
         ("argoproj.io", "Application") => application(object),
+        ("argoproj.io", "ApplicationSet") => application_set(object),
         // Often a hook, which must not count as done at once.
         ("argoproj.io", "Workflow") => match text(&status["phase"]) {
             "Succeeded" => Healthy.because(""),
@@ -158,6 +162,18 @@ fn application(object: &Value) -> Health {
             Progressing.because(format!("its health is {level:?}"))
         }
         health => health,
+    }
+}
+
+/// A set is judged by its generating alone, as in Argo CD, and not by its Applications.
+fn application_set(object: &Value) -> Health {
+    let (status, generation) = (&object["status"], number(&object["metadata"]["generation"]));
+    let is_stale = status["observedGeneration"].as_i64().is_some_and(|seen| seen < generation);
+    match condition(status, RESOURCES_UP_TO_DATE).filter(|_| !is_stale) {
+        None => unobserved(),
+        Some(progress) => flagged(status, ERROR_OCCURRED, Degraded)
+            .or_else(|| flagged(status, RESOURCES_UP_TO_DATE, Healthy))
+            .unwrap_or_else(|| Progressing.because(text(&progress["message"]))),
     }
 }
 

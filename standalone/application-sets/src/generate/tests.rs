@@ -1,7 +1,10 @@
 use serde_json::json;
 
 use super::*;
-use crate::testing::{generated, parse, set, with_inputs};
+use crate::{
+    Site,
+    testing::{generated, parse, set, with_inputs},
+};
 
 const DECIDED: &str =
     "{clusterDecisionResource: {configMapRef: how, labelSelector: {matchLabels: {placement: p}}}}";
@@ -41,10 +44,15 @@ fn fleet() -> Vec<Value> {
 
 /// What `probe` renders to for each row, in order. A space after its first `{{` asks for Go.
 fn probes(generator: &str, probe: &str) -> Vec<String> {
+    probes_on(Site::Hub, &fleet(), generator, probe)
+}
+
+fn probes_on(site: Site, objects: &[Value], generator: &str, probe: &str) -> Vec<String> {
     let is_go = probe.starts_with("{{ ");
-    let spec = Spec::of(&set(&format!("goTemplate: {is_go}\ngenerators: [{generator}]"))).unwrap();
-    with_inputs(&fleet(), |inputs| {
-        let mut evaluation = Evaluation::new(inputs, Renderer::new(spec.dialect));
+    let spec =
+        Spec::of(&set(&format!("goTemplate: {is_go}\ngenerators: [{generator}]")), site).unwrap();
+    with_inputs(objects, |inputs| {
+        let mut evaluation = Evaluation::new(inputs, &spec);
         let rows = evaluation.rows(&spec.generators[0], &Arc::default())?;
         Ok(rows.iter().map(|row| evaluation.renderer.render(probe, row).unwrap()).collect())
     })
@@ -82,8 +90,8 @@ fn generators_give_argo_cds_parameters() {
             &["east! map[]"],
         ),
         (
-            "{clusters: {flatList: true}}",
-            "{{ range .clusters }}{{ .name }};{{ end }}",
+            "{clusters: {flatList: true, values: {v: '{{ .name }}'}}}",
+            "{{ range .clusters }}{{ .values.v }};{{ end }}",
             &["West_1;east;"],
         ),
         (
@@ -116,6 +124,78 @@ fn generators_give_argo_cds_parameters() {
 }
 
 #[test]
+fn a_merge_overrides_the_rows_of_its_first_generator() {
+    let merge = |keys: &str, generators: &[&str]| {
+        format!("{{merge: {{mergeKeys: [{keys}], generators: [{}]}}}}", generators.join(", "))
+    };
+    let all = "{clusters: {values: {a: base, b: base}}}";
+    let prod = "{clusters: {selector: {matchLabels: {env: prod}}, values: {b: prod}}}";
+    let named = "{list: {elements: [{name: east, values: {a: ''}}, {name: other}]}}";
+    let layered = merge("name", &[all, prod, named]);
+    let selected = layered.replacen('{', "{selector: {matchLabels: {values.b: prod}}, ", 1);
+    let by_outer =
+        merge("name", &[all, "{list: {elements: [{name: '{{.pick}}', values: {b: picked}}]}}"]);
+    let in_matrix = format!(
+        "{{matrix: {{generators: [{{list: {{elements: [{{pick: east}}]}}}}, {by_outer}]}}}}"
+    );
+    let matrix = format!(
+        "{{matrix: {{generators: [{all}, {{list: {{elements: [{{i: 1}}, {{i: 2}}]}}}}]}}}}"
+    );
+    let around =
+        merge("name, i", &[&matrix, "{list: {elements: [{name: east, i: 2, server: s}]}}"]);
+    let cases: [(&str, &str, &[&str]); 5] = [
+        (&layered, "{{name}} {{values.a}} {{values.b}}", &["West_1 base base", "east  prod"]),
+        (&layered, "{{ .values }}", &["map[a:base b:base]", "map[a: b:prod]"]),
+        (&selected, "{{ .name }}", &["east"]),
+        (&in_matrix, "{{ .values.b }}", &["base", "picked"]),
+        (&around, "{{server}}", &["https://dev", "https://dev", "https://prod", "s"]),
+    ];
+    for (generator, probe, expected) in cases {
+        assert_eq!(probes(generator, probe), expected, "{generator}");
+    }
+}
+
+#[test]
+fn a_spoke_is_in_cluster_unless_a_selector_or_a_secret_says_otherwise() {
+    let (other, own) = (secret("east", "prod"), secret("home", "kubernetes.default.svc"));
+    let cases: [(_, &[Value], &[&str]); 4] = [
+        ("{}", &[], &["in-cluster https://kubernetes.default.svc"]),
+        ("{}", &[other], &["east https://prod", "in-cluster https://kubernetes.default.svc"]),
+        ("{}", &[own], &["home https://kubernetes.default.svc"]),
+        ("{selector: {matchLabels: {env: prod}}}", &[], &[]),
+    ];
+    for (settings, secrets, expected) in cases {
+        let generator = format!("{{clusters: {settings}}}");
+        assert_eq!(probes_on(Site::Spoke, secrets, &generator, "{{name}} {{server}}"), expected);
+    }
+}
+
+#[test]
+fn a_patch_adds_fields_and_a_null_for_helm_stays() {
+    let mut set = set(r"
+        goTemplate: true
+        strategy: {deletionOrder: Reverse}
+        generators: [{list: {elements: [{name: a, auto: true}, {name: b, auto: null}]}}]
+        goTemplateOptions: [missingkey=error]
+        template: {metadata: {name: '{{.name}}'}}
+        templatePatch: |
+          {{- if .auto }}
+          spec: {project: admin, syncPolicy: {automated: {prune: {{ .auto }}}}}
+          metadata: {finalizers: [example.com/own]}
+          {{- end }}");
+    let mut spec: Value = set.spec.as_ref().unwrap().parse().unwrap();
+    spec["template"]["spec"]["source"] = parse("helm: {valuesObject: {cpu: null}}");
+    set.spec = Some(spec.into());
+    let applications = generated(&set, &[]).unwrap().applications;
+    let mut expected =
+        parse("{project: default, destination: {}, source: {helm: {valuesObject: {cpu: null}}}}");
+    assert_eq!(applications["b"].tree("b")["spec"], expected);
+    expected["syncPolicy"] = parse("automated: {prune: true}");
+    assert_eq!(applications["a"].tree("a")["spec"], expected);
+    assert_eq!(applications["a"].finalizers, ["example.com/own", RESOURCES_FINALIZER]);
+}
+
+#[test]
 fn a_generators_template_goes_over_the_sets() {
     let set = set("
         generators:
@@ -143,7 +223,18 @@ fn bad_input_is_refused_with_its_place_and_cause() {
         ("syncpolicy: {}", "unknown field `syncpolicy`"),
         ("syncPolicy: {applicationsSync: create_only}", "unknown variant `create_only`"),
         ("strategy: {type: RollingSync}", r#"spec.strategy.type: "RollingSync" is not supported"#),
-        ("templatePatch: 'a: b'", "templatePatch is not supported"),
+        ("templatePatch: 'a: b'", "unknown field `a`"),
+        ("templatePatch: '[1]'", "templatePatch: expected an object"),
+        ("templatePatch: 'spec: ['", "templatePatch: line 1"),
+        ("generators: [{merge: {mergeKeys: [], generators: []}}]", "a merge takes mergeKeys"),
+        (
+            "generators: [{merge: {mergeKeys: [x], generators: [{clusters: {}}, {clusters: {}}]}}]",
+            r#"merge.generators[0].clusters: two rows have the same mergeKeys, {"x":null}"#,
+        ),
+        (
+            "generators: [{matrix: {generators: [{clusters: {}, list: {}}, {clusters: {}}]}}]",
+            "generators[0]: it has several generators",
+        ),
         ("goTemplateOptions: [strict]", r#""strict" is not an option"#),
         ("ignoreApplicationDifferences: [{jsonPointers: [spec]}]", "starts with /"),
         (
@@ -151,7 +242,6 @@ fn bad_input_is_refused_with_its_place_and_cause() {
             r#"spec.generators[0]: the generator "scmProvider" is not"#,
         ),
         ("generators: [{list: null, elements: []}]", "found elements; check the indentation"),
-        ("generators: [{list: {elements: null}}]", "it has no elements"),
         ("generators: [{list: {elements: [{name: 1.10}]}}]", r#"value of "name" in quotes"#),
         (
             "generators: [{clusters: {selector: {env: prod}}}]",
@@ -204,6 +294,7 @@ fn an_input_that_is_blank_is_doubted() {
     let cases = [
         ("{clusters: {}}", Some("no cluster Secrets at all")),
         ("{list: {elementsYaml: 'null'}}", Some("blank or null")),
+        ("{list: {elements: null}}", Some("has no elements")),
         ("{list: {elementsYaml: '[]'}}", None),
     ];
     for (generator, words) in cases {

@@ -3,14 +3,19 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use gotmpl::Value;
 use kube::core::DynamicObject;
 use serde::Deserialize;
 use towline_runtime::Endpoint;
-use towline_schema::{meta::Meta, placement::Selector, sync::annotation::LAST_APPLIED};
+use towline_schema::{
+    argo::IN_CLUSTER_SERVER,
+    meta::Meta,
+    placement::Selector,
+    sync::{IN_CLUSTER_NAME, annotation::LAST_APPLIED},
+};
 
 use crate::{
     inputs::{Collection, Inputs, Stop},
+    options::Site,
     params::{self, Params, texts},
 };
 
@@ -18,18 +23,22 @@ use crate::{
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Registered {
     selector: Selector,
-    flat_list: bool,
+    /// It applies after `values`, so the caller sees to it.
+    #[serde(rename = "flatList")]
+    _flat_list: bool,
 }
 
-/// A row for each of the cluster Secrets that the selector matches.
+/// A row for each of the cluster Secrets that the selector matches. On a spoke, no selector also
+/// means the cluster itself, unless a Secret stands for that.
 pub(super) fn registered(
     settings: &Registered,
     inputs: &Inputs,
-    is_nested: bool,
+    site: Site,
     doubt: &mut Option<String>,
 ) -> Result<Vec<Params>, Stop> {
     settings.selector.check()?;
-    if inputs.objects(Collection::ClusterSecrets)?.is_empty() {
+    let includes_own = site == Site::Spoke && settings.selector == Selector::default();
+    if inputs.objects(Collection::ClusterSecrets)?.is_empty() && !includes_own {
         let way_out = "restore them, or delete those Applications by hand";
         *doubt = Some(format!("this namespace has no cluster Secrets at all; {way_out}"));
     }
@@ -43,22 +52,24 @@ pub(super) fn registered(
             ("labels".into(), strings(&secret.metadata.labels)),
             ("annotations".into(), strings(&secret.metadata.annotations)),
         ]);
-        let mut row = texts([
-            ("name", name.clone()),
-            ("nameNormalized", params::normalize(name)),
-            ("server", field(secret, "server")),
-            ("project", field(secret, "project")),
-        ]);
+        let mut row = cluster(name, &field(secret, "server"), &field(secret, "project"));
         row.insert("metadata".into(), params::map(metadata));
         row
     });
-    match (settings.flat_list, is_nested) {
-        (false, _) => Ok(rows.collect()),
-        (true, true) => {
-            Ok(vec![[("clusters".into(), Value::List(rows.map(params::map).collect()))].into()])
-        }
-        (true, false) => Err("flatList needs `goTemplate: true`".to_owned().into()),
-    }
+    let is_registered = secrets.values().any(|secret| field(secret, "server") == IN_CLUSTER_SERVER);
+    let own =
+        (includes_own && !is_registered).then(|| cluster(IN_CLUSTER_NAME, IN_CLUSTER_SERVER, ""));
+    Ok(rows.chain(own).collect())
+}
+
+fn cluster(name: &str, server: &str, project: &str) -> Params {
+    let normalized = &*params::normalize(name);
+    texts([
+        ("name", name),
+        ("nameNormalized", normalized),
+        ("server", server),
+        ("project", project),
+    ])
 }
 
 /// By cluster name. Of two Secrets for one cluster, the same one wins each time.

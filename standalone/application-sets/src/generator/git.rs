@@ -112,9 +112,11 @@ pub(super) fn rows(
     doubt: &mut Option<String>,
 ) -> Result<Vec<Params>, Stop> {
     let Settings { directories, files, path_param_prefix: prefix, .. } = settings;
-    if directories.is_empty() == files.is_empty() {
+    if directories.is_empty() && files.is_empty() {
         return Err("give either directories or files".to_owned().into());
     }
+    // Argo CD passes over the files of a generator that has both.
+    let files = if directories.is_empty() { &files[..] } else { &[] };
     let seconds = Some(settings.requeue_after_seconds).filter(|&seconds| seconds > 0);
     let tree = inputs.tree(Revision {
         url: settings.repo_url.trim().to_owned(),
@@ -183,13 +185,9 @@ fn file_glob(pattern: &str) -> Result<Glob, Error> {
 fn file_rows(content: &[u8], budget: &Budget) -> Result<Vec<Params>, String> {
     let documents = yaml::documents(content).map_err(|cause| cause.to_string())?;
     budget.spend(documents.iter().map(|document| params::size(&document.value)).sum())?;
-    let objects = match &documents[..] {
-        [] => return Ok(vec![Params::new()]),
-        [only] => only.value.as_array().map_or(std::slice::from_ref(&only.value), Vec::as_slice),
-        [_, second, ..] => {
-            return Err(format!("line {}: a second document; write a list instead", second.line));
-        }
-    };
+    // Argo CD reads no further than the first document.
+    let Some(first) = documents.first() else { return Ok(vec![Params::new()]) };
+    let objects = first.value.as_array().map_or(std::slice::from_ref(&first.value), Vec::as_slice);
     let rows = objects.iter().map(|object: &Json| object.as_object().map(params::from_object));
     rows.collect::<Option<_>>().ok_or_else(|| "expected an object, or a list of objects".into())
 }
@@ -295,7 +293,7 @@ mod tests {
             ("\u{feff}a: 1\r\n", Ok(json!([{"a": 1}]))),
             (r#"[{"a": 1}, {"a": 2}]"#, Ok(json!([{"a": 1}, {"a": 2}]))),
             ("just words", Err("expected an object, or a list of objects")),
-            ("a: 1\n---\na: 2", Err("line 3: a second document; write a list instead")),
+            ("a: 1\n---\na: 2", Ok(json!([{"a": 1}]))),
         ];
         for (content, expected) in cases {
             let rows = file_rows(content.as_bytes(), &Budget::default())

@@ -25,7 +25,7 @@ pub(super) fn rows(
 ) -> Result<Vec<Params>, String> {
     let Settings { elements, elements_yaml } = settings;
     if elements.is_none() && elements_yaml.is_none() {
-        return Err("it has no elements; write `elements: []` if it is meant to be empty".into());
+        *doubt = Some("a list has no elements; write `elements: []` if that is meant".into());
     }
     // What `toJson` makes of a parameter that is blank or misspelt.
     if elements_yaml.as_deref().is_some_and(|yaml| ["", "null"].contains(&yaml.trim())) {
@@ -45,5 +45,12 @@ pub(super) fn rows(
             "put the value of {name:?} in quotes: it reads as the number {number}"
         ));
     }
-    Ok(all().map(params::from_object).collect())
+    let mut rows: Vec<_> = all().map(params::from_object).collect();
+    if !is_nested {
+        // A parameter that is left blank has no text to stand for.
+        for row in &mut rows {
+            row.retain(|_, value| *value != gotmpl::Value::Nil);
+        }
+    }
+    Ok(rows)
 }

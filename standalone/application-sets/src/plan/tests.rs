@@ -12,7 +12,7 @@ fn stored(write: &Write, changes: &str) -> (String, Arc<Application>) {
 }
 
 fn plan_for(set: &ApplicationSet, live: &Live) -> Plan {
-    plan(set, &Spec::of(set).unwrap(), generated(set, &[]).unwrap(), live).unwrap()
+    plan(set, &Spec::of(set, Site::Hub).unwrap(), generated(set, &[]).unwrap(), live).unwrap()
 }
 
 /// What a set generated, after someone has merged `changes` into each Application.
@@ -77,7 +77,7 @@ fn only_what_the_set_generated_is_touched() {
 #[test]
 fn nothing_is_pruned_beside_a_taken_name_or_a_doubt() {
     let mut before = live("generators: [{list: {elements: [{name: old}]}}]", "");
-    let (set, spec) = (set(""), Spec::of(&set("")).unwrap());
+    let (set, spec) = (set(""), Spec::of(&set(""), Site::Hub).unwrap());
     let doubted = Generated { doubt: Some("it is so".into()), ..generated(&set, &[]).unwrap() };
     assert_eq!(summary(&plan(&set, &spec, doubted, &before).unwrap()), "create a, obstacle");
     before.extend(live("", "metadata: {annotations: null}"));
@@ -211,5 +211,36 @@ proptest! {
         live.retain(|name, _| after.contains_key(name));
         live.extend(plan.writes.iter().map(|write| stored(write, "")));
         prop_assert_eq!(summary(&plan_for(&set, &live)), "");
+    }
+}
+
+#[test]
+fn a_spoke_holds_a_prune_of_many_workloads_until_it_is_approved() {
+    let elements: Vec<_> = (0..11).map(|n| json!({"name": format!("a{n}")})).collect();
+    let many = format!("generators: [{{list: {}}}]", json!({"elements": elements}));
+    let outcome = |site, changes: &str, annotations: Value| {
+        let mut set = set("generators: []");
+        set.metadata.annotations = serde_json::from_value(annotations).unwrap();
+        let (spec, generated) = (Spec::of(&set, site).unwrap(), generated(&set, &[]).unwrap());
+        let plan = plan(&set, &spec, generated, &live(&many, changes)).unwrap();
+        (plan.doomed.len(), plan.obstacle.map(|held| held.message).unwrap_or_default())
+    };
+    let (_, held) = outcome(Site::Spoke, "", json!({}));
+    let id = held.split(['=', ',']).find(|word| word.starts_with("prune-")).unwrap();
+    let cases = [
+        (Site::Spoke, "", json!({}), 0),
+        (Site::Hub, "", json!({}), 11),
+        (Site::Spoke, "metadata: {finalizers: []}", json!({}), 11),
+        (Site::Spoke, "", json!({PRUNE_APPROVED: id}), 11),
+        (Site::Spoke, "metadata: {uid: other}", json!({PRUNE_APPROVED: id}), 0),
+        (Site::Spoke, "", json!({"towline.dev/prune-limit": "11"}), 11),
+        (Site::Spoke, "", json!({"towline.dev/prune-limit": "many"}), 0),
+    ];
+    for (site, changes, annotations, pruned) in cases {
+        assert_eq!(
+            outcome(site, changes, annotations.clone()).0,
+            pruned,
+            "{changes} {annotations}"
+        );
     }
 }

@@ -4,10 +4,13 @@ use std::collections::HashSet;
 
 use gotmpl::Value;
 
-use super::sprig::{ANY, Args, Function, Outcome};
+use super::{
+    numbers::whole,
+    sprig::{ANY, Args, Function, Outcome},
+};
 use crate::{
     budget::check_size,
-    params::{map, text, to_json},
+    params::{self, Params, map, text, to_json},
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -32,9 +35,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(list(a.list(0)?.iter().filter(|item| seen.insert(to_json(item).to_string()))))
     }),
     ("has", 2..=2, |a| Ok(Value::Bool(a.get(1).is_truthy() && a.list(1)?.contains(a.get(0))))),
-    ("until", 1..=1, |a| {
-        check_size(a.count(0)?)?;
-        Ok(Value::List((0..a.int(0)?).map(Value::Int).collect()))
+    ("chunk", 2..=2, |a| {
+        Ok(Value::List(a.list(1)?.chunks(a.count(0)?.max(1)).map(list).collect()))
+    }),
+    ("mustSlice", 1..=3, |a| {
+        let bound = |n: usize| a.0.get(n).map(whole);
+        a.get(0).slice(bound(1), bound(2)).map_err(|cause| cause.to_string())
     }),
     ("join", 2..=2, |a| {
         let (separator, words) = (a.text(0)?, words(a.get(1)));
@@ -53,7 +59,23 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     ("get", 2..=2, |a| Ok(a.map(0)?.get(a.text(1)?).cloned().unwrap_or_else(|| text("")))),
     ("hasKey", 2..=2, |a| Ok(Value::Bool(a.map(0)?.contains_key(a.text(1)?)))),
-    ("keys", 1..=1, |a| Ok(Value::List(a.map(0)?.keys().map(text).collect()))),
+    ("keys", 0..=ANY, |a| {
+        Ok(Value::List(maps(a, 0)?.into_iter().flat_map(Params::keys).map(text).collect()))
+    }),
+    ("pluck", 1..=ANY, |a| {
+        let key = a.text(0)?;
+        Ok(list(maps(a, 1)?.into_iter().filter_map(|fields| fields.get(key))))
+    }),
+    ("set", 3..=3, |a| {
+        let mut fields = a.map(0)?.clone();
+        fields.insert(a.text(1)?.into(), a.get(2).clone());
+        Ok(map(fields))
+    }),
+    ("unset", 2..=2, |a| filter(a, false)),
+    ("merge", 1..=ANY, |a| Ok(map(maps(a, 1)?.into_iter().fold(a.map(0)?.clone(), fill_gaps)))),
+    ("mergeOverwrite", 1..=ANY, |a| {
+        Ok(map(maps(a, 0)?.into_iter().fold(Params::new(), |all, over| params::merge(over, &all))))
+    }),
     ("values", 1..=1, |a| Ok(list(a.map(0)?.values()))),
     ("pick", 1..=ANY, |a| filter(a, true)),
     ("omit", 1..=ANY, |a| filter(a, false)),
@@ -76,6 +98,27 @@ fn words(value: &Value) -> Vec<String> {
     let items =
         if let Value::List(items) = value { &items[..] } else { std::slice::from_ref(value) };
     items.iter().filter(|item| !matches!(item, Value::Nil)).map(Value::to_string).collect()
+}
+
+/// The functions that change their first argument in Go, where maps are shared.
+pub(super) const CHANGING: [&str; 4] = ["set", "unset", "merge", "mergeOverwrite"];
+
+fn maps(args: Args<'_>, first: usize) -> Result<Vec<&Params>, String> {
+    (first..args.0.len()).map(|n| args.map(n)).collect()
+}
+
+/// Takes from `defaults` what `fields` lacks, or has empty.
+fn fill_gaps(mut fields: Params, defaults: &Params) -> Params {
+    for (name, default) in defaults {
+        let value = match (fields.get(name), default) {
+            (Some(Value::Map(own)), Value::Map(more)) => map(fill_gaps((**own).clone(), more)),
+            (Some(own), _) if own.is_truthy() => continue,
+            (_, Value::Nil) => continue,
+            _ => default.clone(),
+        };
+        fields.insert(name.clone(), value);
+    }
+    fields
 }
 
 fn filter(args: Args<'_>, keeps_named: bool) -> Outcome {

@@ -12,13 +12,13 @@ use gotmpl::{
     },
 };
 
-use super::{blocks, sprig};
+use super::{blocks, collections::CHANGING, sprig};
 use crate::{
     budget::{Budget, MAX_BYTES, STEP, check_size},
     params::Params,
 };
 
-const MAIN: &str = "template";
+const MAIN: &str = "-main";
 /// No template can spell these names.
 const METER: &str = "-meter";
 const CHECK_FORMAT: &str = "-format";
@@ -52,7 +52,8 @@ impl Templates {
 
     pub(super) fn render(&mut self, text: &str, row: &Arc<Params>) -> Result<String, String> {
         if !self.parsed.contains_key(text) {
-            let template = self.base.clone().add_parse_tree(MAIN, parse(text)?);
+            let add = |all: Template, (name, tree): (SmolStr, _)| all.add_parse_tree(&name, tree);
+            let template = parse(text)?.into_iter().fold(self.base.clone(), add);
             self.parsed.insert(text.to_owned(), template);
         }
         let mut output = Bounded(String::new());
@@ -69,6 +70,7 @@ fn describe(error: TemplateError) -> String {
         TemplateError::RangeIterLimit => {
             format!("its loops pass the limit of {MAX_TURNS} turns; loop over less")
         }
+        TemplateError::RecursionLimit => "its definitions call each other without end".into(),
         TemplateError::Write => check_size(usize::MAX).err().unwrap_or_default(),
         other => other.to_string(),
     }
@@ -147,34 +149,35 @@ fn check_format(format: &Value) -> Result<(), String> {
     Ok(())
 }
 
-pub(super) fn parse(text: &str) -> Result<ListNode, String> {
+/// The text's own tree and those that it defines, by name.
+pub(super) fn parse(text: &str) -> Result<Vec<(SmolStr, ListNode)>, String> {
     blocks::check(text)?;
     let parsed = Parser::new(text, "{{", "}}").and_then(Parser::parse);
-    let (mut tree, definitions) = parsed.map_err(describe)?;
-    if !definitions.is_empty() {
-        return Err(NO_DEFINITIONS.into());
-    }
-    rewrite_list(&mut tree)?;
-    Ok(tree)
+    let (main, definitions) = parsed.map_err(describe)?;
+    let definitions = definitions.into_iter().map(|definition| (definition.name, definition.body));
+    let trees = definitions.chain([(MAIN.into(), main)]).map(|(name, mut tree)| {
+        rewrite_list(&mut tree)?;
+        meter_entry(&mut tree);
+        Ok((name, tree))
+    });
+    trees.collect()
 }
 
-const NO_DEFINITIONS: &str =
-    "define, block and template are not supported; write the text in place";
+/// Makes each run of a loop's or definition's body cost something, even if it calls no function.
+fn meter_entry(body: &mut ListNode) {
+    let pos = body.pos;
+    let pipe = call(pos, METER, [Expr::String(pos, "".into())]);
+    body.nodes.insert(0, Node::Action(ActionNode { pos, pipe }));
+}
 
 fn rewrite_list(list: &mut ListNode) -> Result<(), String> {
     list.nodes.iter_mut().try_for_each(|node| match node {
-        Node::Text(_) | Node::Break(_) | Node::Continue(_) => Ok(()),
+        Node::Text(_) | Node::Break(_) | Node::Continue(_) | Node::Define(_) => Ok(()),
         Node::List(list) => rewrite_list(list),
         Node::Action(action) => rewrite_pipe(&mut action.pipe),
         Node::If(branch) | Node::With(branch) => rewrite_branch(branch),
-        Node::Range(branch) => {
-            rewrite_branch(branch)?;
-            let pos = branch.pos;
-            let pipe = call(pos, METER, [Expr::String(pos, "".into())]);
-            branch.body.nodes.insert(0, Node::Action(ActionNode { pos, pipe }));
-            Ok(())
-        }
-        Node::Template(_) | Node::Define(_) => Err(NO_DEFINITIONS.into()),
+        Node::Range(branch) => rewrite_branch(branch).map(|()| meter_entry(&mut branch.body)),
+        Node::Template(call) => call.pipe.iter_mut().try_for_each(rewrite_pipe),
     })
 }
 
@@ -197,13 +200,35 @@ fn rewrite_pipe(pipe: &mut PipeNode) -> Result<(), String> {
             *format = Expr::Pipe(pos, call(pos, CHECK_FORMAT, [format.clone()]));
         }
         let is_call = matches!(command.args.first(), Some(Expr::Identifier(..) | Expr::Chain(..)));
+        let changed = changed_variable(&command, pipe)?;
         pipe.commands.push(command);
         if is_call {
             pipe.commands
                 .push(CommandNode { pos, args: vec![Expr::Identifier(pos, METER.into())] });
         }
+        if let Some(variable) = changed {
+            let commands = std::mem::take(&mut pipe.commands);
+            let assignment = PipeNode { pos, decl: vec![variable], commands, is_assign: true };
+            pipe.commands.push(CommandNode { pos, args: vec![Expr::Pipe(pos, assignment)] });
+        }
     }
     Ok(())
+}
+
+/// The variable that a call such as `set $map "a" 1` changes. The engine's maps cannot change, so
+/// the result is assigned to it instead. That cannot be done for a field or a parameter.
+fn changed_variable(command: &CommandNode, pipe: &PipeNode) -> Result<Option<SmolStr>, String> {
+    let [Expr::Identifier(_, function), target, ..] = &command.args[..] else { return Ok(None) };
+    match target {
+        _ if !CHANGING.contains(&function.as_str()) => Ok(None),
+        Expr::Variable(_, name, fields) if fields.is_empty() && *name != "$" => {
+            Ok(Some(name.clone()))
+        }
+        _ if pipe.decl.iter().any(|name| *name == "$_") => Err(format!(
+            "{function} can change only a variable; put the map into one first, or use the result"
+        )),
+        _ => Ok(None),
+    }
 }
 
 /// Also refuses an unknown function in a branch that no row takes yet, as Go does.
@@ -219,10 +244,9 @@ fn rewrite_expression(expression: &mut Expr) -> Result<(), String> {
             Ok(())
         }
         Expr::Chain(_, inner, _) => rewrite_expression(inner),
-        Expr::Identifier(_, name) if !BUILT_IN.contains(&name.as_str()) && !sprig::has(name) => {
-            Err(format!(
-                "the function {name:?} is not supported; if it is a parameter, write .{name}"
-            ))
+        Expr::Identifier(_, name) if !BUILT_IN.contains(&name.as_str()) => {
+            *name = sprig::resolve(name)?.into();
+            Ok(())
         }
         _ => Ok(()),
     }

@@ -1,18 +1,13 @@
-//! The Sprig functions in common use, and Argo CD's own. All are pure, so that a set renders the
-//! same each time.
+//! Sprig's functions, and Argo CD's own. All are pure, so that a set renders the same each time.
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use gotmpl::{FuncMap, TemplateError, Value, ValueFunc};
-use serde_json::Value as Json;
-use sha2::Digest;
-use towline_schema::yaml;
 
-use super::{collections, strings};
+use super::{collections, dates, encodings, numbers, strings, versions, words};
 use crate::{
     budget::Budget,
-    params::{Params, from_json, text, to_json},
+    params::{Params, text},
 };
 
 pub(super) type Outcome = Result<Value, String>;
@@ -21,7 +16,7 @@ pub(super) type Function = (&'static str, RangeInclusive<usize>, fn(Args<'_>) ->
 pub(super) const ANY: usize = usize::MAX;
 
 const FUNCTIONS: &[Function] = &[
-    ("default", 1..=2, |a| Ok(a.get(usize::from(a.get(1).is_truthy())).clone())),
+    ("default", 1..=ANY, |a| Ok(a.get(usize::from(a.get(1).is_truthy())).clone())),
     ("empty", 1..=1, |a| Ok(Value::Bool(!a.get(0).is_truthy()))),
     ("coalesce", 0..=ANY, |a| {
         Ok(a.0.iter().find(|value| value.is_truthy()).cloned().unwrap_or(Value::Nil))
@@ -30,45 +25,82 @@ const FUNCTIONS: &[Function] = &[
     ("fail", 1..=1, |a| Err(a.text(0)?.to_owned())),
     ("kindIs", 2..=2, |a| Ok(Value::Bool(a.text(0)? == kind(a.get(1))))),
     ("kindOf", 1..=1, |a| Ok(text(kind(a.get(0))))),
-    ("atoi", 1..=1, |a| Ok(Value::Int(a.text(0)?.parse().unwrap_or(0)))),
-    ("int", 1..=1, |a| Ok(Value::Int(cast(a.get(0))))),
-    ("int64", 1..=1, |a| Ok(Value::Int(cast(a.get(0))))),
-    ("add", 1..=ANY, |a| fold(a, i64::checked_add)),
-    ("add1", 1..=1, |a| Ok(Value::Int(cast(a.get(0)).wrapping_add(1)))),
-    ("sub", 2..=2, |a| fold(a, i64::checked_sub)),
-    ("mul", 1..=ANY, |a| fold(a, i64::checked_mul)),
-    ("div", 2..=2, |a| fold(a, i64::checked_div)),
-    ("mod", 2..=2, |a| fold(a, i64::checked_rem)),
-    ("max", 1..=ANY, |a| fold(a, |x, y| Some(x.max(y)))),
-    ("min", 1..=ANY, |a| fold(a, |x, y| Some(x.min(y)))),
-    ("b64enc", 1..=1, |a| Ok(text(BASE64_STANDARD.encode(a.text(0)?)))),
-    ("b64dec", 1..=1, |a| {
-        let bytes = BASE64_STANDARD.decode(a.text(0)?).map_err(|_| "this is not base64")?;
-        Ok(text(String::from_utf8_lossy(&bytes)))
-    }),
-    ("sha1sum", 1..=1, |a| Ok(text(hex::encode(sha1::Sha1::digest(a.text(0)?))))),
-    ("sha256sum", 1..=1, |a| Ok(text(hex::encode(sha2::Sha256::digest(a.text(0)?))))),
-    ("toJson", 1..=1, |a| Ok(text(escape_html(&to_json(a.get(0)).to_string())))),
-    ("toRawJson", 1..=1, |a| Ok(text(to_json(a.get(0)).to_string()))),
-    ("toPrettyJson", 1..=1, |a| Ok(text(escape_html(&format!("{:#}", to_json(a.get(0))))))),
-    ("fromJson", 1..=1, |a| {
-        Ok(from_json(&serde_json::from_str(a.text(0)?).map_err(|cause| cause.to_string())?))
-    }),
-    ("toYaml", 1..=1, |a| {
-        let yaml =
-            serde_saphyr::to_string(&to_json(a.get(0))).map_err(|cause| cause.to_string())?;
-        Ok(text(yaml.strip_suffix('\n').unwrap_or(&yaml)))
-    }),
-    ("fromYaml", 1..=1, |a| from_yaml(a.text(0)?, Json::Object(serde_json::Map::new()))),
-    ("fromYamlArray", 1..=1, |a| from_yaml(a.text(0)?, Json::Array(Vec::new()))),
+    ("typeOf", 1..=1, |a| Ok(text(go_type(a.get(0))))),
+    ("typeIs", 2..=2, |a| Ok(Value::Bool(a.text(0)? == go_type(a.get(1))))),
+    ("all", 0..=ANY, |a| Ok(Value::Bool(a.0.iter().all(Value::is_truthy)))),
+    ("any", 0..=ANY, |a| Ok(Value::Bool(a.0.iter().any(Value::is_truthy)))),
+    ("deepEqual", 2..=2, |a| Ok(Value::Bool(a.get(0) == a.get(1)))),
+    ("deepCopy", 1..=1, |a| Ok(a.get(0).clone())),
+    ("hello", 0..=0, |_| Ok(text("Hello!"))),
 ];
 
-fn all() -> impl Iterator<Item = &'static Function> {
-    [FUNCTIONS, strings::FUNCTIONS, collections::FUNCTIONS].into_iter().flatten()
+/// Other names for the same functions. A `must` form differs only in how Go reports its failure.
+#[rustfmt::skip]
+const ALIASES: &[(&str, &[&str])] = &[
+    ("append", &["push", "mustAppend", "mustPush"]), ("prepend", &["mustPrepend"]),
+    ("first", &["mustFirst"]), ("last", &["mustLast"]), ("rest", &["mustRest"]),
+    ("initial", &["mustInitial"]), ("reverse", &["mustReverse"]), ("uniq", &["mustUniq"]),
+    ("without", &["mustWithout"]), ("has", &["mustHas"]), ("compact", &["mustCompact"]),
+    ("chunk", &["mustChunk"]), ("list", &["tuple"]), ("deepCopy", &["mustDeepCopy"]),
+    ("merge", &["mustMerge"]), ("mergeOverwrite", &["mustMergeOverwrite"]),
+    ("toJson", &["mustToJson"]), ("toRawJson", &["mustToRawJson"]),
+    ("toPrettyJson", &["mustToPrettyJson"]), ("regexMatch", &["mustRegexMatch"]),
+    ("regexFind", &["mustRegexFind"]), ("regexFindAll", &["mustRegexFindAll"]),
+    ("regexSplit", &["mustRegexSplit"]), ("regexReplaceAll", &["mustRegexReplaceAll"]),
+    ("regexReplaceAllLiteral", &["mustRegexReplaceAllLiteral"]), ("trimAll", &["trimall"]),
+    ("base", &["osBase"]), ("dir", &["osDir"]), ("ext", &["osExt"]), ("clean", &["osClean"]),
+    ("isAbs", &["osIsAbs"]), ("int", &["int64"]), ("max", &["biggest"]),
+    ("typeIs", &["typeIsLike"]), ("toDate", &["mustToDate"]), ("dateInZone", &["date_in_zone"]),
+    ("dateModify", &["date_modify", "mustDateModify", "must_date_modify"]),
+];
+
+/// The rest of Sprig, with why it is refused.
+#[rustfmt::skip]
+const REFUSED: &[(&str, &[&str])] = &[
+    (
+        "its result differs at each call, so the Applications would be rewritten for ever; derive \
+         the value from a parameter, as with sha256sum",
+        &[
+            "now", "ago", "randAlpha", "randAlphaNum", "randAscii", "randNumeric", "randInt",
+            "randBytes", "shuffle", "uuidv4", "bcrypt", "htpasswd", "encryptAES", "genPrivateKey",
+            "genCA", "genCAWithKey", "genSelfSignedCert", "genSelfSignedCertWithKey",
+            "genSignedCert", "genSignedCertWithKey",
+        ],
+    ),
+    (
+        "it would put a key or password into an Application; keep that in a Secret",
+        &["derivePassword", "decryptAES", "buildCustomCert"],
+    ),
+    ("it reads the controller's surroundings, which Argo CD forbids too", &["env", "expandenv", "getHostByName"]),
+];
+
+fn listing(table: &[(&'static str, &[&str])], name: &str) -> Option<&'static str> {
+    table.iter().find(|(_, names)| names.contains(&name)).map(|(heading, _)| *heading)
 }
 
-pub(super) fn has(name: &str) -> bool {
-    all().any(|(known, ..)| *known == name)
+fn all() -> impl Iterator<Item = &'static Function> {
+    let tables = [
+        FUNCTIONS,
+        collections::FUNCTIONS,
+        dates::FUNCTIONS,
+        encodings::FUNCTIONS,
+        numbers::FUNCTIONS,
+        strings::FUNCTIONS,
+        versions::FUNCTIONS,
+        words::FUNCTIONS,
+    ];
+    tables.into_iter().flatten()
+}
+
+/// The name under which [`functions`] has the function that a template calls `name`.
+pub(super) fn resolve(name: &str) -> Result<&'static str, String> {
+    let known = all().map(|(known, ..)| *known).find(|known| *known == name);
+    known.or_else(|| listing(ALIASES, name)).ok_or_else(|| match listing(REFUSED, name) {
+        Some(why) => format!("the function {name:?} is not supported, as {why}"),
+        None => {
+            format!("the function {name:?} is not supported; if it is a parameter, write .{name}")
+        }
+    })
 }
 
 pub(super) fn functions(budget: &Budget) -> FuncMap {
@@ -160,26 +192,12 @@ fn kind(value: &Value) -> &'static str {
     }
 }
 
-/// Sprig reads whatever is no number as 0.
-fn cast(value: &Value) -> i64 {
+/// The name of its type in Go.
+fn go_type(value: &Value) -> &'static str {
     match value {
-        Value::Bool(flag) => i64::from(*flag),
-        Value::String(text) => text.parse().unwrap_or(0),
-        other => other.as_int().unwrap_or(0),
+        Value::Nil => "<nil>",
+        Value::List(_) => "[]interface {}",
+        Value::Map(_) => "map[string]interface {}",
+        other => kind(other),
     }
-}
-
-fn fold(args: Args<'_>, step: fn(i64, i64) -> Option<i64>) -> Outcome {
-    let result = args.after(0).iter().map(cast).try_fold(cast(args.get(0)), step);
-    result.map(Value::Int).ok_or_else(|| "this overflows, or divides by zero".into())
-}
-
-/// Go's JSON does this, and a checksum of the text must come out the same.
-fn escape_html(json: &str) -> String {
-    json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026")
-}
-
-fn from_yaml(text: &str, empty: Json) -> Outcome {
-    let documents = yaml::documents(text.as_bytes()).map_err(|cause| cause.to_string())?;
-    Ok(from_json(&documents.into_iter().next().map_or(empty, |document| document.value)))
 }

@@ -34,12 +34,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         let (count, whole) = (a.int(0)?, a.text(1)?);
         let length = usize::try_from(count.unsigned_abs()).unwrap_or(usize::MAX);
         let start = if count < 0 { whole.len().saturating_sub(length) } else { 0 };
-        Ok(bytes(whole, start, start.saturating_add(length)))
+        Ok(text(bytes(whole, start, start.saturating_add(length))))
     }),
     ("substr", 3..=3, |a| {
         let bound =
             |n, otherwise| a.int(n).map(|index| usize::try_from(index).unwrap_or(otherwise));
-        Ok(bytes(a.text(2)?, bound(0, 0)?, bound(1, usize::MAX)?))
+        Ok(text(bytes(a.text(2)?, bound(0, 0)?, bound(1, usize::MAX)?)))
     }),
     ("replace", 3..=3, |a| replace(a.text(2)?, a.text(0)?, a.text(1)?).map(text)),
     ("repeat", 2..=2, |a| repeat(a.text(1)?, a.count(0)?).map(text)),
@@ -50,11 +50,15 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("quote", 0..=ANY, |a| Ok(spaced(a, |word| serde_json::Value::String(word).to_string()))),
     ("squote", 0..=ANY, |a| Ok(spaced(a, |word| format!("'{word}'")))),
     ("splitList", 2..=2, |a| Ok(Value::List(split(a)?.map(text).collect()))),
-    ("split", 2..=2, |a| {
-        Ok(map(texts(split(a)?.enumerate().map(|(n, part)| (format!("_{n}"), part)))))
-    }),
+    ("split", 2..=2, |a| Ok(numbered(split(a)?))),
+    ("splitn", 3..=3, |a| Ok(numbered(a.text(2)?.splitn(most(a, 1)?, a.text(0)?)))),
     ("base", 1..=1, |a| Ok(text(base(a.text(0)?)))),
-    ("dir", 1..=1, |a| Ok(text(dir(a.text(0)?)))),
+    ("dir", 1..=1, |a| {
+        let path = a.text(0)?;
+        Ok(text(clean(path.rfind('/').map_or("", |slash| &path[..=slash]))))
+    }),
+    ("clean", 1..=1, |a| Ok(text(clean(a.text(0)?)))),
+    ("isAbs", 1..=1, |a| Ok(Value::Bool(a.text(0)?.starts_with('/')))),
     ("ext", 1..=1, |a| {
         let name = a.text(0)?.rsplit('/').next().unwrap_or_default();
         Ok(text(name.rfind('.').map_or("", |dot| &name[dot..])))
@@ -64,15 +68,21 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(text(pattern(a)?.find(a.text(1)?).map_or("", |found| found.as_str())))
     }),
     ("regexFindAll", 3..=3, |a| {
-        let (pattern, most) = (pattern(a)?, most(a)?);
+        let (pattern, most) = (pattern(a)?, most(a, 2)?);
         let found = pattern.find_iter(a.text(1)?).take(most);
         Ok(Value::List(found.map(|found| text(found.as_str())).collect()))
     }),
     ("regexSplit", 3..=3, |a| {
-        Ok(Value::List(pattern(a)?.splitn(a.text(1)?, most(a)?).map(text).collect()))
+        Ok(Value::List(pattern(a)?.splitn(a.text(1)?, most(a, 2)?).map(text).collect()))
     }),
     ("regexReplaceAll", 3..=3, |a| regex_replace(a, a.text(2)?)),
     ("regexReplaceAllLiteral", 3..=3, |a| regex_replace(a, &a.text(2)?.replace('$', "$$"))),
+    ("regexQuoteMeta", 1..=1, |a| {
+        // Go escapes fewer letters than the regex crate does.
+        let backslash = |letter| r"\.+*?()|[]{}^$".contains(letter).then_some('\\');
+        let letters = a.text(0)?.chars().flat_map(|it| backslash(it).into_iter().chain([it]));
+        Ok(text(letters.collect::<String>()))
+    }),
     ("normalize", 1..=1, |a| Ok(text(normalize(a.text(0)?)))),
     ("slugify", 1..=3, slugify),
 ];
@@ -87,8 +97,8 @@ fn title(words: &str) -> String {
 }
 
 /// Go counts bytes. A letter that the cut would split is left out.
-fn bytes(whole: &str, start: usize, end: usize) -> Value {
-    text(whole.get(whole.ceil_char_boundary(start)..whole.floor_char_boundary(end)).unwrap_or(""))
+pub(super) fn bytes(whole: &str, start: usize, end: usize) -> &str {
+    whole.get(whole.ceil_char_boundary(start)..whole.floor_char_boundary(end)).unwrap_or("")
 }
 
 fn replace(whole: &str, old: &str, new: &str) -> Result<String, String> {
@@ -117,15 +127,19 @@ fn split(args: Args<'_>) -> Result<impl Iterator<Item = &str>, String> {
     Ok(args.text(1)?.split(separator).filter(move |part| !separator.is_empty() || !part.is_empty()))
 }
 
+fn numbered<'a>(parts: impl Iterator<Item = &'a str>) -> Value {
+    map(texts(parts.enumerate().map(|(n, part)| (format!("_{n}"), part))))
+}
+
 fn base(path: &str) -> &str {
     let last = path.split('/').rfind(|part| !part.is_empty());
     last.unwrap_or(if path.is_empty() { "." } else { "/" })
 }
 
-fn dir(path: &str) -> String {
+fn clean(path: &str) -> String {
     let is_rooted = path.starts_with('/');
     let mut parts = Vec::new();
-    for part in path.rsplit_once('/').map_or("", |(dir, _)| dir).split('/') {
+    for part in path.split('/') {
         match part {
             "" | "." => {}
             ".." if is_rooted || parts.last().is_some_and(|last| *last != "..") => {
@@ -159,8 +173,8 @@ fn pattern(args: Args<'_>) -> Result<Regex, String> {
 }
 
 /// A negative count means all.
-fn most(args: Args<'_>) -> Result<usize, String> {
-    Ok(usize::try_from(args.int(2)?).unwrap_or(usize::MAX))
+fn most(args: Args<'_>, n: usize) -> Result<usize, String> {
+    Ok(usize::try_from(args.int(n)?).unwrap_or(usize::MAX))
 }
 
 fn regex_replace(args: Args<'_>, replacement: &str) -> Outcome {

@@ -87,6 +87,58 @@ const CALLS: &[(&str, &str)] = &[
     (r#"list (get .labels "env") (hasKey .labels "x")"#, "[prod false]"),
     (r#"list (keys (pick .labels "env")) (values (omit .labels "env"))"#, "[[env] [x]]"),
     (r#"list (dig "a" "b" 0 .deep) (dig "a" "x" "none" .deep)"#, "[1 none]"),
+    (r#"list (typeOf .list) (typeIs "string" .name) (hello)"#, "[[]interface {} true Hello!]"),
+    ("list (all 1 .on) (any 0 .blank) (deepEqual .deep (deepCopy .deep))", "[true false true]"),
+    (
+        r#"list (snakecase "HTTP20xOK") (kebabcase "Bld4Floor3rd my_App.v2") (snakecase "NoHTTPS2m3s")"#,
+        "[http_20x_ok bld4-floor-3rd-my-app.v2 no_https_2m3s]",
+    ),
+    (
+        r#"list (camelcase "_complex__case_") (camelcase "GO_is-myApp")"#,
+        "[_Complex_Case_ GoIsMyApp]",
+    ),
+    (r#"list (swapcase .name) (untitle "A Bc") (initials "A bc")"#, "[eAST_1 a bc Ab]"),
+    (r#"list (plural "a" "b" 1) (abbrev 5 "hello world")"#, "[a he...]"),
+    (r#"abbrevboth 5 10 "1234 5678 9123""#, "...5678..."),
+    (r#"list (wrap 3 "a b long c") (wrapWith 3 "|" "a b long c")"#, "[a b\nlong\nc a b|lon|g c]"),
+    (
+        r#"list (splitn "." 2 "a.b.c")._1 (clean "a//b/../c/") (isAbs "/a") (dir "/a")"#,
+        "[b.c a/c true /]",
+    ),
+    (r#"regexQuoteMeta "a-b.c""#, r"a-b\.c"),
+    (r#"list (float64 "1.5") (toDecimal "0777") (add1f 1.1) (addf 0.1 0.2)"#, "[1.5 511 2.1 0.3]"),
+    ("list (subf 1.1 1) (mulf 1.1 3) (divf 10 4) (maxf 1 2.5) (minf 1 2.5)", "[0.1 3.3 2.5 2.5 1]"),
+    ("list (ceil 1.1) (floor 1.9) (round 123.555 2) (round 1.4 0 0.3)", "[2 1 123.56 2]"),
+    (
+        "list (until -2) (untilStep 3 8 2) (seq 2) (seq 4 -2 0) (seq 0 -1 3)",
+        "[[0 -1] [3 5 7] 1 2 4 2 0 ]",
+    ),
+    (r#"list (b32enc "a") (b32dec "ME======") (adler32sum "abc")"#, "[ME====== a 38600999]"),
+    (r#"list (sha512sum "a" | trunc 8) (fromJson "{") (mustFromJson "1")"#, "[1f40fc92 <nil> 1]"),
+    (
+        r#"urlParse "https://u:p@h:443/a%20b?q=1#f""#,
+        "map[fragment:f host:h:443 hostname:h opaque: path:/a b query:q=1 scheme:https userinfo:u:p]",
+    ),
+    (r#"urlParse "https://u@h:443/a%20b?q=1#f" | urlJoin"#, "https://u@h:443/a%20b?q=1#f"),
+    (r#"toDate "2006-01-02" "2024-02-28" | dateModify "25h30m""#, "2024-02-29 01:30:00 +0000 UTC"),
+    (r#"toDate "2006-01-02T15:04:05Z07:00" "1970-01-01T02:00:00+01:00" | unixEpoch"#, "3600"),
+    (r#"dateInZone "Mon Jan _2 3:04PM Z07:00" 60 "UTC""#, "Thu Jan  1 12:01AM Z"),
+    (
+        r#"list (date "06.01" 0) (htmlDate 0) (htmlDateInZone 0 "UTC")"#,
+        "[70.01 1970-01-01 1970-01-01]",
+    ),
+    (r#"list (duration "3695") (durationRound "2h10m5s")"#, "[1h1m35s 2h]"),
+    ("list (chunk 2 .list) (mustSlice .list 1 2) (mustFirst (tuple 1))", "[[[b a] [b]] [a] 1]"),
+    (r#"list (pluck "env" .labels .deep) (keys .deep .deep.a)"#, "[[prod] [a b]]"),
+    (r#"merge (dict "a" 1 "b" "") (dict "a" 2 "b" 2 "c" 2)"#, "map[a:1 b:2 c:2]"),
+    (r#"mergeOverwrite (dict "a" (dict "b" 2 "c" 2)) .deep"#, "map[a:map[b:1 c:2]]"),
+    (
+        r#"$d := dict "x" 1}}{{range .list}}{{$_ := set $d . 1}}{{end}}{{$_ := unset $d "x"}}{{$d"#,
+        "map[a:1 b:1]",
+    ),
+    (r#"define "a"}}<{{.}}>{{end}}{{template "a" .n}}{{block "b" .n}}{{.}}{{end"#, "<3>3"),
+    (r#"list (eq .missing "a") (ne .blank "a")"#, "[false true]"),
+    (r#"list (semver "v1.30.2-eks").Minor (semverCompare ">=1.29-0" "v1.30.2-eks")"#, "[30 true]"),
     (r#"if false}}{{fail "no"}}{{else}}y{{end"#, "y"),
     ("range 2}}{{if 0}}a{{else if 1}}b{{end}}{{end}}{{1", "bb1"),
     (r#"/* {{end}} " */}}{{print "\"}}{{end}}" `\`"#, r#""}}{{end}}\"#),
@@ -118,7 +170,10 @@ fn a_fault_is_named_and_a_runaway_is_stopped() {
         ("a{{- end}}b", "{{end}} with no if"),
         ("a{{else}}b", "{{else}} with no if"),
         (&format!("{{{{if 0}}}}{}{{{{end}}}}", "{{else if 0}}".repeat(9999)), "deeper than 40"),
-        (r#"{{define "a"}}{{template "a"}}{{end}}"#, "not supported"),
+        (r#"{{define "a"}}{{template "a"}}{{end}}{{template "a"}}"#, "without end"),
+        ("{{uuidv4}}", "differs at each call"),
+        (r#"{{$_ := set .deep "a" 1}}"#, "set can change only a variable"),
+        (r#"{{date "2006" .name}}"#, "must come from toDate"),
         (r#"{{repeat 9999999999 "a"}}"#, "limit of 1 MiB"),
         ("{{until 9999999999}}", "limit of 1 MiB"),
         ("{{range 9999999999}}{{end}}", "100000 turns"),
@@ -157,6 +212,13 @@ fn the_deepest_template_that_is_allowed_fits_the_stack() {
     let call = format!("{{{{{}$.name{}}}}}", "(printf ".repeat(55), ")".repeat(55));
     let nested = format!("{}{call}{}", "{{range 1}}".repeat(40), "{{end}}".repeat(40));
     assert_eq!(render(GO, &nested).as_deref(), Ok("East_1"));
+    let again = format!(
+        r#"{}{call}{{{{template "a" $}}}}{}"#,
+        "{{range 1}}".repeat(39),
+        "{{end}}".repeat(40)
+    );
+    let recursive = format!(r#"{{{{define "a"}}}}{again}{{{{template "a" .}}}}"#);
+    assert!(render(GO, &recursive).unwrap_err().contains("without end"));
 }
 
 #[test]
