@@ -55,6 +55,8 @@ pub(crate) struct Live {
     pub(crate) is_kept_by_helm: bool,
     pub(crate) may_be_extra: bool,
     pub(crate) counts_for_health: bool,
+    /// How many Applications would go with it, and take their workloads along.
+    pub(crate) generated: usize,
 }
 
 impl Live {
@@ -77,8 +79,16 @@ impl Live {
             may_be_extra: listed(object, key::COMPARE_OPTIONS)
                 .any(|option| option == "IgnoreExtraneous"),
             counts_for_health: annotation(object, key::IGNORE_HEALTH) != "true",
+            generated: generated(id, object),
         }
     }
+}
+
+fn generated(id: &ResourceId, object: &Value) -> usize {
+    let is_set = (id.group.as_str(), id.kind.as_str()) == ("argoproj.io", "ApplicationSet");
+    let cascades = is_set && object["spec"]["syncPolicy"]["preserveResourcesOnDeletion"] != true;
+    let count = object["status"]["resourcesCount"].as_u64().filter(|_| cascades);
+    count.map_or(0, |count| count.try_into().unwrap_or(usize::MAX))
 }
 
 impl ManagedResource {

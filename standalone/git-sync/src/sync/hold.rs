@@ -81,7 +81,11 @@ impl Hold {
         let limit = prune_limit(app).unwrap_or(0);
         // The rest of the sync goes on, and the objects that it creates must not lift the hold.
         let is_much = self.prune().is_some() || limit == 0 || doomed.len() * 2 > total;
-        if doomed.len() <= limit || !is_much {
+        // An ApplicationSet is one object, and may stand for any number of workloads.
+        let generated =
+            doomed.iter().filter_map(|resource| Some(resource.live.as_ref()?.generated));
+        if (doomed.len() <= limit || !is_much) && generated.fold(0, usize::saturating_add) <= limit
+        {
             return Self::None;
         }
         let since = self.prune().map_or(now, |prune| prune.since);
