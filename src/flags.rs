@@ -6,6 +6,7 @@ use std::{
 };
 
 use clap::{ArgAction, Args, builder::BoolishValueParser};
+use towline_application_sets::{Options, TokenHost};
 use towline_runtime::{Client, Leadership, LeaseTiming, Shutdown};
 use towline_schema::meta::ObjectKey;
 
@@ -67,6 +68,28 @@ pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, String> {
 pub(crate) fn default_listen_address(port: u16) -> SocketAddr {
     let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     (if in_pod { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST }, port).into()
+}
+
+/// Shared with the commands that preview sets.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub(crate) struct GeneratorArgs {
+    /// The only forges and plugins that generators may send a token to. Write http:// before one that has no TLS
+    #[arg(
+        long,
+        env = "TOWLINE_GENERATOR_TOKEN_HOSTS",
+        value_delimiter = ',',
+        value_name = "HOST[:PORT]"
+    )]
+    generator_token_hosts: Vec<TokenHost>,
+}
+
+impl GeneratorArgs {
+    pub(crate) fn options(&self, repositories: towline_git::Options) -> Options {
+        let mut options = Options::from(repositories);
+        options.token_hosts.clone_from(&self.generator_token_hosts);
+        options
+    }
 }
 
 #[derive(Args)]

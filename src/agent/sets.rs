@@ -15,6 +15,8 @@ use towline_schema::{
     meta::{Meta, ObjectKey},
 };
 
+use crate::flags::GeneratorArgs;
+
 const WAY_BACK: &str = "--generate-application-sets=always";
 
 #[derive(Args)]
@@ -29,6 +31,8 @@ pub(super) struct SetArgs {
         value_name = "WHEN"
     )]
     generate_application_sets: When,
+    #[command(flatten)]
+    generators: GeneratorArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -56,7 +60,7 @@ impl SetArgs {
         sync: &towline_git_sync::Options,
         takes_over_from_argo_cd: bool,
     ) -> Generator {
-        let mut options = Options::from(sync.repositories.clone());
+        let mut options = self.generators.options(sync.repositories.clone());
         options.site = Site::Spoke;
         options.namespaces.clone_from(&sync.namespaces);
         let when = self.generate_application_sets;

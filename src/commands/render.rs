@@ -19,7 +19,10 @@ use towline_schema::{
 
 use self::{files::Files, report::Report, works::Wrapper};
 use super::common::Common;
-use crate::{flags::Switch, hub::ManifestLimit};
+use crate::{
+    flags::{GeneratorArgs, Switch},
+    hub::ManifestLimit,
+};
 
 /// Longer than any run: a preview reads each repository once.
 const NO_POLL: Duration = Duration::from_hours(24);
@@ -38,6 +41,8 @@ pub(crate) struct RenderArgs {
     /// Let Git generators read repositories on this machine's disk
     #[arg(long, env = "TOWLINE_ALLOW_LOCAL_REPOSITORIES", switch = false)]
     allow_local_repositories: bool,
+    #[command(flatten)]
+    generators: GeneratorArgs,
     #[command(flatten)]
     manifest_limit: ManifestLimit,
     #[command(flatten)]
@@ -58,7 +63,8 @@ impl RenderArgs {
 
         let mut git = towline_git::Options::new(std::env::temp_dir(), NO_POLL);
         git.allow_local = self.allow_local_repositories;
-        let previewer = Previewer::new(hub.clone(), files.objects.clone(), git);
+        let previewer =
+            Previewer::new(hub.clone(), files.objects.clone(), self.generators.options(git));
         let mut report = Report::new(hub.as_ref().map(|hub| hub.server().to_owned()));
         for set in &sets {
             let problem = match previewer.preview(set).await {

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use towline_runtime::{Cache, Client, Lookout, Shutdown};
 use towline_schema::{argo::Application, counterpart::Counterpart};
 
-use crate::git::GitArgs;
+use crate::{flags::GeneratorArgs, git::GitArgs};
 
 #[derive(Args)]
 #[command(next_help_heading = "ApplicationSets")]
@@ -20,6 +20,8 @@ pub(super) struct SetArgs {
         value_name = "WHO"
     )]
     application_sets: Who,
+    #[command(flatten)]
+    generators: GeneratorArgs,
     #[command(flatten)]
     git: GitArgs,
 }
@@ -44,10 +46,11 @@ impl SetArgs {
         state_dir: Option<&Path>,
         shutdown: &'a Shutdown,
     ) -> impl Future<Output = ()> + use<'a> {
-        let git = self.git.options(state_dir);
+        let options = self.generators.options(self.git.options(state_dir));
         let who = self.application_sets;
         async move {
-            let job = Box::pin(towline_application_sets::run(client, applications, git, shutdown));
+            let job =
+                Box::pin(towline_application_sets::run(client, applications, options, shutdown));
             let (argo_cds, way_back) =
                 (Counterpart::ApplicationSetController, "--application-sets=towline");
             match who {

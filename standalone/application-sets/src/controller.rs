@@ -78,7 +78,7 @@ struct Controller {
 struct Memory {
     subscriptions: Subscriptions,
     pruning: Pruning,
-    /// How soon the set wants its repositories looked at again.
+    /// How soon the set wants its inputs looked at again.
     interval: Option<Duration>,
 }
 
@@ -209,9 +209,8 @@ impl Controller {
         let mut reading =
             Reading::new(&self.feeds, &key, &mut memory.subscriptions, live_since, &awaited);
         let tell = async {
-            if let Some(url) = awaited.take() {
-                self.show_wait(&set, State::Reading(format!("Waiting for the repository {url}")))
-                    .await;
+            if let Some(what) = awaited.take() {
+                self.show_wait(&set, State::Reading(format!("Waiting for {what}"))).await;
             }
         };
         let generated = telling_if_slow(generate(&spec, &mut reading), tell).await;

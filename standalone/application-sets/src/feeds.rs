@@ -1,4 +1,5 @@
-//! The watches and repositories that sets read. Each is shared, and ends with its last reader.
+//! What sets read. A watch or repository is shared, and ends with its last reader. An answer of a
+//! forge or plugin is kept for its set until it is due again.
 
 use std::{
     cell::RefCell,
@@ -16,13 +17,15 @@ use towline_schema::{argo::ApplicationSet, meta::ObjectKey};
 
 use crate::{
     Problem,
-    generate::MAX_INPUTS,
     generator::Tree,
-    inputs::{Collection, Objects, Revision, Source},
+    inputs::{Collection, MAX_INPUTS, Objects, Revision, Source},
     options::Options,
+    service::{Answer, Query, Services},
 };
 
 const ACCESS_PATIENCE: Duration = Duration::from_secs(20);
+/// How soon a query that failed is asked again, unless its own interval is shorter.
+const QUERY_RETRY: Duration = Duration::from_mins(1);
 
 pub(crate) struct Feeds {
     client: Client,
@@ -32,6 +35,7 @@ pub(crate) struct Feeds {
     repositories: Repositories,
     /// Started by the first Git generator, so that other hubs hold no credentials in memory.
     access: OnceLock<Access>,
+    services: Services,
 }
 
 struct Watch {
@@ -44,6 +48,14 @@ struct Watch {
 pub(crate) struct Subscriptions {
     watches: HashMap<Collection, (Arc<Watch>, Arc<ObjectKey>)>,
     repositories: HashMap<Remote, Repository>,
+    answers: HashMap<Query, Kept>,
+}
+
+#[derive(Clone)]
+struct Kept {
+    answer: Result<Arc<Answer>, Problem>,
+    asked: Instant,
+    due: Option<Instant>,
 }
 
 impl Feeds {
@@ -60,6 +72,7 @@ impl Feeds {
             watches: Mutex::default(),
             repositories: Repositories::new(options.repositories.clone()),
             access: OnceLock::new(),
+            services: Services::new(&options.token_hosts),
         }
     }
 
@@ -115,9 +128,9 @@ pub(crate) struct Reading<'a> {
     live_since: Option<Instant>,
     held: &'a mut Subscriptions,
     used: Subscriptions,
-    /// The shortest `requeueAfterSeconds` of its Git generators.
+    /// How soon the first of its inputs is due to be read again.
     interval: Option<Duration>,
-    /// The address of the repository that is being read, for as long as that takes.
+    /// The repository or server that is being read, for as long as that takes.
     awaited: &'a RefCell<Option<String>>,
 }
 
@@ -144,11 +157,14 @@ impl<'a> Reading<'a> {
     pub(crate) fn finish(self, is_complete: bool) -> Option<Duration> {
         let Self { held, used, interval, .. } = self;
         // A generation that stopped early must not cost the later generators their clones.
-        if is_complete || held.watches.len() + held.repositories.len() > MAX_INPUTS {
+        if is_complete
+            || held.watches.len() + held.repositories.len() + held.answers.len() > MAX_INPUTS
+        {
             *held = used;
         } else {
             held.watches.extend(used.watches);
             held.repositories.extend(used.repositories);
+            held.answers.extend(used.answers);
         }
         interval
     }
@@ -180,12 +196,34 @@ impl Source for Reading<'_> {
         self.used.repositories.insert(remote, repository.clone());
         self.interval = self.interval.into_iter().chain(revision.interval).min();
         let oldest = revision.interval.and_then(|interval| Instant::now().checked_sub(interval));
-        self.awaited.replace(Some(revision.url.clone()));
+        self.awaited.replace(Some(format!("the repository {}", revision.url)));
         if let Some(since) = self.live_since.or(oldest) {
             repository.refresh(since).await;
         }
         let tree = revision.check_out(&repository).await;
         self.awaited.take();
         tree
+    }
+
+    async fn answer(&mut self, query: &Query) -> Result<Arc<Answer>, Problem> {
+        let now = Instant::now();
+        let held = self.held.answers.get(query).filter(|kept| {
+            self.live_since.is_none_or(|since| since <= kept.asked)
+                && kept.due.is_none_or(|due| now < due)
+        });
+        let kept = if let Some(held) = held {
+            held.clone()
+        } else {
+            self.awaited.replace(Some(format!("an answer from {}", query.server.name())));
+            let answer = self.feeds.services.ask(query).await;
+            self.awaited.take();
+            let lasts =
+                query.interval.into_iter().chain(answer.is_err().then_some(QUERY_RETRY)).min();
+            Kept { answer, asked: now, due: lasts.map(|lasts| Instant::now() + lasts) }
+        };
+        let left = kept.due.map(|due| due.saturating_duration_since(Instant::now()));
+        self.interval = self.interval.into_iter().chain(left).min();
+        self.used.answers.insert(query.clone(), kept.clone());
+        kept.answer
     }
 }

@@ -19,9 +19,6 @@ use crate::{
     spec::Spec,
 };
 
-/// The most repositories and collections of objects that one set may read.
-pub(crate) const MAX_INPUTS: usize = 64;
-
 #[derive(Debug)]
 pub(crate) struct Generated {
     pub(crate) applications: BTreeMap<String, Body>,
@@ -35,26 +32,16 @@ pub(crate) async fn generate(
     source: &mut impl Source,
 ) -> Result<Generated, Problem> {
     let mut inputs = Inputs::default();
-    for _ in 0..=MAX_INPUTS {
+    loop {
         let shared = Arc::clone(spec);
         let outcome;
         (outcome, inputs) = off_thread(move || (attempt(&shared, &inputs), inputs)).await;
         match outcome {
             Ok(generated) => return Ok(generated),
             Err(Stop::Problem(problem)) => return Err(problem),
-            Err(Stop::NeedsObjects(collection)) => {
-                let objects = source.objects(&collection).await;
-                inputs.objects.insert(collection, objects);
-            }
-            Err(Stop::NeedsTree(revision)) => {
-                let tree = source.tree(&revision, spec.project()).await;
-                inputs.trees.insert(revision, tree);
-            }
+            Err(Stop::Needs(needs)) => inputs.read(needs, source, spec.project()).await?,
         }
     }
-    Err(Problem::generating(format!(
-        "the set reads more than the limit of {MAX_INPUTS} revisions and kinds of object; split it"
-    )))
 }
 
 pub(crate) fn attempt(spec: &Spec, inputs: &Inputs) -> Result<Generated, Stop> {

@@ -5,6 +5,7 @@ mod evaluation;
 mod git;
 mod list;
 mod merge;
+mod services;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -54,6 +55,9 @@ enum Single {
     Clusters,
     Decisions,
     Git,
+    ScmProvider,
+    PullRequest,
+    Plugin,
 }
 
 #[derive(Deserialize)]
@@ -120,6 +124,9 @@ impl Generator {
             "clusters" => Kind::Single(Single::Clusters, settings),
             "clusterDecisionResource" => Kind::Single(Single::Decisions, settings),
             "git" => Kind::Single(Single::Git, settings),
+            "scmProvider" => Kind::Single(Single::ScmProvider, settings),
+            "pullRequest" => Kind::Single(Single::PullRequest, settings),
+            "plugin" => Kind::Single(Single::Plugin, settings),
             "matrix" | "merge" if depth >= MAX_NESTING => {
                 return Err(refuse("matrices and merges nest only two deep".into()));
             }
@@ -142,7 +149,7 @@ impl Generator {
             other => {
                 return Err(refuse(format!(
                     "the generator {other:?} is not supported; use list, clusters, \
-                     clusterDecisionResource, git, matrix or merge"
+                     clusterDecisionResource, git, scmProvider, pullRequest, plugin, matrix or merge"
                 )));
             }
         };

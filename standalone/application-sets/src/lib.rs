@@ -1,9 +1,9 @@
 //! Generates Applications from Argo CD's ApplicationSets.
 //!
-//! Generators turn clusters, decisions and repositories into rows of parameters, and the set's
-//! template turns each row into an Application. Both steps are pure, and either succeeds whole or
-//! yields a [`Problem`]. [`run`] is the controller, and [`Previewer`] takes the same steps without
-//! writing.
+//! Generators turn clusters, decisions, repositories and the answers of forges and plugins into
+//! rows of parameters, and the set's template turns each row into an Application. Both steps are
+//! pure, and either succeeds whole or yields a [`Problem`]. [`run`] is the controller, on a hub or
+//! a spoke, and [`Previewer`] takes the same steps without writing.
 
 mod body;
 mod budget;
@@ -17,11 +17,13 @@ mod inputs;
 mod options;
 mod params;
 mod patch;
+mod pattern;
 mod plan;
 mod preview;
 mod problem;
 mod pruning;
 mod resources;
+mod service;
 mod spec;
 mod template;
 #[cfg(test)]
@@ -31,3 +33,4 @@ pub use controller::run;
 pub use options::{Options, Site};
 pub use preview::{Preview, Previewer, Transition};
 pub use problem::Problem;
+pub use service::TokenHost;

@@ -2,6 +2,8 @@
 
 use towline_runtime::Scope;
 
+use crate::TokenHost;
+
 /// How sets are generated.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -12,6 +14,8 @@ pub struct Options {
     pub site: Site,
     /// The namespaces whose sets are generated; all of them if there are none.
     pub namespaces: Vec<String>,
+    /// The only servers that generators may send a token to.
+    pub token_hosts: Vec<TokenHost>,
 }
 
 /// What kind of cluster a set is on.
@@ -41,6 +45,6 @@ impl Options {
 /// The options for every namespace of a hub.
 impl From<towline_git::Options> for Options {
     fn from(repositories: towline_git::Options) -> Self {
-        Self { repositories, site: Site::Hub, namespaces: Vec::new() }
+        Self { repositories, site: Site::Hub, namespaces: Vec::new(), token_hosts: Vec::new() }
     }
 }

@@ -110,6 +110,18 @@ pub(crate) fn normalize(name: &str) -> String {
     name.trim_matches(['-', '.']).to_owned()
 }
 
+/// The letters and digits of `name`, as words between dashes. A `length` of 0 is no limit.
+pub(crate) fn slug(name: &str, length: usize, cuts_at_a_dash: bool) -> String {
+    let name = normalize(name);
+    let words: Vec<_> = name.split(['-', '.']).filter(|word| !word.is_empty()).collect();
+    let mut slug = words.join("-");
+    if length > 0 && slug.len() > length {
+        let dash = slug[..=length].rfind('-').filter(|_| cuts_at_a_dash);
+        slug.truncate(dash.unwrap_or(length));
+    }
+    slug
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -20,6 +20,7 @@ use crate::{
     inputs::{Collection, Objects, Revision, Source},
     options::{Options, Site},
     plan::{Live, Write, has_owner, owner, plan},
+    service::{Answer, Query, Services},
     spec::Spec,
 };
 
@@ -32,10 +33,13 @@ const ACCESS_PATIENCE: Duration = Duration::from_secs(5);
 /// files as `given`, and [`Options`] whose `site` is [`Site::Spoke`]. The `clusters` generator then
 /// yields the cluster Secrets among those objects, and `in-cluster` as Argo CD does. A given object
 /// counts only in its set's namespace. Each [`Transition::after`] is an Application's manifest.
+///
+/// Forges and plugins are asked as the controller asks them, with the tokens in the given Secrets.
 pub struct Previewer {
     hub: Option<Client>,
     given: Objects,
     repositories: Repositories,
+    services: Services,
     options: Options,
 }
 
@@ -67,7 +71,14 @@ impl Previewer {
         options: impl Into<Options>,
     ) -> Self {
         let (given, options) = (given.into_iter().map(Arc::new).collect(), options.into());
-        Self { hub, given, repositories: Repositories::new(options.repositories.clone()), options }
+        let services = Services::new(&options.token_hosts);
+        Self {
+            hub,
+            given,
+            services,
+            repositories: Repositories::new(options.repositories.clone()),
+            options,
+        }
     }
 
     /// Generates a set, and compares the result with the hub if there is one.
@@ -143,6 +154,7 @@ impl Source for Reading<'_> {
                 objects.extend(stored);
             }
             None if self.of.options.site == Site::Spoke => {}
+            None if matches!(collection, Collection::Secret(_) | Collection::ConfigMap(_)) => {}
             None if self.of.given.iter().any(|given| names_clusters(given, self.namespace)) => {}
             None => {
                 return Err(Problem::generating(
@@ -168,6 +180,10 @@ impl Source for Reading<'_> {
         let tree = revision.check_out(&repository).await;
         self.open.push(repository);
         tree
+    }
+
+    async fn answer(&mut self, query: &Query) -> Result<Arc<Answer>, Problem> {
+        self.of.services.ask(query).await
     }
 }
 

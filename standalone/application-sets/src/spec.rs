@@ -6,11 +6,16 @@ use gotmpl::MissingKey;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
 use serde_json::Value;
 use towline_expr::{FieldSelector, Syntax};
-use towline_schema::argo::{self, ApplicationSet};
+use towline_schema::{
+    argo::{self, ApplicationSet},
+    meta::Meta,
+};
 
 use crate::{Problem, generator::Generator, options::Site, template::Dialect};
 
 pub(crate) struct Spec {
+    /// The set's, which plugins are told.
+    pub(crate) name: String,
     pub(crate) generators: Vec<Generator>,
     pub(crate) template: Value,
     pub(crate) template_patch: String,
@@ -115,6 +120,7 @@ impl Spec {
             Generator::parse_entry(&format!("spec.generators[{n}]"), generator, 0)
         });
         Ok(Self {
+            name: set.name().into(),
             generators: generators.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect(),
             dialect: written.dialect().map_err(Problem::invalid)?,
             ignored: written.ignored().map_err(Problem::invalid)?,
@@ -212,7 +218,7 @@ fn drop_nulls(value: &mut Value) {
 }
 
 /// A string, which may have been typed as `true` or `7` without quotes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Text(pub(crate) String);
 
 impl<'de> Deserialize<'de> for Text {

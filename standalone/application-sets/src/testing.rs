@@ -8,7 +8,7 @@ use towline_schema::{argo::ApplicationSet, yaml};
 use crate::{
     Problem, Site,
     generate::{Generated, attempt},
-    inputs::{Inputs, Stop},
+    inputs::{Inputs, Need, Stop},
     spec::Spec,
 };
 
@@ -57,8 +57,10 @@ pub(crate) fn with_inputs<T>(
         match step(&inputs) {
             Ok(result) => return Ok(result),
             Err(Stop::Problem(problem)) => return Err(problem),
-            Err(Stop::NeedsTree(_)) => panic!("repositories are tested end to end"),
-            Err(Stop::NeedsObjects(collection)) => {
+            Err(Stop::Needs(mut needs)) => {
+                let Need::Objects(collection) = needs.remove(0) else {
+                    panic!("repositories and services are tested end to end");
+                };
                 let all =
                     objects.iter().map(|object| serde_json::from_value(object.clone()).unwrap());
                 let meant =

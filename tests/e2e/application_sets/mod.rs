@@ -2,11 +2,14 @@
 
 #![expect(clippy::needless_pass_by_value, reason = "callers pass `json!` literals")]
 
+mod forges;
 mod generators;
 mod migration;
 mod pruning;
 mod refusals;
 mod render;
+mod services;
+mod spoke;
 mod stalls;
 mod updates;
 mod upstream;

@@ -19,9 +19,9 @@ fn a_bad_edit_is_named_and_changes_nothing() {
     );
     let cases = [
         (
-            and(json!({"plugin": {"configMapRef": {"name": "x"}}})),
+            and(json!({"scmProvider": {"bitbucket": {"owner": "x"}}})),
             generation,
-            "\"plugin\" is not supported",
+            "\"bitbucket\" is not supported",
         ),
         (and(json!({"git": local})), generation, "--allow-local-repositories"),
         (and(decided()[0].take()), generation, "no ConfigMap \"acm-placement\""),

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use super::*;
+use super::{forges::*, *};
 
 /// It lets clients connect, and never answers them.
 fn hung_server() -> (TcpListener, std::net::SocketAddr) {
@@ -33,6 +33,40 @@ fn fifty_sets_on_a_hung_git_server_say_so_and_another_is_still_generated() {
         set.wait(&waiting, |set| {
             condition(set, "ResourcesUpToDate").is_some_and(|shown| shown["message"] == waiting)
         });
+    }
+    hub.terminate();
+}
+
+#[test]
+fn fifty_sets_on_a_hung_forge_or_plugin_say_so_and_another_is_still_generated() {
+    let own = OwnHub::take();
+    let (t, (_server, address)) = (own.tenant(), hung_server());
+    let (hung, forge) = (format!("http://{address}"), Forge::start());
+    let mut hub =
+        own.hub().flag("--generator-token-hosts", format!("{hung},{}", forge.url)).start();
+    t.hub.create(token_secret(&t.namespace, TOKEN));
+    t.hub.create(plugin_config(&t.namespace, &hung));
+    let generators = [
+        json!({"scmProvider": {"gitlab": {"api": hung, "group": "shop"}}}),
+        json!({"pullRequest": {"gitea": {"api": hung, "owner": "shop", "repo": "web"}}}),
+        json!({"plugin": {"configMapRef": {"name": "plugin"}}}),
+    ];
+    let stuck = (0..50).zip(generators.iter().cycle()).map(|(number, generator)| {
+        let spec = json!({"generators": [generator]});
+        t.hub.create(manifest(&t.namespace, &format!("stuck-{number}"), spec))
+    });
+    let stuck: Vec<_> = stuck.collect();
+
+    let pulls =
+        json!({"pullRequest": {"github": forge.settings(json!({"owner": "shop", "repo": "web"}))}});
+    create_set(
+        &t,
+        json!({"generators": [pulls], "template": {"metadata": {"name": "pr-{{number}}"}}}),
+    );
+    wait_for_names(&t, &["pr-1", "pr-2", "pr-3"]);
+
+    for set in &stuck {
+        wait_until_told(set, "ResourcesUpToDate", &format!("Waiting for an answer from {hung}"));
     }
     hub.terminate();
 }

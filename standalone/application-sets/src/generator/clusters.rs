@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::core::DynamicObject;
 use serde::Deserialize;
 use towline_runtime::Endpoint;
@@ -14,7 +13,7 @@ use towline_schema::{
 };
 
 use crate::{
-    inputs::{Collection, Inputs, Stop},
+    inputs::{Collection, Inputs, Stop, secret_field},
     options::Site,
     params::{self, Params, texts},
 };
@@ -52,11 +51,13 @@ pub(super) fn registered(
             ("labels".into(), strings(&secret.metadata.labels)),
             ("annotations".into(), strings(&secret.metadata.annotations)),
         ]);
-        let mut row = cluster(name, &field(secret, "server"), &field(secret, "project"));
+        let mut row =
+            cluster(name, &secret_field(secret, "server"), &secret_field(secret, "project"));
         row.insert("metadata".into(), params::map(metadata));
         row
     });
-    let is_registered = secrets.values().any(|secret| field(secret, "server") == IN_CLUSTER_SERVER);
+    let is_registered =
+        secrets.values().any(|secret| secret_field(secret, "server") == IN_CLUSTER_SERVER);
     let own =
         (includes_own && !is_registered).then(|| cluster(IN_CLUSTER_NAME, IN_CLUSTER_SERVER, ""));
     Ok(rows.chain(own).collect())
@@ -80,14 +81,7 @@ fn secrets<'a>(
     let mut secrets: Vec<_> = inputs.objects(Collection::ClusterSecrets)?.iter().collect();
     secrets.retain(|secret| selector.matches(|key| secret.label(key)));
     secrets.sort_unstable_by(|a, b| a.name().cmp(b.name()));
-    Ok(secrets.into_iter().map(|secret| (field(secret, "name"), &**secret)).collect())
-}
-
-/// Trimmed, because `echo name | base64` adds a newline.
-fn field(secret: &DynamicObject, name: &str) -> String {
-    let typed = secret.data["stringData"][name].as_str().map(Vec::from);
-    let bytes = typed.or_else(|| BASE64_STANDARD.decode(secret.data["data"][name].as_str()?).ok());
-    String::from_utf8_lossy(&bytes.unwrap_or_default()).trim().to_owned()
+    Ok(secrets.into_iter().map(|secret| (secret_field(secret, "name"), &**secret)).collect())
 }
 
 #[derive(Deserialize)]
@@ -152,7 +146,8 @@ pub(super) fn decided(
             };
             // What its blank Secret would say, so that nothing changes if that comes or goes.
             let blank = || format!("https://{cluster}-control-plane");
-            let server = secrets.get(cluster).map_or_else(blank, |secret| field(secret, "server"));
+            let server =
+                secrets.get(cluster).map_or_else(blank, |secret| secret_field(secret, "server"));
             let mut row = texts([("name", cluster), ("server", &server)]);
             row.extend(params::from_object(fields));
             rows.insert(cluster, row);
@@ -162,17 +157,13 @@ pub(super) fn decided(
 }
 
 fn layout<'a>(name: &str, inputs: &'a Inputs) -> Result<Layout<'a>, Stop> {
-    let config = inputs.objects(Collection::ConfigMap(name.to_owned()))?.first().ok_or_else(|| {
-        format!(
+    if inputs.objects(Collection::ConfigMap(name.to_owned()))?.is_empty() {
+        return Err(Stop::from(format!(
             "there is no ConfigMap {name:?} in this namespace; correct configMapRef, or create a \
              GitOpsCluster, which provides acm-placement"
-        )
-    })?;
-    let entry = |key: &str| {
-        let value =
-            config.data["data"][key].as_str().map(str::trim).filter(|text| !text.is_empty());
-        value.ok_or_else(|| format!("ConfigMap {name} has no {key}; add it"))
-    };
+        )));
+    }
+    let entry = |key| inputs.config_value(name, key);
     let (group, version) = entry("apiVersion")?
         .split_once('/')
         .ok_or_else(|| format!("the apiVersion in ConfigMap {name} must read GROUP/VERSION"))?;

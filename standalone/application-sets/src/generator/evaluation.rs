@@ -8,12 +8,14 @@ use std::{
 use serde_json::Value;
 use towline_schema::placement::Selector;
 
-use super::{Generator, Kind, Rows, Single, clusters, git, list, merge};
+use super::{
+    Generator, Kind, Rows, Single, clusters, git, list, merge,
+    services::{self, Plugin, PullRequest, ScmProvider},
+};
 use crate::{
     Problem,
     budget::{STEP, check_rows},
-    inputs::{Inputs, Stop},
-    options::Site,
+    inputs::{Inputs, MAX_INPUTS, Stop},
     params::{self, Params},
     spec::{Spec, Text, read},
     template::Renderer,
@@ -22,7 +24,7 @@ use crate::{
 /// One run of a set's generators.
 pub(crate) struct Evaluation<'a> {
     inputs: &'a Inputs,
-    site: Site,
+    spec: &'a Spec,
     pub(crate) renderer: Renderer,
     /// Why rows may be missing that ought to be there.
     pub(crate) doubt: Option<String>,
@@ -31,9 +33,9 @@ pub(crate) struct Evaluation<'a> {
 }
 
 impl<'a> Evaluation<'a> {
-    pub(crate) fn new(inputs: &'a Inputs, spec: &Spec) -> Self {
+    pub(crate) fn new(inputs: &'a Inputs, spec: &'a Spec) -> Self {
         let renderer = Renderer::new(spec.dialect);
-        Self { inputs, site: spec.site, renderer, doubt: None, recent: HashMap::new() }
+        Self { inputs, spec, renderer, doubt: None, recent: HashMap::new() }
     }
 
     /// `outer` holds the parameters of the generators before it in a matrix.
@@ -44,7 +46,7 @@ impl<'a> Evaluation<'a> {
     ) -> Result<Rows, Stop> {
         let locate = |stop| match stop {
             Stop::Problem(problem) => Stop::Problem(problem.at(&generator.place)),
-            need => need,
+            needs @ Stop::Needs(_) => needs,
         };
         let rows = match &generator.kind {
             Kind::Single(kind, settings) => {
@@ -71,9 +73,24 @@ impl<'a> Evaluation<'a> {
         let is_nested = self.renderer.is_nested();
         let rows = match kind {
             Single::List => list::rows(&read(&settings)?, is_nested, budget, doubt)?,
-            Single::Clusters => clusters::registered(&read(&settings)?, inputs, self.site, doubt)?,
+            Single::Clusters => {
+                clusters::registered(&read(&settings)?, inputs, self.spec.site, doubt)?
+            }
             Single::Decisions => clusters::decided(&read(&settings)?, inputs, doubt)?,
             Single::Git => git::rows(&read(&settings)?, inputs, is_nested, budget, doubt)?,
+            Single::ScmProvider => {
+                let query = read::<ScmProvider>(&settings)?.query(inputs)?;
+                services::rows(query, inputs, budget, doubt)?
+            }
+            Single::PullRequest => {
+                let query = read::<PullRequest>(&settings)?.query(inputs)?;
+                services::rows(query, inputs, budget, doubt)?
+            }
+            Single::Plugin => {
+                let plugin: Plugin = read(&settings)?;
+                let query = plugin.query(&self.spec.name, inputs)?;
+                plugin.with_input(services::rows(query, inputs, budget, doubt)?)
+            }
         };
         check_rows(rows.len())?;
         let shaped = rows.into_iter().map(|row| {
@@ -93,13 +110,24 @@ impl<'a> Evaluation<'a> {
     ) -> Result<Rows, Stop> {
         let refuse = |cause: String| Stop::Problem(Problem::generating(cause).at(place));
         let (firsts, count_varies) = (self.rows(first, outer)?, second.count_varies());
-        let (mut pairs, mut total) = (Vec::new(), 0);
+        let (mut pairs, mut total, mut needs) = (Vec::new(), 0, Vec::new());
         for row in &firsts {
-            let seconds = self.rows(second, &Arc::new(params::merge(outer, row)))?;
+            let seconds = match self.rows(second, &Arc::new(params::merge(outer, row))) {
+                // Each row may need an input of its own, and one run finds them all.
+                Err(Stop::Needs(more)) if needs.len() <= MAX_INPUTS => {
+                    needs.extend(more);
+                    continue;
+                }
+                Err(Stop::Needs(_)) => break,
+                seconds => seconds?,
+            };
             total += seconds.len();
             let foreseen = if count_varies { total } else { firsts.len() * seconds.len() };
             check_rows(foreseen).map_err(refuse)?;
             pairs.push((row, seconds));
+        }
+        if !needs.is_empty() {
+            return Err(Stop::Needs(needs));
         }
         let pairs = pairs.iter().flat_map(|(a, seconds)| seconds.iter().map(move |b| (a, b)));
         pairs.map(|(a, b)| self.combine(a, b).map_err(refuse)).collect()

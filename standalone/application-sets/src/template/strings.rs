@@ -1,19 +1,14 @@
 //! Template functions on text. Those that can multiply it check its size first.
 
-use std::{collections::HashMap, sync::LazyLock};
-
 use gotmpl::Value;
-use parking_lot::Mutex;
-use regex::{Regex, RegexBuilder};
-use towline_expr::with_ascii_classes;
+use regex::Regex;
 
 use super::sprig::{ANY, Args, Function, Outcome};
 use crate::{
-    budget::{MAX_BYTES, check_size},
-    params::{map, normalize, text, texts},
+    budget::check_size,
+    params::{map, normalize, slug, text, texts},
+    pattern,
 };
-
-const KEPT_PATTERNS: usize = 32;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     ("lower", 1..=1, |a| Ok(text(a.text(0)?.to_lowercase()))),
@@ -155,21 +150,8 @@ fn clean(path: &str) -> String {
     }
 }
 
-/// Compiling a pattern for each of a thousand clusters would take most of a set's time.
 fn pattern(args: Args<'_>) -> Result<Regex, String> {
-    static COMPILED: LazyLock<Mutex<HashMap<String, Regex>>> = LazyLock::new(Mutex::default);
-    let pattern = args.text(0)?;
-    if let Some(compiled) = COMPILED.lock().get(pattern) {
-        return Ok(compiled.clone());
-    }
-    let compiled = RegexBuilder::new(&with_ascii_classes(pattern)).size_limit(MAX_BYTES).build();
-    let compiled = compiled.map_err(|cause| cause.to_string())?;
-    let mut kept = COMPILED.lock();
-    if kept.len() >= KEPT_PATTERNS {
-        kept.clear();
-    }
-    kept.insert(pattern.to_owned(), compiled.clone());
-    Ok(compiled)
+    pattern::compile(args.text(0)?)
 }
 
 /// A negative count means all.
@@ -195,12 +177,5 @@ fn slugify(args: Args<'_>) -> Outcome {
     let last = args.0.len() - 1;
     let length = if last > 0 { args.count(0)? } else { 50 };
     let cuts_at_a_dash = last < 2 || args.flag(1)?;
-    let name = normalize(args.text(last)?);
-    let words: Vec<_> = name.split(['-', '.']).filter(|word| !word.is_empty()).collect();
-    let mut slug = words.join("-");
-    if length > 0 && slug.len() > length {
-        let dash = slug[..=length].rfind('-').filter(|_| cuts_at_a_dash);
-        slug.truncate(dash.unwrap_or(length));
-    }
-    Ok(text(slug))
+    Ok(text(slug(args.text(last)?, length, cuts_at_a_dash)))
 }
