@@ -4,6 +4,7 @@ pub mod set;
 
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::{
     foreign::{Shape, foreign_kind, lenient},
@@ -38,6 +39,17 @@ pub const UNKNOWN: &str = "Unknown";
 /// Whether a finalizer makes Argo CD delete the workload, in any of its three spellings.
 pub fn cascades(finalizer: &str) -> bool {
     matches!(finalizer.strip_prefix(RESOURCES_FINALIZER), Some("" | "/foreground" | "/background"))
+}
+
+/// The source that is synced under a `sourceHydrator`: the branch that the hydrator writes to.
+pub fn hydrated_source(hydrator: &Value) -> Value {
+    let (dry, hydrated) = (&hydrator["drySource"], &hydrator["syncSource"]);
+    let own_url = hydrated.get("repoURL").filter(|url| url.is_string() && *url != "");
+    json!({
+        "repoURL": own_url.unwrap_or(&dry["repoURL"]),
+        "path": hydrated["path"],
+        "targetRevision": hydrated["targetBranch"],
+    })
 }
 
 /// A workload, and the source that it is synced from. Any stored Application decodes.

@@ -11,6 +11,8 @@ pub const SETTINGS: &str = "argocd-cm";
 pub const ARGO_CD_NAMESPACES: [&str; 2] = ["argocd", "openshift-gitops"];
 /// The name by which an Application means the cluster that it is stored in.
 pub const IN_CLUSTER_NAME: &str = "in-cluster";
+/// The label that names an object's Application, unless `argocd-cm` chooses another.
+pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 /// The type of an Application's condition while an automated prune waits for a person.
 pub const PRUNE_HELD: &str = "PruneHeldError";
 
@@ -18,6 +20,8 @@ pub const PRUNE_HELD: &str = "PruneHeldError";
 pub mod annotation {
     /// Whose the object is, as `application:group/kind:namespace/name`.
     pub const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
+    /// Which of several installations the Application in [`TRACKING_ID`] belongs to.
+    pub const INSTALLATION_ID: &str = "argocd.argoproj.io/installation-id";
     /// When in a sync the object is applied.
     pub const WAVE: &str = "argocd.argoproj.io/sync-wave";
     /// The phases in which a hook runs.

@@ -80,11 +80,7 @@ fn sources(spec: &Value) -> Value {
     if spec["sources"].as_array().is_some_and(|sources| !sources.is_empty()) {
         spec["sources"].clone()
     } else if hydrator.is_object() {
-        json!([{
-            "repoURL": hydrator["drySource"]["repoURL"],
-            "path": hydrator["syncSource"]["path"],
-            "targetRevision": hydrator["syncSource"]["targetBranch"],
-        }])
+        json!([crate::argo::hydrated_source(hydrator)])
     } else {
         json!([spec["source"]])
     }

@@ -10,7 +10,8 @@ use std::{
     sync::Arc,
 };
 
-use towline_apply::ServedKind;
+use serde_json::Value;
+use towline_apply::{LiveObject, ServedKind};
 use towline_runtime::Error;
 use towline_schema::meta::ObjectKey;
 
@@ -199,7 +200,7 @@ impl Observer<'_> {
                 self.cluster.follow(self.objects, &resource.id, served.endpoint, self.notify);
             if let Some(live) = self.cluster.read(&object).await? {
                 let tree = live.to_value();
-                let facts = resource.live.insert(Live::of(&resource.id, &tree, &resolved.owner));
+                let facts = resource.live.insert(self.facts(&resource.id, &live, &tree));
                 if manifest.hook.is_none() && (facts.claim == Claim::Ours || !manifest.is_tracked) {
                     let diff = Diff { resolved, id: &resource.id, manifest, object: &object };
                     is_synced = diff.is_synced(&live, tree).await?;
@@ -225,10 +226,19 @@ impl Observer<'_> {
         }
         let object = self.cluster.follow(self.objects, &resource.id, served.endpoint, self.notify);
         let live = self.cluster.read(&object).await?;
-        resource.live =
-            live.map(|live| Live::of(&resource.id, &live.to_value(), &self.resolved.owner));
+        resource.live = live.map(|live| self.facts(&resource.id, &live, &live.to_value()));
         resource.object = Some(object);
         Ok(())
+    }
+
+    /// `tree` is `live`, parsed.
+    fn facts(&self, id: &ResourceId, live: &LiveObject, tree: &Value) -> Live {
+        let owner = &self.resolved.owner;
+        let mut facts = Live::of(id, tree, owner);
+        if facts.claim == Claim::Nobodys && owner.inherits(tree, live.managers()) {
+            facts.claim = Claim::Ours;
+        }
+        facts
     }
 }
 

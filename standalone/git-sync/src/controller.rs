@@ -2,23 +2,24 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use towline_git::Access;
 use towline_runtime::{Api, Cache, Client, Error, Events, Next, Priority, Queue, Scope, Shutdown};
 use towline_schema::{
     argo,
-    meta::{Meta, ObjectKey},
+    meta::{Meta, ObjectKey, is_dns_label},
     pull,
-    sync::SETTINGS,
 };
 
 use crate::{
-    cluster::{Cluster, Declarations, Neighbours, Projects, awaits_finalizing, homes},
+    cluster::{
+        Census, Cluster, Declarations, Neighbours, Projects, Registrations, Settings,
+        awaits_finalizing,
+    },
     pass::{AppCache, Pass, Wakers, context::Context},
     render::Renderer,
-    spec::{Application, is_original},
+    spec::{Application, NamespacePattern, homes, is_original},
 };
 
 /// The queue does not count a pass that is stuck on some server.
@@ -30,7 +31,8 @@ const WORKERS: usize = 16;
 pub struct Options {
     /// How repositories are kept.
     pub repositories: towline_git::Options,
-    /// The namespaces whose Applications are synced; all of them if there are none.
+    /// The namespaces whose Applications are synced; all of them if there are none. Each is a
+    /// name, a glob, or a regular expression between slashes.
     pub namespaces: Vec<String>,
 }
 
@@ -48,8 +50,10 @@ pub async fn run(client: &Client, options: Options, shutdown: &Shutdown) {
         return;
     };
     tracing::info!("syncing Applications");
+    let census = &controller.context.census;
     tokio::join!(
         controller.context.queue.run(WORKERS, shutdown, |key| controller.reconcile(key)),
+        census.queue.run(1, shutdown, |namespace| census.take(namespace)),
         controller.finalizing.run(1, shutdown, |key| controller.context.projects.finalize(key)),
     );
 }
@@ -58,23 +62,25 @@ struct Controller {
     context: Context,
     /// Deleted projects that wait for their finalizer.
     finalizing: Queue<ObjectKey>,
-    namespaces: Vec<String>,
+    namespaces: Namespaces,
     caches: Mutex<HashMap<ObjectKey, AppCache>>,
 }
 
 impl Controller {
     async fn start(client: &Client, Options { repositories, namespaces }: Options) -> Self {
-        let scope =
-            if let [only] = &namespaces[..] { Scope::namespace(only) } else { Scope::all() };
+        let scope = match &namespaces[..] {
+            [only] if is_dns_label(only) => Scope::namespace(only),
+            _ => Scope::all(),
+        };
+        let namespaces = Namespaces::new(&namespaces);
         let applications = Cache::<Application>::start(Api::new(client), scope.clone());
         let projects = Projects::start(client, scope);
-        let argocd_cm = Scope::all().fields(format!("metadata.name={SETTINGS}"));
-        let argocd_cm = Cache::<ConfigMap>::start(Api::new(client), argocd_cm);
+        let settings = Settings::start(client);
         let access = Access::start(client, &Scope::all());
         tokio::join!(
             applications.synced(),
             projects.cache.synced(),
-            argocd_cm.synced(),
+            settings.cache.synced(),
             access.synced()
         );
 
@@ -94,7 +100,8 @@ impl Controller {
             }
         };
         follow(&projects.cache, revisit.clone());
-        follow(&argocd_cm, revisit.clone());
+        follow(&settings.cache, revisit.clone());
+        let registrations = Registrations::new(client, revisit.clone());
         access.subscribe(revisit);
         let edits = queue.clone();
         applications.subscribe(move |old, new| {
@@ -108,7 +115,9 @@ impl Controller {
             events: Events::new(client, "towline-git-sync"),
             renderer: Renderer::new(client, access, repositories),
             projects,
-            argocd_cm,
+            settings,
+            registrations,
+            census: Census::new(client, queue.clone()),
             queue,
         };
         Self { context, finalizing, namespaces, caches: Mutex::default() }
@@ -140,18 +149,35 @@ impl Controller {
     }
 }
 
-fn is_ours(namespaces: &[String], app: &Application) -> bool {
+/// The namespaces whose Applications are synced, unless that is all of them.
+#[derive(Clone)]
+struct Namespaces(Option<Arc<[NamespacePattern]>>);
+
+impl Namespaces {
+    /// A pattern that cannot be read matches nothing.
+    fn new(written: &[String]) -> Self {
+        let patterns = written.iter().filter_map(|text| {
+            let report = |fault: &_| tracing::error!("--application-namespaces: {fault}");
+            NamespacePattern::new(text).inspect_err(report).ok()
+        });
+        Self((!written.is_empty()).then(|| patterns.collect()))
+    }
+
+    fn cover(&self, key: &ObjectKey) -> bool {
+        self.0.as_ref().is_none_or(|all| all.iter().any(|pattern| pattern.matches(&key.namespace)))
+    }
+}
+
+fn is_ours(namespaces: &Namespaces, app: &Application) -> bool {
     let skips = app.annotation(argo::SKIP_RECONCILE);
-    covers(namespaces, &app.key())
-        && !skips.is_some_and(pull::is_true)
-        && !is_original(&app.metadata)
+    namespaces.cover(&app.key()) && !skips.is_some_and(pull::is_true) && !is_original(&app.metadata)
 }
 
 /// Has removals wait for a new or edited Application from the moment that the watch shows it.
 fn expect_renders(
     applications: &Cache<Application>,
     declarations: Arc<Mutex<Declarations>>,
-    namespaces: Vec<String>,
+    namespaces: Namespaces,
 ) {
     applications.subscribe(move |old, new| {
         let renders = |app: &&Application| is_ours(&namespaces, app) && !app.is_deleting();
@@ -168,11 +194,11 @@ fn expect_renders(
 fn finalizing(
     applications: &Cache<Application>,
     projects: &Projects,
-    namespaces: Vec<String>,
+    namespaces: Namespaces,
 ) -> Queue<ObjectKey> {
     let queue = Queue::new("project-releases");
     let waiting = projects.cache.index(move |project| {
-        (awaits_finalizing(project) && covers(&namespaces, &project.key())).then_some(())
+        (awaits_finalizing(project) && namespaces.cover(&project.key())).then_some(())
     });
     let revisit = {
         let queue = queue.clone();
@@ -188,10 +214,6 @@ fn finalizing(
         }
     });
     queue
-}
-
-fn covers(namespaces: &[String], key: &ObjectKey) -> bool {
-    namespaces.is_empty() || namespaces.contains(&key.namespace)
 }
 
 fn follow<T>(cache: &Cache<T>, revisit: impl Fn(&str) + Send + 'static)
@@ -211,6 +233,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn namespaces_are_covered_by_name_or_pattern() {
+        let cases: [(&[&str], _); 4] =
+            [(&[], true), (&["team"], false), (&["argocd", "team-*"], true), (&["/(/"], false)];
+        for (written, expected) in cases {
+            let written: Vec<_> = written.iter().map(|&text| text.into()).collect();
+            let covers = Namespaces::new(&written).cover(&ObjectKey::new("team-a", "web"));
+            assert_eq!(covers, expected, "{written:?}");
+        }
+    }
+
+    #[test]
     fn a_hubs_original_is_never_synced() {
         let cases = [
             (json!({}), true),
@@ -221,7 +254,7 @@ mod tests {
         ];
         for (metadata, expected) in cases {
             let app = serde_json::from_str(&json!({"metadata": metadata}).to_string()).unwrap();
-            assert_eq!(is_ours(&[], &app), expected, "{metadata}");
+            assert_eq!(is_ours(&Namespaces::new(&[]), &app), expected, "{metadata}");
         }
     }
 }

@@ -5,8 +5,9 @@ mod deletion;
 mod operation;
 mod save;
 mod sharing;
+mod warnings;
 
-use std::{sync::Arc, time::Duration};
+use std::{iter, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -121,10 +122,16 @@ impl<'a> Pass<'a> {
     pub(crate) async fn run(mut self) -> Result<Option<Duration>, Error> {
         let resolved = Halt::split(self.context.resolve(&self.app).await)?;
         if self.app.is_deleting() {
+            let resolved = resolved.and_then(|known| known.doubt.clone().map_or(Ok(known), Err));
             self.delete(resolved).await?;
         } else {
             match resolved {
-                Ok(ResolvedSpec { refusal: Some(fault), .. }) | Err(fault) => self.refuse(&fault),
+                Err(fault) => self.refuse(&fault),
+                Ok(ref resolved @ ResolvedSpec { refusal: Some(ref fault), .. }) => {
+                    self.refuse(fault);
+                    // A global project that cannot be had may be the cause.
+                    self.conditions.extend(warnings::about_settings(resolved, &iter::empty()));
+                }
                 Ok(resolved) => self.reconcile(Arc::new(resolved)).await?,
             }
             self.save_and_acknowledge().await?;
@@ -189,7 +196,10 @@ impl<'a> Pass<'a> {
     ) -> Result<Arc<Rendered>, Fault> {
         let (cache, notify) = (&mut self.cache.source_cache, &self.wakers.repository);
         let (renderer, writer) = (&self.context.renderer, &self.writer);
-        Render { renderer, resolved, writer, cache, notify }.run(sources, revisions).await
+        let render = Render { renderer, resolved, writer, cache, notify };
+        let output = render.run(sources, revisions).await?;
+        output.types.iter().try_for_each(|tool| resolved.argocd_cm.permit_tool(*tool))?;
+        Ok(output)
     }
 
     async fn compare_again(&mut self, survey: &mut Survey) -> Result<(), Error> {
@@ -253,10 +263,12 @@ impl<'a> Pass<'a> {
             (Condition::RepeatedResourceWarning, about(&comparison.repeated, REPEATED)),
             (Condition::ExcludedResourceWarning, about(&comparison.excluded, EXCLUDED)),
             (Condition::SkippedFileWarning, about(skipped, SKIPPED)),
-            (Condition::UnsupportedSettingWarning, resolved.argocd_cm.warning.clone()),
+            (Condition::OrphanedResourceWarning, self.about_orphans(resolved, comparison)),
         ];
         self.conditions =
             conditions.into_iter().filter_map(|(type_, message)| Some((type_, message?))).collect();
+        let objects = comparison.resources.iter().map(|resource| &resource.id);
+        self.conditions.extend(warnings::about_settings(resolved, &objects));
         summarise(&mut self.status, &resolved.written, rendered.as_deref().ok(), comparison);
     }
 

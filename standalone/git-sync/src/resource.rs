@@ -1,17 +1,27 @@
 //! Naming the objects that Applications deploy, and telling whose they are.
 
+mod tracking;
+
 use std::fmt;
 
 use k8s_openapi::Resource as _;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use towline_apply::Manager;
 use towline_schema::{
     argo::Application,
     meta::ObjectKey,
-    sync::annotation::{APPLICATION_NAMESPACE, TRACKING_ID},
+    sync::{
+        FIELD_MANAGER,
+        annotation::{APPLICATION_NAMESPACE, INSTALLATION_ID, MANIFEST_DIGEST, TRACKING_ID},
+    },
 };
 
+pub(crate) use self::tracking::Tracking;
 use crate::json::annotation;
+
+/// Argo CD's field managers. Its early versions went by the name of their program.
+const ARGO_CD_MANAGERS: [&str; 2] = [FIELD_MANAGER, "argocd-application-controller"];
 
 /// An object of any kind, in whichever version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -62,6 +72,7 @@ pub(crate) struct Owner {
     /// Argo CD's name for it, which has the namespace only if that is not its project's.
     pub(crate) instance: String,
     destination: String,
+    pub(crate) tracking: Tracking,
 }
 
 /// Whose a live object is.
@@ -71,14 +82,15 @@ pub(crate) enum Claim {
     Nobodys,
     /// That of this Application. The namespace is empty if the annotations leave it out.
     Theirs(ObjectKey),
-    /// As good as nobody's: the Application that it names is gone, or is a hub's original.
+    /// As good as nobody's: the Application that it names is gone, is a hub's original, or is a
+    /// namesake in another installation.
     Abandoned(ObjectKey),
 }
 
 impl Owner {
     pub(crate) fn new(key: ObjectKey, home: &str, destination: &str) -> Self {
         let instance = if key.namespace == home { key.name.clone() } else { qualified(&key) };
-        Self { key, instance, destination: destination.into() }
+        Self { key, instance, destination: destination.into(), tracking: Tracking::default() }
     }
 
     pub(crate) fn is(&self, id: &ResourceId) -> bool {
@@ -92,6 +104,31 @@ impl Owner {
     }
 
     pub(crate) fn claim_on(&self, id: &ResourceId, live: &Value) -> Claim {
+        // What towline applied before there was an ID is this installation's all the same.
+        let predates_id = annotation(live, INSTALLATION_ID).is_empty()
+            && !annotation(live, APPLICATION_NAMESPACE).is_empty();
+        match self.claim_by_name(id, live) {
+            Claim::Ours if !predates_id && !self.tracking.is_of_this_installation(live) => {
+                Claim::Abandoned(self.key.clone())
+            }
+            claim => claim,
+        }
+    }
+
+    /// Whether the tracking annotation names it, in whichever installation.
+    pub(crate) fn is_named_by(&self, id: &ResourceId, live: &Value) -> bool {
+        self.claim_by_name(id, live) == Claim::Ours
+    }
+
+    /// Whether Argo CD, tracking by label, deployed an object for it that towline has not applied
+    /// since. The label alone may be a chart's, or a controller's copy.
+    pub(crate) fn inherits(&self, live: &Value, managers: &[Manager]) -> bool {
+        self.tracking.instance_in_label(live) == Some(&self.instance)
+            && managers.iter().any(|manager| ARGO_CD_MANAGERS.contains(&manager.name.as_str()))
+            && annotation(live, MANIFEST_DIGEST).is_empty()
+    }
+
+    fn claim_by_name(&self, id: &ResourceId, live: &Value) -> Claim {
         let Some(instance) = tracked_by(id, annotation(live, TRACKING_ID)) else {
             return Claim::Nobodys;
         };
@@ -112,7 +149,7 @@ fn qualified(key: &ObjectKey) -> String {
 
 /// Controllers copy annotations to the objects that they create, so one counts only on the
 /// object that it names.
-fn tracked_by<'t>(id: &ResourceId, tracking_id: &'t str) -> Option<&'t str> {
+pub(crate) fn tracked_by<'t>(id: &ResourceId, tracking_id: &'t str) -> Option<&'t str> {
     let (instance, rest) = tracking_id.split_once(':')?;
     let (kind, rest) = rest.split_once(':')?;
     let (namespace, name) = rest.split_once('/')?;
@@ -154,6 +191,26 @@ mod tests {
             let annotations = json!({TRACKING_ID: tracking_id, APPLICATION_NAMESPACE: namespace});
             let live = json!({"metadata": {"annotations": annotations}});
             assert_eq!(owner.claim_on(&id, &live), expected, "{tracking_id} in {namespace:?}");
+        }
+    }
+
+    #[test]
+    fn a_namesake_in_another_installation_is_not_us() {
+        let id = ResourceId::of_namespace("a");
+        let cases = [
+            ("east", "east", "", true),
+            ("east", "west", "argocd", false),
+            ("east", "", "", false),
+            ("east", "", "argocd", true),
+            ("", "west", "", false),
+        ];
+        for (ours, its, namespace, is_ours) in cases {
+            let mut owner = Owner::new(ObjectKey::new("argocd", "web"), "argocd", "shop");
+            owner.tracking.set_installation(ours).unwrap();
+            let live = json!({"metadata": {"annotations": {
+                TRACKING_ID: owner.tracking_id(&id), INSTALLATION_ID: its, APPLICATION_NAMESPACE: namespace,
+            }}});
+            assert_eq!(owner.claim_on(&id, &live) == Claim::Ours, is_ours, "{ours:?} {its:?}");
         }
     }
 

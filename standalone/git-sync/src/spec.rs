@@ -3,14 +3,17 @@
 mod application;
 mod argocd_cm;
 mod ignore;
+mod installation;
 mod manifest;
+mod notice;
 mod operation;
+mod pattern;
 mod project;
 mod resolved;
 mod source;
 mod sync_options;
 
 pub(crate) use self::{
-    application::*, argocd_cm::*, ignore::*, manifest::*, operation::*, project::*, resolved::*,
-    source::*, sync_options::*,
+    application::*, argocd_cm::*, ignore::*, installation::*, manifest::*, notice::*, operation::*,
+    pattern::*, resolved::*, source::*, sync_options::*,
 };

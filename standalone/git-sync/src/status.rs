@@ -34,6 +34,8 @@ pub(crate) enum Condition {
     RepeatedResourceWarning,
     ExcludedResourceWarning,
     SkippedFileWarning,
+    OrphanedResourceWarning,
+    InvalidSettingWarning,
     UnsupportedSettingWarning,
     WaitingWarning,
 }

@@ -4,6 +4,7 @@
 
 use std::{fs, sync::Arc};
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use towline_git::Checkout;
@@ -28,6 +29,12 @@ pub(crate) fn checkout(files: &[(&str, &str)]) -> (TempDir, Checkout) {
 
 pub(crate) fn owner() -> Owner {
     Owner::new(ObjectKey::new("argocd", "web"), "argocd", "shop")
+}
+
+pub(crate) fn argocd_cm(data: &[(&str, &str)]) -> ConfigMap {
+    let metadata = json!({"namespace": "argocd", "name": "argocd-cm"});
+    let data: Value = data.iter().copied().collect();
+    serde_json::from_value(json!({"metadata": metadata, "data": data})).unwrap()
 }
 
 fn resource(kind: &str, name: &str, state: ResourceState) -> ManagedResource {

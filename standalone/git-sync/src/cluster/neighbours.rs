@@ -8,11 +8,11 @@ use serde_json::Value;
 use towline_runtime::{Api, Cache, Client, Endpoint, Error, Index, Scope};
 use towline_schema::meta::{Meta, ObjectKey};
 
-use super::{declarations::Declarations, projects::homes};
+use super::declarations::Declarations;
 use crate::{
     fault::{Fault, Halt},
     resource::{Claim, Owner, ResourceId},
-    spec::{Application, Destination, is_original},
+    spec::{Application, Destination, homes, is_original},
 };
 
 /// What is looked for in a Namespace whose Applications are gone: whatever runs, or holds data.
@@ -103,14 +103,33 @@ impl Neighbours {
                     namespace: field("namespace"),
                     name: field("name"),
                 };
-                if field("deletionTimestamp").is_empty()
-                    && matches!(owner.claim_on(&id, &live), Claim::Theirs(_))
-                {
+                let is_anothers = match owner.claim_on(&id, &live) {
+                    Claim::Ours => false,
+                    Claim::Theirs(_) | Claim::Abandoned(_) => true,
+                    Claim::Nobodys => {
+                        let labelled = owner.tracking.instance_in_label(&live);
+                        labelled.is_some_and(|instance| instance != owner.instance)
+                    }
+                };
+                if is_anothers && field("deletionTimestamp").is_empty() {
                     return Ok(Some(Occupant::Workload(id)));
                 }
             }
         }
         Ok(None)
+    }
+
+    /// Whether an object is marked as that of an existing `instance`, or is declared by any
+    /// Application other than `except`.
+    pub(crate) fn deploy(
+        &self,
+        id: &ResourceId,
+        instance: Option<&str>,
+        except: &ObjectKey,
+    ) -> bool {
+        let name = instance.and_then(|instance| instance.rsplit('_').next());
+        name.is_some_and(|name| !self.by_name.keys(name).is_empty())
+            || self.declarations.lock().receiver(id, except).is_some()
     }
 
     /// The Applications that a tracking annotation may mean to `reader`. Argo CD leaves out the
@@ -131,18 +150,12 @@ fn used_namespaces(app: &Application) -> BTreeSet<String> {
     struct Spec {
         destination: Destination,
     }
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Status {
-        resources: Vec<ResourceId>,
-    }
     let mut namespaces = BTreeSet::from([app.key().namespace]);
     if !is_original(&app.metadata) {
         // The destination stands in for the objects of an Application that has lost its status.
         let spec = app.spec.as_ref().and_then(|spec| spec.parse::<Spec>().ok());
         namespaces.extend(spec.map(|spec| spec.destination.namespace));
-        let status = app.status.as_ref().and_then(|status| status.parse::<Status>().ok());
-        namespaces.extend(status.unwrap_or_default().resources.into_iter().map(|id| id.namespace));
+        namespaces.extend(app.listed_objects().into_iter().map(|id| id.namespace));
     }
     namespaces
 }

@@ -1,20 +1,18 @@
 //! Finding an Application's project, and keeping a project for as long as it is in use.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use towline_runtime::{Api, Cache, Client, Error, Next, Scope};
 use towline_schema::{
     argo::{self, AppProject, DEFAULT_PROJECT, RESOURCES_FINALIZER},
     meta::{Meta, ObjectKey},
     patch::without_finalizers,
-    sync::ARGO_CD_NAMESPACES,
 };
 
 use super::objects::is_terminating;
 use crate::{
-    fault::{Fault, Halt},
-    json::Read,
-    spec::{Project, tree},
+    fault::Halt,
+    spec::{ProjectLookup, homes},
 };
 
 /// For a deleted project that is still in use. An Application's deletion cuts it short.
@@ -33,31 +31,15 @@ impl Projects {
         Self { cache, client: client.clone(), scope }
     }
 
-    pub(crate) async fn find(&self, app: &ObjectKey, name: &str) -> Result<Read<Project>, Halt> {
-        let own =
-            ObjectKey::new(&app.namespace, if name.is_empty() { DEFAULT_PROJECT } else { name });
-        // Argo CD would create this one, and only in its own namespace.
-        let is_built_in =
-            own.name == DEFAULT_PROJECT && ARGO_CD_NAMESPACES.contains(&own.namespace.as_str());
-        let homes = if is_built_in { vec![own.namespace.clone()] } else { homes(app) };
-        let read =
-            |project: &AppProject| Ok(Project::read(project.key(), &tree(project.spec.as_ref()))?);
-        if let Some(project) =
-            homes.iter().find_map(|home| self.cache.get(&ObjectKey::new(home, &own.name)))
-        {
-            return read(&project);
+    pub(crate) async fn find(&self, app: &ObjectKey, name: &str) -> Result<Arc<AppProject>, Halt> {
+        let lookup = ProjectLookup::new(app, name);
+        if let Some(project) = lookup.among(|key| self.cache.get(key)) {
+            return Ok(project);
         }
         // A work delivers it a moment before the Application, which the watch may not show yet.
-        match self.cache.api().get(&own).await? {
-            Some(project) => read(&project),
-            None if is_built_in => Ok(Project::read(own, &Project::unrestricted())?),
-            None => {
-                let (name, homes) = (own.name, homes.join(" or "));
-                Err(Fault::Invalid(format!(
-                    "there is no AppProject {name:?} in {homes}; create it"
-                ))
-                .into())
-            }
+        match self.cache.api().get(&lookup.own).await? {
+            Some(project) => Ok(Arc::new(project)),
+            None => Ok(lookup.if_absent()?),
         }
     }
 
@@ -85,10 +67,4 @@ impl Projects {
 
 pub(crate) fn awaits_finalizing(project: &AppProject) -> bool {
     project.is_deleting() && project.has_finalizer(RESOURCES_FINALIZER)
-}
-
-/// The namespaces in which an Application's project is looked for, in order.
-pub(crate) fn homes(app: &ObjectKey) -> Vec<String> {
-    let usual = ARGO_CD_NAMESPACES.into_iter().filter(|home| *home != app.namespace);
-    [app.namespace.as_str()].into_iter().chain(usual).map(str::to_owned).collect()
 }

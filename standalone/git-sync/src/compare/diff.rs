@@ -3,7 +3,7 @@
 //! An object is in sync if applying its manifest would change nothing. Only the API server can
 //! say that for sure, so it is asked by a dry run, and only when the answer is not plain.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use towline_apply::{
     LiveObject,
     compare::{contains, fingerprint, normalise},
@@ -13,7 +13,7 @@ use towline_schema::sync::{FIELD_MANAGER, annotation as key};
 use crate::{
     cluster::Watched,
     fault::Halt,
-    json::annotation,
+    json::{annotation, digest},
     resource::ResourceId,
     spec::{Ignored, MARKS, Manifest, ResolvedSpec, SyncOptions},
 };
@@ -56,29 +56,48 @@ impl Diff<'_> {
         if !self.id.namespace.is_empty() {
             metadata["namespace"] = self.id.namespace.as_str().into();
         }
+        for [field, name, value] in self.configured_marks() {
+            metadata[field][name] = value.into();
+        }
         let annotations = &mut metadata["annotations"];
-        annotations[key::MANIFEST_DIGEST] = self.manifest.digest.as_str().into();
+        annotations[key::MANIFEST_DIGEST] = self.digest().into();
         if self.manifest.is_tracked {
             annotations[key::TRACKING_ID] = owner.tracking_id(self.id).into();
             annotations[key::APPLICATION_NAMESPACE] = owner.key.namespace.as_str().into();
         }
+        // Kubernetes fills in the rules of an aggregated role, and an apply would empty them.
+        if let Value::Object(fields) = &mut object
+            && self.id.is("rbac.authorization.k8s.io", "ClusterRole")
+            && fields.get("aggregationRule").is_some_and(Value::is_object)
+        {
+            fields.remove("rules");
+        }
         object
+    }
+
+    /// The marks that `argocd-cm` asks for, beside those that are always set.
+    fn configured_marks(&self) -> Vec<[&str; 3]> {
+        let owner = &self.resolved.owner;
+        if self.manifest.is_tracked { owner.tracking.marks(&owner.instance) } else { Vec::new() }
+    }
+
+    /// It covers the configured marks, so that one which is no longer asked for is taken off.
+    fn digest(&self) -> String {
+        match self.configured_marks().as_slice() {
+            [] => self.manifest.digest.clone(),
+            marks => digest(json!([self.manifest.digest, marks])),
+        }
     }
 
     pub(crate) fn diff_key(&self, live: Value) -> u64 {
         let migration =
             (self.resolved.options.client_side_apply_migration, &self.resolved.predecessor);
-        fingerprint(&(
-            &self.manifest.digest,
-            &self.resolved.spec.ignore_differences,
-            migration,
-            content(live),
-        ))
+        fingerprint(&(self.digest(), &self.resolved.ignore, migration, content(live)))
     }
 
     fn judge_locally(&self, live: &LiveObject, tree: &Value) -> Option<bool> {
         let applied = annotation(tree, key::MANIFEST_DIGEST);
-        if applied == self.manifest.digest {
+        if applied == self.digest() {
             let is_untouched = live
                 .managers()
                 .iter()
@@ -162,7 +181,8 @@ fn content(mut object: Value) -> Value {
 /// Our own marks are no difference, so that taking over from Argo CD changes nothing.
 fn without_marks(mut object: Value) -> Value {
     if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
-        annotations.retain(|name, _| !MARKS.contains(&name.as_str()));
+        annotations
+            .retain(|name, _| !MARKS.contains(&name.as_str()) && name != key::INSTALLATION_ID);
     }
     normalise(&mut object);
     object

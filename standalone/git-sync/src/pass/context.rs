@@ -1,24 +1,22 @@
 //! What the passes over all Applications share.
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use towline_runtime::{Cache, Events, Queue};
-use towline_schema::{
-    meta::{Meta, ObjectKey},
-    sync::SETTINGS,
-};
+use towline_schema::meta::{Meta, ObjectKey};
 
 use crate::{
-    cluster::{Cluster, Neighbours, Projects},
+    cluster::{Census, Cluster, Neighbours, Projects, Registrations, Settings},
     fault::Halt,
     json,
     render::Renderer,
-    spec::{Application, ArgoCdConfig, ResolvedSpec, Spec, tree},
+    spec::{Application, Installation, ResolvedSpec, Spec, tree},
 };
 
 pub(crate) struct Context {
     pub(crate) applications: Cache<Application>,
     pub(crate) projects: Projects,
-    pub(crate) argocd_cm: Cache<ConfigMap>,
+    pub(crate) settings: Settings,
+    pub(crate) registrations: Registrations,
+    pub(crate) census: Census,
     pub(crate) cluster: Cluster,
     pub(crate) neighbours: Neighbours,
     pub(crate) renderer: Renderer,
@@ -31,10 +29,13 @@ impl Context {
         let written = tree(app.spec.as_ref());
         let spec = json::read::<Spec>("spec", &written)?;
         let project = self.projects.find(&app.key(), &spec.value.project).await?;
-        let config = self.argocd_cm.get(&ObjectKey::new(&project.value.key.namespace, SETTINGS));
-        let config =
-            config.as_ref().and_then(|config| config.data.as_ref()).map(ArgoCdConfig::read);
-        let config = config.transpose()?.unwrap_or_default();
-        Ok(ResolvedSpec::new(app, written, spec, project, config).await?)
+        let home = project.key().namespace;
+        let argocd_cm = self.settings.of(&home).await;
+        let mut installation =
+            Installation::new(project, argocd_cm, |key| self.projects.cache.get(key));
+        if installation.needs_registrations(&spec.value.destination) {
+            installation.registrations = self.registrations.of(&home).await?;
+        }
+        Ok(ResolvedSpec::new(app, written, spec, installation).await?)
     }
 }

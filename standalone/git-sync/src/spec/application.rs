@@ -2,7 +2,7 @@
 //!
 //! A field with no place here is refused by name: see [`crate::json::read`].
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::{
     Metadata, NamespaceResourceScope, Resource, apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -11,7 +11,8 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::Value;
 use towline_schema::{argo, json::RawJson, pull};
 
-use super::source::Source;
+use super::{argocd_cm::is_argocd_cm, manifest::Manifest, source::Source};
+use crate::resource::ResourceId;
 
 /// Unlike [`argo::Application`], it keeps the whole status, which is written back.
 #[derive(Clone, Default, Deserialize)]
@@ -21,6 +22,18 @@ pub(crate) struct Application {
     pub(crate) spec: Option<RawJson>,
     pub(crate) operation: Option<RawJson>,
     pub(crate) status: Option<RawJson>,
+}
+
+impl Application {
+    /// The objects in its status, which are all that it could prune or delete.
+    pub(crate) fn listed_objects(&self) -> Vec<ResourceId> {
+        #[derive(Deserialize)]
+        struct Status {
+            resources: Vec<ResourceId>,
+        }
+        let status = self.status.as_ref().and_then(|status| status.parse::<Status>().ok());
+        status.map(|status| status.resources).unwrap_or_default()
+    }
 }
 
 impl Resource for Application {
@@ -63,12 +76,18 @@ pub(crate) struct Spec {
     pub(crate) project: String,
     pub(crate) source: Option<Source>,
     pub(crate) sources: Vec<Source>,
+    pub(super) source_hydrator: Value,
     pub(crate) destination: Destination,
     pub(crate) sync_policy: SyncPolicy,
     pub(crate) ignore_differences: Vec<IgnoreRule>,
+    #[serde(deserialize_with = "at_least_zero")]
     pub(crate) revision_history_limit: Option<usize>,
     #[serde(rename = "info")]
     _info: Value,
+}
+
+fn at_least_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<usize>, D::Error> {
+    Ok(Some(i64::deserialize(deserializer)?.try_into().unwrap_or(0)))
 }
 
 #[derive(Default, Deserialize)]
@@ -100,6 +119,28 @@ pub(crate) struct SyncPolicy {
     /// Checked here, and copied into each automated operation.
     #[serde(rename = "retry")]
     _retry: Retry,
+    #[serde(skip)]
+    pub(crate) suspension: Suspension,
+}
+
+/// Whether pruning has to wait for a setting that cannot be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Suspension {
+    #[default]
+    None,
+    Full,
+    /// For the Application that manages `argocd-cm`, whose fix may be to prune that.
+    WhileArgoCdCmIsWanted,
+}
+
+impl Suspension {
+    pub(crate) fn holds_for(self, wanted: &[Arc<Manifest>]) -> bool {
+        match self {
+            Self::None => false,
+            Self::Full => true,
+            Self::WhileArgoCdCmIsWanted => wanted.iter().any(|each| is_argocd_cm(&each.id)),
+        }
+    }
 }
 
 impl SyncPolicy {
@@ -187,6 +228,7 @@ mod tests {
             (json!({"syncPolicy": {"automated": {"selfheal": true}}}), Some("automated.selfheal")),
             (json!({"syncPolicy": {"automated": {"prune": "yes"}}}), Some("automated.prune: inv")),
             (json!({"syncPolicy": {"retry": {"backoff": {"duration": "x"}}}}), Some("duration: ")),
+            (json!({"revisionHistoryLimit": -1, "sourceHydrator": {"drySource": {}}}), None),
             (json!({"syncPolicy": null, "info": [{"name": "a"}], "source": {"helm": null}}), None),
         ];
         for (spec, expected) in cases {

@@ -1,40 +1,65 @@
 //! The settings in `argocd-cm` that bear on syncing.
+//!
+//! Each key is read by itself, so one that is unreadable takes no other with it. A key that is not
+//! named here is for Argo CD's server, its UI or its caches.
 
-use std::collections::BTreeMap;
+mod customizations;
+#[cfg(test)]
+mod tests;
 
-use serde::Deserialize;
-use serde_json::Value;
-use towline_schema::{argo::IN_CLUSTER_SERVER, sync::SETTINGS, yaml};
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::project::Pattern;
-use crate::{fault::Fault, json, resource::ResourceId};
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use towline_schema::{
+    argo::{AppProject, IN_CLUSTER_SERVER},
+    meta::Meta,
+    placement::Selector,
+    sync::SETTINGS,
+    yaml,
+};
 
-/// Keys that start like this would change what Argo CD applies or deletes.
-const UNSUPPORTED: [&str; 5] = [
-    "application.sync.impersonation.enabled",
-    "globalProjects",
-    "installationID",
-    "resource.customizations.ignoreDifferences.",
-    "application.resourceTrackingMethod",
-];
+use self::customizations::Customizations;
+use super::{
+    ignore::Rule,
+    notice::{Gravity, Notice},
+    pattern::Pattern,
+    source::SourceType,
+};
+use crate::{
+    fault::Fault,
+    json,
+    resource::{Owner, ResourceId, Tracking},
+};
+
 const BUILD_OPTIONS: &str = "kustomize.buildOptions";
 const VALUES_FILE_SCHEMES: &str = "helm.valuesFileSchemes";
-const HEALTH_SCRIPTS: &str = "resource.customizations.health.";
+const HELM_ENABLED: &str = "helm.enable";
+const KUSTOMIZE_ENABLED: &str = "kustomize.enable";
+const IN_CLUSTER_ENABLED: &str = "cluster.inClusterEnabled";
+const IMPERSONATION_ENABLED: &str = "application.sync.impersonation.enabled";
+const IMPERSONATION_ENFORCED: &str = "application.sync.impersonation.enforced";
+/// They let more kustomizations build, and change the output of none.
+const LENIENT_BUILD_OPTIONS: &str = "--enable-helm --load-restrictor LoadRestrictionsNone";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct ArgoCdConfig {
+    namespace: String,
+    /// The ConfigMap with nothing but its annotations, which say who manages it.
+    marks: Value,
+    /// The last good value of each key.
+    in_force: BTreeMap<String, String>,
     exclusions: Vec<Filter>,
     inclusions: Vec<Filter>,
-    /// The keys that the renderers read.
-    for_tools: BTreeMap<String, String>,
-    /// What stops every sync.
-    pub(crate) unsupported: Option<Fault>,
-    /// What only makes health differ from Argo CD's.
-    pub(crate) warning: Option<String>,
+    customizations: Customizations,
+    global_projects: Vec<GlobalProject>,
+    pub(super) tracking: Tracking,
+    unreadable: Vec<Notice>,
 }
 
 /// An empty list matches everything.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Filter {
     api_groups: Vec<Pattern>,
@@ -43,8 +68,10 @@ struct Filter {
 }
 
 impl Filter {
-    fn is_for_here(&self) -> bool {
-        any_or_none(&self.clusters, IN_CLUSTER_SERVER)
+    fn for_here(text: &str) -> Result<Vec<Self>, Fault> {
+        let mut filters: Vec<Self> = parse(text)?;
+        filters.retain(|filter| any_or_none(&filter.clusters, IN_CLUSTER_SERVER));
+        Ok(filters)
     }
 
     fn matches(&self, id: &ResourceId) -> bool {
@@ -56,93 +83,173 @@ fn any_or_none(patterns: &[Pattern], text: &str) -> bool {
     patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(text))
 }
 
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct GlobalProject {
+    project_name: String,
+    #[serde(default)]
+    label_selector: Selector,
+}
+
+/// Each asks for what is always done: a status is never compared, nor are aggregated rules.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CompareOptions {
+    #[serde(rename = "ignoreAggregatedRoles")]
+    _aggregated_roles: bool,
+    #[serde(rename = "ignoreResourceStatusField")]
+    _status: Value,
+    #[serde(rename = "ignoreDifferencesOnResourceUpdates")]
+    _updates: bool,
+}
+
 impl ArgoCdConfig {
-    pub(crate) fn read(data: &BTreeMap<String, String>) -> Result<Self, Fault> {
-        let filters = |key: &str| {
-            let documents = yaml::documents(data.get(key).map_or(&[], String::as_bytes));
-            let documents = documents.map_err(|error| Fault::invalid(error).at(key))?;
-            let list = documents
-                .into_iter()
-                .next()
-                .map_or(Value::Array(vec![]), |document| document.value);
-            let mut filters: Vec<Filter> = json::read(key, &list)?.whole()?;
-            filters.retain(Filter::is_for_here);
-            Ok(filters)
-        };
-        let filters = |key| filters(key).map_err(|fault: Fault| fault.at(SETTINGS));
-        let is_set = |value: &str| !matches!(value.trim(), "" | "false" | "annotation");
-        let set = || data.iter().filter(|(_, value)| is_set(value)).map(|(key, _)| key);
-        let unsupported = set().find(|key| {
-            *key == "resource.customizations"
-                || UNSUPPORTED.iter().any(|prefix| key.starts_with(prefix))
-        });
-        let script = set().find(|key| key.starts_with(HEALTH_SCRIPTS));
-        let mut for_tools = data.clone();
-        for_tools.retain(|key, _| key.starts_with(BUILD_OPTIONS) || key == VALUES_FILE_SCHEMES);
-        Ok(Self {
-            for_tools,
-            exclusions: filters("resource.exclusions")?,
-            inclusions: filters("resource.inclusions")?,
-            unsupported: unsupported.map(|key| Fault::unsupported(key).at(SETTINGS)),
-            warning: script.map(|key| {
-                format!("{SETTINGS}: {key} is not run; health is judged by the built-in rules")
-            }),
-        })
+    /// `last` lends its value to a key that is unreadable. This parses jq, so it may be slow.
+    pub(crate) fn read(stored: &ConfigMap, last: &Self) -> Self {
+        let marks = json!({"metadata": {"annotations": stored.metadata.annotations}});
+        let mut config = Self { namespace: stored.key().namespace, marks, ..Self::default() };
+        for (key, text) in stored.data.iter().flatten() {
+            let Err(fault) = config.set(key, text) else { continue };
+            let is_restored = last.get(key).is_some_and(|text| config.set(key, text).is_ok());
+            config.unreadable.push(Notice {
+                gravity: if is_restored { Gravity::Stale } else { Gravity::Unknown },
+                kinds: customizations::kinds_of(key),
+                cause: fault.at(config.place(key)),
+            });
+        }
+        config
+    }
+
+    /// Changes nothing if it fails.
+    fn set(&mut self, key: &str, text: &str) -> Result<(), Fault> {
+        match key {
+            "resource.exclusions" => self.exclusions = Filter::for_here(text)?,
+            "resource.inclusions" => self.inclusions = Filter::for_here(text)?,
+            "resource.compareoptions" => drop(parse::<CompareOptions>(text)?),
+            "application.resourceTrackingMethod" => self.tracking.set_method(text)?,
+            "application.instanceLabelKey" => self.tracking.set_label_key(text)?,
+            "installationID" => self.tracking.set_installation(text)?,
+            "globalProjects" => {
+                let entries: Vec<GlobalProject> = parse(text)?;
+                let mut selectors = entries.iter().map(|entry| &entry.label_selector);
+                selectors.try_for_each(Selector::check).map_err(Fault::Invalid)?;
+                self.global_projects = entries;
+            }
+            _ => self.customizations.set(key, text)?,
+        }
+        self.in_force.insert(key.into(), text.into());
+        Ok(())
+    }
+
+    fn get(&self, key: &str) -> Option<&str> {
+        self.in_force.get(key).map(String::as_str)
+    }
+
+    fn place(&self, key: &str) -> String {
+        format!("{key} in ConfigMap {}/{SETTINGS}", self.namespace)
+    }
+
+    /// The settings as they are for `owner`, if it is the Application that deploys them. Nothing
+    /// in them may keep it from syncing their next version, and it could lift any limit anyway.
+    pub(super) fn for_manager(&self, owner: &Owner) -> Option<Self> {
+        let (namespace, name) = (self.namespace.clone(), SETTINGS.into());
+        let id = ResourceId { group: String::new(), kind: "ConfigMap".into(), namespace, name };
+        let mut lenient = owner.is_named_by(&id, &self.marks).then(|| self.clone())?;
+        let in_force = &mut lenient.in_force;
+        for limit in [HELM_ENABLED, KUSTOMIZE_ENABLED, IN_CLUSTER_ENABLED, IMPERSONATION_ENABLED] {
+            in_force.remove(limit);
+        }
+        in_force.entry(BUILD_OPTIONS.into()).or_default();
+        for (key, text) in in_force {
+            if key.starts_with(BUILD_OPTIONS) {
+                *text = format!("{text} {LENIENT_BUILD_OPTIONS}");
+            } else if key == VALUES_FILE_SCHEMES {
+                text.push_str(", https, http");
+            }
+        }
+        Some(lenient)
+    }
+
+    pub(super) fn notices(&self) -> impl Iterator<Item = &Notice> {
+        self.unreadable.iter().chain(self.customizations.notices())
     }
 
     /// The arguments for `kustomize build`, as written. `version` is a source's, and may be empty.
     #[allow(dead_code)]
     pub(crate) fn kustomize_build_options(&self, version: &str) -> &str {
-        let versioned = self.for_tools.get(&format!("{BUILD_OPTIONS}.{version}"));
-        versioned.or_else(|| self.for_tools.get(BUILD_OPTIONS)).map_or("", String::as_str)
+        let versioned = self.get(&format!("{BUILD_OPTIONS}.{version}"));
+        versioned.or_else(|| self.get(BUILD_OPTIONS)).unwrap_or_default()
     }
 
     /// The URL schemes by which a chart's values files may be fetched.
     #[allow(dead_code)]
     pub(crate) fn helm_values_file_schemes(&self) -> Vec<&str> {
-        let listed = self.for_tools.get(VALUES_FILE_SCHEMES).map_or("https, http", String::as_str);
+        let listed = self.get(VALUES_FILE_SCHEMES).unwrap_or("https, http");
         listed.split(',').map(str::trim).filter(|scheme| !scheme.is_empty()).collect()
+    }
+
+    /// Argo CD would read such a source as plain YAML, and prune what the tool had rendered.
+    pub(crate) fn permit_tool(&self, tool: SourceType) -> Result<(), Fault> {
+        let key = match tool {
+            SourceType::Helm => HELM_ENABLED,
+            SourceType::Kustomize => KUSTOMIZE_ENABLED,
+            _ => return Ok(()),
+        };
+        if matches!(self.get(key), None | Some("" | "true")) {
+            return Ok(());
+        }
+        let why = format!("{tool:?} is turned off, and the source needs it; set this to \"true\"");
+        Err(Fault::Invalid(why).at(self.place(key)))
+    }
+
+    /// `has_account` says that the project names a service account for the destination.
+    pub(super) fn permit_own_rights(&self, has_account: bool) -> Result<(), Fault> {
+        if self.get(IN_CLUSTER_ENABLED) == Some("false") {
+            let why = "nothing may be deployed to this cluster; set this to \"true\"";
+            return Err(Fault::invalid(why).at(self.place(IN_CLUSTER_ENABLED)));
+        }
+        let needs_account = has_account || self.get(IMPERSONATION_ENFORCED) != Some("false");
+        if needs_account && self.get(IMPERSONATION_ENABLED) == Some("true") {
+            let what = "syncing as one of a project's destinationServiceAccounts";
+            return Err(Fault::unsupported(what).at(self.place(IMPERSONATION_ENABLED)));
+        }
+        Ok(())
+    }
+
+    /// The names of the projects that `project` inherits from.
+    pub(super) fn global_projects_of<'s>(
+        &'s self,
+        project: &'s AppProject,
+    ) -> impl Iterator<Item = &'s str> {
+        let selecting = self.global_projects.iter().filter(|global| {
+            global.project_name != project.name()
+                && global.label_selector.matches(|key| project.label(key))
+        });
+        selecting.map(|global| global.project_name.as_str())
+    }
+
+    /// The `ignoreDifferences` of every Application.
+    pub(super) fn ignore_rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.customizations.rules()
     }
 
     /// Whether an object is never to be applied, pruned or deleted.
     pub(crate) fn excludes(&self, id: &ResourceId) -> bool {
         let lists = |filters: &[Filter]| filters.iter().any(|filter| filter.matches(id));
-        lists(&self.exclusions) || !(self.inclusions.is_empty() || lists(&self.inclusions))
+        let is_included = self.inclusions.is_empty() || lists(&self.inclusions);
+        (lists(&self.exclusions) || !is_included) && !is_argocd_cm(id)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// No setting hides `argocd-cm` itself from a sync, or a revert could not undo that setting.
+pub(super) fn is_argocd_cm(id: &ResourceId) -> bool {
+    id.is("", "ConfigMap") && id.name == SETTINGS
+}
 
-    fn read(key: &str, value: &str) -> Result<ArgoCdConfig, Fault> {
-        ArgoCdConfig::read(&[(key.into(), value.into())].into())
-    }
-
-    #[test]
-    fn kinds_are_excluded_on_the_clusters_that_a_rule_names() {
-        let cases = [
-            ("resource.exclusions", "", false),
-            ("resource.exclusions", "- {apiGroups: [''], kinds: [Namespace]}", true),
-            ("resource.exclusions", "- {apiGroups: ['*.io'], kinds: ['*']}", false),
-            ("resource.exclusions", "- {kinds: ['*'], clusters: ['https://other']}", false),
-            ("resource.inclusions", "- {kinds: [Secret]}", true),
-            ("resource.inclusions", "- {kinds: [Secret], clusters: ['https://other']}", false),
-        ];
-        for (key, value, excluded) in cases {
-            let argocd_cm = read(key, value).unwrap();
-            assert_eq!(argocd_cm.excludes(&ResourceId::of_namespace("a")), excluded, "{value}");
-        }
-    }
-
-    #[test]
-    fn a_setting_that_is_not_honoured_is_named() {
-        assert!(read("resource.exclusions", "- {kind: [Secret]}").is_err());
-        let tracking = |value| read("application.resourceTrackingMethod", value).unwrap();
-        assert!(
-            tracking("label").unsupported.unwrap().to_string().contains("resourceTrackingMethod")
-        );
-        assert!(tracking("annotation").unsupported.is_none());
-        assert!(read("resource.customizations.health.a_B", "return {}").unwrap().warning.is_some());
+/// Reads the YAML that is the value of a key.
+fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, Fault> {
+    match yaml::documents(text.as_bytes()).map_err(Fault::invalid)?.first() {
+        Some(document) => json::read("value", &document.value)?.whole(),
+        None => Ok(T::default()),
     }
 }

@@ -1,13 +1,15 @@
 //! The fields that `ignoreDifferences` names. Its jq is parsed and run off the controllers' thread.
 
-use std::sync::Arc;
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use serde_json::Value;
 use towline_expr::{FieldSelector, PointerBuf, Syntax};
-use towline_git::Glob;
 use towline_runtime::off_thread;
 
-use super::application::IgnoreRule;
+use super::{application::IgnoreRule, argocd_cm::is_argocd_cm, pattern::KindPattern};
 use crate::{
     fault::Fault,
     json::{list, text},
@@ -16,9 +18,10 @@ use crate::{
 
 pub(crate) struct Rule {
     written: IgnoreRule,
-    group: Glob,
-    kind: Glob,
+    kinds: KindPattern,
     selectors: Vec<FieldSelector>,
+    /// Whether it is from `argocd-cm`, and so was written with no one Application in mind.
+    is_global: bool,
 }
 
 impl Rule {
@@ -26,25 +29,41 @@ impl Rule {
         if written.is_empty() {
             return Ok(Vec::new());
         }
-        let (rules, compile) = (written.to_vec(), |(index, rule)| Self::compile(index, &rule));
+        let rules = written.to_vec();
+        let compile = |(index, rule)| {
+            let place = format!("spec.ignoreDifferences[{index}]");
+            Self::compile(rule).map(Arc::new).map_err(|fault| fault.at(place))
+        };
         off_thread(move || rules.into_iter().enumerate().map(compile).collect()).await
     }
 
-    fn compile(index: usize, written: &IgnoreRule) -> Result<Arc<Self>, Fault> {
-        let place = format!("spec.ignoreDifferences[{index}]");
+    pub(super) fn global(written: IgnoreRule) -> Result<Self, Fault> {
+        Ok(Self { is_global: true, ..Self::compile(written)? })
+    }
+
+    fn compile(written: IgnoreRule) -> Result<Self, Fault> {
         let pointers = written.json_pointers.iter().map(|pointer| (Syntax::JsonPointer, pointer));
         let filters = written.jq_path_expressions.iter().map(|filter| (Syntax::Jq, filter));
         let selectors = pointers.chain(filters).map(|(syntax, selector)| {
             FieldSelector::parse(syntax, selector)
-                .map_err(|error| Fault::Invalid(format!("{selector:?}: {error}")).at(&place))
+                .map_err(|error| Fault::Invalid(format!("{selector:?}: {error}")))
         });
-        let glob = |pattern| Glob::new(pattern).map_err(|error| Fault::from(error).at(&place));
-        Ok(Arc::new(Self {
-            written: written.clone(),
-            group: glob(&written.group)?,
-            kind: glob(&written.kind)?,
+        Ok(Self {
+            kinds: KindPattern::new(&written.group, &written.kind)?,
             selectors: selectors.collect::<Result<_, _>>()?,
-        }))
+            is_global: false,
+            written,
+        })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.selectors.is_empty() && self.written.managed_fields_managers.is_empty()
+    }
+}
+
+impl Hash for Rule {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.written.hash(state);
     }
 }
 
@@ -55,8 +74,8 @@ pub(crate) struct Ignored(Vec<Arc<Rule>>);
 impl Ignored {
     pub(crate) fn of(rules: &[Arc<Rule>], id: &ResourceId) -> Self {
         let applies = |rule: &&Arc<Rule>| {
-            rule.group.matches(&id.group)
-                && rule.kind.matches(&id.kind)
+            rule.kinds.matches(id)
+                && !(rule.is_global && is_argocd_cm(id))
                 && ["", &id.name].contains(&rule.written.name.as_str())
                 && ["", &id.namespace].contains(&rule.written.namespace.as_str())
         };
@@ -106,8 +125,12 @@ impl Ignored {
         let mut found = Vec::new();
         for rule in &self.0 {
             for selector in &rule.selectors {
-                let failed = |error| Fault::Invalid(format!("spec.ignoreDifferences: {error}"));
-                found.extend(selector.locate(object).map_err(failed)?);
+                match selector.locate(object) {
+                    Ok(places) => found.extend(places),
+                    // Argo CD, too, passes over an expression that does not fit an object.
+                    Err(_) if rule.is_global => {}
+                    Err(error) => return Err(Fault::invalid(error).at("spec.ignoreDifferences")),
+                }
             }
             for entry in list(&live["metadata"]["managedFields"]) {
                 let managers = &rule.written.managed_fields_managers;

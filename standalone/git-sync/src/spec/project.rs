@@ -1,21 +1,40 @@
 //! What an AppProject permits.
 
+mod signatures;
+#[cfg(test)]
+mod tests;
+
 use serde::{Deserialize, Deserializer, de::Error as _};
-use serde_json::{Value, json};
+use serde_json::Value;
 use towline_git::{Glob, Remote, normalise};
 use towline_schema::{argo::IN_CLUSTER_SERVER, meta::ObjectKey, sync::IN_CLUSTER_NAME};
 
+use self::signatures::SourceIntegrity;
+use super::{
+    installation::Registration,
+    pattern::{NamespacePattern, Pattern},
+};
 use crate::{
     fault::Fault,
-    json::{
-        Read, {self},
-    },
+    json::{self, Read},
     resource::ResourceId,
 };
 
 pub(crate) struct Project {
     pub(crate) key: ObjectKey,
     rules: Rules,
+    /// The normal addresses of the repositories whose Secrets name it.
+    scoped_repositories: Vec<String>,
+    /// What the cluster Secrets beside it say of this cluster.
+    registrations: Vec<Registration>,
+}
+
+/// How much a project takes from a global one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Inheritance {
+    Whole,
+    /// Nothing that would forbid an object, a repository or a destination.
+    WithoutDenials,
 }
 
 #[derive(Default, Deserialize)]
@@ -23,13 +42,18 @@ pub(crate) struct Project {
 struct Rules {
     #[serde(deserialize_with = "addresses")]
     source_repos: Vec<Pattern>,
-    source_namespaces: Vec<Pattern>,
+    source_namespaces: Vec<String>,
     destinations: Vec<Destination>,
     cluster_resource_whitelist: Vec<Kinds>,
     cluster_resource_blacklist: Vec<Kinds>,
     namespace_resource_whitelist: Option<Vec<Kinds>>,
     namespace_resource_blacklist: Vec<Kinds>,
     sync_windows: Vec<Value>,
+    permit_only_project_scoped_clusters: bool,
+    destination_service_accounts: Vec<ServiceAccount>,
+    orphaned_resources: OrphanedResources,
+    signature_keys: Vec<Value>,
+    source_integrity: SourceIntegrity,
     #[serde(rename = "description")]
     _description: Value,
     /// They govern Argo CD's own API.
@@ -53,42 +77,29 @@ struct Kinds {
     name: Pattern,
 }
 
-/// A glob, which denies if it starts with `!`. An absent one matches the empty text.
-#[derive(Default)]
-pub(crate) struct Pattern {
-    glob: Option<Glob>,
-    denies: bool,
-}
-
-impl Pattern {
-    fn new<E: serde::de::Error>(
-        text: &str,
-        compile: impl Fn(&str) -> Result<Glob, towline_git::Error>,
-    ) -> Result<Self, E> {
-        let denied = text.strip_prefix('!');
-        let text = denied.unwrap_or(text);
-        let glob = (!text.is_empty()).then(|| compile(text)).transpose().map_err(E::custom)?;
-        Ok(Self { glob, denies: denied.is_some() })
-    }
-
-    pub(crate) fn matches(&self, text: &str) -> bool {
-        self.glob.as_ref().map_or(text.is_empty(), |glob| glob.matches(text)) != self.denies
-    }
-
-    fn rejects(&self, text: &str) -> bool {
-        self.denies && !self.matches(text)
+impl Kinds {
+    fn matches(&self, id: &ResourceId) -> bool {
+        self.group.matches(&id.group)
+            && self.kind.matches(&id.kind)
+            && self.name.is_absent_or_matches(&id.name)
     }
 }
 
-impl<'de> Deserialize<'de> for Pattern {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match String::deserialize(deserializer)? {
-            text if text.len() > 1 && text.starts_with('/') && text.ends_with('/') => {
-                Err(D::Error::custom("a regular expression is not supported; write a glob"))
-            }
-            text => Self::new(&text, Glob::new),
-        }
-    }
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ServiceAccount {
+    server: Pattern,
+    namespace: Pattern,
+    #[serde(rename = "defaultServiceAccount")]
+    _name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OrphanedResources {
+    /// Without it, orphans show only in Argo CD's UI.
+    warn: bool,
+    ignore: Vec<Kinds>,
 }
 
 fn addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Pattern>, D::Error> {
@@ -97,7 +108,7 @@ fn addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Pattern>,
         _ => Glob::of_paths(&normalise(text)),
     };
     let texts = Vec::<String>::deserialize(deserializer)?;
-    texts.iter().map(|text| Pattern::new(text, compile)).collect()
+    texts.iter().map(|text| Pattern::new(text, compile).map_err(D::Error::custom)).collect()
 }
 
 impl Project {
@@ -106,16 +117,46 @@ impl Project {
         let Read { value: rules, unsupported } =
             json::read("spec", spec).map_err(|fault| fault.at(&place))?;
         let unsupported = unsupported.map(|fault| fault.at(&place));
-        Ok(Read { value: Self { key, rules }, unsupported })
+        let value = Self { key, rules, scoped_repositories: Vec::new(), registrations: Vec::new() };
+        Ok(Read { value, unsupported })
     }
 
-    /// The spec of the `default` project that Argo CD creates for itself.
-    pub(crate) fn unrestricted() -> Value {
-        json!({
-            "sourceRepos": ["*"],
-            "destinations": [{"server": "*", "namespace": "*"}],
-            "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
-        })
+    /// Takes in what Secrets grant it, as Argo CD's `GetAppProjectByName` does.
+    pub(super) fn add_scoped(&mut self, repositories: &[String], registrations: &[Registration]) {
+        self.scoped_repositories = repositories.iter().map(|url| normalise(url)).collect();
+        self.registrations = registrations.to_vec();
+    }
+
+    /// The fields are those of Argo CD's `mergeVirtualProject`.
+    pub(super) fn inherit(&mut self, global: Self, inheritance: Inheritance) {
+        let (own, mut global) = (&mut self.rules, global.rules);
+        if inheritance == Inheritance::WithoutDenials {
+            global.source_repos.retain(|pattern| !pattern.denies);
+            global
+                .destinations
+                .retain(|to| !(to.server.denies || to.name.denies || to.namespace.denies));
+            global.cluster_resource_blacklist.clear();
+            global.namespace_resource_blacklist.clear();
+            global
+                .namespace_resource_whitelist
+                .take_if(|_| own.namespace_resource_whitelist.is_none());
+        }
+        own.source_repos.extend(global.source_repos);
+        own.destinations.extend(global.destinations);
+        own.cluster_resource_whitelist.extend(global.cluster_resource_whitelist);
+        own.cluster_resource_blacklist.extend(global.cluster_resource_blacklist);
+        for kinds in global.namespace_resource_whitelist.into_iter().flatten() {
+            own.namespace_resource_whitelist.get_or_insert_default().push(kinds);
+        }
+        own.namespace_resource_blacklist.extend(global.namespace_resource_blacklist);
+        own.sync_windows.extend(global.sync_windows);
+        own.destination_service_accounts.extend(global.destination_service_accounts);
+    }
+
+    /// What Applications and projects may call this cluster.
+    pub(super) fn cluster_names(&self) -> impl Iterator<Item = &str> {
+        let given = self.registrations.iter().map(|registration| registration.name.as_str());
+        given.filter(|name| !name.is_empty()).chain([IN_CLUSTER_NAME])
     }
 
     /// Its own sync windows and those that it inherits, as they are written.
@@ -125,15 +166,29 @@ impl Project {
     }
 
     pub(crate) fn permit_application(&self, namespace: &str) -> Result<(), Fault> {
-        let listed = self.rules.source_namespaces.iter().any(|pattern| pattern.matches(namespace));
+        if namespace == self.key.namespace {
+            return Ok(());
+        }
+        let mut unreadable = None;
+        for text in &self.rules.source_namespaces {
+            match NamespacePattern::new(text) {
+                Ok(pattern) if pattern.matches(namespace) => return Ok(()),
+                Ok(_) => {}
+                Err(fault) => unreadable = Some(fault),
+            }
+        }
+        if let Some(fault) = unreadable {
+            return Err(fault.at(format!("sourceNamespaces of AppProject {}", self.key)));
+        }
         let what = || format!("Applications in the namespace {namespace}");
-        self.require(listed || namespace == self.key.namespace, what, "sourceNamespaces")
+        self.require(false, what, "sourceNamespaces")
     }
 
     pub(crate) fn permit_source(&self, url: &str) -> Result<(), Fault> {
         let (patterns, normal) = (&self.rules.source_repos, normalise(url));
-        let permitted = patterns.iter().any(|pattern| pattern.matches(&normal))
-            && !patterns.iter().any(|pattern| pattern.rejects(&normal));
+        let is_listed = patterns.iter().any(|pattern| pattern.matches(&normal))
+            || self.scoped_repositories.contains(&normal);
+        let permitted = is_listed && !patterns.iter().any(|pattern| pattern.rejects(&normal));
         // The address as it is written may start with a token.
         let shown = || {
             Remote::public(url).map_or_else(|_| "named".into(), |remote| remote.url().to_owned())
@@ -141,30 +196,56 @@ impl Project {
         self.require(permitted, || format!("the repository {}", shown()), "sourceRepos")
     }
 
+    /// For a Git repository.
+    pub(super) fn permit_unsigned_commits(&self, url: &str) -> Result<(), Fault> {
+        let field = match self.rules.source_integrity.covers(url) {
+            Some(true) => "sourceIntegrity",
+            None if !self.rules.signature_keys.is_empty() => "signatureKeys",
+            _ => return Ok(()),
+        };
+        let place = format!("{field} of AppProject {}", self.key);
+        Err(Fault::unsupported("checking the signatures of commits").at(place))
+    }
+
+    pub(super) fn has_service_account_for(&self, namespace: &str) -> bool {
+        self.rules.destination_service_accounts.iter().any(|account| {
+            account.server.matches(IN_CLUSTER_SERVER) && account.namespace.matches(namespace)
+        })
+    }
+
+    fn scoped_clusters(&self) -> impl Iterator<Item = &Registration> {
+        self.registrations.iter().filter(|registration| registration.project == self.key.name)
+    }
+
+    pub(super) fn permit_this_cluster(&self) -> Result<(), Fault> {
+        let is_open = !self.rules.permit_only_project_scoped_clusters;
+        let what = || "this cluster, for which no cluster Secret beside it names it".into();
+        let is_scoped = self.scoped_clusters().next().is_some();
+        self.require(is_open || is_scoped, what, "permitOnlyProjectScopedClusters")
+    }
+
     pub(crate) fn permit_destination(&self, namespace: &str) -> Result<(), Fault> {
         let is_here = |rule: &Destination| {
-            rule.server.matches(IN_CLUSTER_SERVER) || rule.name.matches(IN_CLUSTER_NAME)
+            rule.server.matches(IN_CLUSTER_SERVER)
+                || self.cluster_names().any(|name| rule.name.matches(name))
         };
         let allows = |rule: &Destination| is_here(rule) && rule.namespace.matches(namespace);
         let denies = |rule: &Destination| {
-            rule.name.rejects(IN_CLUSTER_NAME)
+            self.cluster_names().any(|name| rule.name.rejects(name))
                 || (rule.server.rejects(IN_CLUSTER_SERVER) && rule.namespace.matches(namespace))
                 || (is_here(rule) && rule.namespace.rejects(namespace))
         };
         let all = &self.rules.destinations;
-        let permitted = all.iter().any(allows) && !all.iter().any(denies);
+        let is_granted = self.scoped_clusters().any(|Registration { namespaces, .. }| {
+            namespaces.is_empty() || namespaces.iter().any(|granted| granted == namespace)
+        });
+        let permitted = (is_granted || all.iter().any(allows)) && !all.iter().any(denies);
         let what = || format!("the namespace {namespace:?} on {IN_CLUSTER_SERVER}");
         self.require(permitted, what, "destinations")
     }
 
     pub(crate) fn permit_object(&self, id: &ResourceId) -> Result<(), Fault> {
-        let lists = |kinds: &[Kinds]| {
-            kinds.iter().any(|rule| {
-                rule.group.matches(&id.group)
-                    && rule.kind.matches(&id.kind)
-                    && (rule.name.glob.is_none() || rule.name.matches(&id.name))
-            })
-        };
+        let lists = |kinds: &[Kinds]| kinds.iter().any(|rule| rule.matches(id));
         let (rules, what) = (&self.rules, || id.to_string());
         if id.namespace.is_empty() {
             self.require(
@@ -182,82 +263,29 @@ impl Project {
         self.permit_destination(&id.namespace)
     }
 
+    pub(crate) fn warns_of_orphans(&self) -> bool {
+        self.rules.orphaned_resources.warn
+    }
+
+    /// The exceptions are those of Argo CD's `isKnownOrphanedResourceExclusion`.
+    pub(crate) fn minds_orphan(&self, id: &ResourceId) -> bool {
+        let is_built_in = matches!(
+            [&id.group, &id.kind, &id.namespace, &id.name].map(String::as_str),
+            ["", "ServiceAccount", _, "default"]
+                | ["", "ConfigMap", _, "kube-root-ca.crt"]
+                | ["", "Service", "default", "kubernetes"]
+        );
+        let is_ignored = self.rules.orphaned_resources.ignore.iter().any(|rule| {
+            rule.group.matches(&id.group)
+                && rule.kind.is_absent_or_matches(&id.kind)
+                && rule.name.is_absent_or_matches(&id.name)
+        });
+        !is_built_in && !is_ignored && self.permit_object(id).is_ok()
+    }
+
     fn require(&self, holds: bool, what: impl Fn() -> String, field: &str) -> Result<(), Fault> {
         let refusal =
             || format!("AppProject {} does not permit {}; see its {field}", self.key, what());
         if holds { Ok(()) } else { Err(Fault::Invalid(refusal())) }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn project(spec: &Value) -> Project {
-        Project::read(ObjectKey::new("argocd", "p"), spec).and_then(Read::whole).unwrap()
-    }
-
-    #[test]
-    fn a_repository_needs_one_pattern_for_it_and_none_against() {
-        let cases = [
-            (json!([]), false),
-            (json!(["*"]), true),
-            (json!(["https://example.com/*"]), false),
-            (json!(["https://example.com/**"]), true),
-            (json!(["https://Example.com/team/app"]), true),
-            (json!(["*", "!https://example.com/team/*"]), false),
-            (json!(["!https://example.com/other/*"]), true),
-        ];
-        for (patterns, permitted) in cases {
-            let project = project(&json!({"sourceRepos": patterns}));
-            let outcome = project.permit_source("https://example.com/team/app.git");
-            assert_eq!(outcome.is_ok(), permitted, "{patterns}");
-        }
-    }
-
-    #[test]
-    fn a_destination_needs_one_entry_for_it_and_none_against() {
-        let anywhere = json!({"server": "*", "namespace": "*"});
-        let cases = [
-            (json!([]), false),
-            (json!([{"name": "in-cluster", "namespace": "sh*"}]), true),
-            (json!([{"server": "https://other", "namespace": "*"}]), false),
-            (json!([{"server": "*"}]), false),
-            (json!([anywhere, {"server": "*", "namespace": "!shop"}]), false),
-            (json!([anywhere, {"server": "*", "namespace": "!kube-*"}]), true),
-            (json!([anywhere, {"server": "!https://kubernetes.*", "namespace": "*"}]), false),
-        ];
-        for (destinations, permitted) in cases {
-            let outcome =
-                project(&json!({"destinations": destinations})).permit_destination("shop");
-            assert_eq!(outcome.is_ok(), permitted, "{destinations}");
-        }
-    }
-
-    #[test]
-    fn cluster_kinds_are_denied_and_namespaced_ones_allowed_unless_listed() {
-        let secret =
-            ResourceId { kind: "Secret".into(), namespace: "a".into(), ..ResourceId::default() };
-        let (all, secrets) = (json!([{"group": "*", "kind": "*"}]), json!([{"kind": "Secret"}]));
-        let named = |name| json!([{"group": "", "kind": "Namespace", "name": name}]);
-        let cases = [
-            (json!({}), false, true),
-            (json!({"clusterResourceWhitelist": named("team-*")}), true, true),
-            (json!({"clusterResourceWhitelist": named("other")}), false, true),
-            (
-                json!({"clusterResourceWhitelist": all, "clusterResourceBlacklist": named("")}),
-                false,
-                true,
-            ),
-            (json!({"namespaceResourceWhitelist": []}), false, false),
-            (json!({"namespaceResourceWhitelist": secrets}), false, true),
-            (json!({"namespaceResourceBlacklist": secrets}), false, false),
-        ];
-        for (mut spec, namespaces, secrets) in cases {
-            spec["destinations"] = json!([{"server": "*", "namespace": "*"}]);
-            let permits = |id| project(&spec).permit_object(id).is_ok();
-            let namespace = ResourceId::of_namespace("team-a");
-            assert_eq!((permits(&namespace), permits(&secret)), (namespaces, secrets), "{spec}");
-        }
     }
 }

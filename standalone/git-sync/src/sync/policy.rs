@@ -31,6 +31,7 @@ const INTENT: &str = "Digest of manifests and policy";
 pub(crate) enum NoPruning {
     EmptySource,
     SkippedDocument,
+    InvalidSetting,
     Overtaken,
     Held,
     NotAsked,
@@ -43,6 +44,7 @@ impl NoPruning {
             Self::SkippedDocument => {
                 "a document is not a Kubernetes object, and may be what is left of one"
             }
+            Self::InvalidSetting => "a setting that may protect it cannot be read",
             Self::Overtaken => OVERTAKEN_MESSAGE,
             Self::Held => "the prune is held",
             Self::NotAsked => "the sync was not asked to prune",
@@ -182,6 +184,8 @@ pub(crate) fn reason_not_to_prune(
 /// Why an object's absence from `rendered` may be an accident.
 fn doubt(policy: &SyncPolicy, rendered: &Rendered) -> Option<NoPruning> {
     let skipped = rendered.skipped.first().map(|_| NoPruning::SkippedDocument);
+    let setting = policy.suspension.holds_for(&rendered.manifests);
+    let skipped = skipped.or(setting.then_some(NoPruning::InvalidSetting));
     skipped.or(emptiness(policy, rendered).map(|_| NoPruning::EmptySource))
 }
 

@@ -1,0 +1,125 @@
+//! The keys `resource.customizations.TYPE.GROUP_KIND`, and the one key that they replace.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::Deserialize;
+use serde_json::Value;
+use towline_schema::sync::SETTINGS;
+
+use super::parse;
+use crate::{
+    fault::Fault,
+    spec::{
+        application::IgnoreRule,
+        ignore::Rule,
+        notice::{Gravity, Notice},
+        pattern::KindPattern,
+    },
+};
+
+const LEGACY: &str = "resource.customizations";
+
+/// A group and a kind, either of which may be a glob.
+type Target = (String, String);
+
+/// The legacy key sorts first, so the others override it, as in Argo CD's `GetResourceOverrides`.
+#[derive(Clone, Default)]
+pub(super) struct Customizations {
+    ignored: BTreeMap<Target, Arc<Rule>>,
+    health_scripts: BTreeMap<Target, Notice>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LegacyEntry {
+    ignore_differences: String,
+    #[serde(rename = "health.lua")]
+    health: String,
+    /// It takes up the types that have no effect here.
+    #[serde(flatten)]
+    _rest: BTreeMap<String, Value>,
+}
+
+impl Customizations {
+    /// Passes over any other key, and changes nothing if it fails.
+    pub(super) fn set(&mut self, key: &str, text: &str) -> Result<(), Fault> {
+        if key == LEGACY {
+            *self = Self::read_legacy(text)?;
+            return Ok(());
+        }
+        let Some((type_, name)) = split(key) else { return Ok(()) };
+        match type_ {
+            "ignoreDifferences" => self.ignore(target(name, '_')?, text),
+            "health" => self.note_health_script(target(name, '_')?, key),
+            "actions" | "ignoreResourceUpdates" | "knownTypeFields" | "useOpenLibs" => Ok(()),
+            _ => Err(Fault::Invalid(format!("Argo CD has no customization called {type_:?}"))),
+        }
+    }
+
+    fn read_legacy(text: &str) -> Result<Self, Fault> {
+        let mut read = Self::default();
+        for (name, entry) in parse::<BTreeMap<String, LegacyEntry>>(text)? {
+            let target = target(&name, '/')?;
+            if !entry.health.is_empty() {
+                read.note_health_script(target.clone(), &format!("health.lua of {name}"))?;
+            }
+            read.ignore(target, &entry.ignore_differences).map_err(|fault| fault.at(&name))?;
+        }
+        Ok(read)
+    }
+
+    fn ignore(&mut self, target: Target, text: &str) -> Result<(), Fault> {
+        let IgnoreRule { json_pointers, jq_path_expressions, managed_fields_managers, .. } =
+            parse(text)?;
+        let (group, kind) = target.clone();
+        let rule = Rule::global(IgnoreRule {
+            group,
+            kind,
+            json_pointers,
+            jq_path_expressions,
+            managed_fields_managers,
+            ..IgnoreRule::default()
+        })?;
+        self.ignored.insert(target, Arc::new(rule));
+        Ok(())
+    }
+
+    fn note_health_script(&mut self, target: Target, script: &str) -> Result<(), Fault> {
+        let cause = format!("{script} is not run; health is judged by the built-in rules");
+        let notice = Notice {
+            gravity: Gravity::Unsupported,
+            kinds: Some(KindPattern::new(&target.0, &target.1)?),
+            cause: Fault::Invalid(cause).at(SETTINGS),
+        };
+        self.health_scripts.insert(target, notice);
+        Ok(())
+    }
+
+    pub(super) fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.ignored.values().filter(|rule| !rule.is_empty())
+    }
+
+    pub(super) fn notices(&self) -> impl Iterator<Item = &Notice> {
+        self.health_scripts.values()
+    }
+}
+
+/// The kinds that a key is about, if its name tells.
+pub(super) fn kinds_of(key: &str) -> Option<KindPattern> {
+    let (group, kind) = target(split(key)?.1, '_').ok()?;
+    KindPattern::new(&group, &kind).ok()
+}
+
+/// The type of customization, and what it is for.
+fn split(key: &str) -> Option<(&str, &str)> {
+    key.strip_prefix(LEGACY)?.strip_prefix('.')?.split_once('.')
+}
+
+fn target(name: &str, separator: char) -> Result<Target, Fault> {
+    match name.split(separator).collect::<Vec<_>>()[..] {
+        ["all"] => Ok(("*".into(), "*".into())),
+        [kind] => Ok((String::new(), kind.into())),
+        [group, kind] => Ok((group.into(), kind.into())),
+        _ => Err(Fault::Invalid(format!("{name:?} is not KIND or GROUP{separator}KIND"))),
+    }
+}
