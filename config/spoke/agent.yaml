@@ -3,6 +3,8 @@ kind: Deployment
 metadata:
   name: towline-agent
   namespace: towline-agent
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
 spec:
   replicas: 1
   selector:
