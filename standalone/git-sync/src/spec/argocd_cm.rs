@@ -35,13 +35,16 @@ use crate::{
 
 const BUILD_OPTIONS: &str = "kustomize.buildOptions";
 const VALUES_FILE_SCHEMES: &str = "helm.valuesFileSchemes";
+const DEFAULT_SCHEMES: &str = "https, http";
+const JSONNET_ENABLED: &str = "jsonnet.enable";
 const HELM_ENABLED: &str = "helm.enable";
 const KUSTOMIZE_ENABLED: &str = "kustomize.enable";
 const IN_CLUSTER_ENABLED: &str = "cluster.inClusterEnabled";
 const IMPERSONATION_ENABLED: &str = "application.sync.impersonation.enabled";
 const IMPERSONATION_ENFORCED: &str = "application.sync.impersonation.enforced";
-/// They let more kustomizations build, and change the output of none.
-const LENIENT_BUILD_OPTIONS: &str = "--enable-helm --load-restrictor LoadRestrictionsNone";
+/// The keys that can stop an Application outright.
+const LIMITS: [&str; 5] =
+    [HELM_ENABLED, KUSTOMIZE_ENABLED, JSONNET_ENABLED, IN_CLUSTER_ENABLED, IMPERSONATION_ENABLED];
 
 #[derive(Clone, Default)]
 pub(crate) struct ArgoCdConfig {
@@ -155,17 +158,9 @@ impl ArgoCdConfig {
         let (namespace, name) = (self.namespace.clone(), SETTINGS.into());
         let id = ResourceId { group: String::new(), kind: "ConfigMap".into(), namespace, name };
         let mut lenient = owner.is_named_by(&id, &self.marks).then(|| self.clone())?;
-        let in_force = &mut lenient.in_force;
-        for limit in [HELM_ENABLED, KUSTOMIZE_ENABLED, IN_CLUSTER_ENABLED, IMPERSONATION_ENABLED] {
-            in_force.remove(limit);
-        }
-        in_force.entry(BUILD_OPTIONS.into()).or_default();
-        for (key, text) in in_force {
-            if key.starts_with(BUILD_OPTIONS) {
-                *text = format!("{text} {LENIENT_BUILD_OPTIONS}");
-            } else if key == VALUES_FILE_SCHEMES {
-                text.push_str(", https, http");
-            }
+        lenient.in_force.retain(|key, _| !LIMITS.contains(&key.as_str()));
+        if let Some(schemes) = lenient.in_force.get_mut(VALUES_FILE_SCHEMES) {
+            *schemes = format!("{schemes}, {DEFAULT_SCHEMES}");
         }
         Some(lenient)
     }
@@ -184,7 +179,7 @@ impl ArgoCdConfig {
     /// The URL schemes by which a chart's values files may be fetched.
     #[allow(dead_code)]
     pub(crate) fn helm_values_file_schemes(&self) -> Vec<&str> {
-        let listed = self.get(VALUES_FILE_SCHEMES).unwrap_or("https, http");
+        let listed = self.get(VALUES_FILE_SCHEMES).unwrap_or(DEFAULT_SCHEMES);
         listed.split(',').map(str::trim).filter(|scheme| !scheme.is_empty()).collect()
     }
 
