@@ -2,7 +2,10 @@
 
 use std::process::Command;
 
-use super::*;
+use super::{
+    settings::{EXCLUSIONS, argocd_cm},
+    *,
+};
 
 const IMAGE_FIELD: &str = "/spec/template/spec/containers/0/image";
 
@@ -163,15 +166,13 @@ fn an_excluded_kind_is_neither_applied_nor_pruned() {
     let app = shop.app("web", json!({}));
     wait_until_synced(&app, &commit);
 
-    let mut settings = config("argocd-cm", "");
-    settings["data"] = json!({"resource.exclusions": "- apiGroups: ['']\n  kinds: [ConfigMap]\n"});
-    shop.put(settings);
+    shop.put(argocd_cm(json!({EXCLUSIONS: "- apiGroups: ['']\n  kinds: [ConfigMap]\n"})));
     wait_for_notice(&app, "ExcludedResourceWarning", "ConfigMap");
     wait_until_synced(&app, &shop.repo.write("web/a.yaml", config("b", "1")).commit());
     assert!(shop.config("a").get().is_some() && shop.config("b").get().is_none());
 }
 
-fn kubectl(shop: &Shop, args: &[&str]) {
+pub(super) fn kubectl(shop: &Shop, args: &[&str]) {
     let mut kubectl = Command::new(programs().kubectl().expect("kubectl should be installed"));
     let cache = tempfile::tempdir().unwrap();
     kubectl.env("KUBECONFIG", shop.site.spoke.kubeconfig()).env("NO_PROXY", "127.0.0.1");

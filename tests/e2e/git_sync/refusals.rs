@@ -149,6 +149,7 @@ fn a_project_is_enforced_before_anything_is_applied() {
         ),
         ("clusterResourceWhitelist", json!([]), "ComparisonError"),
         ("namespaceResourceBlacklist", json!([{"group": "apps", "kind": "*"}]), "ComparisonError"),
+        ("signatureKeys", json!([{"keyID": "4AEE18F83AFDEB23"}]), "InvalidSpecError"),
     ];
     for (field, value, kind) in cases {
         restrict(field, value);
