@@ -8,6 +8,7 @@ mod git;
 mod hub;
 mod logging;
 mod manifests;
+mod rendering;
 
 use std::process::ExitCode;
 

@@ -8,7 +8,7 @@ use towline_runtime::{Client, Lookout, Shutdown};
 use towline_schema::counterpart::Counterpart;
 
 use super::sets::SetArgs;
-use crate::{flags::Switch, git::GitArgs};
+use crate::{flags::Switch, git::GitArgs, rendering::RenderingArgs};
 
 #[derive(Args)]
 #[command(next_help_heading = "Syncing Applications without Argo CD")]
@@ -29,6 +29,8 @@ pub(super) struct SyncArgs {
     application_namespaces: Vec<String>,
     #[command(flatten)]
     git: GitArgs,
+    #[command(flatten)]
+    rendering: RenderingArgs,
     #[command(flatten)]
     sets: SetArgs,
 }
@@ -61,6 +63,7 @@ impl SyncArgs {
         let mut options = towline_git_sync::Options::new(self.git.options(state_dir));
         let namespaces = self.application_namespaces.iter().map(|name| name.trim());
         options.namespaces = namespaces.filter(|name| !name.is_empty()).map(Into::into).collect();
+        options.rendering = self.rendering.options();
         options
     }
 }

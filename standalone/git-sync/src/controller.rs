@@ -18,7 +18,7 @@ use crate::{
         awaits_finalizing,
     },
     pass::{AppCache, Pass, Wakers, context::Context},
-    render::Renderer,
+    render::{RenderOptions, Renderer},
     spec::{Application, NamespacePattern, homes, is_original},
 };
 
@@ -34,12 +34,14 @@ pub struct Options {
     /// The namespaces whose Applications are synced; all of them if there are none. Each is a
     /// name, a glob, or a regular expression between slashes.
     pub namespaces: Vec<String>,
+    /// The commands that a render may run.
+    pub rendering: RenderOptions,
 }
 
 impl Options {
     /// Options for the Applications of every namespace.
     pub fn new(repositories: towline_git::Options) -> Self {
-        Self { repositories, namespaces: Vec::new() }
+        Self { repositories, namespaces: Vec::new(), rendering: RenderOptions::default() }
     }
 }
 
@@ -67,7 +69,10 @@ struct Controller {
 }
 
 impl Controller {
-    async fn start(client: &Client, Options { repositories, namespaces }: Options) -> Self {
+    async fn start(
+        client: &Client,
+        Options { repositories, namespaces, rendering }: Options,
+    ) -> Self {
         let scope = match &namespaces[..] {
             [only] if is_dns_label(only) => Scope::namespace(only),
             _ => Scope::all(),
@@ -113,7 +118,7 @@ impl Controller {
             cluster: Cluster::new(client),
             neighbours,
             events: Events::new(client, "towline-git-sync"),
-            renderer: Renderer::new(client, access, repositories),
+            renderer: Renderer::new(client, access, repositories, rendering),
             projects,
             settings,
             registrations,

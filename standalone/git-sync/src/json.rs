@@ -26,8 +26,7 @@ pub(crate) fn read<T: DeserializeOwned>(name: &str, json: &Value) -> Result<Read
     let mut unsupported = None;
     let mut note = |path: Path<'_>| {
         let (place, value) = follow(&path, name, &json);
-        // Even an empty `plugin` asks for one to be found.
-        if !is_blank(value) || matches!(path, Path::Map { key, .. } if key == "plugin") {
+        if !is_blank(value) {
             unsupported.get_or_insert_with(|| Fault::unsupported(place));
         }
     };

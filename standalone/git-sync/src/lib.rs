@@ -32,3 +32,4 @@ mod sync;
 mod testing;
 
 pub use controller::{Options, run};
+pub use render::RenderOptions;

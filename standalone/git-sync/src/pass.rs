@@ -251,6 +251,7 @@ impl<'a> Pass<'a> {
             self.hold.next(&self.app, policy::prospect(&self.observed(survey)), Timestamp::now());
         let (seen, Survey { resolved, rendered, comparison }) = (self.observed(survey), survey);
         let skipped = rendered.as_ref().map_or(&[][..], |rendered| &rendered.skipped);
+        let ignored = rendered.as_ref().ok().map(|rendered| rendered.warnings.join("; "));
         let fault = rendered.as_ref().err().or(comparison.fault.as_ref());
         let conditions = [
             (Condition::ComparisonError, fault.map(ToString::to_string)),
@@ -260,6 +261,7 @@ impl<'a> Pass<'a> {
             (Condition::RemovalDelayedWarning, self.delay.as_ref().map(ToString::to_string)),
             (Condition::NamespaceKeptWarning, seen.pruning.kept_namespaces()),
             (Condition::SharedResourceWarning, comparison.rivalry().map(|fault| fault.to_string())),
+            (Condition::IgnoredOptionWarning, ignored.filter(|all| !all.is_empty())),
             (Condition::RepeatedResourceWarning, about(&comparison.repeated, REPEATED)),
             (Condition::ExcludedResourceWarning, about(&comparison.excluded, EXCLUDED)),
             (Condition::SkippedFileWarning, about(skipped, SKIPPED)),

@@ -7,8 +7,12 @@ mod documents;
 mod failure;
 mod helm;
 mod job;
+mod jsonnet;
 mod kustomize;
+mod options;
 mod origin;
+mod overrides;
+mod plugin;
 mod variables;
 
 use std::sync::Arc;
@@ -19,6 +23,7 @@ use towline_apply::compare::fingerprint;
 use towline_git::{Access, Repositories};
 use towline_runtime::Client;
 
+pub use self::options::RenderOptions;
 pub(crate) use self::origin::SourceCache;
 use self::{
     charts::Charts,
@@ -48,6 +53,8 @@ pub(crate) struct Rendered {
     pub(crate) empty_source: Option<String>,
     /// Documents that are not Kubernetes objects.
     pub(crate) skipped: Vec<String>,
+    /// About options that were not honoured.
+    pub(crate) warnings: Vec<String>,
 }
 
 /// What the renders of all Applications share.
@@ -58,12 +65,17 @@ pub(crate) struct Renderer {
 }
 
 impl Renderer {
-    pub(crate) fn new(client: &Client, access: Access, options: towline_git::Options) -> Self {
+    pub(crate) fn new(
+        client: &Client,
+        access: Access,
+        options: towline_git::Options,
+        rendering: RenderOptions,
+    ) -> Self {
         let repositories = Repositories::new(options.clone());
         Self {
             repositories,
             charts: Charts::default(),
-            tools: Arc::new(Tools::new(client, access, options)),
+            tools: Arc::new(Tools::new(client, access, options, rendering)),
         }
     }
 }
@@ -96,14 +108,22 @@ impl Render<'_> {
         let revisions: Vec<_> = origins.iter().map(Origin::revision).collect();
         let names = (&resolved.owner, &resolved.rendered_as, &resolved.project.key);
         let key = fingerprint(&(sources, &revisions, names, namespace_manifest(resolved)));
+        // A change of build options must not make a chart draw new random values.
+        let versions = sources.each.iter().map(|source| &source.kustomize.version);
+        let options = versions.map(|version| resolved.argocd_cm.kustomize_build_options(version));
+        let with_options =
+            fingerprint(&(key, options.collect::<Vec<_>>(), resolved.argocd_cm.is_for_manager));
 
-        let known = self.cache.renders.get(&key);
+        let known = self.cache.renders.get(&key).or_else(|| self.cache.renders.get(&with_options));
         let (_, result) = if let Some(known) =
             known.filter(|(at, result)| result.is_ok() || at.elapsed() < retry)
         {
             known
         } else {
             let rendered = Box::pin(self.render(sources, &origins)).await;
+            let types = rendered.as_ref().map(|rendered| &rendered.types);
+            let is_independent = types.is_ok_and(|types| !types.contains(&SourceType::Kustomize));
+            let key = if is_independent { key } else { with_options };
             self.cache.renders.insert(key, (Instant::now(), rendered.map(Arc::new)))
         };
         result.inspect_err(|_| self.cache.wake_after(retry))
@@ -135,18 +155,9 @@ impl Render<'_> {
                 dir: "".into(),
                 variables: Variables::new(self.resolved, source, &origin.revision()),
                 references: references.clone(),
+                warnings: Vec::new(),
             };
-            let (job, type_) = job.locate().await?;
-            let of_source = match type_ {
-                SourceType::Helm => helm::render(&job).await?,
-                SourceType::Kustomize => kustomize::render(&job).await?,
-                _ => {
-                    job.on_disk(|job| {
-                        directory::render(&job.files, &job.dir, &job.source.directory)
-                    })
-                    .await?
-                }
-            };
+            let (of_source, type_) = render_source(job, self.renderer).await?;
             if of_source.manifests.iter().all(|manifest| manifest.hook.is_some()) {
                 rendered.empty_source = Some(format!("{}{}", source.path, source.chart));
             }
@@ -166,9 +177,30 @@ impl Render<'_> {
         }
         rendered.manifests = found.manifests.into_iter().map(Arc::new).collect();
         rendered.digest = digest(rendered.manifests.iter().map(|each| &*each.digest).collect());
-        rendered.skipped = found.skipped;
+        (rendered.skipped, rendered.warnings) = (found.skipped, found.warnings);
         Ok(rendered)
     }
+}
+
+/// The objects of one source, and what has rendered them.
+async fn render_source(job: Job, renderer: &Renderer) -> Result<(Found, SourceType), Fault> {
+    let (job, type_) = job.locate().await?;
+    let (mut found, type_) = match (plugin::choose(&job).await?, type_) {
+        (Some(plugin), _) => (Box::pin(plugin::render(&job, plugin)).await?, SourceType::Plugin),
+        (None, SourceType::Helm) => (helm::render(&job).await?, type_),
+        (None, SourceType::Kustomize) => (kustomize::render(&job, renderer).await?, type_),
+        (None, _) => {
+            let read =
+                job.on_disk(|job| directory::render(&job.files, &job.dir, &job.source.directory));
+            let (mut found, programs) = read.await?;
+            if !programs.is_empty() {
+                found.append(Box::pin(jsonnet::render(&job, programs)).await?)?;
+            }
+            (found, type_)
+        }
+    };
+    found.warnings.extend_from_slice(&job.warnings);
+    Ok((found, type_))
 }
 
 /// The destination's Namespace, if the Application sets its metadata.

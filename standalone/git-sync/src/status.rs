@@ -34,6 +34,7 @@ pub(crate) enum Condition {
     RepeatedResourceWarning,
     ExcludedResourceWarning,
     SkippedFileWarning,
+    IgnoredOptionWarning,
     OrphanedResourceWarning,
     InvalidSettingWarning,
     UnsupportedSettingWarning,
@@ -145,13 +146,16 @@ impl Status {
         let fields = [
             ("sync", sync),
             ("health", json!({"status": health})),
-            ("sourceType", json!(types.first().filter(|_| !are_several))),
-            ("sourceTypes", json!(are_several.then_some(types))),
             // Argo CD's, which would go stale.
             ("summary", Value::Null),
             ("resourceHealthSource", Value::Null),
         ];
         self.rest.extend(fields.map(|(name, value)| (name.to_owned(), value)));
+        // They outlast a failure, so that the next render knows whether a plugin was in use.
+        if let Some(first) = types.first() {
+            self.rest.insert("sourceType".into(), json!((!are_several).then_some(first)));
+            self.rest.insert("sourceTypes".into(), json!(are_several.then_some(types)));
+        }
     }
 
     /// Replaces this controller's conditions. One that goes on holding keeps its time.

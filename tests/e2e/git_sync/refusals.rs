@@ -66,14 +66,10 @@ fn a_faulty_commit_is_named_and_prunes_nothing_while_others_go_on() {
 #[test]
 fn what_cannot_be_honoured_is_named_and_not_synced() {
     let shop = Shop::open();
-    shop.repo.write("web/a.yaml", config("a", "1")).write("jsonnet/a.jsonnet", "{}").commit();
+    shop.repo.write("web/a.yaml", config("a", "1")).commit();
     let (invalid, failed) = ("InvalidSpecError", "ComparisonError");
     let cases = [
-        (
-            json!({"source": {"plugin": {"name": "p"}}}),
-            invalid,
-            "spec.source.plugin is not supported",
-        ),
+        (json!({"source": {"plugin": {"name": "p"}}}), failed, "there is no usable plugin"),
         (json!({"syncPolicy": {"syncOptions": ["Force=true"]}}), invalid, "Force=true"),
         (
             json!({"destination": {"server": "https://elsewhere.invalid"}}),
@@ -87,7 +83,6 @@ fn what_cannot_be_honoured_is_named_and_not_synced() {
             "ignoreDifferences[0]",
         ),
         (json!({"destination": {"namespace": null}}), failed, "has no namespace"),
-        (json!({"source": {"path": "jsonnet"}}), failed, "Jsonnet is not supported"),
         (json!({"source": {"path": "../web"}}), failed, "leads out of the repository"),
         (json!({"source": {"targetRevision": "--help"}}), failed, "has no branch or tag"),
         (json!({"source": {"repoURL": "--help"}}), failed, "must start with"),

@@ -2,7 +2,10 @@
 
 use std::process::Command;
 
-use super::*;
+use super::{
+    plugins::{plugin, shell},
+    *,
+};
 
 const TEMPLATE: &str = r#"
 apiVersion: v1
@@ -178,20 +181,36 @@ fn an_unchanged_commit_is_rendered_again_only_by_a_hard_refresh() {
 #[test]
 #[ignore = "needs TOWLINE_TEST_EXAMPLES, a directory of Argo CD's example apps"]
 fn argo_cds_example_apps_sync() {
-    let (shop, examples) = (Shop::with_tools(), std::env::var("TOWLINE_TEST_EXAMPLES").unwrap());
+    let (plugins, examples) = (Repo::new(), std::env::var("TOWLINE_TEST_EXAMPLES").unwrap());
+    // The example lists its patch as only Kustomize 4 could read it.
+    let generate = shell(
+        "helm template . --kube-version $KUBE_VERSION > all.yaml \
+         && sed -i s/^patches:/patchesStrategicMerge:/ kustomization.yaml && kustomize build",
+    );
+    let spec = json!({"init": shell("helm dependency build"), "generate": generate});
+    plugins.write("plugin.yaml", plugin("kustomized-helm", &spec));
+    let shop = Shop::with(|agent| with_tools(agent).flag("--plugins", plugins.path()));
     stdout(Command::new("cp").args(["-R", &format!("{examples}/.")]).arg(shop.repo.path()));
     let commit = shop.repo.commit();
     let names = shop.repo.git(&["ls-tree", "-d", "--name-only", "HEAD"]);
     assert!(!names.is_empty());
-    for name in names.lines() {
-        let namespace = unique(name);
+    // These need other servers, or a controller that the test's cluster lacks.
+    let is_local = |name: &&str| !["apps", "blue-green", "helm-dependency"].contains(name);
+    for name in names.lines().filter(is_local).filter(|name| !name.starts_with('.')) {
+        let (destination, mut source) = (json!({"namespace": unique(name)}), json!({}));
+        if name == "plugins" {
+            source =
+                json!({"path": "plugins/kustomized-helm", "plugin": {"name": "kustomized-helm"}});
+        }
         let policy = json!({"syncOptions": ["CreateNamespace=true"]});
-        let app =
-            shop.app(name, json!({"destination": {"namespace": namespace}, "syncPolicy": policy}));
+        let app = shop
+            .app(name, json!({"source": source, "destination": destination, "syncPolicy": policy}));
         eventually(&format!("{name} has been synced"), || {
             let status = app.at("/status");
+            // Nothing here gives their LoadBalancers an address.
+            let health = if name.starts_with("jsonnet") { "Progressing" } else { "Healthy" };
             let is_done = status["operationState"]["phase"] == "Succeeded"
-                && status["health"]["status"] == "Healthy";
+                && status["health"]["status"] == health;
             if is_done { Ok(()) } else { Err(status) }
         });
         wait_until_synced(&app, &commit);

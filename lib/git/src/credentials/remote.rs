@@ -93,6 +93,25 @@ impl Remote {
         &self.credentials
     }
 
+    /// The same repository, with nothing from any Secret. Its server is trusted as before.
+    #[must_use]
+    pub fn anonymous(&self) -> Self {
+        let Credentials { authorities, known_hosts, .. } = self.credentials.clone();
+        let credentials = Credentials { authorities, known_hosts, ..Credentials::default() };
+        Self { address: self.address.clone(), credentials }
+    }
+
+    /// Takes the credentials of `other`, if that has the same scheme, host and port.
+    #[must_use]
+    pub fn signed_in_as(mut self, other: &Self) -> Self {
+        let (own, others) = (&self.address, &other.address);
+        let is_downgrade = own.url.starts_with("http:") != others.url.starts_with("http:");
+        if own.transport == others.transport && own.host == others.host && !is_downgrade {
+            self.credentials.clone_from(&other.credentials);
+        }
+        self
+    }
+
     /// Whether it is in an OCI registry. Its address then starts with `oci://`.
     pub fn is_oci(&self) -> bool {
         self.address.transport == Transport::Oci

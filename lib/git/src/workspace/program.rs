@@ -45,7 +45,12 @@ pub struct Program {
 impl Program {
     /// The program of that name on `PATH`, with `home` as its home and working directory.
     pub fn new(name: &'static str, home: &Path) -> Self {
-        let mut command = Command::new(name);
+        Self::called(name, name, home)
+    }
+
+    /// As [`Program::new`], for an `executable` that errors call `name`.
+    pub fn called(name: &'static str, executable: &str, home: &Path) -> Self {
+        let mut command = Command::new(executable);
         command.env_clear().current_dir(home).process_group(0).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
@@ -63,6 +68,12 @@ impl Program {
     /// Adds arguments. A user's text goes after `--`, or after the `=` of an option.
     pub fn args<S: AsRef<OsStr>>(mut self, args: impl IntoIterator<Item = S>) -> Self {
         self.command.args(args);
+        self
+    }
+
+    /// Has it work in another directory than its home.
+    pub fn current_dir(mut self, dir: &Path) -> Self {
+        self.command.current_dir(dir);
         self
     }
 

@@ -25,6 +25,8 @@ pub(super) fn read_yaml(files: &Checkout, file: &Path) -> Result<Value, Fault> {
 pub(super) struct Found {
     pub(super) manifests: Vec<Manifest>,
     pub(super) skipped: Vec<String>,
+    /// About settings that were not honoured.
+    pub(super) warnings: Vec<String>,
     bytes: usize,
 }
 
@@ -44,10 +46,11 @@ impl Found {
 
     pub(super) fn append(&mut self, other: Self) -> Result<(), Fault> {
         self.skipped.extend(other.skipped);
+        self.warnings.extend(other.warnings);
         other.manifests.into_iter().try_for_each(|manifest| self.push(manifest))
     }
 
-    fn take(&mut self, mut document: Value, origin: &str) -> Result<(), Fault> {
+    pub(super) fn take(&mut self, mut document: Value, origin: &str) -> Result<(), Fault> {
         let is_object = |value: &Value| {
             ["apiVersion", "kind", "metadata"].iter().any(|field| value.get(field).is_some())
         };

@@ -14,15 +14,20 @@ use tokio::{
 use towline_git::{Access, Checkout, Program};
 use towline_runtime::{Client, off_thread};
 
-use super::{capabilities::Capabilities, variables::Variables};
+use super::{
+    capabilities::{Capabilities, Served},
+    options::RenderOptions,
+    overrides,
+    variables::Variables,
+};
 use crate::{
     fault::Fault,
     spec::{Directory, Helm, Kustomize, ResolvedSpec, Source, SourceType},
     status::writer::{Awaited, StatusWriter},
 };
 
-/// For each run of `helm` or `kustomize`.
-const DEADLINE: Duration = Duration::from_secs(90);
+/// For each run of a program.
+pub(super) const DEADLINE: Duration = Duration::from_secs(90);
 /// Each program takes some tens of megabytes, and a small cluster has few to spare.
 const RENDERS_AT_ONCE: usize = 4;
 /// A program that downloads has no permit, as its server may hang. These start this far apart.
@@ -33,6 +38,7 @@ const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "K
 
 pub(super) struct Tools {
     pub(super) options: towline_git::Options,
+    pub(super) rendering: RenderOptions,
     pub(super) capabilities: Capabilities,
     /// For programs that need no server.
     pub(super) programs: Semaphore,
@@ -43,10 +49,15 @@ pub(super) struct Tools {
 }
 
 impl Tools {
-    pub(super) fn new(client: &Client, access: Access, options: towline_git::Options) -> Self {
+    pub(super) fn new(
+        client: &Client,
+        access: Access,
+        options: towline_git::Options,
+        rendering: RenderOptions,
+    ) -> Self {
         let [programs, disk] = [RENDERS_AT_ONCE; 2].map(Semaphore::new);
         let (capabilities, last_download) = (Capabilities::new(client), Instant::now().into());
-        Self { options, capabilities, programs, disk, last_download, access }
+        Self { options, rendering, capabilities, programs, disk, last_download, access }
     }
 
     pub(super) fn retry(&self) -> Duration {
@@ -69,10 +80,13 @@ pub(super) struct Job {
     pub(super) variables: Variables,
     /// The files of the sources that have a `ref`, by that name.
     pub(super) references: Vec<(String, Arc<Checkout>)>,
+    /// About fields of the source that are not honoured.
+    pub(super) warnings: Vec<String>,
 }
 
 impl Job {
-    /// Finds the source's directory, and what renders it.
+    /// Finds the source's directory, the options that this adds, and what renders it unless a
+    /// plugin does.
     pub(super) async fn locate(mut self) -> Result<(Arc<Self>, SourceType), Fault> {
         let tools = Arc::clone(&self.tools);
         let _permit = tools.disk.acquire().await;
@@ -81,17 +95,26 @@ impl Job {
             self.dir =
                 self.files.find(Path::new(""), if chart.is_empty() { path } else { chart })?;
             let dir = self.files.root().join(&self.dir);
-            let overrides = format!(".argocd-source-{}.yaml", self.resolved.rendered_as.instance);
-            let overrides = [".argocd-source.yaml", &overrides];
             if !dir.is_dir() {
                 return Err(Fault::Invalid(format!("the path {path} is not a directory")));
-            } else if let Some(file) = overrides.iter().find(|file| dir.join(file).exists()) {
-                return Err(Fault::unsupported(self.dir.join(file).display()));
             }
+            let name = &self.resolved.rendered_as.instance;
+            self.warnings = overrides::apply(&mut self.source, &self.files, &self.dir, name)?;
             let type_ = source_type(&self.source, |file| dir.join(file).exists())?;
             Ok((Arc::new(self), type_))
         })
         .await
+    }
+
+    /// Whether the source has the options of some tool, which no file or plugin can then replace.
+    pub(super) fn names_its_tool(&self) -> bool {
+        asked_for(&self.source).next().is_some()
+    }
+
+    /// The cluster's version and APIs.
+    pub(super) async fn served(&self) -> Result<Arc<Served>, Fault> {
+        let served = self.writer.waiting_for(Awaited::Discovery, self.tools.capabilities.get());
+        served.await.map_err(|error| Fault::Failed(error.to_string()))
     }
 
     /// Runs a step that touches the disk or parses much, off the controllers' thread.
@@ -120,20 +143,29 @@ impl Job {
     }
 }
 
-/// Goes by the options that are set, or else by the files that the directory `has`.
-fn source_type(source: &Source, has: impl Fn(&str) -> bool) -> Result<SourceType, Fault> {
+/// The tools whose options are set.
+fn asked_for(source: &Source) -> impl Iterator<Item = SourceType> {
     let asked = [
-        (SourceType::Helm, source.helm != Helm::default() || !source.chart.is_empty()),
+        (SourceType::Helm, source.helm != Helm::default()),
         (SourceType::Kustomize, source.kustomize != Kustomize::default()),
         (SourceType::Directory, source.directory != Directory::default()),
+        (SourceType::Plugin, source.plugin.is_some()),
     ];
-    let mut asked = asked.into_iter().filter_map(|(type_, is_asked)| is_asked.then_some(type_));
+    asked.into_iter().filter_map(|(type_, is_asked)| is_asked.then_some(type_))
+}
+
+/// Goes by the options that are set, or else by the files that the directory `has`.
+fn source_type(source: &Source, has: impl Fn(&str) -> bool) -> Result<SourceType, Fault> {
+    let mut asked = asked_for(source);
     match (asked.next(), asked.next()) {
         (Some(only), None) => Ok(only),
-        (None, _) if has("Chart.yaml") => Ok(SourceType::Helm),
+        (None, _) if !source.chart.is_empty() => Ok(SourceType::Helm),
         (None, _) if KUSTOMIZATIONS.into_iter().any(&has) => Ok(SourceType::Kustomize),
+        (None, _) if has("Chart.yaml") => Ok(SourceType::Helm),
         (None, _) => Ok(SourceType::Directory),
-        _ => Err(Fault::invalid("a source may set only one of directory, helm and kustomize")),
+        _ => Err(Fault::invalid(
+            "a source may set only one of directory, helm, kustomize and plugin",
+        )),
     }
 }
 
@@ -162,12 +194,14 @@ mod tests {
             (json!({}), "Kustomization", Some(SourceType::Kustomize)),
             (json!({"chart": "web"}), "", Some(SourceType::Helm)),
             (json!({"directory": {"recurse": true}}), "Chart.yaml", Some(SourceType::Directory)),
-            (json!({"chart": "web", "kustomize": {"namespace": "a"}}), "", None),
+            (json!({}), "Chart.yaml kustomization.yaml", Some(SourceType::Kustomize)),
+            (json!({"chart": "web", "plugin": {}}), "", Some(SourceType::Plugin)),
+            (json!({"helm": {"namespace": "a"}, "kustomize": {"namespace": "a"}}), "", None),
         ];
         for (written, file, expected) in cases {
             let source = serde_json::from_value(written.clone()).unwrap();
             assert_eq!(
-                source_type(&source, |name| name == file).ok(),
+                source_type(&source, |name| file.contains(name)).ok(),
                 expected,
                 "{written} {file}"
             );

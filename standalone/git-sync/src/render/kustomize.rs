@@ -1,157 +1,171 @@
 //! Sources that Kustomize builds.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `options`, `edit` | What `argocd-cm` and the Application ask for |
+//! | `survey`, `charts`, `aliases` | Checks all that it leads to, and makes a `plan` |
+//! | `fetch` | Gets the remote bases and charts, so that Kustomize needs no credential |
+//! | `plan` | Lays those out around a copy of the repository |
+//! | `diagnosis` | Says why a build failed |
 
 mod aliases;
+mod charts;
 mod diagnosis;
 mod edit;
+mod fetch;
+mod fields;
+mod options;
+mod plan;
+mod remote;
+mod survey;
 
 use std::{
-    collections::HashSet,
-    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use serde_json::Value;
 use towline_git::{Checkout, Program};
 
+use self::{
+    options::BuildOptions,
+    plan::{Plan, tree_dir},
+    survey::{Fetched, Survey},
+};
 use super::{
-    documents::{Found, read_yaml},
+    Renderer,
+    documents::Found,
     failure::{Reproduction, directory_word},
     job::{Job, kustomization_in, output_of},
 };
-use crate::{
-    fault::Fault,
-    json::{list, text},
-    spec::Kustomize,
-    status::writer::Awaited,
-};
+use crate::{fault::Fault, spec::Kustomize, status::writer::Awaited};
 
-/// The fields whose entries may be directories. Kustomize itself keeps files within theirs.
-const LINKING_FIELDS: [&str; 6] =
-    ["bases", "components", "generators", "resources", "transformers", "validators"];
+/// A build whose files are all in place.
+struct Build {
+    options: Arc<BuildOptions>,
+    plan: Plan,
+    /// Where the source's repository is on disk: in the `workspace`, if the build needs one.
+    root: PathBuf,
+    _workspace: Option<Checkout>,
+}
 
-pub(super) async fn render(job: &Arc<Job>) -> Result<Found, Fault> {
-    let mut permit = Some(job.tools.programs.acquire().await);
-    let (files, file) = job.on_disk(|job| edited(job)).await?;
-    let checked = Arc::clone(&files);
-    let reach = job.on_disk(move |job| confine(&checked, job.dir.clone())).await?;
-
+pub(super) async fn render(job: &Arc<Job>, renderer: &Renderer) -> Result<Found, Fault> {
+    let build = Build::prepare(job, renderer).await?;
     let home = Checkout::empty(&job.tools.options.dir)?;
-    let build = Program::new("kustomize", home.root()).args(["build", "--"]);
-    let build = output_of(build.args([files.root().join(&job.dir)]));
-    permit.take_if(|_| reach == Reach::Servers);
-    let result = match reach {
-        Reach::Repository => build.await?,
-        Reach::Servers => job.downloading(Awaited::RemoteBases, build).await?,
+    let run = output_of(build.program(job, home.root()).await?);
+    let result = if build.options.runs_commands {
+        job.downloading(Awaited::Plugin("of Kustomize"), run).await?
+    } else if build.plan.downloads {
+        job.downloading(Awaited::RemoteBases, run).await?
+    } else {
+        let _permit = job.tools.programs.acquire().await;
+        run.await?
     };
     job.on_disk(move |job| {
-        let output = result.map_err(|printed| explain(job, files.root(), &printed))?;
-        let mut found = Found::default();
-        found.read(&output, |_| file.display().to_string()).map(|()| found)
+        let output = result.map_err(|printed| build.explain(job, &printed))?;
+        let (mut found, file) = (Found::default(), kustomization(job)?);
+        found.read(&output, |_| file.display().to_string())?;
+        found.warnings.clone_from(&build.options.warnings);
+        let version = &job.source.kustomize.version;
+        found.warnings.extend((!version.is_empty()).then(|| {
+            format!("kustomize.version {version:?} chooses build options, but no other program")
+        }));
+        Ok(found)
     })
     .await
 }
 
-/// The files with the Application's options added, and the kustomization among them.
-fn edited(job: &Job) -> Result<(Arc<Checkout>, PathBuf), Fault> {
+fn kustomization(job: &Job) -> Result<PathBuf, Fault> {
     let missing = || Fault::Invalid(format!("{} has no kustomization.yaml", job.source.path));
-    let file = kustomization_in(&job.files, &job.dir).ok_or_else(missing)?;
-    if job.source.kustomize == Kustomize::default() {
-        return Ok((Arc::clone(&job.files), file));
-    }
-    let (files, mut options) = (job.files.copy()?, job.source.kustomize.clone());
-    if options.ignore_missing_components {
-        options.components.retain(|component| files.find(&job.dir, component).is_ok());
-    }
-    let edited = edit::apply(read_yaml(&files, &file)?, &options, &job.variables);
-    let edited = edited.map_err(|fault| fault.at(file.display()))?;
-    fs::write(files.root().join(&file), edited.to_string())?;
-    Ok((Arc::new(files), file))
+    kustomization_in(&job.files, &job.dir).ok_or_else(missing)
 }
 
-/// `root` is that of the files that Kustomize was given.
-fn explain(job: &Job, root: &Path, printed: &str) -> Fault {
-    let command = format!("kustomize build {}", directory_word(&job.dir));
-    let mut reproduction = Reproduction::in_checkout(&job.revision, command);
-    if job.source.kustomize != Kustomize::default() {
-        reproduction.circumstances += " with the Application's kustomize options added";
+fn survey(job: &Job, options: &BuildOptions, fetched: &[Fetched]) -> Result<Plan, Fault> {
+    kustomization(job)?;
+    let mut edits = job.source.kustomize.clone();
+    if edits.ignore_missing_components {
+        edits.components.retain(|component| job.files.find(&job.dir, component).is_ok());
     }
-    let (place, cause) = diagnosis::diagnose(printed, root, &job.files, &job.dir);
-    reproduction.fault(&place, cause)
+    let edit = |written| {
+        let is_edited = edits != Kustomize::default();
+        if is_edited { edit::apply(written, &edits, &job.variables) } else { Ok(written) }
+    };
+    Survey::run((&job.files, &job.dir), edit, options, fetched)
 }
 
-/// What a build will read from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Reach {
-    Repository,
-    Servers,
-}
-
-/// Kustomize downloads a file of any field, such as a patch, if its path is an address.
-fn has_address(value: &Value) -> bool {
-    match value {
-        Value::Array(items) => items.iter().any(has_address),
-        Value::Object(fields) => {
-            fields.iter().any(|(name, field)| !name.ends_with("nnotations") && has_address(field))
-        }
-        _ => text(value).starts_with("https://") || text(value).starts_with("http://"),
-    }
-}
-
-/// Refuses a kustomization that leads, directly or not, out of the repository or to nested aliases.
-fn confine(files: &Checkout, dir: PathBuf) -> Result<Reach, Fault> {
-    let mut is_remote = false;
-    let (mut pending, mut seen) = (vec![dir], HashSet::new());
-    while let Some(dir) = pending.pop() {
-        let Some(file) = kustomization_in(files, &dir).filter(|_| seen.insert(dir.clone())) else {
-            continue;
+impl Build {
+    async fn prepare(job: &Arc<Job>, renderer: &Renderer) -> Result<Self, Fault> {
+        let options = Arc::new(BuildOptions::read(
+            job.resolved.argocd_cm.kustomize_build_options(&job.source.kustomize.version),
+            &job.tools.rendering.allowed_kustomize_options,
+            job.resolved.argocd_cm.is_for_manager,
+        ));
+        // A remote base may have remote bases in turn.
+        let mut fetched = Vec::new();
+        let plan = loop {
+            let (options, known) = (Arc::clone(&options), fetched.clone());
+            let plan = job.on_disk(move |job| survey(job, &options, &known)).await?;
+            if plan.unfetched.is_empty() {
+                break plan;
+            }
+            Box::pin(fetch::bases(job, renderer, plan.unfetched, &mut fetched)).await?;
         };
-        let kustomization = read_yaml(files, &file)?;
-        let fields = kustomization.as_object().into_iter().flatten();
-        // Kustomize reads field names in any case.
-        let links =
-            fields.filter(|(name, _)| LINKING_FIELDS.contains(&name.to_lowercase().as_str()));
-        for entry in links.flat_map(|(_, entries)| list(entries)).map(text) {
-            // An inline object or a remote base names nothing here, and so leads no further.
-            let linked = files.resolve_as_go(&dir, entry).map_err(|error| {
-                // The error quotes the entry, and an inline object or address may hold a password.
-                if entry.contains(':') {
-                    Fault::invalid("an entry leads out of the repository, or into a submodule")
-                } else {
-                    error.into()
-                }
-            });
-            let linked = linked.map_err(|fault| fault.at(file.display()))?;
-            is_remote |= !entry.contains('\n') && !files.root().join(&linked).exists();
-            pending.push(linked);
+        // A command may write anywhere, and others share the checkout.
+        if !plan.is_changed && !options.runs_commands {
+            return Ok(Self { options, plan, root: job.files.root().into(), _workspace: None });
         }
-        aliases::check(files, &file, &kustomization)?;
-        is_remote |= has_address(&kustomization);
+        let charts = Box::pin(fetch::charts(job, renderer, &plan.pulls)).await?;
+        job.on_disk(move |job| {
+            let bases = (1..).zip(fetched).filter_map(|(index, (_, got))| Some((index, got.ok()?)));
+            let trees: Vec<_> = bases.chain([(0, Arc::clone(&job.files))]).collect();
+            let workspace = plan.lay_out(&job.tools.options.dir, &trees, &charts)?;
+            let root = workspace.root().join(tree_dir(0));
+            Ok(Self { options, plan, root, _workspace: Some(workspace) })
+        })
+        .await
     }
-    Ok(if is_remote { Reach::Servers } else { Reach::Repository })
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::checkout;
-
-    #[test]
-    fn no_base_leads_out_of_the_repository_and_remote_ones_are_noticed() {
-        let cases = [
-            ("resources: [../app, https://example.com/a//b?ref=v1]", Some(Reach::Servers)),
-            ("resources: [git@example.com:a/b]", Some(Reach::Servers)),
-            ("patches: [{path: https://example.com/a}]", Some(Reach::Servers)),
-            ("commonAnnotations: {docs: https://example.com/a}", Some(Reach::Repository)),
-            ("resources: [../..]", None),
-            ("Components: [/srv]", None),
-        ];
-        for (base, expected) in cases {
-            let (_parent, files) = checkout(&[
-                ("app/kustomization.yaml", "bases: [../base]"),
-                ("base/Kustomization", base),
-            ]);
-            assert_eq!(confine(&files, "app".into()).ok(), expected, "{base}");
+    async fn program(&self, job: &Job, home: &Path) -> Result<Program, Fault> {
+        let mut kustomize = Program::new("kustomize", home).current_dir(&self.root);
+        // It would clone whatever it cannot read as a file, and the survey has not seen that.
+        kustomize = kustomize.env("GIT_ALLOW_PROTOCOL", "none").args(["build"]);
+        if self.options.runs_commands {
+            kustomize = job.variables.export(job.tools.rendering.pass_env(kustomize));
         }
+        if self.plan.has_charts {
+            let (served, own) = (job.served().await?, &job.source.kustomize);
+            let version =
+                if own.kube_version.is_empty() { &served.kube_version } else { &own.kube_version };
+            // As in Argo CD's `parseKubeVersion`, a vendor's suffix goes.
+            let version = version.split(['-', '+']).next().unwrap_or_default();
+            let apis =
+                if own.api_versions.is_empty() { &served.api_versions } else { &own.api_versions };
+            kustomize = kustomize
+                .args(["--enable-helm", &format!("--helm-kube-version={version}")])
+                .args(apis.iter().map(|api| format!("--helm-api-versions={api}")));
+        }
+        Ok(kustomize.args(&self.options.arguments).args(["--"]).args([self.root.join(&job.dir)]))
+    }
+
+    fn explain(&self, job: &Job, printed: &str) -> Fault {
+        let Self { options, plan, root, .. } = self;
+        if let Some((_, fault)) = plan.doubtful.iter().find(|(entry, _)| printed.contains(entry)) {
+            return fault.clone();
+        }
+        let switches = [
+            ("--enable-helm ", plan.has_charts),
+            ("--load-restrictor=LoadRestrictionsNone ", options.loads_any_file),
+        ];
+        let switches: String = switches.iter().filter(|of| of.1).map(|of| of.0).collect();
+        let command = format!("kustomize build {switches}{}", directory_word(&job.dir));
+        let mut reproduction = Reproduction::in_checkout(&job.revision, command);
+        if job.source.kustomize != Kustomize::default() {
+            reproduction.circumstances += " with the Application's kustomize options added";
+        }
+        if options.runs_commands {
+            reproduction.circumstances += " with the options for plugins added";
+        }
+        let printed = plan.in_own_words(printed);
+        let (place, cause) = diagnosis::diagnose(&printed, root, &job.files, &job.dir);
+        reproduction.fault(&place, cause)
     }
 }

@@ -1,9 +1,11 @@
 //! Argo CD's build environment, which some options may refer to as `$NAME` or `${NAME}`.
 
+use towline_git::Program;
+
 use crate::spec::{ResolvedSpec, Source};
 
-#[derive(Default)]
-pub(super) struct Variables(Vec<(&'static str, String)>);
+#[derive(Clone, Default)]
+pub(super) struct Variables(Vec<(String, String)>);
 
 impl Variables {
     pub(super) fn new(resolved: &ResolvedSpec, source: &Source, revision: &str) -> Self {
@@ -19,7 +21,16 @@ impl Variables {
             ("ARGOCD_APP_SOURCE_REPO_URL", &source.repo_url),
             ("ARGOCD_APP_SOURCE_TARGET_REVISION", &source.target_revision),
         ];
-        Self(all.map(|(name, value)| (name, value.to_owned())).into())
+        Self(all.map(|(name, value)| (name.to_owned(), value.to_owned())).into())
+    }
+
+    pub(super) fn extend(&mut self, more: impl IntoIterator<Item = (String, String)>) {
+        self.0.extend(more);
+    }
+
+    /// Puts them into a program's environment.
+    pub(super) fn export(&self, program: Program) -> Program {
+        self.0.iter().fold(program, |program, (name, value)| program.env(name, value))
     }
 
     /// As in Argo CD's `Env.Envsubst`, `$$` is a dollar sign and an unknown name is empty.
@@ -32,7 +43,7 @@ impl Variables {
             let (value, rest) = match braced.unwrap_or(after.split_at(end)) {
                 ("", _) => ("$", after.strip_prefix('$').unwrap_or(after)),
                 (name, rest) => {
-                    let known = self.0.iter().find(|(known, _)| *known == name);
+                    let known = self.0.iter().find(|(known, _)| known == name);
                     (known.map_or("", |(_, value)| value), rest)
                 }
             };
@@ -51,7 +62,7 @@ mod tests {
 
     #[test]
     fn names_are_replaced_once() {
-        let variables = Variables(vec![("A", "$B".into()), ("B", "b".into())]);
+        let variables = Variables(vec![("A".into(), "$B".into()), ("B".into(), "b".into())]);
         let cases =
             [("$A-${B}c", "$B-bc"), ("$$B", "$B"), ("$HOME/x", "/x"), ("5$ ${B $", "5$ ${B $")];
         for (text, expected) in cases {

@@ -221,10 +221,9 @@ mod tests {
     fn a_field_that_is_not_supported_is_named_unless_it_is_empty() {
         let jsonnet = |jsonnet| json!({"source": {"directory": {"jsonnet": jsonnet}}});
         let cases = [
-            (json!({"source": {"plugin": {}}}), Some("spec.source.plugin is not")),
             (json!({"sources": [{}, {"tagPrefix": "v"}]}), Some("spec.sources[1].tagPrefix is")),
-            (jsonnet(json!({"libs": ["a"]})), Some("spec.source.directory.jsonnet is")),
-            (jsonnet(json!({"libs": []})), None),
+            (jsonnet(json!({"lib": ["a"]})), Some("spec.source.directory.jsonnet.lib is")),
+            (jsonnet(json!({"lib": []})), None),
             (json!({"syncPolicy": {"automated": {"selfheal": true}}}), Some("automated.selfheal")),
             (json!({"syncPolicy": {"automated": {"prune": "yes"}}}), Some("automated.prune: inv")),
             (json!({"syncPolicy": {"retry": {"backoff": {"duration": "x"}}}}), Some("duration: ")),

@@ -59,6 +59,8 @@ pub(crate) struct ArgoCdConfig {
     global_projects: Vec<GlobalProject>,
     pub(super) tracking: Tracking,
     unreadable: Vec<Notice>,
+    /// These are the settings as [`Self::for_manager`] gives them.
+    pub(crate) is_for_manager: bool,
 }
 
 /// An empty list matches everything.
@@ -162,6 +164,7 @@ impl ArgoCdConfig {
         if let Some(schemes) = lenient.in_force.get_mut(VALUES_FILE_SCHEMES) {
             *schemes = format!("{schemes}, {DEFAULT_SCHEMES}");
         }
+        lenient.is_for_manager = true;
         Some(lenient)
     }
 
@@ -170,7 +173,6 @@ impl ArgoCdConfig {
     }
 
     /// The arguments for `kustomize build`, as written. `version` is a source's, and may be empty.
-    #[allow(dead_code)]
     pub(crate) fn kustomize_build_options(&self, version: &str) -> &str {
         let versioned = self.get(&format!("{BUILD_OPTIONS}.{version}"));
         versioned.or_else(|| self.get(BUILD_OPTIONS)).unwrap_or_default()

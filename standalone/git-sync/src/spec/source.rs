@@ -24,7 +24,7 @@ impl Sources {
     }
 }
 
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Source {
     #[serde(rename = "repoURL")]
@@ -37,6 +37,8 @@ pub(crate) struct Source {
     pub(crate) directory: Directory,
     pub(crate) helm: Helm,
     pub(crate) kustomize: Kustomize,
+    /// Even an empty one asks for a plugin to be found.
+    pub(crate) plugin: Option<Plugin>,
     name: String,
 }
 
@@ -46,20 +48,67 @@ pub(crate) enum SourceType {
     Directory,
     Helm,
     Kustomize,
+    Plugin,
     /// The source only lends its files to another, by its `ref`.
     #[serde(rename = "")]
     Reference,
 }
 
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Directory {
     pub(crate) recurse: bool,
     pub(crate) include: String,
     pub(crate) exclude: String,
+    pub(crate) disable_extension_filter: bool,
+    pub(crate) jsonnet: Jsonnet,
 }
 
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Jsonnet {
+    pub(crate) ext_vars: Vec<JsonnetVariable>,
+    pub(crate) tlas: Vec<JsonnetVariable>,
+    pub(crate) libs: Vec<String>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct JsonnetVariable {
+    pub(crate) name: String,
+    pub(crate) value: String,
+    pub(crate) code: bool,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Plugin {
+    pub(crate) name: String,
+    pub(crate) env: Vec<PluginVariable>,
+    pub(crate) parameters: Vec<PluginParameter>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PluginVariable {
+    pub(crate) name: String,
+    pub(crate) value: String,
+}
+
+/// A plugin reads this as JSON, so the fields are written as Argo CD writes them.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PluginParameter {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) array: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) map: Option<BTreeMap<String, String>>,
+    pub(crate) name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) string: Option<String>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Helm {
     pub(crate) release_name: String,
@@ -79,7 +128,7 @@ pub(crate) struct Helm {
     pub(crate) version: String,
 }
 
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Parameter {
     pub(crate) name: String,
@@ -87,14 +136,14 @@ pub(crate) struct Parameter {
     pub(crate) force_string: bool,
 }
 
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct FileParameter {
     pub(crate) name: String,
     pub(crate) path: String,
 }
 
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Kustomize {
     pub(crate) name_prefix: String,
@@ -112,9 +161,12 @@ pub(crate) struct Kustomize {
     pub(crate) patches: Vec<Value>,
     pub(crate) components: Vec<String>,
     pub(crate) ignore_missing_components: bool,
+    pub(crate) version: String,
+    pub(crate) kube_version: String,
+    pub(crate) api_versions: Vec<String>,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Replicas {
     pub(crate) name: String,
     #[serde(deserialize_with = "count")]

@@ -20,6 +20,8 @@ pub(crate) enum Awaited<'a> {
     Repository(&'a str),
     ChartDependencies,
     RemoteBases,
+    /// With this name. It may be waiting for any server.
+    Plugin(&'a str),
     Discovery,
     Object(&'a ResourceId),
 }
@@ -71,6 +73,7 @@ impl StatusWriter {
             Awaited::Repository(url) => &format!("the repository {url}"),
             Awaited::ChartDependencies => "the repositories of the chart's dependencies",
             Awaited::RemoteBases => "the servers of the kustomization's remote bases",
+            Awaited::Plugin(name) => &format!("the plugin {name}"),
             Awaited::Discovery => "the API server, or an APIService, to list its kinds",
             Awaited::Object(id) => &format!("the API server, or a webhook, to answer about {id}"),
         };

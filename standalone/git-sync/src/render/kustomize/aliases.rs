@@ -16,7 +16,7 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 /// The files in these fields become data, and are never parsed.
 const DATA_FIELDS: [&str; 2] = ["configMapGenerator", "secretGenerator"];
 /// The `apiVersion` of a transformer's settings, which may hold or name a patch in turn.
-const BUILTIN: &str = "builtin";
+pub(super) const BUILTIN: &str = "builtin";
 
 /// Checks the YAML that the kustomization in `file` holds as text, and the files that it names.
 /// Any text may be either, so that a field which we do not know of is covered too.

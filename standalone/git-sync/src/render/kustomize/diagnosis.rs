@@ -45,13 +45,17 @@ pub(super) enum Cause {
     Replacement,
     Replicas,
     Chart,
+    NoProgram,
+    HelmFailed,
     Plugin,
     Unrecognised,
 }
 
 /// The first that fits counts. Kustomize tries an entry as a file and then as a directory, and
 /// reports both failures, so the more general words come last.
-const CAUSES: [(&str, Cause); 39] = [
+const CAUSES: [(&str, Cause); 42] = [
+    ("executable file not found", Cause::NoProgram),
+    ("' installed?)", Cause::HelmFailed),
     ("invalid literal source", Cause::Literal),
     ("KvPairSources.literals", Cause::Literal),
     ("invalid utf8 bytes", Cause::EnvFile),
@@ -69,6 +73,7 @@ const CAUSES: [(&str, Cause); 39] = [
     ("is not in or below", Cause::Outside),
     ("git fetch", Cause::Remote),
     ("URL is a git repository", Cause::Remote),
+    ("HTTP Error", Cause::Remote),
     ("unable to parse SM or JSON patch", Cause::PatchSyntax),
     (EXCESSIVE_ALIASING, Cause::Aliases),
     ("already defined at line", Cause::RepeatedField),
@@ -156,8 +161,11 @@ impl fmt::Display for Cause {
             Self::NoKustomization => "it lists a directory that has no kustomization.yaml",
             Self::SeveralKustomizations => "a directory has more than one kustomization file",
             Self::Cycle => "its bases lead in a circle",
-            Self::Outside => "it lists a file outside its own directory",
-            Self::Remote => "a remote base cannot be fetched",
+            Self::Outside => {
+                "it lists a file outside its own directory, which needs --load-restrictor \
+                 LoadRestrictionsNone in argocd-cm's kustomize.buildOptions"
+            }
+            Self::Remote => "a remote base or file cannot be fetched",
             Self::Missing => "it lists a file or directory that does not exist",
             Self::Aliases => TOO_MANY_ALIASES,
             Self::Syntax => "it is not valid YAML",
@@ -171,8 +179,16 @@ impl fmt::Display for Cause {
             Self::PatchOperation => "a JSON patch names a path that is missing, or its test fails",
             Self::Replacement => "a replacement's source or target does not exist",
             Self::Replicas => "replicas names a workload that does not exist",
-            Self::Chart => "Helm charts within a kustomization are not supported",
-            Self::Plugin => "Kustomize's plugins are not supported",
+            Self::Chart => {
+                "Helm charts need --enable-helm in argocd-cm's kustomize.buildOptions, and no \
+                 --helm-command that the agent's --allow-kustomize-options lacks"
+            }
+            Self::NoProgram => "it needs a program, such as helm, that is not on towline's PATH",
+            Self::HelmFailed => "Helm cannot render one of its charts",
+            Self::Plugin => {
+                "Kustomize's plugins need --enable-alpha-plugins, and perhaps --enable-exec, both \
+                 in argocd-cm's kustomize.buildOptions and in the agent's --allow-kustomize-options"
+            }
             Self::Unrecognised => return write!(f, "kustomize {UNRECOGNISED}"),
         })
     }

@@ -6,7 +6,12 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use crate::{fault::Fault, json::list, render::variables::Variables, spec::Kustomize};
+use crate::{
+    fault::Fault,
+    json::{list, text},
+    render::variables::Variables,
+    spec::Kustomize,
+};
 
 pub(super) fn apply(
     kustomization: Value,
@@ -27,6 +32,12 @@ pub(super) fn apply(
     for written in &options.images {
         let image = image(&variables.expand(written), fields.get("images").map_or(&[], list));
         set_named(&mut fields, "images", image);
+    }
+    // `kustomize edit` sorts them, which decides whether one applies to the result of another.
+    if let Some(Value::Array(images)) =
+        fields.get_mut("images").filter(|_| !options.images.is_empty())
+    {
+        images.sort_by(|a, b| text(&a["name"]).cmp(text(&b["name"])));
     }
     for replicas in &options.replicas {
         set_named(&mut fields, "replicas", json!({"name": replicas.name, "count": replicas.count}));
@@ -127,6 +138,15 @@ mod tests {
         for (written, expected) in cases {
             assert_eq!(image(written, &present), expected, "{written}");
         }
+    }
+
+    #[test]
+    fn an_image_that_is_set_may_be_renamed_by_the_kustomization() {
+        let options = Kustomize { images: vec!["app=zone/app:2".into()], ..Kustomize::default() };
+        let rename = json!({"name": "zone/app", "newName": "mirror/app"});
+        let set = json!({"name": "app", "newName": "zone/app", "newTag": "2"});
+        let edited = apply(json!({"images": [rename]}), &options, &Variables::default());
+        assert_eq!(edited, Ok(json!({"images": [set, rename]})));
     }
 
     #[test]

@@ -1,0 +1,195 @@
+//! Sources that a ConfigManagementPlugin renders. Only the cluster's admin can define one.
+
+mod definition;
+mod environment;
+mod patterns;
+
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Output, sync::Arc};
+
+use serde_json::json;
+use towline_git::{Checkout, Error, Program, Protocol, sign_in_git};
+
+use self::definition::{Command, Definition, Discover, Spec};
+use super::{
+    documents::Found,
+    failure::shown,
+    job::{DEADLINE, Job},
+    variables::Variables,
+};
+use crate::{
+    fault::Fault,
+    json::list,
+    spec::{SourceType, tree},
+    status::writer::Awaited,
+};
+
+/// The plugin that renders a source.
+pub(super) struct Chosen {
+    name: String,
+    spec: Spec,
+}
+
+/// The plugin that the source names or asks for, or else one that discovers it.
+pub(super) async fn choose(job: &Arc<Job>) -> Result<Option<Chosen>, Fault> {
+    let asked = job.source.plugin.as_ref().map(|plugin| plugin.name.as_str());
+    if asked.is_none() && (job.names_its_tool() || job.tools.rendering.plugins.is_empty()) {
+        return Ok(None);
+    }
+    let all = job.on_disk(|job| Ok(definition::read_all(&job.tools.rendering.plugins))).await?;
+    let named = asked.filter(|name| !name.is_empty());
+    // Why a plugin could not tell whether the source is meant for it.
+    let mut doubt = None;
+    for Definition { name, discover, spec } in all {
+        if name.is_empty() {
+            doubt = doubt.or(spec.err());
+            continue;
+        } else if named.is_some_and(|named| named != name) {
+            continue;
+        }
+        match Box::pin(discovers(job, &name, discover, spec.as_ref().ok())).await {
+            Ok(Some(true)) => return Ok(Some(Chosen { name, spec: spec? })),
+            Ok(None) if named.is_some() => return Ok(Some(Chosen { name, spec: spec? })),
+            Ok(Some(false)) if named.is_some() => {
+                let why = format!("the plugin {name} does not discover this directory");
+                return Err(Fault::Invalid(why).at(shown(&job.dir)));
+            }
+            Ok(Some(false)) => {}
+            Ok(None) => doubt = doubt.or(spec.err()),
+            Err(fault) => doubt = doubt.or(Some(fault.at(format!("the plugin {name}")))),
+        }
+    }
+    let way_out = "the cluster's admin gives plugins to the agent with --plugins";
+    let missing = match named {
+        Some(name) => format!("there is no usable plugin {name:?}; {way_out}"),
+        None => format!("no plugin discovers {}; {way_out}", shown(&job.dir)),
+    };
+    match doubt {
+        // Another tool would render other objects, and prune the plugin's.
+        Some(doubt) if asked.is_some() || used_a_plugin(job) => Err(doubt.at(missing)),
+        None if asked.is_some() => Err(Fault::Invalid(missing)),
+        _ => Ok(None),
+    }
+}
+
+/// Whether a plugin had a part in the Application's last good render.
+fn used_a_plugin(job: &Job) -> bool {
+    let status = tree(job.writer.app().status.as_ref());
+    let mut types = list(&status["sourceTypes"]).iter().chain([&status["sourceType"]]);
+    types.any(|type_| *type_ == json!(SourceType::Plugin))
+}
+
+/// Goes by the first rule that is set, if any is.
+async fn discovers(
+    job: &Arc<Job>,
+    name: &str,
+    Discover { file_name, find }: Discover,
+    spec: Option<&Spec>,
+) -> Result<Option<bool>, Fault> {
+    if !(file_name.is_empty() && find.glob.is_empty()) {
+        let is_deep = file_name.is_empty();
+        let pattern = if is_deep { find.glob } else { file_name };
+        let search =
+            move |job: &Arc<Job>| patterns::exists(&job.files, &job.dir, &pattern, is_deep);
+        return job.on_disk(search).await.map(Some);
+    } else if find.command.command.is_empty() {
+        return Ok(None);
+    }
+    let workplace = Workplace::new(job, spec.is_some_and(|spec| spec.preserve_file_mode)).await?;
+    let Output { status, stdout, .. } =
+        run(job, name, workplace.program(job, &find.command)).await?;
+    Ok(Some(status.success() && !matches!(&stdout[..], b"" | b"\n")))
+}
+
+pub(super) async fn render(job: &Arc<Job>, Chosen { name, spec }: Chosen) -> Result<Found, Fault> {
+    let (workplace, mut output) = (Workplace::new(job, spec.preserve_file_mode).await?, Vec::new());
+    let steps = [("init", &spec.init), ("generate", &spec.generate)];
+    for (step, command) in steps.into_iter().filter(|(_, step)| !step.command.is_empty()) {
+        let place = format!("{}: the {step} command of the plugin {name}", shown(&job.dir));
+        let (mut program, keys) =
+            (workplace.program(job, command), Checkout::empty(&job.tools.options.dir)?);
+        if spec.provide_git_creds {
+            let remote = job.tools.remote(&job.resolved, Protocol::Git, &job.source.repo_url)?;
+            let (awaited, remotes) = (Awaited::Repository(remote.url()), [remote.clone()]);
+            let signed_in = sign_in_git(program, keys.root(), &remotes);
+            program = job.writer.waiting_for(awaited, signed_in).await?;
+        }
+        let ran = run(job, &name, program).await.map_err(|fault| fault.at(&place))?;
+        if !ran.status.success() {
+            return Err(Fault::Failed(format!(
+                "{place} failed ({}). What it printed may hold secret values; to see it, run that \
+                 command in a checkout of {}",
+                ran.status, job.revision
+            )));
+        }
+        output = ran.stdout;
+    }
+    job.on_disk(move |job| {
+        let (mut found, dir) = (Found::default(), shown(&job.dir));
+        found
+            .read(&output, |line| format!("{dir}: the output of the plugin {name}, line {line}"))?;
+        Ok(found)
+    })
+    .await
+}
+
+/// A plugin may wait for any server, so it holds no permit.
+async fn run(job: &Job, name: &str, mut program: Program) -> Result<Output, Fault> {
+    job.downloading(Awaited::Plugin(name), program.output(DEADLINE)).await.map_err(|error| {
+        match error {
+            Error::NotInstalled(_) => Fault::invalid("its program is not in the agent's container"),
+            other => other.into(),
+        }
+    })
+}
+
+/// What the commands of one plugin share, and no other render uses.
+struct Workplace {
+    files: Checkout,
+    home: Checkout,
+    variables: Variables,
+}
+
+impl Workplace {
+    async fn new(job: &Arc<Job>, keeps_modes: bool) -> Result<Self, Fault> {
+        let (served, mut variables) = (job.served().await?, job.variables.clone());
+        variables.extend([
+            ("KUBE_VERSION".into(), served.kube_version.trim_start_matches('v').into()),
+            ("KUBE_API_VERSIONS".into(), served.api_versions.join(",")),
+        ]);
+        if let Some(plugin) = &job.source.plugin {
+            variables = environment::with_options(variables, plugin);
+        }
+        job.on_disk(move |job| {
+            job.files.require_complete(&job.dir)?;
+            let files = job.files.copy()?;
+            if !keeps_modes {
+                make_inert(&files)?;
+            }
+            Ok(Self { files, home: Checkout::empty(&job.tools.options.dir)?, variables })
+        })
+        .await
+    }
+
+    fn program(&self, job: &Job, Command { command, args }: &Command) -> Program {
+        let mut words = command.iter().chain(args);
+        let executable = words.next().map_or("", String::as_str);
+        let program = Program::called("the command", executable, self.home.root()).args(words);
+        let program = program.current_dir(&self.files.root().join(&job.dir));
+        self.variables.export(job.tools.rendering.pass_env(program))
+    }
+}
+
+/// Leaves no file executable, as Argo CD does without `preserveFileMode`.
+fn make_inert(files: &Checkout) -> Result<(), Fault> {
+    let mut pending = files.entries(Path::new(""))?;
+    while let Some(entry) = pending.pop() {
+        let on_disk = files.root().join(&entry);
+        let about = on_disk.symlink_metadata()?;
+        if about.is_dir() {
+            pending.extend(files.entries(&entry)?);
+        } else if about.is_file() {
+            fs::set_permissions(on_disk, fs::Permissions::from_mode(0o644))?;
+        }
+    }
+    Ok(())
+}
