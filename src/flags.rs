@@ -78,16 +78,21 @@ pub(crate) struct GeneratorArgs {
     #[arg(
         long,
         env = "TOWLINE_GENERATOR_TOKEN_HOSTS",
-        value_delimiter = ',',
+        value_delimiter = ',', value_parser = token_host,
         value_name = "HOST[:PORT]"
     )]
-    generator_token_hosts: Vec<TokenHost>,
+    generator_token_hosts: Vec<Option<TokenHost>>,
+}
+
+/// Templates leave an empty list as an empty value.
+fn token_host(text: &str) -> Result<Option<TokenHost>, &'static str> {
+    (!text.trim().is_empty()).then(|| text.parse()).transpose()
 }
 
 impl GeneratorArgs {
     pub(crate) fn options(&self, repositories: towline_git::Options) -> Options {
         let mut options = Options::from(repositories);
-        options.token_hosts.clone_from(&self.generator_token_hosts);
+        options.token_hosts = self.generator_token_hosts.iter().flatten().cloned().collect();
         options
     }
 }

@@ -67,8 +67,32 @@ fn merged(base: Value, mut patch: Map<String, Value>, pointer: &str) -> Result<V
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use serde_json::json;
+
     use super::*;
     use crate::testing::parse;
+
+    fn tree() -> impl Strategy<Value = Value> {
+        let leaf = prop::sample::select(vec![json!(null), json!("replace"), json!(["project"])]);
+        leaf.prop_recursive(3, 16, 3, |field| {
+            let name = "spec|project|metadata|finalizers|\\$patch|\\$retainKeys";
+            prop::collection::vec((name, field), 0..4).prop_map(Value::from_iter)
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_patch_names_another_project(patch in tree()) {
+            let mut application = json!({"spec": {"project": "p"}});
+            if apply(&mut application, &patch.to_string()).is_ok() {
+                let project = &application["spec"]["project"];
+                prop_assert!(project == "p" || !application["spec"].is_object());
+            }
+        }
+    }
 
     #[test]
     fn a_patch_merges_as_argo_cds_does() {

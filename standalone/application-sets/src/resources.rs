@@ -31,12 +31,10 @@ pub(crate) fn queue(
     let queue = Queue::new("set-resources");
     let changed = queue.clone();
     applications.subscribe(move |old, new| {
-        let shown = |app: &Application| (generated_by(app), entry(app));
-        let mut owners = old.into_iter().chain(new).filter_map(generated_by).peekable();
-        if owners.peek().is_none() || old.map(shown) == new.map(shown) {
-            return;
+        if old.map(shown) != new.map(shown) {
+            let owners = old.into_iter().chain(new).filter_map(generated_by);
+            owners.for_each(|set| changed.add_after(set, GATHERING));
         }
-        owners.for_each(|set| changed.add_after(set, GATHERING));
     });
     let created = queue.clone();
     sets.subscribe(move |old, new| {
@@ -45,6 +43,11 @@ pub(crate) fn queue(
         }
     });
     queue
+}
+
+/// All that an Application's entry depends on.
+fn shown(app: &Application) -> (Option<&str>, &str, &str) {
+    (app.annotation(GENERATED_BY), &app.status.sync.status, &app.status.health.status)
 }
 
 /// The fields of the status, unless the set has them already.

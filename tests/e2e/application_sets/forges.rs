@@ -177,6 +177,7 @@ impl State {
             (_, ["labels"]) => {
                 page(Vec::from_iter((name != "api").then(|| json!({"name": "deploy"}))))
             }
+            ("empty", ["branches"]) if api == Api::GitHub => page(Vec::new()),
             ("empty", _) => None,
             ("web", ["pulls"]) => page(self.pulls.iter().copied().map(pull_request).collect()),
             (_, ["branches"]) => page(["main", "dev", "release/1"].map(branch).into()),
@@ -235,6 +236,9 @@ fn repository(api: Api, id: u32, name: &str) -> Value {
         }),
     };
     json_patch::merge(&mut all, &own);
+    if api == Api::Gitea {
+        all["empty"] = json!(name == "empty");
+    }
     all
 }
 

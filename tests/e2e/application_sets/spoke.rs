@@ -89,14 +89,14 @@ fn a_root_that_deploys_a_set_survives_bad_commits_and_their_reverts() {
 }
 
 #[test]
-fn an_agent_waits_for_the_crd_and_stands_aside_for_argo_cd() {
+fn an_agent_waits_for_the_crd_and_stands_aside_for_argo_cd_or_a_hub() {
     let spoke = empty_cluster("no-sets");
     for crd in crds::spoke().iter().filter(|crd| crd.spec.names.kind != "ApplicationSet") {
         let crd = spoke.create(json!(crd));
         crd.wait_for_condition("Established", "True");
     }
     let (site, audit) = (Site::between(hub(), spoke), spoke.audit());
-    let agent = site.agent().syncing(&site.name).start();
+    let mut agent = site.agent().syncing(&site.name).start();
     agent.wait_for_log("syncing Applications");
     site.barrier();
 
@@ -116,6 +116,14 @@ fn an_agent_waits_for_the_crd_and_stands_aside_for_argo_cd() {
     });
     spoke.create(argo_cd);
     agent.wait_for_log("to take over, pass --generate-application-sets=always");
+
+    agent.kill();
+    let agent = site.agent().syncing(&site.name).flag("--take-over-from-argo-cd", "true");
+    let agent = agent.env("TOWLINE_GENERATOR_TOKEN_HOSTS", "").start();
+    edit(&set, json!({"generators": list(&["a", "b"])}));
+    set.wait_for("/status/resourcesCount", 2);
+    spoke.create(deployment_manifest(&site.name, "towline-hub", IMAGE));
+    agent.wait_for_log("standing aside for a hub");
     let writes = audit.writes_by(&site.agent_user());
     assert!(writes.iter().all(|write| write.namespace != elsewhere), "{writes:?}");
 }

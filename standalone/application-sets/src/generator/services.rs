@@ -70,7 +70,7 @@ struct Input {
 
 /// The settings below a forge's name that say how to reach it, and the `rest`.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", expecting = "the settings of a forge")]
 struct Access {
     #[serde(default)]
     api: String,

@@ -75,6 +75,8 @@ struct Repository {
     /// What GitLab called topics before its version 14.
     tag_list: Option<Vec<String>>,
     archived: Option<bool>,
+    /// Only Gitea says so.
+    empty: Option<bool>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -197,7 +199,8 @@ impl<'a> Candidate<'a> {
         let Repository { name, path, owner, namespace, topics, tag_list, .. } = repository;
         let account = namespace.as_ref().or(owner.as_ref()).filter(|_| forge != Forge::Gitea);
         let owner = account.and_then(|account| account.login.as_deref()).unwrap_or(group);
-        let labels = topics.as_ref().or(tag_list.as_ref()).cloned().unwrap_or_default();
+        let topics = topics.as_ref().filter(|topics| !topics.is_empty());
+        let labels = topics.or(tag_list.as_ref()).cloned().unwrap_or_default();
         let name = path.as_ref().unwrap_or(name);
         let mut candidate = Self { forge, session, repository, owner, name, labels };
         // For Gitea, Argo CD takes the labels that issues can have, and not the topics.
@@ -224,17 +227,24 @@ impl<'a> Candidate<'a> {
         self.session.url(path, parameters)
     }
 
-    /// A repository without commits has none, which forges report as not found.
     async fn branches(&self, all: bool) -> Result<Vec<Branch>, String> {
-        if all {
-            let listed = self.session.list(self.forge, &self.url(["branches"], &[])).await?;
-            return Ok(listed.into_iter().flatten().collect());
-        }
-        let Some(name) = self.repository.default_branch.as_deref().filter(|name| !name.is_empty())
-        else {
+        let Repository { default_branch, empty, .. } = self.repository;
+        let Some(name) = default_branch.as_deref().filter(|_| *empty != Some(true)) else {
             return Ok(Vec::new());
         };
-        Ok(self.session.get(&self.url(["branches", name], &[])).await?.into_iter().collect())
+        let url = self.url(["branches"].into_iter().chain((!all).then_some(name)), &[]);
+        let found = if all {
+            self.session.list(self.forge, &url).await?.map(Vec::from_iter)
+        } else {
+            self.session.get(&url).await?.map(|branch| vec![branch])
+        };
+        match (found, self.forge) {
+            (Some(branches), _) => Ok(branches),
+            // That is how these two report a repository without commits.
+            (None, Forge::GitLab) => Ok(Vec::new()),
+            (None, Forge::GitHub) if !all => Ok(Vec::new()),
+            (None, _) => Err(self.session.not_found(&url)),
+        }
     }
 
     async fn has(&self, branch: &str, path: &str) -> Result<bool, String> {

@@ -51,9 +51,20 @@ pub(super) const FUNCTIONS: &[Function] = &[
 pub(super) fn whole(value: &Value) -> i64 {
     match value {
         Value::Bool(flag) => i64::from(*flag),
-        Value::String(text) => text.parse().unwrap_or(0),
+        Value::String(text) => parse_whole(text).unwrap_or(0),
         other => other.as_int().unwrap_or(0),
     }
+}
+
+/// As Go writes whole numbers, where a leading zero means octal. A fraction of zeros is dropped.
+fn parse_whole(text: &str) -> Option<i64> {
+    let (text, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+    let bases = [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8), ("", 10)];
+    let (digits, base) =
+        bases.iter().find_map(|(mark, base)| Some((digits.strip_prefix(mark)?, *base)))?;
+    let number = i64::from_str_radix(digits, base).ok()?.checked_mul(sign);
+    number.filter(|_| fraction.bytes().all(|digit| digit == b'0'))
 }
 
 fn real(value: &Value) -> f64 {

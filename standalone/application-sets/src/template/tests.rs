@@ -139,6 +139,7 @@ const CALLS: &[(&str, &str)] = &[
     (r#"define "a"}}<{{.}}>{{end}}{{template "a" .n}}{{block "b" .n}}{{.}}{{end"#, "<3>3"),
     (r#"list (eq .missing "a") (ne .blank "a")"#, "[false true]"),
     (r#"list (semver "v1.30.2-eks").Minor (semverCompare ">=1.29-0" "v1.30.2-eks")"#, "[30 true]"),
+    (r#"list (int "-1.0") (int "1.5") (int "010") (int "0x10") (int "0")"#, "[-1 0 8 16 0]"),
     (r#"if false}}{{fail "no"}}{{else}}y{{end"#, "y"),
     ("range 2}}{{if 0}}a{{else if 1}}b{{end}}{{end}}{{1", "bb1"),
     (r#"/* {{end}} " */}}{{print "\"}}{{end}}" `\`"#, r#""}}{{end}}\"#),

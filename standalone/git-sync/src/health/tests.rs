@@ -37,6 +37,11 @@ networking.k8s.io/Ingress | {} | {loadBalancer: {ingress: [{ip: 192.0.2.1}]}} | 
 argoproj.io/Application | {source: {path: a}} | {health: {status: Healthy}, sync: {comparedTo: {source: {path: a}}}} | Healthy
 argoproj.io/Application | {source: {path: b}} | {health: {status: Healthy}, sync: {comparedTo: {source: {path: a}}}} | Progressing
 argoproj.io/Application | {source: {path: a}} | {health: {status: Missing}, sync: {comparedTo: {source: {path: a}}}} | Progressing
+argoproj.io/ApplicationSet | {} | {} | Progressing
+argoproj.io/ApplicationSet | {} | {conditions: [{type: ResourcesUpToDate, status: 'True'}]} | Healthy
+argoproj.io/ApplicationSet | {} | {observedGeneration: 1, conditions: [{type: ResourcesUpToDate, status: 'True'}]} | Progressing
+argoproj.io/ApplicationSet | {} | {conditions: [{type: ResourcesUpToDate, status: 'False'}]} | Progressing
+argoproj.io/ApplicationSet | {} | {conditions: [{type: ResourcesUpToDate, status: 'False'}, {type: ErrorOccurred, status: 'True'}]} | Degraded
 example.com/Widget | {} | {conditions: [{type: Ready, status: 'True', observedGeneration: 2}]} | Healthy
 example.com/Widget | {} | {conditions: [{type: Ready, status: 'True', observedGeneration: 1}]} | Progressing
 example.com/Widget | {} | {conditions: [{type: Available, status: 'False'}]} | Progressing
