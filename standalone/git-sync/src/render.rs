@@ -78,6 +78,10 @@ impl Renderer {
             tools: Arc::new(Tools::new(client, access, options, rendering)),
         }
     }
+
+    pub(crate) fn access(&self) -> &Access {
+        &self.tools.access
+    }
 }
 
 /// One render of one Application.

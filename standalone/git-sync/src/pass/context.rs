@@ -29,10 +29,11 @@ impl Context {
         let written = tree(app.spec.as_ref());
         let spec = json::read::<Spec>("spec", &written)?;
         let project = self.projects.find(&app.key(), &spec.value.project).await?;
-        let home = project.key().namespace;
+        let ObjectKey { namespace: home, name } = project.key();
         let argocd_cm = self.settings.of(&home).await;
         let mut installation =
             Installation::new(project, argocd_cm, |key| self.projects.cache.get(key));
+        installation.repositories = self.renderer.access().project_repositories(&home, &name);
         if installation.needs_registrations(&spec.value.destination) {
             installation.registrations = self.registrations.of(&home).await?;
         }
