@@ -3,6 +3,7 @@
 pub(crate) mod access;
 pub(crate) mod address;
 pub(crate) mod for_git;
+pub(crate) mod for_registries;
 pub(crate) mod github_app;
 pub(crate) mod remote;
 mod secret;

@@ -34,7 +34,7 @@ pub enum Error {
     /// A server did not answer, or not as it should.
     #[error("{server}: {why}")]
     Server {
-        /// Its scheme, host and port.
+        /// Its address, which holds no credential.
         server: String,
         /// What went wrong.
         why: String,

@@ -1,5 +1,7 @@
 //! Reading Git repositories with the `git` program.
 
 mod clone;
+mod lfs;
 pub(crate) mod refs;
 pub(crate) mod repository;
+pub(crate) mod submodules;

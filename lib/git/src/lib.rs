@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `credentials` | [`Access`] turns the address of a Git or Helm repository into a [`Remote`] |
 //! | `git` | [`Repositories`] has one clone and one poll for each remote, whatever its users |
+//! | `registry` | A [`Registry`] has `oras` fetch the artifacts of an OCI repository |
 //! | `workspace` | A [`Checkout`] holds files, and a [`Program`] runs on them within limits |
 //! | `glob` | A [`Glob`] picks paths and addresses as Argo CD does |
 //! | `http` | [`Http`] asks a web server, within limits |
@@ -14,6 +15,7 @@ mod error;
 mod git;
 mod glob;
 mod http;
+mod registry;
 #[cfg(test)]
 mod tests;
 mod versions;
@@ -23,15 +25,17 @@ pub use credentials::{
     access::{Access, Protocol},
     address::{holds_password, normalise},
     for_git::sign_in_git,
+    for_registries::RegistryLogin,
     github_app::GitHubApp,
     remote::{Credentials, Remote},
 };
 pub use error::Error;
 pub use git::{
-    refs::Commit,
+    refs::{Commit, Resolution},
     repository::{Options, Repositories, Repository},
 };
 pub use glob::Glob;
 pub use http::{Http, Response, header};
+pub use registry::{Registry, is_digest, registry_failure};
 pub use versions::{Version, VersionRange};
 pub use workspace::{checkout::Checkout, program::Program};

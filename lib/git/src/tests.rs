@@ -39,6 +39,19 @@ impl Fixture {
         self.git(&["rev-parse", "HEAD"])
     }
 
+    /// Each has a path, an address unless that is empty, and a commit.
+    fn commit_submodules(&self, submodules: &[(&str, &str, &str)]) -> String {
+        for (path, url, commit) in submodules {
+            self.git(&["update-index", "--add", "--cacheinfo", &format!("160000,{commit},{path}")]);
+            for (name, value) in [("path", path), ("url", url)].iter().filter(|_| !url.is_empty()) {
+                self.git(&["config", "-f.gitmodules", &format!("submodule.{path}.{name}"), value]);
+            }
+        }
+        self.git(&["add", ".gitmodules"]);
+        self.git(&["commit", "-m", "submodules"]);
+        self.git(&["rev-parse", "HEAD"])
+    }
+
     fn remote(&self) -> Remote {
         Remote::public(self.origin.path().to_str().unwrap()).unwrap()
     }
@@ -69,6 +82,7 @@ async fn every_kind_of_revision_resolves() {
         ("refs/heads/main", "latest"),
         ("v1", "tagged"),
         ("release/1", "tagged"),
+        ("1.*", "tagged"),
         (&untagged, "untagged"),
         (&untagged[..8], "untagged"),
     ];
@@ -76,7 +90,7 @@ async fn every_kind_of_revision_resolves() {
         let files = files_at(&repository, revision).await.unwrap();
         assert_eq!(files.read(Path::new("file"), 100).unwrap(), content.as_bytes(), "{revision}");
     }
-    for unknown in ["--upload-pack=x", "1.*", "abcdef0", &"a".repeat(40)] {
+    for unknown in ["--upload-pack=x", "2.*", "abcdef0", &"a".repeat(40)] {
         let error = files_at(&repository, unknown).await.err().unwrap().to_string();
         assert!(error.contains("has no") && error.contains(unknown), "{error}");
     }
@@ -139,15 +153,61 @@ async fn nothing_leads_out_of_a_checkout() {
 }
 
 #[tokio::test]
-async fn a_submodule_is_not_taken_for_an_empty_directory() {
+async fn a_pull_request_is_listed_once_it_is_asked_for() {
     let fixture = Fixture::new(NEVER);
-    let entry = format!("160000,{},vendor/lib", fixture.commit("one"));
-    fixture.git(&["update-index", "--add", "--cacheinfo", &entry]);
-    fixture.git(&["commit", "-m", "two"]);
-    let files = files_at(&fixture.open(), "main").await.unwrap();
-    assert!(files.find(Path::new(""), "file").is_ok());
-    assert!(files.find(Path::new(""), "vendor/lib").is_err());
-    assert!(files.require_complete(Path::new("vendor")).is_err());
+    fixture.commit("merged");
+    fixture.git(&["checkout", "--detach"]);
+    fixture.git(&["update-ref", "refs/pull/7/head", &fixture.commit("proposed")]);
+    fixture.git(&["checkout", "main"]);
+    let repository = fixture.open();
+    for (revision, content) in [("main", "merged"), ("refs/pull/7/head", "proposed")] {
+        let files = files_at(&repository, revision).await.unwrap();
+        assert_eq!(files.read(Path::new("file"), 100).unwrap(), content.as_bytes());
+    }
+}
+
+#[tokio::test]
+async fn submodules_are_put_in_place_and_a_missing_one_is_no_empty_directory() {
+    let [top, middle, inner] = [(); 3].map(|()| Fixture::new(NEVER));
+    let pinned = inner.commit("pinned");
+    inner.commit("later");
+    let beside = format!("../{}", inner.origin.path().file_name().unwrap().display());
+    let middle_commit = middle.commit_submodules(&[("inner", &beside, &pinned)]);
+    symlink("vendor/middle/inner/file", top.origin.path().join("alias")).unwrap();
+    top.commit("top");
+    let commit = top.commit_submodules(&[
+        ("vendor/middle", middle.remote().url(), &middle_commit),
+        ("vendor/gone", "./absent", &pinned),
+        ("vendor/stray", "", &pinned),
+    ]);
+    let repository = top.open();
+    let commit = repository.resolve(&commit).await.unwrap();
+    let whole = || repository.checkout_with_submodules(&commit, &Remote::public);
+
+    let files = whole().await.unwrap();
+    assert_eq!(files.read(Path::new("alias"), 100).unwrap(), b"pinned");
+    assert!(Arc::ptr_eq(&files, &whole().await.unwrap()));
+    assert!(files.require_complete(Path::new("vendor/middle")).is_ok());
+    assert!(files.copy().unwrap().require_complete(Path::new("vendor")).is_err());
+    for (path, cause) in [("vendor/gone", "git failed"), ("vendor/stray", ".gitmodules")] {
+        let error = files.find(Path::new(""), path).unwrap_err().to_string();
+        assert!(error.contains(path) && error.contains(cause), "{error}");
+    }
+    let alone = repository.checkout(&commit).await.unwrap();
+    assert!(alone.find(Path::new(""), "vendor/middle").is_err());
+}
+
+#[tokio::test]
+async fn no_link_leads_out_by_way_of_a_submodule() {
+    let [top, inner] = [(); 2].map(|()| Fixture::new(NEVER));
+    symlink(".", inner.origin.path().join("here")).unwrap();
+    symlink("inner/here/../../absent", top.origin.path().join("out")).unwrap();
+    top.commit("top");
+    top.commit_submodules(&[("inner", inner.remote().url(), &inner.commit("inner"))]);
+    let repository = top.open();
+    let commit = repository.resolve("main").await.unwrap();
+    let error = repository.checkout_with_submodules(&commit, &Remote::public).await.err().unwrap();
+    assert!(error.to_string().contains("symbolic link out"), "{error}");
 }
 
 #[tokio::test]

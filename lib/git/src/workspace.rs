@@ -1,5 +1,7 @@
-//! Private directories, and the programs that run in them: `git`, `helm` and `kustomize`.
+//! Private directories, and the programs that run in them: `git`, `helm` and the like.
 
+pub(crate) mod archive;
+pub(crate) mod budget;
 pub(crate) mod checkout;
 pub(crate) mod dir;
 pub(crate) mod program;

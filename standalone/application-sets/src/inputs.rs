@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Resource, core::DynamicObject};
-use towline_git::Repository;
+use towline_git::{Remote, Repository};
 use towline_runtime::{Api, Client, Endpoint, Scope};
 use towline_schema::{
     gitops::label::SECRET_TYPE,
@@ -94,7 +94,8 @@ pub(crate) struct Revision {
 impl Revision {
     pub(crate) async fn check_out(&self, repository: &Repository) -> Result<Tree, Problem> {
         let commit = repository.resolve(&self.name).await.map_err(Problem::unreadable)?;
-        Ok(Tree::new(repository.checkout(&commit).await.map_err(Problem::unreadable)?))
+        let files = repository.checkout_with_submodules(&commit, &Remote::public).await;
+        Ok(Tree::new(files.map_err(Problem::unreadable)?))
     }
 }
 

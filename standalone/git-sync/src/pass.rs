@@ -266,6 +266,7 @@ impl<'a> Pass<'a> {
             (Condition::ExcludedResourceWarning, about(&comparison.excluded, EXCLUDED)),
             (Condition::SkippedFileWarning, about(skipped, SKIPPED)),
             (Condition::OrphanedResourceWarning, self.about_orphans(resolved, comparison)),
+            (Condition::AmbiguousRevisionWarning, self.cache.source_cache.warning()),
         ];
         self.conditions =
             conditions.into_iter().filter_map(|(type_, message)| Some((type_, message?))).collect();

@@ -37,6 +37,7 @@ pub(crate) enum Condition {
     IgnoredOptionWarning,
     OrphanedResourceWarning,
     InvalidSettingWarning,
+    AmbiguousRevisionWarning,
     UnsupportedSettingWarning,
     WaitingWarning,
 }

@@ -1,25 +1,53 @@
 //! Repositories on servers, with Argo CD's Secrets.
 
-use std::os::unix::fs::PermissionsExt;
+mod git;
+mod registries;
+mod servers;
+mod spy;
+mod values;
+
 use std::process::Command;
-use std::{env, fs};
 
 use towline_sandbox::Tool;
 
+use self::servers::{Key, PROXY_PASSWORD, Server};
+use self::spy::{Spy, on_path};
 use super::sources::write_chart;
-use super::web_server::{PASSWORD, USER, WebServer};
+use super::web_server::{Answer, Identity, PASSWORD, USER, WebRequest, WebServer, basic, identity};
 use super::*;
 
-fn put_secret(shop: &Shop, type_: &str, fields: &Value) {
-    let metadata =
-        json!({"name": "repository", "labels": {"argocd.argoproj.io/secret-type": type_}});
+fn put_secret(shop: &Shop, name: &str, type_: &str, fields: &Value) {
+    let metadata = json!({"name": name, "labels": {"argocd.argoproj.io/secret-type": type_}});
     shop.put(
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": fields}),
     );
 }
 
+/// The fields of a Secret that signs in as [`USER`].
+fn password_for(url: &str) -> Value {
+    json!({"url": url, "username": USER, "password": PASSWORD})
+}
+
 fn put_trust(shop: &Shop, name: &str, key: &str, text: &str) {
     shop.put(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {key: text}}));
+}
+
+fn trust(shop: &Shop, certificates: &[&str]) {
+    put_trust(shop, "argocd-tls-certs-cm", "127.0.0.1", &certificates.concat());
+}
+
+fn helm(dir: &Repo, args: &[&str]) {
+    stdout(
+        Command::new(tool(Tool::Helm)).env("HOME", dir.path()).current_dir(dir.path()).args(args),
+    );
+}
+
+/// Makes `web-VERSION.tgz`, whose ConfigMap has that version.
+fn package_chart(dir: &Repo, version: &str) {
+    write_chart(dir, "src/web", version, "");
+    dir.write("src/web/values.yaml", format!("version: {version}"))
+        .write("src/web/prod.yaml", "tier: 1");
+    helm(dir, &["package", "src/web"]);
 }
 
 #[test]
@@ -29,45 +57,16 @@ fn https_needs_a_trusted_certificate_and_the_right_password() {
         (WebServer::start(&shop.repo), shop.repo.write("web/a.yaml", config("a", "1")).commit());
     let app = shop.app("web", json!({"source": {"repoURL": format!("{}/.git", server.url)}}));
     wait_for_notice(&app, "ComparisonError", "certificate");
-    put_trust(&shop, "argocd-tls-certs-cm", "127.0.0.1", &server.certificate);
+    trust(&shop, &[&server.certificate]);
     wait_for_notice(&app, "ComparisonError", "wants a login");
 
     let login = |password: &str| json!({"url": server.url, "username": USER, "password": password});
-    put_secret(&shop, "repo-creds", &login("hunter2"));
+    put_secret(&shop, "server", "repo-creds", &login("hunter2"));
     wait_for_notice(&app, "ComparisonError", "Authentication failed");
-    put_secret(&shop, "repo-creds", &login(&format!("{PASSWORD}\n")));
+    put_secret(&shop, "server", "repo-creds", &login(&format!("{PASSWORD}\n")));
     wait_until_synced(&app, &commit);
     wait_until_synced(&app, &shop.repo.write("web/a.yaml", config("a", "2")).commit());
     assert!(!format!("{}{}", app.read(), shop.agent.logs()).contains("hunter2"));
-}
-
-/// It stands in for `ssh`: it checks what it is given, and runs the remote command here.
-const SSH: &str = r#"#!/bin/sh
-grep -qx 'HostName git.invalid' "$2" && grep -qx 'StrictHostKeyChecking yes' "$2" || exit 1
-HOSTS="${2%/*}/hosts-1" KEY="${2%/*}/key-1"
-grep -qx 'git.invalid key' "$HOSTS" || { echo 'Host key verification failed.' >&2; exit 1; }
-grep -qx hunter2 "$(find "$KEY" -perm 600)" || exit 1
-for command; do :; done
-exec sh -c "git ${command#git-}"
-"#;
-
-#[test]
-fn ssh_is_given_a_private_key_file_and_the_known_hosts() {
-    let bin = tempfile::tempdir().unwrap();
-    fs::write(bin.path().join("ssh"), SSH).unwrap();
-    fs::set_permissions(bin.path().join("ssh"), fs::Permissions::from_mode(0o755)).unwrap();
-    let path = format!("{}:{}", bin.path().display(), env::var("PATH").unwrap());
-    let shop = Shop::with(|agent| agent.env("PATH", path));
-    let commit = shop.repo.write("web/a.yaml", config("a", "1")).commit();
-    let url = format!("git@git.invalid:{}", shop.repo.path().display());
-    let app = shop.app("web", json!({"source": {"repoURL": url}}));
-    wait_for_notice(&app, "ComparisonError", "sshPrivateKey");
-
-    let key = "-----BEGIN KEY-----\r\nhunter2\r\n-----END KEY-----";
-    put_secret(&shop, "repository", &json!({"url": url, "sshPrivateKey": key}));
-    wait_for_notice(&app, "ComparisonError", "Host key verification failed");
-    put_trust(&shop, "argocd-ssh-known-hosts-cm", "ssh_known_hosts", "git.invalid key");
-    wait_until_synced(&app, &commit);
 }
 
 #[test]
@@ -76,29 +75,20 @@ fn charts_come_from_a_helm_repository_by_version_or_range() {
         (Shop::with(|agent| with_tools(agent).flag("--git-poll-interval", "2s")), Repo::new());
     let server = WebServer::start(&charts);
     let publish = |version: &str| {
-        write_chart(&charts, "src/web", version, "");
-        charts
-            .write("src/web/values.yaml", format!("version: {version}"))
-            .write("src/web/prod.yaml", "tier: 1");
-        for args in [&["package", "src/web"][..], &["repo", "index", "."]] {
-            stdout(
-                Command::new(tool(Tool::Helm))
-                    .env("HOME", charts.path())
-                    .current_dir(charts.path())
-                    .args(args),
-            );
-        }
+        package_chart(&charts, version);
+        helm(&charts, &["repo", "index", "."]);
     };
     publish("1.0.0");
     let source = json!({"repoURL": server.url, "path": null, "chart": "web", "targetRevision": "1.*", "helm": {"valueFiles": ["prod.yaml"]}});
     let app = shop.app("app", json!({"source": source}));
     wait_for_notice(&app, "ComparisonError", "cannot read");
 
-    put_trust(&shop, "argocd-tls-certs-cm", "127.0.0.1", &server.certificate);
+    trust(&shop, &[&server.certificate]);
     put_secret(
         &shop,
+        "charts",
         "repository",
-        &json!({"type": "helm", "url": server.url, "username": USER, "password": PASSWORD}),
+        &json!({"type": "helm", "name": "stable", "url": server.url, "username": USER, "password": PASSWORD}),
     );
     wait_until_synced(&app, "1.0.0");
     assert_eq!(shop.config("app-web").at("/data/tier"), "1");
@@ -122,4 +112,32 @@ fn charts_come_from_a_helm_repository_by_version_or_range() {
     let commit = shop.repo.commit();
     wait_until_synced(&shop.app("umbrella", json!({})), &commit);
     assert_eq!(shop.config("umbrella-web").at("/data/version"), "\"1.1.0\"");
+
+    for (alias, version) in [("@stable", "1.0.0"), ("alias:stable", "1.1.0")] {
+        let dependency =
+            format!("dependencies: [{{name: web, version: {version}, repository: '{alias}'}}]");
+        write_chart(&shop.repo, "umbrella", "1.0.0", &dependency);
+        shop.repo.commit();
+        shop.config("umbrella-web").wait_for("/data/version", format!("{version:?}"));
+    }
+    write_chart(
+        &shop.repo,
+        "umbrella",
+        "1.0.0",
+        "dependencies: [{name: web, repository: '@other'}]",
+    );
+    shop.repo.commit();
+    let refusal = "umbrella/Chart.yaml: no repository Secret has the name \"other\"";
+    wait_for_notice(&shop.object(APPLICATION, "umbrella"), "ComparisonError", refusal);
+
+    shop.object(APP_PROJECT, "default").patch(json!({"spec": {"sourceRepos": [shop.repo.url()]}}));
+    wait_for_notice(&app, "InvalidSpecError", "sourceRepos");
+    write_chart(
+        &shop.repo,
+        "umbrella",
+        "1.0.0",
+        "dependencies: [{name: web, repository: '@stable'}]",
+    );
+    shop.repo.commit();
+    wait_for_notice(&shop.object(APPLICATION, "umbrella"), "ComparisonError", "sourceRepos");
 }

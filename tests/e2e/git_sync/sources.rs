@@ -155,7 +155,7 @@ fn helm_takes_values_from_every_place_in_order() {
     wait_for_notice(&app, "ComparisonError", "web/templates/bad.yaml, line 2");
 
     for (path, text) in
-        [("../../../x.yaml", "leads out"), ("https://example.invalid/x.yaml", "not supported")]
+        [("../../../x.yaml", "leads out"), ("secrets://x.yaml", "valuesFileSchemes")]
     {
         app.json_patch(
             json!([{"op": "replace", "path": "/spec/sources/0/helm/valueFiles", "value": [path]}]),

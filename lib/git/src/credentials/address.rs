@@ -89,6 +89,21 @@ impl Address {
         self.url.strip_suffix(Parts::of(&self.url).path).unwrap_or(&self.url)
     }
 
+    /// Where a submodule's `./a` or `../b` leads from here. It cannot leave the host.
+    pub(crate) fn join(&self, relative: &str) -> Option<String> {
+        let path = Parts::of(&self.url).path;
+        let (separator, path) = path.split_at_checked(1)?;
+        let mut steps: Vec<_> = path.trim_end_matches('/').split('/').collect();
+        for step in relative.split('/') {
+            match step {
+                "." | "" => {}
+                ".." => drop(steps.pop()?),
+                name => steps.push(name),
+            }
+        }
+        Some(format!("{}{separator}{}", self.origin(), steps.join("/")))
+    }
+
     /// The same address on a host of another name.
     pub(crate) fn on_host(&self, name: &str) -> String {
         let Parts { host, path, .. } = Parts::of(&self.url);
@@ -165,6 +180,19 @@ mod tests {
         assert_eq!((address.host_name(), user.as_deref()), ("example.com", Some("token")));
         let refusal = Address::parse("https://me:hunter2@example.com/a").unwrap_err().to_string();
         assert!(refusal.contains("repository Secret") && !refusal.contains("hunter2"), "{refusal}");
+    }
+
+    #[test]
+    fn a_relative_address_stays_on_its_host() {
+        let cases = [
+            ("https://example.com/a/b.git/", "../c.git", Some("https://example.com/a/c.git")),
+            ("git@example.com:a/b", "../../c/d", Some("git@example.com:c/d")),
+            ("/srv/a", "./b", Some("/srv/a/b")),
+            ("https://example.com/a", "../../example.org/b", None),
+        ];
+        for (url, relative, expected) in cases {
+            assert_eq!(Address::parse(url).unwrap().0.join(relative).as_deref(), expected, "{url}");
+        }
     }
 
     #[test]

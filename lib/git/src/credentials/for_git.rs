@@ -1,9 +1,9 @@
 //! Handing credentials to `git`, in its environment and in private files.
 
-use std::{fmt::Write as _, fs, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{fmt::Write, fs, path::Path};
 
 use super::address::Transport;
-use crate::{Credentials, Error, Http, Program, Remote};
+use crate::{Credentials, Error, Http, Program, Remote, workspace::dir::write_private};
 
 /// A token goes with any name, but Git wants one.
 const TOKEN_USER: &str = "x-access-token";
@@ -29,12 +29,20 @@ pub async fn sign_in_git(
 impl Remote {
     /// As [`sign_in_git`], for a `git` that reads only this repository. The credentials are good
     /// for its whole host, where a redirect or Git LFS may lead to another path.
-    pub(crate) async fn sign_in(&self, git: Program, home: &Path) -> Result<Program, Error> {
+    pub(crate) async fn sign_in(&self, mut git: Program, home: &Path) -> Result<Program, Error> {
         if self.address.transport == Transport::Local {
             return Ok(git.env("GIT_ALLOW_PROTOCOL", "file"));
         }
         let mut setup = Setup::new(home);
         setup.add(self, &[self.address.origin()]).await?;
+        let Credentials { uses_lfs, authorities, .. } = &self.credentials;
+        if *uses_lfs && !authorities.is_empty() {
+            // Large files may be on another server of the same owner.
+            let trusted = home.join("authorities");
+            fs::create_dir_all(&trusted)?;
+            write_private(&trusted.join("own"), authorities)?;
+            git = git.trusting(&trusted);
+        }
         setup.apply(self.credentials.prepare(git))
     }
 
@@ -167,15 +175,8 @@ impl<'a> Setup<'a> {
         Ok(program.hiding(self.secrets.iter().map(String::as_str)))
     }
 
-    /// OpenSSH refuses a key with CRLF, without a final newline, or that others may read.
     fn write(&self, name: &str, text: &str) -> Result<String, Error> {
-        let path = self.home.join(format!("{name}-{}", self.index));
-        if !path.exists() {
-            let mut file =
-                fs::File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-            text.lines().try_for_each(|line| writeln!(file, "{}", line.trim()))?;
-        }
-        Ok(path.to_string_lossy().into_owned())
+        Ok(write_private(&self.home.join(format!("{name}-{}", self.index)), text)?)
     }
 }
 

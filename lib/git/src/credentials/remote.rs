@@ -117,9 +117,23 @@ impl Remote {
         self.address.transport == Transport::Oci
     }
 
-    /// Its host, with the port if the address has one.
-    pub fn host(&self) -> &str {
-        &self.address.host
+    /// The repository `name` below this one, as in a registry, with the same credentials.
+    pub fn below(&self, name: &str) -> Self {
+        let mut below = self.clone();
+        below.address.url = format!("{}/{name}", self.url().trim_end_matches('/'));
+        below
+    }
+
+    /// Its host, without the port.
+    pub fn host_name(&self) -> &str {
+        self.address.host_name()
+    }
+
+    /// Whether it has anything to sign in with.
+    pub fn has_login(&self) -> bool {
+        let Credentials { password, bearer_token, client_key, ssh_key, .. } = &self.credentials;
+        [password, bearer_token, client_key, ssh_key].iter().any(|secret| !secret.is_empty())
+            || self.credentials.github_app.is_some()
     }
 }
 

@@ -8,21 +8,25 @@ use std::{
 
 use towline_runtime::off_thread;
 
-use super::refs::Refs;
-use crate::{Checkout, Commit, Error, Program, Remote, workspace::dir::PrivateDir};
+use super::{lfs, refs::Refs, submodules::Submodule};
+use crate::{
+    Checkout, Commit, Error, Program, Remote,
+    workspace::{
+        budget::{Budget, MAX_BYTES},
+        dir::PrivateDir,
+    },
+};
 
 const LIST_DEADLINE: Duration = Duration::from_secs(30);
 const FETCH_DEADLINE: Duration = Duration::from_mins(3);
 const LOCAL_DEADLINE: Duration = Duration::from_mins(1);
-/// Of what one fetch brings, and of the files of one commit.
-const MAX_BYTES: u64 = 512 << 20;
-const MAX_FILES: usize = 100_000;
 /// Each fetch leaves a pack. Starting afresh is simpler than repacking a shallow clone.
 const MAX_PACK_FILES: usize = 300;
+const PACKS: &str = "objects/pack";
 
 /// Its methods that fetch must not run at the same time.
 pub(crate) struct BareClone {
-    remote: Remote,
+    pub(super) remote: Remote,
     home: PrivateDir,
 }
 
@@ -35,10 +39,11 @@ impl BareClone {
         self.remote.url()
     }
 
-    pub(crate) async fn list_refs(&self) -> Result<Refs, Error> {
+    /// A forge keeps a ref for each pull request, so those are left out unless `all` are asked for.
+    pub(crate) async fn list_refs(&self, all: bool) -> Result<Refs, Error> {
         // Without this, Git would read the configuration of a repository around our directory.
         let git = self.signed_in_git().await?.env("GIT_DIR", "/dev/null");
-        let patterns = ["HEAD", "refs/heads/*", "refs/tags/*"];
+        let patterns: &[_] = if all { &[] } else { &["HEAD", "refs/heads/*", "refs/tags/*"] };
         let listing = git.args(["ls-remote", "--", self.url()]).args(patterns).run(LIST_DEADLINE);
         Ok(Refs::parse(&String::from_utf8_lossy(&listing.await.map_err(with_way_out)?)))
     }
@@ -48,7 +53,7 @@ impl BareClone {
         if let Some(commit) = self.find(hash).await {
             return Ok(commit);
         }
-        let (files, bytes) = self.packs();
+        let (files, bytes) = self.usage(PACKS);
         if files > MAX_PACK_FILES || bytes > MAX_BYTES / 2 || !self.dir().exists() {
             self.start_afresh().await?;
         }
@@ -78,14 +83,45 @@ impl BareClone {
         self.obtain(commit.as_str()).await?;
         let list = self.git().args(["ls-tree", "-r", "-l", "-z", commit.as_str()]);
         let listing = list.run(LOCAL_DEADLINE).await?;
-        let tree = off_thread(move || Tree::check(&String::from_utf8_lossy(&listing))).await?;
+        let mut tree = off_thread(move || Tree::check(&String::from_utf8_lossy(&listing))).await?;
 
-        let checkout = Checkout::empty(parent)?;
-        let index = self.dir().join("index");
-        drop(fs::remove_file(&index));
-        let git = self.git().env("GIT_WORK_TREE", checkout.root());
-        git.args(["read-tree", "--reset", "-u", commit.as_str()]).run(LOCAL_DEADLINE).await?;
-        off_thread(move || checkout.admit(&tree.links, tree.submodules)).await
+        let mut checkout = Checkout::empty(parent)?;
+        drop(fs::remove_file(self.dir().join("index")));
+        let write = ["read-tree", "--reset", "-u", commit.as_str()];
+        if self.remote.credentials.uses_lfs {
+            lfs::count(self.program("git-lfs"), commit, &mut tree.budget, LOCAL_DEADLINE).await?;
+            let git = self.signed_in_git().await?.env("GIT_WORK_TREE", checkout.root());
+            let git = lfs::downloading(git, self.url()).args(write);
+            self.download(git, lfs::PARTIAL_FILES).await.map_err(lfs::with_way_out)?;
+            // The checkout has its own copies.
+            self.discard(lfs::STORE).await;
+        } else {
+            self.git()
+                .env("GIT_WORK_TREE", checkout.root())
+                .args(write)
+                .run(LOCAL_DEADLINE)
+                .await?;
+        }
+        checkout.unfetched = self.submodules(commit, tree.submodules).await;
+        off_thread(move || {
+            checkout.admit(&tree.links)?;
+            for Submodule { path, .. } in checkout.unfetched.clone() {
+                checkout.leave_gap(path, Error::Invalid("submodules are not read here".into()));
+            }
+            Ok(checkout)
+        })
+        .await
+    }
+
+    /// Gives each its address. Where `.gitmodules` is missing or malformed, none has one.
+    async fn submodules(&self, commit: &Commit, pins: Vec<(PathBuf, Commit)>) -> Vec<Submodule> {
+        if pins.is_empty() {
+            return Vec::new();
+        }
+        let file = format!("--blob={commit}:.gitmodules");
+        let list = self.git().args(["config", "--list", "-z", "--no-includes", &file]);
+        let settings = list.run(LOCAL_DEADLINE).await.unwrap_or_default();
+        off_thread(move || Submodule::described(pins, &String::from_utf8_lossy(&settings))).await
     }
 
     async fn find(&self, hash: &str) -> Option<Commit> {
@@ -95,7 +131,7 @@ impl BareClone {
     }
 
     async fn start_afresh(&self) -> Result<(), Error> {
-        self.discard().await;
+        self.discard("").await;
         self.git().args(["init", "--quiet", "--bare", "--template="]).run(LOCAL_DEADLINE).await?;
         Ok(())
     }
@@ -104,31 +140,37 @@ impl BareClone {
         let settings = ["-c", "fetch.unpackLimit=1", "-c", "gc.auto=0", "-c", "maintenance.auto=0"];
         let git = self.signed_in_git().await?;
         let git = git.args(settings).args(["fetch", "--quiet", "--no-tags"]).args(options);
-        let limit = self.packs().1 + MAX_BYTES;
+        self.download(git.args(["--", self.url()]).args(refspecs), PACKS).await
+    }
+
+    /// Runs a `git` that downloads into the clone's directory `into`, which may grow only so far.
+    async fn download(&self, git: Program, into: &str) -> Result<(), Error> {
+        let limit = self.usage(into).1 + MAX_BYTES;
         let overflow = async {
-            while self.packs().1 <= limit {
+            while self.usage(into).1 <= limit {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
         };
         let result = tokio::select! {
-            result = git.args(["--", self.url()]).args(refspecs).run(FETCH_DEADLINE) => result,
+            result = git.run(FETCH_DEADLINE) => result,
             () = overflow => Err(Error::TooLarge { what: self.url().into(), limit: MAX_BYTES }),
         };
         if result.is_err() {
             // A fetch that was cut short leaves locks and half a pack.
-            self.discard().await;
+            self.discard("").await;
         }
         result.map(drop)
     }
 
-    async fn discard(&self) {
-        let dir = self.dir();
+    /// Removes a directory of the clone. The empty path is the whole clone.
+    async fn discard(&self, dir: &str) {
+        let dir = self.dir().join(dir);
         off_thread(|| drop(fs::remove_dir_all(dir))).await;
     }
 
-    /// How many files hold the objects, and how many bytes.
-    fn packs(&self) -> (usize, u64) {
-        let files = fs::read_dir(self.dir().join("objects/pack")).into_iter().flatten().flatten();
+    /// How many files a directory of the clone holds, and how many bytes.
+    fn usage(&self, dir: &str) -> (usize, u64) {
+        let files = fs::read_dir(self.dir().join(dir)).into_iter().flatten().flatten();
         let sizes = files.filter_map(|file| Some(file.metadata().ok()?.len()));
         sizes.fold((0, 0), |(files, bytes), size| (files + 1, bytes + size))
     }
@@ -139,7 +181,11 @@ impl BareClone {
 
     /// For work on the clone alone.
     fn git(&self) -> Program {
-        Program::new("git", &self.home.path).env("GIT_DIR", self.dir())
+        self.program("git")
+    }
+
+    fn program(&self, name: &'static str) -> Program {
+        Program::new(name, &self.home.path).env("GIT_DIR", self.dir())
     }
 
     async fn signed_in_git(&self) -> Result<Program, Error> {
@@ -161,39 +207,35 @@ fn with_way_out(error: Error) -> Error {
 }
 
 /// The entries of a commit that are not plain files.
-#[derive(Default)]
 struct Tree {
-    links: Vec<String>,
-    submodules: Vec<PathBuf>,
+    links: Vec<PathBuf>,
+    submodules: Vec<(PathBuf, Commit)>,
+    /// What its files leave.
+    budget: Budget,
 }
 
 impl Tree {
     /// Reads the output of `git ls-tree -l -z`, and refuses a commit that is too large.
     fn check(listing: &str) -> Result<Self, Error> {
-        let (mut tree, mut bytes) = (Self::default(), 0_u64);
-        let entries = listing.split('\0').filter_map(|entry| entry.split_once('\t'));
-        for (count, (about, path)) in entries.enumerate() {
-            let size = about.rsplit(' ').next().and_then(|size| size.parse().ok());
-            bytes = bytes.saturating_add(size.unwrap_or(0));
-            if bytes > MAX_BYTES {
-                return Err(Error::TooLarge { what: "the commit".into(), limit: MAX_BYTES });
-            } else if count >= MAX_FILES {
-                return Err(Error::Invalid(format!(
-                    "the commit has over {MAX_FILES} files; split the repository"
-                )));
-            } else if about.starts_with("120000") {
-                tree.links.push(path.into());
-            } else if about.starts_with("160000") {
-                tree.submodules.push(path.into());
+        let (mut links, mut submodules, mut budget) = (vec![], vec![], Budget::of("the commit"));
+        for (about, path) in listing.split('\0').filter_map(|entry| entry.split_once('\t')) {
+            let mut words = about.split_whitespace();
+            let [mode, _, hash, size] = [(); 4].map(|()| words.next().unwrap_or_default());
+            budget.spend(size.parse().unwrap_or(0))?;
+            match mode {
+                "120000" => links.push(path.into()),
+                "160000" => submodules.extend(Commit::parse(hash).map(|pin| (path.into(), pin))),
+                _ => {}
             }
         }
-        Ok(tree)
+        Ok(Self { links, submodules, budget })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::workspace::budget::MAX_FILES;
 
     #[test]
     fn a_commit_past_a_limit_is_refused_before_it_is_written() {

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use crate::{Version, VersionRange};
+
 /// The full hash of a commit.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Commit(Arc<str>);
@@ -28,6 +30,30 @@ pub(crate) fn is_hash(text: &str) -> bool {
     (7..=40).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+/// Whether this names a ref that is no branch or tag, such as that of a pull request.
+pub(crate) fn is_other_ref(revision: &str) -> bool {
+    match revision.strip_prefix("refs/") {
+        Some(name) => !name.starts_with("heads/") && !name.starts_with("tags/"),
+        None => revision.starts_with("pull/") || revision.starts_with("merge-requests/"),
+    }
+}
+
+/// What a revision names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Resolution {
+    /// The commit.
+    pub commit: Commit,
+    /// Whether a tag has won over a branch of the revision's name, which has another commit.
+    pub hides_branch: bool,
+}
+
+impl From<Commit> for Resolution {
+    fn from(commit: Commit) -> Self {
+        Self { commit, hides_branch: false }
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Refs(BTreeMap<String, Commit>);
 
@@ -42,9 +68,71 @@ impl Refs {
         Self(listing.lines().filter_map(entry).collect())
     }
 
-    pub(crate) fn find(&self, revision: &str) -> Option<&Commit> {
-        let revision = if revision.is_empty() { "HEAD" } else { revision };
-        let prefixes = ["", "refs/heads/", "refs/tags/"];
-        prefixes.iter().find_map(|prefix| self.0.get(&format!("{prefix}{revision}")))
+    /// A version or a range of them is sought among the tags that start with `tag_prefix`.
+    pub(crate) fn find(&self, revision: &str, tag_prefix: &str) -> Option<Resolution> {
+        let tags = format!("refs/tags/{tag_prefix}");
+        let in_range = VersionRange::of_revision(revision).and_then(|range| {
+            range.highest(self.0.keys().filter_map(|name| name.strip_prefix(&tags)))
+        });
+        let name = match in_range {
+            Some(version) => &format!("{tags}{version}"),
+            None if Version::parse(revision).is_some() => &format!("{tag_prefix}{revision}"),
+            None if revision.is_empty() => "HEAD",
+            None => revision,
+        };
+        // This is the order in which Git itself reads a name.
+        let prefixes = ["", "refs/", "refs/tags/", "refs/heads/"];
+        let commit = prefixes.iter().find_map(|prefix| self.0.get(&format!("{prefix}{name}")))?;
+        let branch =
+            self.0.get(&format!("refs/heads/{revision}")).filter(|_| tag_prefix.is_empty());
+        Some(Resolution {
+            commit: commit.clone(),
+            hides_branch: branch.is_some_and(|branch| branch != commit),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_revision_is_read_as_git_and_argo_cd_read_it() {
+        let names = [
+            "HEAD",
+            "refs/heads/v1",
+            "refs/heads/2.x",
+            "refs/pull/7/head",
+            "refs/tags/v1",
+            "refs/tags/v1.2.0",
+            "refs/tags/v1.10.0",
+            "refs/tags/v1.11.0-rc.1",
+            "refs/tags/web/1.3.0",
+        ];
+        let refs = Refs((0..).zip(names).map(|(n, name)| (name.into(), hash(n))).collect());
+        let cases = [
+            ("", "", Some(("HEAD", false))),
+            ("v1", "", Some(("refs/tags/v1", true))),
+            ("refs/heads/v1", "", Some(("refs/heads/v1", false))),
+            ("pull/7/head", "", Some(("refs/pull/7/head", false))),
+            ("1.*", "", Some(("refs/tags/v1.10.0", false))),
+            (">=1.0.0-0", "", Some(("refs/tags/v1.11.0-rc.1", false))),
+            ("2.x", "", Some(("refs/heads/2.x", false))),
+            ("1.*", "web/", Some(("refs/tags/web/1.3.0", false))),
+            ("1.3.0", "web/", Some(("refs/tags/web/1.3.0", false))),
+            ("v1.2.0", "web/", None),
+            ("1.2", "", None),
+        ];
+        for (revision, prefix, expected) in cases {
+            let expected = expected.map(|(name, hides_branch)| Resolution {
+                commit: refs.0[name].clone(),
+                hides_branch,
+            });
+            assert_eq!(refs.find(revision, prefix), expected, "{prefix} {revision}");
+        }
+    }
+
+    fn hash(number: u8) -> Commit {
+        Commit::parse(&format!("{number:040}")).unwrap()
     }
 }

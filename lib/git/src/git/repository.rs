@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, VecDeque},
     path::PathBuf,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
@@ -12,12 +12,15 @@ use tokio::{sync::Mutex as AsyncMutex, task::JoinSet, time::Instant};
 
 use super::{
     clone::BareClone,
-    refs::{Refs, is_hash},
+    refs::{Refs, is_hash, is_other_ref},
+    submodules::Assemblies,
 };
-use crate::{Checkout, Commit, Error, Remote, credentials::address::Transport};
+use crate::{
+    Checkout, Commit, Error, Remote, Resolution, VersionRange, credentials::address::Transport,
+};
 
 /// Checkouts that stay on disk while nobody reads them.
-const CACHED_CHECKOUTS: usize = 4;
+pub(super) const CACHED_CHECKOUTS: usize = 4;
 /// How soon a repository that failed is asked again, unless the poll comes sooner.
 const RETRY: Duration = Duration::from_secs(15);
 
@@ -41,9 +44,10 @@ impl Options {
 }
 
 /// The repositories that are in use.
+#[derive(Clone)]
 pub struct Repositories {
-    options: Options,
-    open: Mutex<HashMap<Remote, Weak<Polled>>>,
+    options: Arc<Options>,
+    open: Arc<Mutex<HashMap<Remote, Weak<Polled>>>>,
 }
 
 struct Polled {
@@ -56,10 +60,13 @@ struct Shared {
     options: Options,
     listing: Mutex<Option<Listing>>,
     is_listing: AsyncMutex<()>,
+    /// When a user first asked for a ref that is no branch or tag.
+    lists_all_since: OnceLock<Instant>,
     /// When a user last asked for news.
     refreshed: Mutex<Option<Instant>>,
     fetched: Mutex<Fetched>,
     is_fetching: AsyncMutex<()>,
+    assemblies: Assemblies,
     listeners: Mutex<Vec<Weak<dyn Fn() + Send + Sync>>>,
 }
 
@@ -79,7 +86,7 @@ struct Fetched {
 impl Repositories {
     /// None is open yet.
     pub fn new(options: Options) -> Self {
-        Self { options, open: Mutex::default() }
+        Self { options: Arc::new(options), open: Arc::default() }
     }
 
     /// Follows a repository for as long as the result lives. `on_change` is called when a branch
@@ -96,6 +103,9 @@ impl Repositories {
                 remote.url()
             )));
         }
+        if remote.is_oci() {
+            return Err(Error::Invalid(format!("{remote:?} is not a Git repository")));
+        }
         let mut open = self.open.lock();
         let polled = if let Some(polled) = open.get(remote).and_then(Weak::upgrade) {
             polled
@@ -110,7 +120,7 @@ impl Repositories {
         listeners.retain(|listener| listener.strong_count() > 0);
         listeners.push(Arc::downgrade(&listener));
         drop(listeners);
-        Ok(Repository { polled, _listener: listener })
+        Ok(Repository { polled, listener, all: self.clone(), submodules: Arc::default() })
     }
 }
 
@@ -121,6 +131,8 @@ impl Polled {
             options: options.clone(),
             listing: Mutex::default(),
             is_listing: AsyncMutex::default(),
+            lists_all_since: OnceLock::new(),
+            assemblies: Assemblies::default(),
             refreshed: Mutex::default(),
             fetched: Mutex::default(),
             is_fetching: AsyncMutex::default(),
@@ -152,7 +164,8 @@ impl Shared {
     }
 
     async fn list_now(&self) -> Result<Arc<Refs>, Error> {
-        let (asked, refs) = (Instant::now(), self.clone.list_refs().await.map(Arc::new));
+        let (asked, all) = (Instant::now(), self.lists_all_since.get().is_some());
+        let refs = self.clone.list_refs(all).await.map(Arc::new);
         let before = self.listing.lock().replace(Listing { asked, refs: refs.clone() });
         // Git's words for one failure vary, with the time that it waited for instance.
         if before.is_none_or(|before| before.refs.as_ref().ok() != refs.as_ref().ok()) {
@@ -173,7 +186,10 @@ impl Shared {
 #[derive(Clone)]
 pub struct Repository {
     polled: Arc<Polled>,
-    _listener: Arc<dyn Fn() + Send + Sync>,
+    listener: Arc<dyn Fn() + Send + Sync>,
+    all: Repositories,
+    /// Those of the last checkout, held so that the next finds them fetched.
+    pub(super) submodules: Arc<Mutex<Vec<Self>>>,
 }
 
 impl Repository {
@@ -187,22 +203,34 @@ impl Repository {
         drop(shared.list(Some(since)).await);
     }
 
-    /// The commit that a branch, tag, hash or `HEAD` named at the last poll. Empty means `HEAD`.
+    /// The commit that a ref, a hash, a range of tags or `HEAD` named at the last poll. Empty means
+    /// `HEAD`.
     pub async fn resolve(&self, revision: &str) -> Result<Commit, Error> {
+        Ok(self.resolve_with_prefix(revision, "").await?.commit)
+    }
+
+    /// As [`Repository::resolve`], where the tag of a version starts with `tag_prefix`.
+    pub async fn resolve_with_prefix(
+        &self,
+        revision: &str,
+        tag_prefix: &str,
+    ) -> Result<Resolution, Error> {
         if let Some(commit) = Commit::parse(revision) {
-            return Ok(commit);
+            return Ok(commit.into());
         }
         let shared = &self.polled.shared;
-        if let Some(commit) = shared.list(None).await?.find(revision) {
-            return Ok(commit.clone());
+        let since =
+            is_other_ref(revision).then(|| *shared.lists_all_since.get_or_init(Instant::now));
+        if let Some(found) = shared.list(since).await?.find(revision, tag_prefix) {
+            return Ok(found);
         } else if !is_hash(revision) {
+            let is_range = VersionRange::of_revision(revision).is_some();
+            let what = if is_range { "tag in the range" } else { "branch or tag" };
+            let after = if tag_prefix.is_empty() { "" } else { " after the tagPrefix " };
             let url = shared.clone.url();
-            let hint = if revision.contains(['*', '>', '<', '^', '~']) {
-                "; ranges of versions are not supported for Git"
-            } else {
-                ""
-            };
-            return Err(Error::Invalid(format!("{url} has no branch or tag {revision:?}{hint}")));
+            return Err(Error::Invalid(format!(
+                "{url} has no {what} {revision:?}{after}{tag_prefix}"
+            )));
         }
         let known = |fetched: &Fetched| fetched.abbreviations.get(revision).cloned();
         let fetch = async {
@@ -210,10 +238,10 @@ impl Repository {
             shared.fetched.lock().abbreviations.insert(revision.to_owned(), commit.clone());
             Ok(commit)
         };
-        self.fetch_unless_known(revision, known, Box::pin(fetch)).await
+        Ok(self.fetch_unless_known(revision, known, Box::pin(fetch)).await?.into())
     }
 
-    /// The files of a commit. A failure is not announced again: try later.
+    /// The files of a commit, without those of its submodules. A failure is not announced again: try later.
     pub async fn checkout(&self, commit: &Commit) -> Result<Arc<Checkout>, Error> {
         let shared = &self.polled.shared;
         let known = |fetched: &Fetched| {
@@ -227,6 +255,30 @@ impl Repository {
             Ok(checkout)
         };
         self.fetch_unless_known(commit.as_str(), known, Box::pin(fetch)).await
+    }
+
+    pub(super) fn remote(&self) -> &Remote {
+        &self.polled.shared.clone.remote
+    }
+
+    pub(super) fn assemblies(&self) -> &Assemblies {
+        &self.polled.shared.assemblies
+    }
+
+    /// Follows another repository for the same user.
+    pub(super) fn open_beside(&self, remote: &Remote) -> Result<Self, Error> {
+        let listener = Arc::clone(&self.listener);
+        self.all.open(remote, move || listener())
+    }
+
+    /// As [`Repository::checkout`], but it waits for no server that failed its last poll.
+    pub(super) async fn checkout_if_up(&self, commit: &Commit) -> Result<Arc<Checkout>, Error> {
+        let shared = &self.polled.shared;
+        let is_here = shared.fetched.lock().checkouts.iter().any(|(cached, _)| cached == commit);
+        if !is_here {
+            shared.list(None).await?;
+        }
+        self.checkout(commit).await
     }
 
     /// A clone takes one fetch at a time. Whoever needs none does not wait for one that hangs.
@@ -255,7 +307,7 @@ impl Repository {
 }
 
 /// Runs `ask` unless its answer is `known`, or becomes so while another caller has the `turn`.
-async fn once_for_all<T>(
+pub(super) async fn once_for_all<T>(
     turn: &AsyncMutex<()>,
     known: impl Fn() -> Option<T>,
     ask: impl Future<Output = T>,

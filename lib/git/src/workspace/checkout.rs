@@ -6,8 +6,8 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::dir::PrivateDir;
-use crate::Error;
+use super::{budget::Budget, dir::PrivateDir};
+use crate::{Error, git::submodules::Submodule};
 
 const MAX_LINKS_FOLLOWED: usize = 40;
 
@@ -15,30 +15,40 @@ const MAX_LINKS_FOLLOWED: usize = 40;
 /// when dropped. Paths in arguments and results are relative to its root.
 pub struct Checkout {
     dir: PrivateDir,
-    submodules: Vec<PathBuf>,
+    /// The submodules that the commit names, unless they have been put in place.
+    pub(crate) unfetched: Vec<Submodule>,
+    /// The directories whose files are missing.
+    gaps: Vec<PathBuf>,
+    /// Why each of those is.
+    causes: Vec<Error>,
 }
 
 impl Checkout {
     /// One with no files yet, in a new directory under `parent` that only this user can read.
     pub fn empty(parent: &Path) -> Result<Self, Error> {
-        Ok(Self { dir: PrivateDir::new(parent, "tree-")?, submodules: Vec::new() })
+        let (unfetched, gaps, causes) = Default::default();
+        Ok(Self { dir: PrivateDir::new(parent, "tree-")?, unfetched, gaps, causes })
     }
 
     /// One link that leads out spoils the commit, as Kustomize and Helm would follow it.
-    pub(crate) fn admit(
-        mut self,
-        links: &[String],
-        submodules: Vec<PathBuf>,
-    ) -> Result<Self, Error> {
+    pub(crate) fn admit(&self, links: &[PathBuf]) -> Result<(), Error> {
         for link in links {
+            let (mut at, mut links_left) = (PathBuf::new(), MAX_LINKS_FOLLOWED);
             // A name that is not UTF-8 was listed with other letters, and cannot be checked.
-            if !self.root().join(link).is_symlink() || self.resolve(Path::new(""), link).is_err() {
+            if !self.root().join(link).is_symlink()
+                || self.walk(&mut at, link, &mut links_left).is_none()
+            {
                 let why = "leads out of the repository or in a circle; remove it";
-                return Err(Error::Invalid(format!("the symbolic link {link} {why}")));
+                return Err(Error::Invalid(format!("the symbolic link {} {why}", link.display())));
             }
         }
-        self.submodules = submodules;
-        Ok(self)
+        Ok(())
+    }
+
+    /// Notes that a submodule's files are missing, so that nobody takes it for an empty directory.
+    pub(crate) fn leave_gap(&mut self, submodule: PathBuf, cause: Error) {
+        self.gaps.push(submodule);
+        self.causes.push(cause);
     }
 
     /// Where it is on disk. It is shared: to change a file, make a [`Checkout::copy`].
@@ -79,12 +89,12 @@ impl Checkout {
         Err(Error::NoSuchPath(found.display().to_string()))
     }
 
-    /// Where the commit has submodules. Their files are missing.
+    /// The submodules whose files are missing.
     pub fn submodules(&self) -> &[PathBuf] {
-        &self.submodules
+        &self.gaps
     }
 
-    /// Refuses a directory with a submodule anywhere below it, whose files would be missing.
+    /// Refuses a directory if the files of a submodule below it are missing.
     pub fn require_complete(&self, dir: &Path) -> Result<(), Error> {
         self.refuse_submodule(|submodule| submodule.starts_with(dir))
     }
@@ -113,25 +123,38 @@ impl Checkout {
     /// A copy that may be changed.
     pub fn copy(&self) -> Result<Self, Error> {
         let mut copy = Self::empty(self.root().parent().unwrap_or(self.root()))?;
-        copy.submodules.clone_from(&self.submodules);
-        let mut pending = self.entries(Path::new(""))?;
+        (copy.gaps, copy.causes) = (self.gaps.clone(), self.causes.clone());
+        self.copy_into(&copy, Path::new(""), &mut Budget::of("the commit"))?;
+        Ok(copy)
+    }
+
+    /// Fills the empty directory `dir` of `other`, and returns the links among the new files.
+    pub(crate) fn copy_into(
+        &self,
+        other: &Self,
+        dir: &Path,
+        budget: &mut Budget,
+    ) -> Result<Vec<PathBuf>, Error> {
+        let (mut pending, mut links) = (self.entries(Path::new(""))?, Vec::new());
         while let Some(entry) = pending.pop() {
-            let (from, to) = (self.root().join(&entry), copy.root().join(&entry));
+            let (from, to) = (self.root().join(&entry), other.root().join(dir).join(&entry));
             if from.is_symlink() {
                 symlink(from.read_link()?, to)?;
+                links.push(dir.join(entry));
             } else if from.is_dir() {
                 fs::create_dir(to)?;
                 pending.extend(self.entries(&entry)?);
             } else {
-                fs::copy(from, to)?;
+                budget.spend(fs::copy(from, to)?)?;
             }
         }
-        Ok(copy)
+        Ok(links)
     }
 
     fn refuse_submodule(&self, is_meant: impl Fn(&Path) -> bool) -> Result<(), Error> {
-        let Some(path) = self.submodules.iter().find(|path| is_meant(path)) else { return Ok(()) };
-        Err(Error::Invalid(format!("{} is a submodule, which is not supported", path.display())))
+        let gap = self.gaps.iter().zip(&self.causes).find(|(path, _)| is_meant(path));
+        let Some((path, cause)) = gap else { return Ok(()) };
+        Err(Error::Invalid(format!("the submodule {} is missing: {cause}", path.display())))
     }
 
     fn walk(&self, at: &mut PathBuf, path: &Path, links_left: &mut usize) -> Option<()> {

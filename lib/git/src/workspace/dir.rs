@@ -1,8 +1,9 @@
 //! A directory that only this user can read, and that goes when it is dropped.
 
 use std::{
-    fs, io,
-    os::unix::fs::PermissionsExt,
+    fs,
+    io::{self, Write},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -30,4 +31,14 @@ impl Drop for PrivateDir {
             runtime.spawn_blocking(|| drop(dir));
         }
     }
+}
+
+/// Writes a key or a login, unless the file is there already, and returns its path. OpenSSH refuses
+/// a key with CRLF, without a final newline, or that others may read.
+pub(crate) fn write_private(path: &Path, text: &str) -> io::Result<String> {
+    if !path.exists() {
+        let mut file = fs::File::options().write(true).create_new(true).mode(0o600).open(path)?;
+        text.lines().try_for_each(|line| writeln!(file, "{}", line.trim()))?;
+    }
+    Ok(path.to_string_lossy().into_owned())
 }

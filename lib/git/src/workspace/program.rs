@@ -83,6 +83,13 @@ impl Program {
         self
     }
 
+    /// Has a Go program trust the certificates in `dir` beside the system's. Its own option for that
+    /// would have it trust nothing else, not even the storage that a server sends it on to.
+    pub(crate) fn trusting(self, dir: &Path) -> Self {
+        let inherited = env::var("SSL_CERT_DIR").unwrap_or_else(|_| "/etc/ssl/certs".into());
+        self.env("SSL_CERT_DIR", format!("{}:{inherited}", dir.display()))
+    }
+
     /// Keeps these texts out of any error.
     pub(crate) fn hiding<'s>(mut self, secrets: impl IntoIterator<Item = &'s str>) -> Self {
         self.secrets

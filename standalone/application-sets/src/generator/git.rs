@@ -128,7 +128,7 @@ pub(super) fn rows(
     let mut submodules = tree.checkout.submodules().iter().map(|path| path.to_string_lossy());
     if let Some(path) = submodules.find(|path| settings.may_match_inside(path)) {
         let way_out = "narrow the paths, or delete those Applications by hand";
-        *doubt = Some(format!("{path} is a submodule, whose files are not read; {way_out}"));
+        *doubt = Some(format!("{path} is a submodule that cannot be fetched; {way_out}"));
     }
 
     let chosen = select(&listing.directories, directories, directory_glob)?;

@@ -1,40 +1,43 @@
-//! Charts from Helm repositories.
+//! Charts from Helm repositories and OCI registries, and the other artifacts of a registry.
 
 use std::{
     collections::HashMap,
-    path::Path,
+    fs,
+    path::{Path, PathBuf},
     sync::{Arc, Weak},
 };
 
 use parking_lot::Mutex;
 use tokio::{sync::Mutex as AsyncMutex, time::Instant};
-use towline_git::{Checkout, Remote};
+use towline_git::{Checkout, Registry, Remote, VersionRange, is_digest};
 use towline_runtime::off_thread;
 
 use super::{
     documents::read_yaml,
-    helm::{
-        client::{HelmClient, repository_name},
-        pull_fault,
-    },
+    helm::{client::HelmClient, pull_fault},
     job::{Tools, output_of},
 };
 use crate::{fault::Fault, spec::Source};
 
-/// A chart, unpacked into a directory of its name.
+/// A chart, unpacked into a directory of its name, or the files of an artifact.
 pub(super) struct Chart {
     pub(super) files: Arc<Checkout>,
+    /// What would pull it again: a version or a digest.
     pub(super) version: String,
 }
 
-/// A chart as a source names it.
+/// A chart or an artifact, as a source names it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Wanted {
     remote: Remote,
+    /// Empty for an artifact.
     name: String,
-    /// A version, or a range of them.
+    /// A version or a range of them, or in a registry a digest. An artifact may have any tag.
     versions: String,
     pass_credentials: bool,
+    /// Argo CD takes a `repoURL` with `oci://` for that of the chart itself, whatever `chart` says.
+    /// Helm's users write that of the registry.
+    may_be_own_address: bool,
 }
 
 impl Wanted {
@@ -43,20 +46,35 @@ impl Wanted {
         source: &Source,
         versions: &str,
     ) -> Result<Self, Fault> {
-        let pass_credentials = source.helm.pass_credentials;
-        Ok(Self { pass_credentials, ..Self::new(remote, &source.chart, versions)? })
+        let wanted = if source.chart.is_empty() {
+            Self::unchecked(remote, "", versions)
+        } else {
+            Self::new(remote, &source.chart, versions)?
+        };
+        let may_be_own_address = source.repo_url.trim().starts_with("oci://");
+        Ok(Self { pass_credentials: source.helm.pass_credentials, may_be_own_address, ..wanted })
     }
 
     /// `remote` comes from [`Tools::remote`], and is a Helm repository or an OCI registry.
     pub(super) fn new(remote: Remote, name: &str, versions: &str) -> Result<Self, Fault> {
-        if !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-            || name.starts_with('.')
-        {
+        let is_plain = |step: &str| {
+            step.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+                && !(step.is_empty() || step.starts_with('.'))
+        };
+        if !(is_plain(name) || remote.is_oci() && name.split('/').all(is_plain)) {
             return Err(Fault::Invalid(format!("{name:?} is not the name of a chart")));
         } else if versions.is_empty() {
             return Err(Fault::invalid("a chart needs a targetRevision, such as 1.2.3 or 1.*"));
+        } else if !(remote.is_oci() || remote.url().starts_with("http")) {
+            let way_out = "for a chart in a Git repository, set path in place of chart";
+            return Err(Fault::Invalid(format!("{remote:?} is no Helm repository; {way_out}")));
         }
-        Ok(Self { remote, name: name.into(), versions: versions.into(), pass_credentials: false })
+        Ok(Self::unchecked(remote, name, versions))
+    }
+
+    fn unchecked(remote: Remote, name: &str, versions: &str) -> Self {
+        let (name, versions) = (name.into(), versions.into());
+        Self { remote, name, versions, pass_credentials: false, may_be_own_address: false }
     }
 
     pub(super) fn is_exactly(&self, chart: &Chart) -> bool {
@@ -105,29 +123,100 @@ impl SharedChart {
         if let Some((_, pulled)) = last.as_ref().filter(is_current) {
             return pulled.clone();
         }
-        let (at, pulled) = (Instant::now(), pull(&tools.options.dir, wanted).await.map(Arc::new));
+        let at = Instant::now();
+        let before = last.as_ref().and_then(|(_, pulled)| pulled.as_deref().ok());
+        let pulled = Box::pin(update(&tools.options.dir, wanted, before)).await.map(Arc::new);
         *last = Some((at, pulled.clone()));
         pulled
     }
 }
 
 /// Downloads a chart into a new directory under `parent`.
+#[allow(dead_code)]
 pub(super) async fn pull(parent: &Path, wanted: &Wanted) -> Result<Chart, Fault> {
-    let Wanted { remote, name, versions, pass_credentials } = wanted.clone();
-    let client = HelmClient::sign_in(parent, vec![remote], pass_credentials).await?;
-    let files = Checkout::empty(parent)?;
-    let options =
-        [format!("--version={versions}"), format!("--untardir={}", files.root().display())];
-    let chart = format!("{}/{name}", repository_name(0));
-    let pull = client.helm().args(["pull", "--untar"]).args(options).args(["--", &chart]);
-    if let Err(printed) = output_of(pull).await? {
-        return Err(pull_fault(&printed, wanted.remote.url(), &name, &versions));
+    update(parent, wanted, None).await
+}
+
+/// As [`pull`], but it keeps the files that were pulled `before` if a registry has nothing newer.
+async fn update(parent: &Path, wanted: &Wanted, before: Option<&Chart>) -> Result<Chart, Fault> {
+    let Wanted { remote, name, versions, .. } = wanted;
+    if !remote.is_oci() {
+        return download(parent, wanted, remote, versions).await;
+    } else if name.is_empty() {
+        let registry = Registry::open(remote, parent).await?;
+        let version = registry.resolve(versions).await?;
+        let files = match before.filter(|before| before.version == version) {
+            Some(before) => Arc::clone(&before.files),
+            None => Arc::new(registry.pull(&version).await?),
+        };
+        return Ok(Chart { files, version });
+    }
+    if wanted.may_be_own_address {
+        let own = from_registry(parent, wanted, remote, before).await;
+        if own.is_ok() || remote.url().trim_end_matches('/').ends_with(&format!("/{name}")) {
+            return own;
+        }
+    }
+    from_registry(parent, wanted, &remote.below(name), before).await
+}
+
+/// `chart` is the chart's own repository in the registry.
+async fn from_registry(
+    parent: &Path,
+    wanted: &Wanted,
+    chart: &Remote,
+    before: Option<&Chart>,
+) -> Result<Chart, Fault> {
+    let mut version = wanted.versions.clone();
+    if let Some(range) = VersionRange::of_revision(&version) {
+        // Helm's own search would pass over a tag such as `v1.2.3`, and Argo CD's does not.
+        version = Registry::open(chart, parent).await?.highest(&range).await?;
+        if let Some(before) = before.filter(|before| before.version == version) {
+            return Ok(Chart { files: Arc::clone(&before.files), version });
+        }
+    }
+    // The tag need not be the version that `Chart.yaml` has.
+    Ok(Chart { files: download(parent, wanted, chart, &version).await?.files, version })
+}
+
+/// `from` is the chart's Helm repository, or its own repository in a registry.
+async fn download(
+    parent: &Path,
+    wanted: &Wanted,
+    from: &Remote,
+    versions: &str,
+) -> Result<Chart, Fault> {
+    let client = HelmClient::sign_in(parent, vec![from.clone().into()], wanted.pass_credentials);
+    let (client, name) = (client.await?, wanted.name.clone());
+    let (unpacked, files) = (Checkout::empty(parent)?, Checkout::empty(parent)?);
+    let address = if from.is_oci() { from.url().into() } else { client.chart_in_first(&name) };
+    let pull = client
+        .helm(&["pull", "--untar"])
+        .args([format!("--untardir={}", unpacked.root().display())]);
+    if let Err(printed) = output_of(pull.args(selector(&address, versions))).await? {
+        return Err(pull_fault(&printed, from, &name, versions));
     }
     off_thread(move || {
-        let file = files.find(Path::new(""), &name)?.join("Chart.yaml");
-        let version = &read_yaml(&files, &file)?["version"];
+        // The directory has the name in `Chart.yaml`, which need not be that in the address.
+        let is_chart = |dir: &&PathBuf| unpacked.root().join(dir).join("Chart.yaml").exists();
+        let dirs = unpacked.entries(Path::new(""))?;
+        let dir = dirs
+            .iter()
+            .find(is_chart)
+            .ok_or_else(|| Fault::invalid("it has no Chart.yaml").at(&name))?;
+        fs::create_dir_all(files.root().join(&name))?;
+        fs::rename(unpacked.root().join(dir), files.root().join(&name))?;
+        let version = &read_yaml(&files, &Path::new(&name).join("Chart.yaml"))?["version"];
         let version = version.as_str().map_or_else(|| version.to_string(), str::to_owned);
         Ok(Chart { files: Arc::new(files), version })
     })
     .await
+}
+
+/// The last arguments of `helm pull`. Of `1.2.3@sha256:…`, only the digest counts.
+pub(super) fn selector(address: &str, versions: &str) -> Vec<String> {
+    match versions.rsplit('@').next().filter(|digest| is_digest(digest)) {
+        Some(digest) => vec!["--".into(), format!("{address}@{digest}")],
+        None => vec![format!("--version={versions}"), "--".into(), address.into()],
+    }
 }

@@ -48,7 +48,7 @@ pub(super) struct Reproduction {
 
 impl Reproduction {
     pub(super) fn in_checkout(revision: &str, command: String) -> Self {
-        let commit = revision.get(..7).unwrap_or(revision);
+        let commit = revision.get(..7).filter(|_| !revision.contains(':')).unwrap_or(revision);
         Self { command, circumstances: format!("in a checkout of {commit}") }
     }
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
-use towline_git::{Checkout, Commit, Protocol, Remote, Repository};
+use towline_git::{Checkout, Commit, Error, Protocol, Remote, Repository};
 
 use super::{
     Render, Rendered, Renderer,
@@ -25,6 +25,8 @@ pub(crate) struct SourceCache {
     pub(super) renders: SweptCache<u64, (Instant, Result<Arc<Rendered>, Fault>)>,
     /// The repositories must have been asked after this.
     refreshed: Option<Instant>,
+    /// A revision of this pass that names both a tag and a branch.
+    ambiguous: Option<String>,
     /// When to look again, for what no watch would announce.
     wake: Option<Duration>,
 }
@@ -41,7 +43,18 @@ impl SourceCache {
         self.repositories.sweep();
         self.charts.sweep();
         self.renders.sweep();
+        self.ambiguous = None;
         self.wake.take()
+    }
+
+    /// What is odd about the revisions that this pass has resolved.
+    pub(crate) fn warning(&self) -> Option<String> {
+        self.ambiguous.as_ref().map(|revision| {
+            format!(
+                "targetRevision {revision:?} names both a tag and a branch, and the tag is used; \
+                 write refs/tags/… or refs/heads/… to choose"
+            )
+        })
     }
 
     pub(super) fn wake_after(&mut self, delay: Duration) {
@@ -51,15 +64,23 @@ impl SourceCache {
 
 /// A source at one revision.
 pub(super) enum Origin {
-    /// With the repository's address.
-    Git(String, Repository, Commit),
+    Git(GitOrigin),
     Chart(Arc<Chart>),
+}
+
+pub(super) struct GitOrigin {
+    url: String,
+    repository: Repository,
+    commit: Commit,
+    /// These two find the credentials for submodules.
+    tools: Arc<Tools>,
+    resolved: Arc<ResolvedSpec>,
 }
 
 impl Origin {
     pub(super) fn revision(&self) -> String {
         match self {
-            Self::Git(.., commit) => commit.to_string(),
+            Self::Git(git) => git.commit.to_string(),
             Self::Chart(chart) => chart.version.clone(),
         }
     }
@@ -67,10 +88,25 @@ impl Origin {
     pub(super) async fn files(&self, writer: &StatusWriter) -> Result<Arc<Checkout>, Fault> {
         match self {
             Self::Chart(chart) => Ok(Arc::clone(&chart.files)),
-            Self::Git(url, repository, commit) => Ok(writer
-                .waiting_for(Awaited::Repository(url), repository.checkout(commit))
-                .await?),
+            Self::Git(git) => {
+                let remote_at = |url: &str| git.submodule(url);
+                let files = git.repository.checkout_with_submodules(&git.commit, &remote_at);
+                Ok(writer.waiting_for(Awaited::Repository(&git.url), files).await?)
+            }
         }
+    }
+}
+
+impl GitOrigin {
+    /// As in Argo CD, a project need not list a submodule. It must if a Secret is to sign in there,
+    /// or a commit could read any repository that the cluster has credentials for.
+    fn submodule(&self, url: &str) -> Result<Remote, Error> {
+        let as_source = |fault: Fault| Error::Invalid(fault.to_string());
+        let remote = self.tools.remote(&self.resolved, Protocol::Git, url).map_err(as_source)?;
+        if remote.has_login() {
+            self.resolved.project.permit_source(remote.url()).map_err(as_source)?;
+        }
+        Ok(remote)
     }
 }
 
@@ -81,10 +117,11 @@ impl Render<'_> {
         revision: &str,
     ) -> Result<Origin, Fault> {
         let (Renderer { repositories, charts, tools }, cache) = (self.renderer, &mut *self.cache);
-        let protocol = if source.chart.is_empty() { Protocol::Git } else { Protocol::Helm };
+        let is_git = source.chart.is_empty() && !source.repo_url.trim().starts_with("oci://");
+        let protocol = if is_git { Protocol::Git } else { Protocol::Helm };
         let remote = tools.remote(self.resolved, protocol, &source.repo_url)?;
         let awaited = Awaited::Repository(remote.url());
-        if protocol == Protocol::Helm {
+        if !is_git {
             let wanted = Wanted::of_source(remote.clone(), source, revision)?;
             let shared = cache.charts.get(&wanted);
             let shared = shared
@@ -104,14 +141,23 @@ impl Render<'_> {
             let notify = Arc::clone(self.notify);
             cache.repositories.insert(remote.clone(), repositories.open(&remote, move || notify())?)
         };
-        let commit = async {
+        let found = async {
             if let Some(since) = cache.refreshed {
                 repository.refresh(since).await;
             }
-            repository.resolve(revision).await
+            repository.resolve_with_prefix(revision, &source.tag_prefix).await
         };
-        let commit = self.writer.waiting_for(awaited, commit).await?;
-        Ok(Origin::Git(remote.url().into(), repository, commit))
+        let found = self.writer.waiting_for(awaited, found).await?;
+        if found.hides_branch {
+            cache.ambiguous = Some(revision.into());
+        }
+        Ok(Origin::Git(GitOrigin {
+            url: remote.url().into(),
+            repository,
+            commit: found.commit,
+            tools: Arc::clone(tools),
+            resolved: Arc::clone(self.resolved),
+        }))
     }
 }
 

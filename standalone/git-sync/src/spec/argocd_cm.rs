@@ -179,7 +179,6 @@ impl ArgoCdConfig {
     }
 
     /// The URL schemes by which a chart's values files may be fetched.
-    #[allow(dead_code)]
     pub(crate) fn helm_values_file_schemes(&self) -> Vec<&str> {
         let listed = self.get(VALUES_FILE_SCHEMES).unwrap_or(DEFAULT_SCHEMES);
         listed.split(',').map(str::trim).filter(|scheme| !scheme.is_empty()).collect()

@@ -30,6 +30,7 @@ pub(crate) struct Source {
     #[serde(rename = "repoURL")]
     pub(crate) repo_url: String,
     pub(crate) target_revision: String,
+    pub(crate) tag_prefix: String,
     pub(crate) path: String,
     pub(crate) chart: String,
     #[serde(rename = "ref")]

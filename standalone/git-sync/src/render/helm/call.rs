@@ -1,18 +1,14 @@
 //! The command line of `helm template`.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fs, sync::Arc};
 
-use towline_git::{Checkout, Error, Program};
+use towline_git::{Checkout, Program};
 
+use super::values::{self, Downloads, Location};
 use crate::{
     fault::Fault,
     render::{
         capabilities::Served,
-        documents::MAX_FILE_BYTES,
         job::{Job, output_of},
     },
 };
@@ -32,18 +28,24 @@ pub(super) struct Call {
     home: Checkout,
     arguments: Vec<String>,
     pub(super) inputs: Vec<Input>,
+    /// The files that `valueFiles` names.
+    pub(super) values: Vec<Location>,
     pub(super) kube_version: String,
 }
 
 impl Call {
     /// Reads and copies the files of values.
-    pub(super) fn prepare(job: &Arc<Job>, served: &Served) -> Result<Self, Fault> {
+    pub(super) fn prepare(
+        job: &Arc<Job>,
+        served: &Served,
+        downloads: &Downloads,
+    ) -> Result<Self, Fault> {
         job.files.require_complete(&job.dir)?;
-        let (job, home) = (Arc::clone(job), Checkout::empty(&job.tools.options.dir)?);
-        let (arguments, inputs, kube_version) = Default::default();
-        let mut call = Self { job: Arc::clone(&job), home, arguments, inputs, kube_version };
-        call.describe_release(&job, served);
-        call.pass_values(&job)?;
+        let home = Checkout::empty(&job.tools.options.dir)?;
+        let (arguments, inputs, values, kube_version) = Default::default();
+        let mut call = Self { job: Arc::clone(job), home, arguments, inputs, values, kube_version };
+        call.describe_release(job, served);
+        call.pass_values(job, downloads)?;
         Ok(call)
     }
 
@@ -53,7 +55,7 @@ impl Call {
         if !namespace.is_empty() {
             self.arguments.push(format!("--namespace={namespace}"));
         }
-        let version = first_set([&options.kube_version, &served.kube_version]);
+        let version = without_suffix(first_set([&options.kube_version, &served.kube_version]));
         self.arguments.push(format!("--kube-version={version}"));
         version.clone_into(&mut self.kube_version);
         let apis = if options.api_versions.is_empty() {
@@ -72,16 +74,11 @@ impl Call {
     }
 
     /// From the weakest to the strongest.
-    fn pass_values(&mut self, job: &Job) -> Result<(), Fault> {
+    fn pass_values(&mut self, job: &Job, downloads: &Downloads) -> Result<(), Fault> {
         let (options, variables) = (&job.source.helm, &job.variables);
-        for path in &options.value_files {
-            match self.read(path) {
-                Err(Error::NoSuchPath(_)) if path.contains(['*', '?', '[']) => {
-                    return Err(Fault::unsupported(format!("the pattern {path:?} in valueFiles")));
-                }
-                Err(Error::NoSuchPath(_)) if options.ignore_missing_value_files => {}
-                content => self.pass_file("--values", path, &content?)?,
-            }
+        for (name, location) in values::files(job)? {
+            self.pass_file("--values", &name, &location.read(downloads)?)?;
+            self.values.push(location);
         }
         let inline = options.values_object.as_ref().map(ToString::to_string);
         let inline = inline.as_ref().unwrap_or(&options.values);
@@ -94,44 +91,11 @@ impl Call {
             self.arguments.push(format!("{option}={}={value}", plain(&parameter.name)?));
         }
         for parameter in &options.file_parameters {
-            let (option, path) =
-                (format!("--set-file={}", plain(&parameter.name)?), &parameter.path);
-            self.pass_file(&option, path, &self.read(path)?)?;
+            let option = format!("--set-file={}", plain(&parameter.name)?);
+            let content = Location::of(job, &parameter.path)?.read(downloads)?;
+            self.pass_file(&option, &parameter.name, &content)?;
         }
         Ok(())
-    }
-
-    fn read(&self, path: &str) -> Result<Vec<u8>, Error> {
-        let (_, files, file) = self.locate(path)?;
-        files.read(&file, MAX_FILE_BYTES)
-    }
-
-    /// Finds a path in the chart, `/path` in its repository or `$ref/path` in another, and gives
-    /// the name of any such ref.
-    pub(super) fn locate(
-        &self,
-        path: &str,
-    ) -> Result<(Option<&str>, &Arc<Checkout>, PathBuf), Error> {
-        let job = &self.job;
-        if path.contains("://") {
-            let refusal = Fault::unsupported("a values file at an address");
-            return Err(Error::Invalid(refusal.to_string()));
-        }
-        let reference = path.strip_prefix('$').and_then(|rest| rest.split_once('/'));
-        let (reference, files, base, path) = match reference
-            .filter(|(name, _)| !name.contains("ARGOCD_"))
-        {
-            Some((name, rest)) => {
-                let unknown = || Error::Invalid(format!("{path}: no source has the ref {name:?}"));
-                let (name, files) =
-                    job.references.iter().find(|known| known.0 == name).ok_or_else(unknown)?;
-                (Some(name.as_str()), files, Path::new(""), rest)
-            }
-            None if path.starts_with('/') => (None, &job.files, Path::new(""), path),
-            None => (None, &job.files, job.dir.as_path(), path),
-        };
-        let file = files.find(base, job.variables.expand(path).trim_start_matches('/'))?;
-        Ok((reference, files, file))
     }
 
     fn pass_file(&mut self, option: &str, original: &str, content: &[u8]) -> Result<(), Fault> {
@@ -157,6 +121,12 @@ impl Call {
 
 pub(super) fn first_set(choices: [&String; 2]) -> &str {
     choices.into_iter().find(|choice| !choice.is_empty()).map_or("", String::as_str)
+}
+
+/// A vendor's suffix, as in `v1.30.4-eks-1`, would read as a pre-release. Argo CD's
+/// `parseKubeVersion` drops it too.
+fn without_suffix(kube_version: &str) -> &str {
+    kube_version.trim().split(['-', '+']).next().unwrap_or_default()
 }
 
 /// Either character would let a name set a second value, or name a file of its own.

@@ -3,32 +3,53 @@
 use std::{fs, path::Path};
 
 use serde_json::json;
-use towline_git::{Checkout, Program, Remote};
+use towline_git::{Checkout, Program, RegistryLogin, Remote};
 use towline_runtime::off_thread;
 
 use crate::{fault::Fault, render::job::output_of};
 
-pub(in crate::render) fn repository_name(index: usize) -> String {
-    format!("repository-{index}")
+/// A Helm repository or an OCI registry.
+#[derive(PartialEq, Eq)]
+pub(in crate::render) struct ChartRepository {
+    pub(super) remote: Remote,
+    /// The name by which a chart refers to it, as `@name`.
+    pub(super) alias: Option<String>,
+}
+
+impl From<Remote> for ChartRepository {
+    fn from(remote: Remote) -> Self {
+        Self { remote, alias: None }
+    }
 }
 
 pub(in crate::render) struct HelmClient {
     home: Checkout,
-    remotes: Vec<Remote>,
+    /// The Helm repositories, each with the name that Helm knows it by.
+    indexed: Vec<(String, Remote)>,
+    registries: RegistryLogin,
 }
 
 impl HelmClient {
-    /// Makes a home under `parent`, and fetches each repository's index.
+    /// Makes a home under `parent`, and fetches the index of each Helm repository.
     pub(in crate::render) async fn sign_in(
         parent: &Path,
-        remotes: Vec<Remote>,
+        repositories: Vec<ChartRepository>,
         pass_credentials: bool,
     ) -> Result<Self, Fault> {
-        let client = Self { home: Checkout::empty(parent)?, remotes };
-        let client = off_thread(move || client.configure(pass_credentials)).await?;
-        for (index, remote) in client.remotes.iter().enumerate() {
-            let name = repository_name(index);
-            let updated = output_of(client.helm().args(["repo", "update", &name])).await?;
+        let home = Checkout::empty(parent)?;
+        let client = off_thread(move || {
+            let remotes: Vec<_> = repositories.iter().map(|it| it.remote.clone()).collect();
+            let registries = RegistryLogin::new(home.root(), &remotes)?;
+            let indexed = repositories.into_iter().filter(|it| !it.remote.is_oci()).enumerate();
+            let indexed = indexed.map(|(index, ChartRepository { remote, alias })| {
+                (alias.unwrap_or_else(|| format!("repository-{index}")), remote)
+            });
+            Self { home, indexed: indexed.collect(), registries }.configure(pass_credentials)
+        });
+        let client = client.await?;
+        for (name, remote) in &client.indexed {
+            let update = remote.credentials().prepare(client.plain_helm());
+            let updated = output_of(update.args(["repo", "update", "--", name])).await?;
             // Helm 3 succeeds even so, and Helm 4 prints the cause where it is not seen.
             if updated.is_err()
                 || !client.home.root().join(format!("cache/{name}-index.yaml")).exists()
@@ -44,10 +65,10 @@ impl HelmClient {
 
     fn configure(self, pass_credentials: bool) -> Result<Self, Fault> {
         let (home, mut entries) = (self.home.root(), Vec::new());
-        for (index, remote) in self.remotes.iter().enumerate() {
+        for (index, (name, remote)) in self.indexed.iter().enumerate() {
             let credentials = remote.credentials();
             let mut entry = json!({
-                "name": repository_name(index),
+                "name": name,
                 "url": remote.url(),
                 "username": credentials.username,
                 "password": credentials.password,
@@ -70,11 +91,22 @@ impl HelmClient {
         Ok(self)
     }
 
-    pub(in crate::render) fn helm(&self) -> Program {
+    /// A `helm` that runs `command`, which downloads charts.
+    pub(in crate::render) fn helm(&self, command: &[&str]) -> Program {
+        let helm = self.plain_helm().args(command);
+        let helm = self.registries.give_to(helm, "--insecure-skip-tls-verify");
+        self.indexed.iter().fold(helm, |helm, (_, remote)| remote.credentials().prepare(helm))
+    }
+
+    /// What Helm calls a chart of the first Helm repository.
+    pub(in crate::render) fn chart_in_first(&self, chart: &str) -> String {
+        format!("{}/{chart}", self.indexed.first().map_or("", |(name, _)| name))
+    }
+
+    fn plain_helm(&self) -> Program {
         let home = self.home.root();
-        let helm = Program::new("helm", home)
+        Program::new("helm", home)
             .env("HELM_REPOSITORY_CONFIG", home.join("repositories.yaml"))
-            .env("HELM_REPOSITORY_CACHE", home.join("cache"));
-        self.remotes.iter().fold(helm, |helm, remote| remote.credentials().prepare(helm))
+            .env("HELM_REPOSITORY_CACHE", home.join("cache"))
     }
 }

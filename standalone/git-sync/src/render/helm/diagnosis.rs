@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use towline_git::registry_failure;
+
 use super::{
     call::Input,
     contents::{ChartFile, Contents},
@@ -25,6 +27,7 @@ pub(super) enum Cause {
     Yaml(YamlFault),
     Schema(Violations),
     Chart(ChartFault),
+    Registry(&'static str),
     Unrecognised,
 }
 
@@ -78,13 +81,14 @@ pub(super) enum ChartFault {
     Download,
 }
 
-const CHART_FAULTS: [(&str, ChartFault); 20] = [
+const CHART_FAULTS: [(&str, ChartFault); 21] = [
     ("missing in charts/ directory", ChartFault::DependenciesNotFetched),
     ("failed parsing --set", ChartFault::Parameter),
     ("type mismatch on ", ChartFault::SubchartValues),
     ("is out of sync with the dependencies file", ChartFault::StaleLock),
     ("invalid version/constraint format", ChartFault::DependencyRange),
     ("can't get a valid version", ChartFault::DependencyNotFound),
+    ("could not locate a version matching", ChartFault::DependencyNotFound),
     ("Error: directory ", ChartFault::DependencyNotFound),
     ("chart not found in repo", ChartFault::DependencyNotFound),
     ("unable to detect chart", ChartFault::NoChartFile),
@@ -103,7 +107,11 @@ const CHART_FAULTS: [(&str, ChartFault); 20] = [
 
 /// The cause, if it is one that can be told without the chart's files.
 pub(super) fn of_chart(printed: &str) -> Cause {
-    recognise(printed, &CHART_FAULTS).map_or(Cause::Unrecognised, Cause::Chart)
+    let is_about_registry = ["/v2/", "FetchReference"].iter().any(|sign| printed.contains(sign));
+    let registry = registry_failure(printed).filter(|_| is_about_registry).map(Cause::Registry);
+    registry
+        .or_else(|| recognise(printed, &CHART_FAULTS).map(Cause::Chart))
+        .unwrap_or(Cause::Unrecognised)
 }
 
 /// Where and why a run on `chart` failed. `inputs` are the files that it was given.
@@ -261,6 +269,7 @@ impl fmt::Display for Cause {
             Self::Yaml(fault) => f.write_str(fault.words()),
             Self::Schema(violations) => violations.fmt(f),
             Self::Chart(fault) => f.write_str(fault.words()),
+            Self::Registry(why) => write!(f, "an OCI registry has failed: {why}"),
             Self::Unrecognised => write!(f, "helm {UNRECOGNISED}"),
         }
     }

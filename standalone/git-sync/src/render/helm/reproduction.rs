@@ -4,34 +4,44 @@
 
 use std::{path::Path, sync::Arc};
 
-use towline_git::Protocol;
+use towline_git::{Protocol, Remote};
 
-use super::call::{Call, first_set, plain};
+use super::{
+    call::{Call, first_set, plain},
+    values::{Location, without_secrets},
+};
 use crate::{
     fault::Fault,
     render::{
+        charts::selector,
         failure::{Reproduction, directory_word, shown, word},
         job::Job,
     },
+    spec::Source,
 };
 
-/// Downloads a chart into a directory of its name.
-pub(in crate::render) fn pull(url: &str, chart: &str, version: &str) -> Reproduction {
-    let (url, chart, version) = (word(url), word(chart), word(version));
+/// Downloads a chart from its Helm repository, or from its own repository in a registry.
+pub(in crate::render) fn pull(from: &Remote, chart: &str, version: &str) -> Reproduction {
+    let arguments = if from.is_oci() {
+        selector(from.url(), version)
+    } else {
+        [vec![format!("--repo={}", from.url())], selector(chart, version)].concat()
+    };
+    let words: Vec<_> = arguments.iter().map(|argument| word(argument)).collect();
     Reproduction {
-        command: format!("helm pull --untar --repo={url} --version={version} -- {chart}"),
+        command: format!("helm pull --untar {}", words.join(" ")),
         circumstances: "in an empty directory".into(),
     }
 }
 
 pub(super) fn dependency_build(job: &Job) -> Result<Reproduction, Fault> {
-    beside_chart(job, format!("helm dependency build {}", directory_word(&job.dir)))
+    beside_chart(job, format!("helm dependency build {}", chart_word(job)))
 }
 
 /// `fetches` says that the chart's dependencies are not in its directory.
 pub(super) fn template(call: &Call, fetches: bool) -> Result<Reproduction, Fault> {
     let (job, options) = (&*call.job, &call.job.source.helm);
-    let mut words = vec!["helm template".into(), word(call.release()), directory_word(&job.dir)];
+    let mut words = vec!["helm template".into(), word(call.release()), chart_word(job)];
     let settings = [
         ("--namespace", first_set([&options.namespace, &job.resolved.spec.destination.namespace])),
         ("--kube-version", &call.kube_version),
@@ -45,20 +55,21 @@ pub(super) fn template(call: &Call, fetches: bool) -> Result<Reproduction, Fault
     words.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| name.into()));
 
     let mut references = Vec::new();
-    let mut file_word = |written: &str| {
-        let (reference, files, file) = call.locate(written).ok()?;
-        let file = word(&shown(&file));
-        let Some(name) = reference.filter(|_| !Arc::ptr_eq(files, &job.files)) else {
-            return Some(file);
+    let mut file_word = |location: &Location| {
+        let (reference, files, file) = match location {
+            Location::Address(url) => return word(&without_secrets(url)),
+            Location::File { reference, files, file } => (reference, files, word(&shown(file))),
+        };
+        let Some(name) = reference.as_ref().filter(|_| !Arc::ptr_eq(files, &job.files)) else {
+            return file;
         };
         references.push(format!("../{name}"));
-        Some(format!("{}/{file}", word(&Path::new("..").join(name).to_string_lossy())))
+        format!("{}/{file}", word(&Path::new("..").join(name).to_string_lossy()))
     };
-    let files = options.value_files.iter().filter_map(|written| file_word(written));
-    words.extend(files.map(|file| format!("--values={file}")));
+    words.extend(call.values.iter().map(|file| format!("--values={}", file_word(file))));
     for parameter in &options.file_parameters {
-        let name = word(plain(&parameter.name)?);
-        words.extend(file_word(&parameter.path).map(|file| format!("--set-file={name}={file}")));
+        let (name, location) = (word(plain(&parameter.name)?), Location::of(job, &parameter.path)?);
+        words.push(format!("--set-file={name}={}", file_word(&location)));
     }
     let parameters = [("--set", "*", false), ("--set-string", "?(@.forceString==true)", true)];
     for (option, filter, force_string) in parameters {
@@ -91,12 +102,21 @@ fn kubectl(job: &Job, jsonpath: &str) -> String {
     format!("kubectl get applications.argoproj.io -n {namespace} {name} -o jsonpath={jsonpath}")
 }
 
+/// The chart's directory. That of a pulled chart has the last step of its name.
+fn chart_word(job: &Job) -> String {
+    let pulled = job.dir.file_name().filter(|_| !job.source.chart.is_empty());
+    directory_word(pulled.map_or(&job.dir, Path::new))
+}
+
 /// `command`, in a place where the chart is at the path that it has for us.
 fn beside_chart(job: &Job, command: String) -> Result<Reproduction, Fault> {
-    if job.source.chart.is_empty() {
+    let Source { chart, repo_url, .. } = &job.source;
+    if chart.is_empty() {
         return Ok(Reproduction::in_checkout(&job.revision, command));
     }
-    let remote = job.tools.remote(&job.resolved, Protocol::Helm, &job.source.repo_url)?;
-    let pull = pull(remote.url(), &job.source.chart, &job.revision);
+    let remote = job.tools.remote(&job.resolved, Protocol::Helm, repo_url)?;
+    let is_own_address = repo_url.starts_with("oci://") && repo_url.ends_with(&format!("/{chart}"));
+    let from = if remote.is_oci() && !is_own_address { remote.below(chart) } else { remote };
+    let pull = pull(&from, chart, &job.revision);
     Ok(Reproduction { command: format!("{} && {command}", pull.command), ..pull })
 }
