@@ -14,21 +14,27 @@ RUN cargo build --locked --profile "$PROFILE" --bin towline \
     && cp "target/$dir/towline" /towline
 
 # The very packages that the tests use, as another version may render a chart differently.
-# micromamba checks each against its sum, and both programs are linked statically.
+# micromamba checks each against its sum. None of the programs needs a library from its package.
 FROM ${MICROMAMBA_IMAGE} AS tools
 ARG HELM_VERSION=4.2.0
 ARG KUSTOMIZE_VERSION=5.8.1
+ARG ORAS_VERSION=1.2.3
+ARG GIT_LFS_VERSION=3.7.1
 RUN micromamba create --yes --quiet --prefix /tmp/tools --override-channels --channel conda-forge \
-    "kubernetes-helm==$HELM_VERSION" "kustomize==$KUSTOMIZE_VERSION"
+    "kubernetes-helm==$HELM_VERSION" "kustomize==$KUSTOMIZE_VERSION" \
+    "oras==$ORAS_VERSION" "git-lfs==$GIT_LFS_VERSION"
 
 FROM ${BASE_IMAGE}
+# Debian's, as conda-forge's package has no program.
+ARG JSONNET_VERSION=0.18.0
 # ssh refuses to run as a user who has no name, and libnss-unknown gives one to any ID.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        ca-certificates git libnss-unknown openssh-client tini \
+        ca-certificates git "jsonnet=$JSONNET_VERSION*" libnss-unknown openssh-client tini \
     && rm -rf /var/lib/apt/lists/* \
     && ln -s /usr/local/bin/towline /work
-COPY --from=tools --chown=0:0 /tmp/tools/bin/helm /tmp/tools/bin/kustomize /usr/local/bin/
+COPY --from=tools --chown=0:0 /tmp/tools/bin/helm /tmp/tools/bin/kustomize \
+    /tmp/tools/bin/oras /tmp/tools/bin/git-lfs /usr/local/bin/
 COPY --from=build /towline /usr/local/bin/towline
 # Any other ID works too. It is a number, or `runAsNonRoot` could not check it.
 USER 65532:65532

@@ -16,10 +16,13 @@ fn hub_pod(flags: &[&str]) -> Value {
 }
 
 #[test]
-fn the_image_has_the_helm_and_kustomize_that_the_tests_use() {
-    for (program, argument) in
-        [(Tool::Helm, "HELM_VERSION"), (Tool::Kustomize, "KUSTOMIZE_VERSION")]
-    {
+fn the_image_has_the_programs_that_the_tests_use() {
+    for (program, argument) in [
+        (Tool::Helm, "HELM_VERSION"),
+        (Tool::Kustomize, "KUSTOMIZE_VERSION"),
+        (Tool::Oras, "ORAS_VERSION"),
+        (Tool::GitLfs, "GIT_LFS_VERSION"),
+    ] {
         let line = format!("ARG {argument}={}", program.version());
         assert!(DOCKERFILE.lines().any(|written| written == line), "the Dockerfile lacks {line}");
         assert!(stdout(Command::new(tool(program)).arg("version")).contains(program.version()));
