@@ -30,7 +30,7 @@ ARG JSONNET_VERSION=0.18.0
 # ssh refuses to run as a user who has no name, and libnss-unknown gives one to any ID.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        ca-certificates git "jsonnet=$JSONNET_VERSION*" libnss-unknown openssh-client tini \
+        ca-certificates git "jsonnet=$JSONNET_VERSION*" libnss-unknown openssh-client tini tzdata \
     && rm -rf /var/lib/apt/lists/* \
     && ln -s /usr/local/bin/towline /work
 COPY --from=tools --chown=0:0 /tmp/tools/bin/helm /tmp/tools/bin/kustomize \

@@ -23,6 +23,8 @@ pub const MANAGED_BY: &str = "argocd.argoproj.io/managed-by";
 pub const INSTALLATION_SELECTOR: &str = "app.kubernetes.io/part-of=argocd";
 /// Makes Argo CD delete the workload along with its Application.
 pub const RESOURCES_FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
+/// Its form that does not wait for the dependents of the workload's objects.
+pub const BACKGROUND_FINALIZER: &str = "resources-finalizer.argocd.argoproj.io/background";
 /// How an Application names the cluster that it is stored in.
 pub const IN_CLUSTER_SERVER: &str = "https://kubernetes.default.svc";
 /// The project that every Argo CD creates for itself.
@@ -50,6 +52,16 @@ pub fn hydrated_source(hydrator: &Value) -> Value {
         "path": hydrated["path"],
         "targetRevision": hydrated["targetBranch"],
     })
+}
+
+/// Whether a finalizer is one that Argo CD adds to an Application with PreDelete or PostDelete hooks.
+pub fn runs_hooks(finalizer: &str) -> bool {
+    set::KEPT_FINALIZERS.contains(&finalizer.strip_suffix("/cleanup").unwrap_or(finalizer))
+}
+
+/// Whether a finalizer is removed by whoever carries out an Application's deletion.
+pub fn finalizes(finalizer: &str) -> bool {
+    cascades(finalizer) || runs_hooks(finalizer)
 }
 
 /// A workload, and the source that it is synced from. Any stored Application decodes.

@@ -17,6 +17,7 @@ use serde_json::Value;
 use crate::{
     argo::HEALTHY,
     report::{Problem, ResourceRef},
+    sync::{CONFIRMATION_REQUIRED, PRUNE_HELD, annotation},
     work::{FeedbackValue, FieldValue, ManifestStatus},
 };
 
@@ -33,6 +34,7 @@ const RESOURCES: &str = "resources";
 const RESOURCES_OMITTED: &str = "resourcesOmitted";
 const REVISIONS: &str = "syncRevisions";
 const SPEC: &str = "specFingerprint";
+const UNCONFIRMED: &str = "unconfirmed";
 
 const MAX_PROBLEMS: usize = 5;
 const MAX_TEXT_BYTES: usize = 1000;
@@ -59,6 +61,8 @@ pub struct Details {
     pub revisions: Option<String>,
     /// The automated prune that waits for a person.
     pub held_prune: Option<HeldPrune>,
+    /// The objects that are pruned or deleted only once a person confirms that.
+    pub unconfirmed: Option<HeldPrune>,
 }
 
 impl Details {
@@ -73,7 +77,12 @@ impl Details {
             diagnosis: diagnosis(status).map(|why| quote(&why)),
             resources: Resources::of(status),
             revisions: (!revisions.is_empty()).then(|| clip(&revisions.join(","))),
-            held_prune: HeldPrune::of(application),
+            held_prune: HeldPrune::of(application, PRUNE_HELD, annotation::HELD_PRUNE),
+            unconfirmed: HeldPrune::of(
+                application,
+                CONFIRMATION_REQUIRED,
+                annotation::CONFIRMATION_ASKED,
+            ),
         }
     }
 
@@ -81,19 +90,18 @@ impl Details {
     pub fn to_feedback(&self) -> Vec<FeedbackValue> {
         let Resources { listed, omitted } = &self.resources;
         let problems = Some(&self.problems).filter(|problems| !problems.is_empty());
+        let as_json = |held: &HeldPrune| serde_json::to_string(held).ok();
         // Text, even where it holds JSON: the CRD allows a `JsonRaw` only 1,024 characters.
         let values = [
             (COMPARED_TO, self.compared_to.map(|compared| compared.to_string())),
             (CONDITIONS, problems.and_then(|problems| serde_json::to_string(problems).ok())),
             (DIAGNOSIS, self.diagnosis.clone()),
-            (
-                HELD_PRUNE,
-                self.held_prune.as_ref().and_then(|held| serde_json::to_string(held).ok()),
-            ),
+            (HELD_PRUNE, self.held_prune.as_ref().and_then(as_json)),
             (RESOURCES, listed.as_deref().map(str::to_owned)),
             (RESOURCES_OMITTED, (*omitted > 0).then(|| omitted.to_string())),
             (REVISIONS, self.revisions.clone()),
             (SPEC, self.spec.map(|spec| spec.to_string())),
+            (UNCONFIRMED, self.unconfirmed.as_ref().and_then(as_json)),
         ];
         let named = |(name, value): (&str, Option<String>)| {
             Some(FeedbackValue { name: name.into(), field_value: FieldValue::String(value?) })
@@ -123,6 +131,20 @@ impl Details {
             },
             revisions: value(REVISIONS).map(clip),
             held_prune: value(HELD_PRUNE).and_then(HeldPrune::parse),
+            unconfirmed: value(UNCONFIRMED).and_then(HeldPrune::parse),
+        }
+    }
+
+    /// Brings up to date, in the feedback of a copy that is being deleted, what holds that up.
+    pub fn renew_obstacles(&self, copy: &mut ManifestStatus) {
+        let is_obstacle = |value: &FeedbackValue| {
+            [CONDITIONS, HELD_PRUNE, UNCONFIRMED].contains(&value.name.as_str())
+        };
+        let (values, mut fresh) = (&mut copy.status_feedback.values, self.to_feedback());
+        fresh.retain(is_obstacle);
+        if values.iter().filter(|value| is_obstacle(value)).ne(&fresh) {
+            values.retain(|value| !is_obstacle(value));
+            values.extend(fresh);
         }
     }
 }

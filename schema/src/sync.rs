@@ -15,6 +15,8 @@ pub const IN_CLUSTER_NAME: &str = "in-cluster";
 pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 /// The type of an Application's condition while an automated prune waits for a person.
 pub const PRUNE_HELD: &str = "PruneHeldError";
+/// The same while objects with `Prune=confirm` or `Delete=confirm` wait for a person.
+pub const CONFIRMATION_REQUIRED: &str = "ConfirmationRequiredError";
 
 /// Annotations on an Application, and on the objects that it deploys.
 pub mod annotation {
@@ -56,4 +58,24 @@ pub mod annotation {
     pub const HELD_PRUNE: &str = "towline.dev/held-prune";
     /// On an Application, the ID of the held prune that a person has approved.
     pub const PRUNE_APPROVED: &str = "towline.dev/prune-approved";
+    /// On an Application, the agent's record of the removal for which it has asked a confirmation.
+    pub const CONFIRMATION_ASKED: &str = "towline.dev/confirmation-asked";
+    /// On an Application, when a person confirmed that removal, in RFC 3339.
+    pub const DELETION_CONFIRMED: &str = "argocd.argoproj.io/deletion-approved";
+    /// On an Application that has delete hooks, the revisions at which they were last rendered.
+    pub const DELETE_HOOKS: &str = "towline.dev/delete-hooks";
+    /// With `true` on an Application, its deletion runs no hook.
+    pub const SKIP_DELETE_HOOKS: &str = "towline.dev/skip-delete-hooks";
+    /// What a person may decide while an Application is being deleted. Nothing is applied to its
+    /// copy by then, so these travel as annotations of the work.
+    pub const DELETION_DECISIONS: [&str; 2] = [DELETION_CONFIRMED, SKIP_DELETE_HOOKS];
+    /// What an ApplicationSet leaves on its Applications: the agent's records, and people's answers.
+    pub const PRESERVED: [&str; 6] = [
+        HELD_PRUNE,
+        PRUNE_APPROVED,
+        CONFIRMATION_ASKED,
+        DELETION_CONFIRMED,
+        DELETE_HOOKS,
+        SKIP_DELETE_HOOKS,
+    ];
 }

@@ -48,7 +48,8 @@ impl SyncArgs {
         if !self.sync_applications {
             return;
         }
-        let options = self.options(state_dir);
+        let mut options = self.options(state_dir);
+        options.cluster_name = Some(cluster.into());
         let sets = self.sets.generator(spoke, &options, self.take_over_from_argo_cd);
         let sets = sets.run(cluster, namespace, shutdown);
         let sync = Box::pin(join(towline_git_sync::run(spoke, options, shutdown), sets).map(drop));

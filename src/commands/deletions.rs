@@ -1,5 +1,6 @@
 //! `towline deletions`: shows and approves the deletions and prunes that wait for a person.
 
+mod confirmation;
 mod prune;
 
 use anyhow::ensure;
@@ -9,7 +10,6 @@ use towline_propagation::admin;
 use towline_runtime::Client;
 use towline_schema::{
     details::HeldPrune,
-    meta::Meta,
     pull::{HoldReason, PullWork},
 };
 
@@ -19,6 +19,9 @@ use super::{
     thaw::HubNamespace,
     works::{Selection, WorkRef, Works, none_found},
 };
+
+/// The reason that is given for objects with `Prune=confirm` or `Delete=confirm`.
+const UNCONFIRMED: &str = "Unconfirmed";
 
 #[derive(Args)]
 pub(crate) struct DeletionsArgs {
@@ -82,6 +85,9 @@ async fn approve(
     common.confirm(&format!("{}\n\nDelete these from their clusters?", overview(&held)))?;
     for held in &mut held {
         held.approved = match &held.prune {
+            Some(asked) if held.reason == UNCONFIRMED => {
+                confirmation::give(client, held.source, asked).await?
+            }
             Some(prune) => prune::approve(client, held.source, prune).await?,
             None => admin::approve(client, held.source).await?,
         };
@@ -90,12 +96,18 @@ async fn approve(
     // Only advice depends on this, so a user who may not read the switch can still approve.
     let obstacle = args.hub.obstacle(client).await.unwrap_or_default();
     common.print(&Listing { deletions: &held }, || {
-        let lines = held.iter().map(|Held { work, approved, prune, .. }| match (approved, prune) {
-            (true, None) => format!("Approved deleting {work}"),
-            (true, Some(prune)) => format!("Approved pruning {} objects of {work}", prune.count),
-            (false, Some(_)) => format!("Skipped {work}: it is no longer delivered there"),
-            (false, None) => format!("Skipped {work}: it is no longer held"),
-        });
+        let lines =
+            held.iter().map(|Held { work, approved, prune, reason, .. }| match (approved, prune) {
+                (true, Some(asked)) if *reason == UNCONFIRMED => {
+                    format!("Confirmed removing {} objects of {work}", asked.count)
+                }
+                (true, None) => format!("Approved deleting {work}"),
+                (true, Some(prune)) => {
+                    format!("Approved pruning {} objects of {work}", prune.count)
+                }
+                (false, Some(_)) => format!("Skipped {work}: it is no longer delivered there"),
+                (false, None) => format!("Skipped {work}: it is no longer held"),
+            });
         lines.collect::<Vec<_>>().join("\n")
     })?;
     for held in held.iter().filter(|held| held.prune.is_some() && held.source.is_frozen()) {
@@ -134,21 +146,21 @@ struct Held<'a> {
     message: &'a str,
     since: Option<String>,
     approved: bool,
-    /// Set if the Application stays, and only some of its objects would go.
+    /// Set if it is the cluster that waits, before it removes these objects.
     #[serde(skip_serializing_if = "Option::is_none")]
     prune: Option<HeldPrune>,
 }
 
 impl<'a> Held<'a> {
     fn among(works: &[PullWork<'a>]) -> Vec<Self> {
-        works
-            .iter()
-            .filter_map(|&work| Self::deletion(work).or_else(|| Self::prune(work)))
-            .collect()
+        let held = |&work: &PullWork<'a>| {
+            Self::deletion(work).or_else(|| Self::prune(work)).or_else(|| Self::unconfirmed(work))
+        };
+        works.iter().filter_map(held).collect()
     }
 
     fn deletion(work: PullWork<'a>) -> Option<Self> {
-        let hold = work.hold().filter(|_| !work.is_releasing() && !work.work().is_deleting())?;
+        let hold = work.hold().filter(|_| !work.is_leaving())?;
         Some(Self {
             source: work,
             work: work.into(),
@@ -164,18 +176,36 @@ impl<'a> Held<'a> {
 
     fn prune(work: PullWork<'a>) -> Option<Self> {
         let prune = prune::held(work)?;
-        Some(Self {
+        let message = "An automated sync would prune more objects than its limit allows. \
+                       Approve that, or revert the commit.";
+        let approved = prune::is_approved(work, &prune);
+        Some(Self { approved, ..Self::objects(work, prune, "PruneLimit", message) })
+    }
+
+    fn unconfirmed(work: PullWork<'a>) -> Option<Self> {
+        let asked = confirmation::asked(work)?;
+        let message = "These objects have Prune=confirm or Delete=confirm. Approve their removal.";
+        let approved = confirmation::is_given(work, &asked);
+        Some(Self { approved, ..Self::objects(work, asked, UNCONFIRMED, message) })
+    }
+
+    fn objects(
+        work: PullWork<'a>,
+        held: HeldPrune,
+        reason: &'static str,
+        message: &'a str,
+    ) -> Self {
+        Self {
             source: work,
             work: work.into(),
             copy: copy_name(work),
             removes_workload: true,
-            reason: "PruneLimit",
-            message: "An automated sync would prune more objects than its limit allows. \
-                      Approve that, or revert the commit.",
-            since: Some(format!("{:.0}", prune.since)),
-            approved: prune::is_approved(work, &prune),
-            prune: Some(prune),
-        })
+            reason,
+            message,
+            since: Some(format!("{:.0}", held.since)),
+            approved: false,
+            prune: Some(held),
+        }
     }
 }
 
@@ -188,10 +218,14 @@ fn ways_out(held: &[Held<'_>]) -> String {
         "`towline deletions approve NAME` deletes it there, `towline release NAME` keeps it,\n\
          and recreating the Application cancels its hold.",
     );
-    let of_prunes = held.iter().any(|held| held.prune.is_some()).then_some(
+    let is_prune = |held: &Held| held.prune.is_some() && !held.source.is_leaving();
+    let of_prunes = held.iter().any(is_prune).then_some(
         "`towline deletions approve NAME` carries out a prune, and reverting the commit cancels it.",
     );
-    of_deletions.into_iter().chain(of_prunes).collect::<Vec<_>>().join("\n")
+    let of_leavers = held.iter().any(|held| held.source.is_leaving()).then_some(
+        "`towline deletions approve NAME` confirms the deletion of an Application's objects.",
+    );
+    [of_deletions, of_prunes, of_leavers].into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
 
 fn overview(held: &[Held<'_>]) -> String {
@@ -213,7 +247,8 @@ fn overview(held: &[Held<'_>]) -> String {
     let table =
         table(["NAMESPACE", "NAME", "CLUSTER", "WOULD REMOVE", "HELD BECAUSE", "SINCE"], rows);
     let prunes = held.iter().filter_map(|held| {
-        Some(format!("{} would prune:\n{}", held.work, prune::objects(held.prune.as_ref()?)))
+        let verb = if held.source.is_leaving() { "delete" } else { "prune" };
+        Some(format!("{} would {verb}:\n{}", held.work, prune::objects(held.prune.as_ref()?)))
     });
     [table].into_iter().chain(prunes).collect::<Vec<_>>().join("\n\n")
 }

@@ -23,6 +23,12 @@ pub(crate) struct SyncArgs {
     /// Also delete what is no longer in the source
     #[arg(long)]
     prune: bool,
+    /// Delete and create again the objects that cannot be changed in place, or have Replace=true
+    #[arg(long)]
+    force: bool,
+    /// Only have the cluster check the sync, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -39,10 +45,14 @@ pub(crate) struct RefreshArgs {
 }
 
 pub(crate) async fn sync(
-    SyncArgs { name, revision, prune, common }: SyncArgs,
+    SyncArgs { name, revision, prune, force, dry_run, common }: SyncArgs,
 ) -> anyhow::Result<()> {
-    if prune {
+    if prune && !dry_run {
         common.confirm(&format!("Sync {name}, and delete what is no longer in its source?"))?;
+    }
+    if force && !dry_run {
+        common
+            .confirm(&format!("Sync {name}, and let that delete objects to create them again?"))?;
     }
     request(&common, &name, "sync", |app| {
         ensure!(
@@ -59,6 +69,8 @@ pub(crate) async fn sync(
             "sync": {
                 "revision": revision,
                 "prune": prune.then_some(true),
+                "dryRun": dry_run.then_some(true),
+                "syncStrategy": force.then(|| json!({"hook": {"force": true}})),
                 "syncOptions": spec.pointer("/syncPolicy/syncOptions"),
             },
         }}))

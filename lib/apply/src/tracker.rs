@@ -15,7 +15,7 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
-use towline_runtime::{Api, Client, Endpoint, Error, Preconditions};
+use towline_runtime::{Api, Client, Endpoint, Error, Preconditions, Propagation};
 use towline_schema::{meta::ObjectKey, patch::guarded};
 
 use self::{feed::Feed, slots::ListenerId};
@@ -142,12 +142,17 @@ impl Tracked {
 
     /// Deletes the object, if it is still exactly `seen`.
     pub async fn delete(&self, seen: &Value) -> Result<(), Error> {
+        self.delete_with(seen, Propagation::Background).await
+    }
+
+    /// The same, with a policy for its dependents.
+    pub async fn delete_with(&self, seen: &Value, propagation: Propagation) -> Result<(), Error> {
         let field = |name: &str| seen["metadata"][name].as_str();
         let unchanged = Preconditions {
             uid: field("uid").unwrap_or_default(),
             resource_version: field("resourceVersion"),
         };
-        let result = self.api().delete(&self.key, unchanged).await;
+        let result = self.api().delete_with(&self.key, unchanged, propagation).await;
         self.kind.feed.slots.lock().doubt(&self.key);
         result
     }

@@ -115,6 +115,17 @@ pub struct Preconditions<'a> {
     pub resource_version: Option<&'a str>,
 }
 
+/// What a deletion does with the object's dependents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub enum Propagation {
+    /// They go first, and the object stays until they are gone.
+    Foreground,
+    /// They go after the object.
+    Background,
+    /// They stay.
+    Orphan,
+}
+
 /// One page of a list, with its objects not yet decoded.
 #[derive(Deserialize)]
 pub(crate) struct Page {
@@ -183,7 +194,17 @@ impl<T> Api<T> {
         key: &ObjectKey,
         preconditions: Preconditions<'_>,
     ) -> Result<(), Error> {
-        let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
+        self.delete_with(key, preconditions, Propagation::Background).await
+    }
+
+    /// The same, with a policy for its dependents.
+    pub async fn delete_with(
+        &self,
+        key: &ObjectKey,
+        preconditions: Preconditions<'_>,
+        propagation: Propagation,
+    ) -> Result<(), Error> {
+        let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
         match self.client.fetch(self.object_call(Verb::DELETE, key, "", &options)?).await {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
@@ -295,6 +316,15 @@ impl<T: DeserializeOwned> Api<T> {
     /// Replaces an object, if it still has the body's `resourceVersion`.
     pub async fn replace(&self, key: &ObjectKey, object: &impl Serialize) -> Result<T, Error> {
         send(&self.client, self.object_call(Verb::REPLACE, key, "", object)?).await
+    }
+
+    /// Asks whether an object could be replaced, and stores nothing.
+    pub async fn replace_dry_run(
+        &self,
+        key: &ObjectKey,
+        object: &impl Serialize,
+    ) -> Result<T, Error> {
+        send(&self.client, self.object_call(Verb::REPLACE, key, "?dryRun=All", object)?).await
     }
 
     /// Sends a JSON merge patch. Put `metadata.resourceVersion` in it to guard against other writers.

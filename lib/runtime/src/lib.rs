@@ -30,7 +30,7 @@ mod shutdown;
 mod slow;
 mod watch;
 
-pub use api::{Api, Endpoint, Preconditions, Scope};
+pub use api::{Api, Endpoint, Preconditions, Propagation, Scope};
 pub use cache::{Cache, Index};
 pub use client::{Client, ClientOptions, ConfigError, RateLimit, own_namespace};
 pub use counterpart::Lookout;

@@ -1,17 +1,17 @@
-//! An automated prune that waits for a person, as the cluster tells the hub of it.
+//! A removal of objects that waits for a person, as the cluster tells the hub of it.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{MAX_RESOURCES_BYTES, clip, list, text};
-use crate::sync::{PRUNE_HELD, annotation::HELD_PRUNE};
 
-/// An automated prune that waits for a person. The annotation [`HELD_PRUNE`] has it as JSON.
+/// Objects whose removal waits for a person: an automated prune that is too large, or a prune or
+/// deletion that must be confirmed. An annotation of the Application has it as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HeldPrune {
-    /// What an approval must quote. It differs for other objects, and for a later hold.
+    /// What the approval of a held prune must quote. It differs for a later hold.
     pub id: String,
     /// When the hold began.
     pub since: Timestamp,
@@ -30,10 +30,9 @@ impl HeldPrune {
     }
 
     /// The annotation outlasts the condition while an approved prune is being carried out.
-    pub(super) fn of(application: &Value) -> Option<Self> {
-        list(&application["status"]["conditions"])
-            .find(|condition| condition["type"] == PRUNE_HELD)?;
-        Self::parse(text(&application["metadata"]["annotations"][HELD_PRUNE]))
+    pub(super) fn of(application: &Value, condition: &str, annotation: &str) -> Option<Self> {
+        list(&application["status"]["conditions"]).find(|listed| listed["type"] == condition)?;
+        Self::parse(text(&application["metadata"]["annotations"][annotation]))
     }
 
     pub(super) fn parse(json: &str) -> Option<Self> {

@@ -36,6 +36,8 @@ pub mod annotation {
     pub const HOSTING_SET: &str = "apps.open-cluster-management.io/hosting-applicationset";
     /// On a copy that stands beside its original, on the hub's own cluster: the original's name.
     pub const ORIGINAL_NAME: &str = "towline.dev/original-name";
+    /// On a copy whose project has sync windows: the name or server of its destination on the hub.
+    pub const HUB_DESTINATION: &str = "towline.dev/hub-destination";
 
     /// On a work: the resources finalizer that its copy gets once the work is armed.
     pub const CASCADE: &str = "towline.dev/cascade";

@@ -12,7 +12,7 @@ use towline_schema::{
 
 /// The prune that the work's copy holds, unless the copy is on its way out.
 pub(super) fn held(work: PullWork<'_>) -> Option<HeldPrune> {
-    let stays = work.hold().is_none() && !work.is_releasing() && !work.work().is_deleting();
+    let stays = work.hold().is_none() && !work.is_leaving();
     Details::from_feedback(work.copy_status().filter(|_| stays)?).held_prune
 }
 
@@ -28,12 +28,21 @@ pub(super) async fn approve(
     work: PullWork<'_>,
     prune: &HeldPrune,
 ) -> Result<bool, Error> {
+    annotate_application(client, work, PRUNE_APPROVED, &prune.id).await
+}
+
+pub(super) async fn annotate_application(
+    client: &Client,
+    work: PullWork<'_>,
+    annotation: &str,
+    value: &str,
+) -> Result<bool, Error> {
     let (api, key) = (Api::<Application>::new(client), work.application());
     let app = api.get(&key).await?;
     if !app.as_ref().and_then(pull::target).is_some_and(|target| work.serves(target)) {
         return Ok(false);
     }
-    let patch = json!({"metadata": {"annotations": {PRUNE_APPROVED: prune.id}}});
+    let patch = json!({"metadata": {"annotations": {annotation: value}}});
     api.merge_patch(&key, &patch).await.map(|_| true)
 }
 

@@ -11,7 +11,7 @@ use towline_schema::{
     meta::{Meta, ObjectKey},
     pull::{PullWork, wire::condition as hub_condition},
     report::Problem,
-    sync::PRUNE_HELD,
+    sync::{CONFIRMATION_REQUIRED, PRUNE_HELD},
     work::{ManifestWork, wire::condition},
 };
 use towline_status_aggregator::{Operation, Stage, Standing, age, short_revision};
@@ -289,6 +289,11 @@ impl Delivery<'_> {
                 Outcome::Stuck.at("sync", detail).advise(format!(
                     "revert the commit, or review and approve the prune: \
                      towline deletions approve -n {namespace} {name}"
+                ))
+            }
+            _ if problems.iter().any(|problem| problem.kind == CONFIRMATION_REQUIRED) => {
+                Outcome::Stuck.at("sync", detail).advise(format!(
+                    "review and confirm the removal: towline deletions approve -n {namespace} {name}"
                 ))
             }
             _ if problems.iter().any(|problem| problem.is_error()) || (has_failed && sync != SYNCED) => {

@@ -14,7 +14,7 @@ use towline_schema::{
         set::{GENERATED_BY, KEPT_ANNOTATIONS, KEPT_FINALIZERS},
     },
     meta::Meta,
-    sync::annotation::{HELD_PRUNE, PRUNE_APPROVED},
+    sync::annotation::PRESERVED,
 };
 
 use crate::{
@@ -144,7 +144,7 @@ fn updated(
     // The hub consumes a refresh, and a template must not ask for it again each time.
     wanted.annotations.remove(argo::REFRESH);
     let preserved = spec.preserved.annotations.iter().map(String::as_str);
-    for key in preserved.chain(KEPT_ANNOTATIONS).chain([HELD_PRUNE, PRUNE_APPROVED]) {
+    for key in preserved.chain(KEPT_ANNOTATIONS).chain(PRESERVED) {
         wanted.annotations.extend(app.annotation(key).map(|value| (key.into(), value.into())));
     }
     for key in &spec.preserved.labels {

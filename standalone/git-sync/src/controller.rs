@@ -36,12 +36,15 @@ pub struct Options {
     pub namespaces: Vec<String>,
     /// The commands that a render may run.
     pub rendering: RenderOptions,
+    /// The name that this cluster has on its hub, by which a sync window may select it.
+    pub cluster_name: Option<String>,
 }
 
 impl Options {
     /// Options for the Applications of every namespace.
     pub fn new(repositories: towline_git::Options) -> Self {
-        Self { repositories, namespaces: Vec::new(), rendering: RenderOptions::default() }
+        let (namespaces, rendering, cluster_name) = Default::default();
+        Self { repositories, namespaces, rendering, cluster_name }
     }
 }
 
@@ -71,7 +74,7 @@ struct Controller {
 impl Controller {
     async fn start(
         client: &Client,
-        Options { repositories, namespaces, rendering }: Options,
+        Options { repositories, namespaces, rendering, cluster_name }: Options,
     ) -> Self {
         let scope = match &namespaces[..] {
             [only] if is_dns_label(only) => Scope::namespace(only),
@@ -116,6 +119,7 @@ impl Controller {
         let context = Context {
             applications,
             cluster: Cluster::new(client),
+            cluster_name,
             neighbours,
             events: Events::new(client, "towline-git-sync"),
             renderer: Renderer::new(client, access, repositories, rendering),

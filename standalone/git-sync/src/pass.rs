@@ -1,11 +1,13 @@
 //! One pass over one Application: render, compare, decide, sync, and write the status.
 
 pub(crate) mod context;
+mod delete_hooks;
 mod deletion;
 mod operation;
 mod save;
 mod sharing;
 mod warnings;
+mod windows;
 
 use std::{iter, sync::Arc, time::Duration};
 
@@ -24,8 +26,8 @@ use crate::{
     spec::{Application, Operation, ResolvedSpec, Sources, tree},
     status::{Condition, OperationPhase, Status, writer::StatusWriter},
     sync::{
-        Cause, Decision, Delay, HealingPace, Hold, Observed, Removal, Stopwatch, policy,
-        prune_limit,
+        Cause, Confirmation, Decision, Delay, HealingPace, Hold, Observed, Removal, Stopwatch,
+        policy, prune_limit,
     },
 };
 
@@ -65,6 +67,9 @@ pub(crate) struct Pass<'a> {
     status: Status,
     conditions: Vec<(Condition, String)>,
     hold: Hold,
+    confirmation: Confirmation,
+    /// The revisions at which the sources were last seen to have delete hooks, if they have any.
+    delete_hooks: Option<Vec<String>>,
     /// What the running sync's prune waits for.
     delay: Option<Delay>,
     /// The Application's `operation`, once this pass has taken it up.
@@ -106,6 +111,8 @@ impl<'a> Pass<'a> {
             wakers,
             ticket,
             hold: Hold::of(&app),
+            confirmation: Confirmation::of(&app),
+            delete_hooks: delete_hooks::recorded(&app),
             requested: Operation::of(&app),
             writer: Arc::new(StatusWriter::new(&context.applications, &app)),
             delay: None,
@@ -161,6 +168,7 @@ impl<'a> Pass<'a> {
         let comparison = self.compare(&resolved, rendered.as_deref().ok(), None).await?;
         let mut survey = Survey { resolved, rendered, comparison };
         self.declare(&survey);
+        self.note_delete_hooks(survey.rendered.as_deref().ok());
         let is_ready = policy::ready_to_hand_over(&self.observed(&survey));
         let resources = survey.comparison.resources.iter();
         let unwanted = resources.filter(|resource| is_ready && resource.is_extra());
@@ -169,7 +177,8 @@ impl<'a> Pass<'a> {
         }
         self.report(&survey);
 
-        match policy::decide(&self.observed(&survey)) {
+        let decision = policy::decide(&self.observed(&survey));
+        match self.within_windows(&survey, decision) {
             Decision::Nothing => return Ok(()),
             Decision::Terminate => self.abort(OperationPhase::Failed, "the sync was terminated"),
             Decision::Continue => self.resume(&survey).await?,
@@ -260,6 +269,7 @@ impl<'a> Pass<'a> {
             (Condition::PruneLimitWarning, prune_limit(&self.app).err()),
             (Condition::RemovalDelayedWarning, self.delay.as_ref().map(ToString::to_string)),
             (Condition::NamespaceKeptWarning, seen.pruning.kept_namespaces()),
+            (Condition::UnknownOptionWarning, operation::unknown_option(survey)),
             (Condition::SharedResourceWarning, comparison.rivalry().map(|fault| fault.to_string())),
             (Condition::IgnoredOptionWarning, ignored.filter(|all| !all.is_empty())),
             (Condition::RepeatedResourceWarning, about(&comparison.repeated, REPEATED)),

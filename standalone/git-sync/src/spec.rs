@@ -12,8 +12,9 @@ mod project;
 mod resolved;
 mod source;
 mod sync_options;
+mod windows;
 
 pub(crate) use self::{
     application::*, argocd_cm::*, ignore::*, installation::*, manifest::*, notice::*, operation::*,
-    pattern::*, resolved::*, source::*, sync_options::*,
+    pattern::*, resolved::*, source::*, sync_options::*, windows::*,
 };

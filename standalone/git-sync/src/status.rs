@@ -27,9 +27,12 @@ pub(crate) enum Condition {
     SyncError,
     DeletionError,
     PruneHeldError,
+    ConfirmationRequiredError,
     PruneLimitWarning,
     RemovalDelayedWarning,
     NamespaceKeptWarning,
+    SyncWindowWarning,
+    UnknownOptionWarning,
     SharedResourceWarning,
     RepeatedResourceWarning,
     ExcludedResourceWarning,
@@ -72,7 +75,10 @@ pub(crate) struct ResourceStatus {
 
 pub(crate) struct Status {
     pub(crate) resources: Vec<ResourceStatus>,
+    /// The running or last sync that was no dry run.
     pub(crate) operation: Option<OperationState>,
+    /// A dry run since then, which is shown in its place.
+    dry_run: Option<OperationState>,
     /// The fields that have no type here.
     rest: Map<String, Value>,
 }
@@ -85,14 +91,35 @@ impl Status {
         let resources =
             list(&resources).iter().filter_map(|listed| ResourceStatus::deserialize(listed).ok());
         let operation = rest.remove("operationState").map(OperationState::deserialize);
-        let operation = operation.and_then(Result::ok).map(OperationState::upgraded);
-        Self { resources: resources.collect(), operation, rest }
+        let (operation, dry_run) = match operation.and_then(Result::ok) {
+            Some(state) if state.is_ended_dry_run() => (state.last_real(), Some(state)),
+            state => (state.map(OperationState::upgraded), None),
+        };
+        Self { resources: resources.collect(), operation, dry_run, rest }
+    }
+
+    /// Whether nothing has looked for the Application's objects yet.
+    pub(crate) fn is_blank(&self) -> bool {
+        !self.rest.contains_key("sync")
+    }
+
+    /// A dry run leaves the automated policy its memory of the last real sync.
+    pub(crate) fn set_operation(&mut self, mut state: OperationState) {
+        if state.is_ended_dry_run() {
+            state.set_last_real(self.operation.as_ref());
+            self.dry_run = Some(state);
+        } else {
+            (self.operation, self.dry_run) = (Some(state), None);
+        }
     }
 
     pub(crate) fn to_value(&self) -> Value {
         let mut fields = self.rest.clone();
         fields.insert("resources".into(), json!(self.resources));
-        fields.insert("operationState".into(), json!(self.operation));
+        fields.insert(
+            "operationState".into(),
+            json!(self.dry_run.as_ref().or(self.operation.as_ref())),
+        );
         fields.retain(|_, value| {
             !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
         });
@@ -242,8 +269,25 @@ mod tests {
     }
 
     #[test]
-    fn the_hub_knows_the_condition_of_a_held_prune() {
-        assert_eq!(json!(Condition::PruneHeldError), towline_schema::sync::PRUNE_HELD);
+    fn the_hub_knows_the_conditions_that_wait_for_a_person() {
+        use towline_schema::sync::{CONFIRMATION_REQUIRED, PRUNE_HELD};
+        assert_eq!(json!(Condition::PruneHeldError), PRUNE_HELD);
+        assert_eq!(json!(Condition::ConfirmationRequiredError), CONFIRMATION_REQUIRED);
+    }
+
+    #[test]
+    fn dry_runs_are_shown_and_the_last_real_sync_is_remembered() {
+        let mut status = Status::read(Value::Null);
+        for (is_dry, message) in [(false, "real"), (true, "first"), (true, "second")] {
+            let mut state = OperationState::begin(json!({"sync": {"dryRun": is_dry}}).into(), None);
+            state.end(OperationPhase::Failed, message, now());
+            status.set_operation(state);
+            let written = status.to_value();
+            status = Status::read(written.clone());
+            assert_eq!(status.to_value(), written);
+            assert_eq!(written["operationState"]["message"], message);
+            assert_eq!(status.operation.as_ref().unwrap().message, "real");
+        }
     }
 
     #[test]

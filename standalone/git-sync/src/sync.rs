@@ -1,11 +1,15 @@
 //! Deciding whether to sync, and changing the cluster.
 //!
-//! These decide, and have no client or clock: `policy` whether to sync, `hold` and `removal` what
-//! may be pruned, `lifecycle` when to retry, `steps` the order, `progress` which task is next, and
-//! `task` what its object needs. These carry that out: `attempt`, `apply` and `handover`.
+//! These decide, and have no client or clock: `policy` whether to sync, `hold`, `confirmation` and
+//! `removal` what may be pruned, `lifecycle` when to retry, `steps` the order, `progress` which task
+//! is next, and `task` and `force` what its object needs. These carry that out: `attempt`, `dry_run`,
+//! `apply` and `handover`.
 
 mod apply;
 mod attempt;
+mod confirmation;
+mod dry_run;
+mod force;
 mod handover;
 mod hold;
 mod lifecycle;
@@ -16,5 +20,6 @@ mod steps;
 mod task;
 
 pub(crate) use self::{
-    attempt::*, handover::*, hold::*, lifecycle::*, policy::*, progress::*, removal::*, steps::*,
+    attempt::*, confirmation::*, handover::*, hold::*, lifecycle::*, policy::*, progress::*,
+    removal::*, steps::*,
 };

@@ -2,6 +2,7 @@
 
 mod aliases;
 mod comparing;
+mod deleting;
 mod fleet;
 mod handover;
 mod held_prunes;
@@ -9,6 +10,7 @@ mod jsonnet;
 mod kustomize;
 mod leaks;
 mod namespaces;
+mod options;
 mod order;
 mod plugins;
 mod policy;
@@ -22,6 +24,7 @@ mod shop;
 mod sources;
 mod stalls;
 mod web_server;
+mod windows;
 mod workloads;
 
 use self::shop::*;

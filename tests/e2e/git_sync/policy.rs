@@ -27,7 +27,8 @@ fn commits_are_applied_pruned_healed_and_reverted() {
 
     let second = shop.repo.write("web/a.yaml", config("a", "2")).remove("web/b.json").commit();
     wait_until_synced(&app, &second);
-    assert_eq!((a.at("/data/value"), b.get()), ("2".into(), None));
+    assert_eq!(a.at("/data/value"), "2");
+    b.wait_until_gone();
 
     a.patch(json!({"data": {"value": "drifted"}}));
     a.wait_for("/data/value", "2");
@@ -98,8 +99,8 @@ fn a_manual_application_waits_for_an_operation() {
         ("1".into(), &json!(true))
     );
 
-    request(&app, json!({"dryRun": true}));
-    wait_for_sync(&app, "Error", "operation.sync.dryRun is not supported");
+    request(&app, json!({"manifests": ["{}"]}));
+    wait_for_sync(&app, "Error", "operation.sync.manifests is not supported");
 }
 
 #[test]

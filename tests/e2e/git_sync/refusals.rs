@@ -70,7 +70,6 @@ fn what_cannot_be_honoured_is_named_and_not_synced() {
     let (invalid, failed) = ("InvalidSpecError", "ComparisonError");
     let cases = [
         (json!({"source": {"plugin": {"name": "p"}}}), failed, "there is no usable plugin"),
-        (json!({"syncPolicy": {"syncOptions": ["Force=true"]}}), invalid, "Force=true"),
         (
             json!({"destination": {"server": "https://elsewhere.invalid"}}),
             invalid,

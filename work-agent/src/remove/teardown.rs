@@ -10,6 +10,7 @@ use towline_schema::{
 };
 
 use super::{
+    copy,
     objects::{Leaving, Remover},
     plan::Cause,
 };
@@ -71,8 +72,11 @@ pub(crate) async fn pass(
         Step::RemoveObjects(record) => {
             let cause = Cause::WorkDeleted(&work, &objects.manifests(&work).await);
             let remainder = remover.finalize(key, &record, cause, leaving).await;
-            works.set_status(&work, &deleting(&work, Some(&remainder.obstacles))).await?;
+            let mut status = deleting(&work, Some(&remainder.obstacles));
+            let contact = copy::keep_in_touch(&work, leaving, &mut status).await;
+            works.set_status(&work, &status).await?;
             remainder.failure.map_or(Ok(()), Err)?;
+            contact?;
         }
         Step::RemoveFinalizer => {
             leaving.clear();

@@ -2,6 +2,8 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use towline_schema::meta::ObjectKey;
 
+use towline_schema::sync::annotation::PRUNE_APPROVED;
+
 use super::*;
 use crate::testing::{generated, merge, parse, set};
 

@@ -82,7 +82,7 @@ impl Diff<'_> {
     }
 
     /// It covers the configured marks, so that one which is no longer asked for is taken off.
-    fn digest(&self) -> String {
+    pub(crate) fn digest(&self) -> String {
         match self.configured_marks().as_slice() {
             [] => self.manifest.digest.clone(),
             marks => digest(json!([self.manifest.digest, marks])),

@@ -52,6 +52,8 @@ pub(crate) struct Live {
     pub(crate) is_hook: bool,
     /// Which run of a hook created it, if any did.
     pub(crate) hook_run: String,
+    /// The digest of the manifest that was last applied to it.
+    pub(crate) digest: String,
     pub(crate) is_kept_by_helm: bool,
     pub(crate) may_be_extra: bool,
     pub(crate) counts_for_health: bool,
@@ -75,6 +77,7 @@ impl Live {
             is_deleting: !metadata["deletionTimestamp"].is_null(),
             is_hook: is_hook(object),
             hook_run: annotation(object, key::HOOK_RUN).into(),
+            digest: annotation(object, key::MANIFEST_DIGEST).into(),
             is_kept_by_helm: annotation(object, key::HELM_RESOURCE_POLICY).trim() == "keep",
             may_be_extra: listed(object, key::COMPARE_OPTIONS)
                 .any(|option| option == "IgnoreExtraneous"),

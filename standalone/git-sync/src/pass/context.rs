@@ -22,6 +22,7 @@ pub(crate) struct Context {
     pub(crate) renderer: Renderer,
     pub(crate) events: Events,
     pub(crate) queue: Queue<ObjectKey>,
+    pub(crate) cluster_name: Option<String>,
 }
 
 impl Context {

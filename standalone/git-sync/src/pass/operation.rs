@@ -8,19 +8,20 @@ use std::{
 use jiff::Timestamp;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use serde_json::json;
-use towline_runtime::{Error, metrics};
+use towline_runtime::{Error, Propagation, metrics};
 use towline_schema::meta::Meta;
 
 use super::{Pass, RECHECK, Survey};
 use crate::{
+    compare::{Comparison, ManagedResource},
     fault::Fault,
     json::digest,
     render::Rendered,
-    spec::{Operation, SyncOptions, SyncRequest},
+    spec::{Operation, ResolvedSpec, SyncOptions, SyncRequest},
     status::{OperationPhase, OperationState, Pinned, ResourceStatus, ResultCode, Stage, now},
     sync::{
         ARRIVAL_WAIT, Attempt, Extent, NoPruning, Progress, Remover, Wait, after_pass, before_pass,
-        reason_not_to_prune, requested_sources,
+        first_failure, reason_not_to_prune, requested_sources,
     },
 };
 
@@ -41,10 +42,13 @@ impl Pass<'_> {
                 return Ok(());
             }
         };
-        self.status.operation = Some(OperationState::begin(operation, Some(pinned)));
+        if operation.is_dry_run() {
+            return Box::pin(self.rehearse(survey, operation, pinned)).await;
+        }
+        self.status.set_operation(OperationState::begin(operation, Some(pinned)));
         // Recorded first, so that no crash loses track of a new object or repeats a hook, and
         // nothing is pruned for a spec that has changed meanwhile.
-        if self.requested.is_some() || !survey.needs_only_updates() {
+        if self.requested.is_some() || !survey.needs_only_updates() || may_recreate(survey) {
             self.save(&[]).await?;
         }
         self.resume(survey).await
@@ -53,8 +57,45 @@ impl Pass<'_> {
     /// Answers an operation that cannot begin.
     pub(super) fn reject(&mut self, operation: Operation, fault: &Fault) {
         self.taken = Some(operation.clone());
-        self.status.operation = Some(OperationState::begin(operation, None));
-        self.abort(OperationPhase::Error, &fault.to_string());
+        let mut state = OperationState::begin(operation, None);
+        state.end(OperationPhase::Error, &fault.to_string(), now());
+        self.record(state);
+    }
+
+    /// Carries out a dry run, which takes one pass and is never retried.
+    async fn rehearse(
+        &mut self,
+        survey: &Survey,
+        operation: Operation,
+        pinned: Pinned,
+    ) -> Result<(), Error> {
+        let prepared = async { Ok((operation.request()?, self.render_at(survey, &pinned).await?)) };
+        let ((sync, options), rendered) = match prepared.await {
+            Ok(prepared) => prepared,
+            Err(fault) => {
+                self.reject(operation, &fault);
+                return Ok(());
+            }
+        };
+        let mut state = OperationState::begin(operation.clone(), Some(pinned));
+        let run = digest(json!([state.started_at, "dry run"]));
+        let comparison = self.compare(&survey.resolved, Some(&rendered), Some(&run)).await?;
+        let mut failure = obstacle(&comparison).map(|fault| fault.to_string());
+        if failure.is_none() {
+            let extent = self.extent(survey, &operation, sync, &rendered);
+            let attempt =
+                self.prepare(&survey.resolved, &comparison.resources, options, extent, &run);
+            let results = attempt.rehearse().await?;
+            failure = first_failure(&results);
+            state.sync_result.get_or_insert_default().resources = results;
+        }
+        match failure {
+            Some(why) => state.end(OperationPhase::Failed, &format!("dry run: {why}"), now()),
+            None => state.end(OperationPhase::Succeeded, "the dry run found no fault", now()),
+        }
+        self.taken = Some(operation);
+        self.record(state);
+        Ok(())
     }
 
     pub(super) fn abort(&mut self, phase: OperationPhase, why: &str) {
@@ -130,34 +171,24 @@ impl Pass<'_> {
         let run =
             digest(json!([state.started_at, state.retry_count, deployments, rendered.digest]));
         let comparison = self.compare(resolved, Some(rendered), Some(&run)).await?;
-        if let Some(fault) = comparison.fault.clone().or_else(|| comparison.rivalry()) {
+        if let Some(fault) = obstacle(&comparison) {
             return Ok(Progress::Failed(fault.to_string()));
         }
-        let (policy, current) = (&resolved.spec.sync_policy, survey.rendered.as_deref().ok());
-        let no_pruning =
-            reason_not_to_prune(policy, &self.hold, &state.operation, rendered, current);
-        let runs_hooks = sync.sync_strategy.apply.is_none() && sync.resources.is_empty();
-        // A person who asks for a prune is not racing a generator.
-        let arrival_wait =
-            if state.operation.is_automated() { ARRIVAL_WAIT } else { Duration::ZERO };
-        let attempt = Attempt {
-            cluster: &self.context.cluster,
-            writer: &self.writer,
-            resolved,
-            resources: &comparison.resources,
-            options: options.or(resolved.options),
-            extent: Extent { no_pruning, runs_hooks, only: &sync.resources },
-            run: &run,
-            remover: Remover {
-                neighbours: &self.context.neighbours,
-                app: &resolved.owner.key,
-                stopwatch: self.cache.stopwatch.of(&run),
-                arrival_wait,
-            },
-        };
-        let done_before = state.tasks().len();
+        let extent = self.extent(survey, &state.operation, sync, rendered);
+        let no_pruning = extent.no_pruning;
+        // A confirmation holds for the retries too.
+        let asker = digest(json!([state.started_at, deployments, state.pinned()]));
+        let is_confirmed = self.confirmation.covers(&asker);
+        let attempt = self.prepare(resolved, &comparison.resources, options, extent, &run);
+        let (attempt, done_before) = (Attempt { is_confirmed, ..attempt }, state.tasks().len());
         let progress =
             attempt.advance(&mut state.sync_result.get_or_insert_default().resources).await?;
+        let total = attempt.pruning().total();
+        let unconfirmed = match &progress {
+            Progress::Waiting(Wait::Confirmation(objects)) => objects.as_slice(),
+            _ => &[],
+        };
+        self.confirmation.ask(&asker, unconfirmed, total, now());
         let mut done_now = state.tasks().iter().skip(done_before);
         if no_pruning == Some(NoPruning::Overtaken)
             && done_now.any(|task| task.status == ResultCode::PruneSkipped)
@@ -169,15 +200,87 @@ impl Pass<'_> {
         Ok(progress)
     }
 
+    fn extent<'s>(
+        &self,
+        survey: &Survey,
+        operation: &Operation,
+        sync: &'s SyncRequest,
+        rendered: &Rendered,
+    ) -> Extent<'s> {
+        let (policy, current) =
+            (&survey.resolved.spec.sync_policy, survey.rendered.as_deref().ok());
+        Extent {
+            no_pruning: reason_not_to_prune(policy, &self.hold, operation, rendered, current),
+            runs_hooks: sync.sync_strategy.apply.is_none() && sync.resources.is_empty(),
+            only: &sync.resources,
+            is_forced: sync.sync_strategy.is_forced(),
+            is_automated: operation.is_automated(),
+        }
+    }
+
+    /// `options` are the operation's own.
+    pub(super) fn prepare<'s>(
+        &'s mut self,
+        resolved: &'s ResolvedSpec,
+        resources: &'s [ManagedResource],
+        options: SyncOptions,
+        extent: Extent<'s>,
+        run: &'s str,
+    ) -> Attempt<'s> {
+        let options = options.or(resolved.options);
+        let remover = Remover {
+            neighbours: &self.context.neighbours,
+            app: &resolved.owner.key,
+            stopwatch: self.cache.stopwatch.of(run),
+            // A person who asks for a prune is not racing a generator.
+            arrival_wait: if extent.is_automated { ARRIVAL_WAIT } else { Duration::ZERO },
+            propagation: options.prune_propagation.unwrap_or(Propagation::Foreground),
+        };
+        let (cluster, writer, is_confirmed) = (&self.context.cluster, &*self.writer, false);
+        Attempt {
+            cluster,
+            writer,
+            resolved,
+            resources,
+            options,
+            extent,
+            run,
+            remover,
+            is_confirmed,
+        }
+    }
+
     fn record(&mut self, state: OperationState) {
         static SYNCS: LazyLock<Family<[(&str, String); 1], Counter>> = LazyLock::new(|| {
             metrics::register("syncs", "Syncs of Applications that have ended", Family::default())
         });
-        if state.stage() == Stage::Ended {
+        if state.stage() == Stage::Ended && !state.operation.is_dry_run() {
             SYNCS.get_or_create(&[("phase", format!("{:?}", state.phase))]).inc();
             let revision = state.pinned().map(|pinned| pinned.each_revision().join(","));
             tracing::info!(application = %self.app.key(), revision, outcome = ?state.phase, why = ?state.message, "a sync has ended");
         }
-        self.status.operation = Some(state);
+        if state.stage() == Stage::Ended {
+            self.confirmation.question = None;
+        }
+        self.status.set_operation(state);
     }
+}
+
+fn obstacle(comparison: &Comparison) -> Option<Fault> {
+    comparison.fault.clone().or_else(|| comparison.rivalry())
+}
+
+fn may_recreate(Survey { resolved, rendered, .. }: &Survey) -> bool {
+    let mut manifests = rendered.iter().flat_map(|rendered| &rendered.manifests);
+    manifests.any(|manifest| manifest.options.or(resolved.options).force == Some(true))
+}
+
+/// A warning about the first option or annotation that means nothing to a sync, if there is one.
+pub(super) fn unknown_option(Survey { resolved, rendered, .. }: &Survey) -> Option<String> {
+    let options = resolved.spec.sync_policy.sync_options.iter().map(String::as_str);
+    let of_spec = SyncOptions::salvage(options).1.map(|why| format!("spec.syncPolicy: {why}"));
+    let mut manifests = rendered.iter().flat_map(|rendered| &rendered.manifests);
+    of_spec.or_else(|| {
+        manifests.find_map(|one| Some(format!("{}: {}", one.origin, one.warning.as_ref()?)))
+    })
 }

@@ -1,11 +1,15 @@
-//! Writing an Application's status, and the record of a held prune.
+//! Writing an Application's status, and the records that it has in annotations.
 
 use serde_json::json;
 use towline_runtime::Error;
-use towline_schema::{argo::REFRESH, meta::Meta, sync::annotation::HELD_PRUNE};
+use towline_schema::{
+    argo::REFRESH,
+    meta::Meta,
+    sync::annotation::{CONFIRMATION_ASKED, DELETE_HOOKS, HELD_PRUNE},
+};
 
 use super::Pass;
-use crate::spec::tree;
+use crate::{spec::tree, status::Condition};
 
 const MAX_CONFLICTS: usize = 5;
 
@@ -32,14 +36,23 @@ impl Pass<'_> {
 
     /// Fails unless the Application is still as this pass read it. `removed` has JSON pointers.
     pub(super) async fn save(&mut self, removed: &[&str]) -> Result<(), Error> {
-        self.status.set_conditions(&self.conditions);
+        let question =
+            self.confirmation.message().map(|ask| (Condition::ConfirmationRequiredError, ask));
+        self.status.set_conditions(&[&self.conditions, question.as_slice()].concat());
         let (app, mut patch) = (self.writer.app(), Vec::new());
-        let held = self.hold.prune().map(|prune| json!(prune).to_string());
-        if held.as_deref() != app.annotation(HELD_PRUNE) {
-            // Argo CD's schema has no place for it in the status.
+        // Argo CD's schema has no place for these in the status.
+        let records = [
+            (HELD_PRUNE, self.hold.prune().map(|prune| json!(prune))),
+            (CONFIRMATION_ASKED, self.confirmation.question.as_ref().map(|asked| json!(asked))),
+            (DELETE_HOOKS, self.delete_hooks.as_ref().map(|revisions| json!(revisions))),
+        ]
+        .map(|(key, record)| (key, record.map(|record| record.to_string())));
+        if records.iter().any(|(key, record)| record.as_deref() != app.annotation(key)) {
             let mut annotations = app.metadata.annotations.clone().unwrap_or_default();
-            annotations.remove(HELD_PRUNE);
-            annotations.extend(held.map(|held| (HELD_PRUNE.to_owned(), held)));
+            for (key, record) in records {
+                annotations.remove(key);
+                annotations.extend(record.map(|record| (key.to_owned(), record)));
+            }
             patch.push(json!({"op": "add", "path": "/metadata/annotations", "value": annotations}));
         }
         patch.extend(removed.iter().map(|path| json!({"op": "remove", "path": path})));

@@ -23,6 +23,26 @@ pub(crate) const MARKS: [&str; 5] = [
     key::HOOK_RUN,
     key::LAST_APPLIED,
 ];
+const WAVES: [&str; 2] = [key::WAVE, key::HELM_HOOK_WEIGHT];
+/// Each phase, with Argo CD's word for it and Helm's words.
+const EVENTS: [(SyncPhase, &str, &[&str]); 6] = [
+    (SyncPhase::PreSync, "PreSync", &["pre-install", "pre-upgrade"]),
+    (SyncPhase::Sync, "Sync", &[]),
+    (SyncPhase::PostSync, "PostSync", &["post-install", "post-upgrade"]),
+    (SyncPhase::SyncFail, "SyncFail", &[]),
+    (SyncPhase::PreDelete, "PreDelete", &["pre-delete"]),
+    (SyncPhase::PostDelete, "PostDelete", &["post-delete"]),
+];
+const SKIP: &str = "Skip";
+/// A sync is neither a test nor a rollback.
+const IDLE_HELM_EVENTS: [&str; 6] =
+    ["crd-install", "pre-rollback", "post-rollback", "test", "test-success", "test-failure"];
+/// Each in Argo CD's spelling and in Helm's.
+const DELETE_POLICIES: [[&str; 2]; 3] = [
+    ["BeforeHookCreation", "before-hook-creation"],
+    ["HookSucceeded", "hook-succeeded"],
+    ["HookFailed", "hook-failed"],
+];
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
@@ -33,19 +53,23 @@ pub(crate) enum SyncPhase {
     Sync,
     PostSync,
     SyncFail,
+    PreDelete,
+    PostDelete,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Hook {
-    /// Empty for one that never runs, such as a Helm test.
+    /// Empty for one that no sync runs, such as a Helm test.
     pub(crate) phases: Vec<SyncPhase>,
+    /// Those in which it runs when its Application is deleted.
+    pub(crate) delete_phases: Vec<SyncPhase>,
     pub(crate) deleted_before_creation: bool,
     pub(crate) deleted_on_success: bool,
     pub(crate) deleted_on_failure: bool,
 }
 
 /// The kind that a CRD brings.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Definition {
     pub(crate) group: String,
     pub(crate) kind: String,
@@ -53,7 +77,7 @@ pub(crate) struct Definition {
     pub(crate) namespaced: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Manifest {
     /// With the namespace as written, and with `generateName` for a name if it has no other.
     pub(crate) id: ResourceId,
@@ -69,11 +93,21 @@ pub(crate) struct Manifest {
     pub(crate) definition: Option<Definition>,
     /// An object without the tracking annotation is never pruned or deleted.
     pub(crate) is_tracked: bool,
+    /// About an annotation that is passed over, as Argo CD passes over it.
+    pub(crate) warning: Option<String>,
 }
 
 impl Manifest {
     pub(crate) fn new(object: Value, origin: String) -> Result<Self, Fault> {
         Self::read(object, &origin).map_err(|fault| fault.at(origin))
+    }
+
+    /// The manifest as a hook that runs in just this phase of a deletion, if it is one.
+    pub(crate) fn as_delete_hook(&self, phase: SyncPhase) -> Option<Self> {
+        let hook = self.hook.as_ref().filter(|hook| hook.delete_phases.contains(&phase))?;
+        // Argo CD's `executeHooks` deletes a failed hook whatever its policy, so as to run it again.
+        let hook = Hook { phases: vec![phase], deleted_before_creation: true, ..hook.clone() };
+        Some(Self { hook: Some(hook), ..self.clone() })
     }
 
     fn read(mut object: Value, origin: &str) -> Result<Self, Fault> {
@@ -83,7 +117,8 @@ impl Manifest {
         };
         let api_version = required("apiVersion", &object["apiVersion"])?;
         let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
-        let (metadata, hook) = (&object["metadata"], Hook::of(&object)?);
+        let (options, unknown_option) = SyncOptions::salvage(listed(&object, SYNC_OPTIONS));
+        let (metadata, hook) = (&object["metadata"], Hook::of(&object, options));
         let generates_name = hook.is_some() && metadata["name"].is_null();
         let id = ResourceId {
             group: group.into(),
@@ -99,9 +134,9 @@ impl Manifest {
         Ok(Self {
             version: version.into(),
             origin: origin.into(),
-            wave: sync_wave(&object)
-                .ok_or_else(|| Fault::invalid("the sync wave is not a whole number"))?,
-            options: SyncOptions::parse(listed(&object, SYNC_OPTIONS))?,
+            wave: sync_wave(&object).unwrap_or_default(),
+            warning: unknown_option.or_else(|| unknown_word(&object)),
+            options,
             definition: id.is_crd().then(|| Definition::of(&object["spec"])),
             // As in Argo CD's `GenerateManifests`: deleting a CRD would delete every object of its kind.
             is_tracked: !id.is_crd(),
@@ -115,53 +150,60 @@ impl Manifest {
 }
 
 pub(crate) fn sync_wave(object: &Value) -> Option<i32> {
-    let written = [key::WAVE, key::HELM_HOOK_WEIGHT].map(|name| annotation(object, name).trim());
-    written.into_iter().find(|wave| !wave.is_empty()).map_or(Some(0), |wave| wave.parse().ok())
+    WAVES.into_iter().find_map(|name| annotation(object, name).trim().parse().ok())
 }
 
-/// Argo CD's annotation takes the place of Helm's.
 pub(crate) fn is_hook(object: &Value) -> bool {
     listed(object, key::HOOK).next().is_some()
         || listed(object, key::HELM_HOOK).any(|event| event != "crd-install")
 }
 
 impl Hook {
-    fn of(object: &Value) -> Result<Option<Self>, Fault> {
-        if !is_hook(object) {
-            return Ok(None);
-        }
-        let name =
-            if annotation(object, key::HOOK).is_empty() { key::HELM_HOOK } else { key::HOOK };
-        let mut phases = Vec::new();
-        for event in listed(object, name) {
-            phases.push(match event {
-                "PreSync" | "pre-install" | "pre-upgrade" => SyncPhase::PreSync,
-                "Sync" => SyncPhase::Sync,
-                "PostSync" | "post-install" | "post-upgrade" => SyncPhase::PostSync,
-                "SyncFail" => SyncPhase::SyncFail,
-                // A sync is neither a test nor a rollback.
-                "Skip" | "crd-install" | "pre-rollback" | "post-rollback" | "test"
-                | "test-success" | "test-failure" => continue,
-                other => return Err(Fault::unsupported(format!("the hook {other:?}"))),
-            });
-        }
-        phases.sort_unstable();
-        phases.dedup();
+    fn of(object: &Value, options: SyncOptions) -> Option<Self> {
+        is_hook(object).then_some(())?;
+        let is_delete = |phase: &SyncPhase| *phase >= SyncPhase::PreDelete;
+        let has = |name, words: &[&str]| listed(object, name).any(|word| words.contains(&word));
+        // Argo CD's annotation takes the place of Helm's, unless it names only phases of a deletion.
+        let has_own = |is_for_deletion: bool| {
+            let mut own = EVENTS.iter().filter(|(phase, ..)| !is_for_deletion && !is_delete(phase));
+            has(key::HOOK, &[SKIP]) || own.any(|(_, word, _)| has(key::HOOK, &[word]))
+        };
+        let named = EVENTS.into_iter().filter(|(phase, word, helms)| {
+            has(key::HOOK, &[word]) || (has(key::HELM_HOOK, helms) && !has_own(is_delete(phase)))
+        });
+        let (delete_phases, phases) = named.map(|(phase, ..)| phase).partition(is_delete);
 
-        let mut deleted = [false; 3];
-        let policies = listed(object, key::HOOK_DELETE_POLICY);
-        for policy in policies.chain(listed(object, key::HELM_HOOK_DELETE_POLICY)) {
-            match policy {
-                "BeforeHookCreation" | "before-hook-creation" => deleted[0] = true,
-                "HookSucceeded" | "hook-succeeded" => deleted[1] = true,
-                "HookFailed" | "hook-failed" => deleted[2] = true,
-                other => return Err(Fault::unsupported(format!("the delete policy {other:?}"))),
-            }
-        }
+        let deleted = DELETE_POLICIES.map(|words| {
+            has(key::HOOK_DELETE_POLICY, &words) || has(key::HELM_HOOK_DELETE_POLICY, &words)
+        });
         let [before, deleted_on_success, deleted_on_failure] = deleted;
-        let deleted_before_creation = before || !deleted.contains(&true);
-        Ok(Some(Self { phases, deleted_before_creation, deleted_on_success, deleted_on_failure }))
+        let is_recreated = options.force == Some(true) && options.replace == Some(true);
+        Some(Self {
+            phases,
+            delete_phases,
+            deleted_before_creation: before || is_recreated || !deleted.contains(&true),
+            deleted_on_success,
+            deleted_on_failure,
+        })
     }
+}
+
+/// Says which word in the annotations of hooks and waves means nothing, if any does.
+fn unknown_word(object: &Value) -> Option<String> {
+    let is_known = |name: &str, word: &str| match name {
+        key::HOOK => word == SKIP || EVENTS.iter().any(|(_, own, _)| *own == word),
+        key::HELM_HOOK => {
+            IDLE_HELM_EVENTS.contains(&word)
+                || EVENTS.iter().any(|(.., helms)| helms.contains(&word))
+        }
+        key::WAVE | key::HELM_HOOK_WEIGHT => word.parse::<i32>().is_ok(),
+        _ => DELETE_POLICIES.as_flattened().contains(&word),
+    };
+    let names = [key::HOOK, key::HELM_HOOK, key::HOOK_DELETE_POLICY, key::HELM_HOOK_DELETE_POLICY];
+    names.into_iter().chain(WAVES).find_map(|name| {
+        let word = listed(object, name).find(|word| !is_known(name, word))?;
+        Some(format!("{word:?} means nothing in the annotation {name}, and is ignored"))
+    })
 }
 
 impl Definition {
@@ -243,15 +285,38 @@ mod tests {
     }
 
     #[test]
-    fn an_annotation_that_cannot_be_honoured_is_named() {
+    fn a_delete_hook_runs_in_no_sync_unless_it_says_so() {
+        use SyncPhase::*;
         let cases = [
-            (json!({key::HOOK: "PostDelete"}), "PostDelete"),
-            (json!({key::HOOK: "Sync", key::HOOK_DELETE_POLICY: "Always"}), "Always"),
-            (json!({key::WAVE: "first"}), "sync wave"),
-            (json!({key::WAVE: 1}), "quote it"),
-            (json!({SYNC_OPTIONS: "Replace=true,Force=true"}), "Force=true"),
-            (json!(["a"]), "not a map"),
+            (json!({key::HOOK: "PostDelete"}), vec![], vec![PostDelete]),
+            (json!({key::HELM_HOOK: "post-upgrade,pre-delete"}), vec![PostSync], vec![PreDelete]),
+            (json!({key::HOOK: "Sync", key::HELM_HOOK: "pre-delete"}), vec![Sync], vec![PreDelete]),
+            (json!({key::HOOK: "Skip", key::HELM_HOOK: "pre-delete"}), vec![], vec![]),
         ];
+        for (annotations, phases, delete_phases) in cases {
+            let hook = annotated(&annotations).unwrap().hook.unwrap();
+            assert_eq!((hook.phases, hook.delete_phases), (phases, delete_phases), "{annotations}");
+        }
+    }
+
+    #[test]
+    fn a_word_that_argo_cd_ignores_gets_only_a_warning() {
+        let cases = [
+            (json!({key::HOOK: "PreSink", key::WAVE: "2"}), "PreSink", 2),
+            (json!({key::HOOK: "Sync", key::HOOK_DELETE_POLICY: "Always"}), "Always", 0),
+            (json!({key::WAVE: "first", key::HELM_HOOK_WEIGHT: "-5"}), "first", -5),
+            (json!({SYNC_OPTIONS: "Replace=true,Forse=true"}), "Forse=true", 0),
+        ];
+        for (annotations, word, wave) in cases {
+            let manifest = annotated(&annotations).unwrap();
+            assert!(manifest.warning.unwrap().contains(word), "{annotations}");
+            assert_eq!(manifest.wave, wave, "{annotations}");
+        }
+    }
+
+    #[test]
+    fn malformed_annotations_are_named() {
+        let cases = [(json!({key::WAVE: 1}), "quote it"), (json!(["a"]), "not a map")];
         for (annotations, expected) in cases {
             let fault = annotated(&annotations).unwrap_err().to_string();
             assert!(fault.starts_with("f: ") && fault.contains(expected), "{fault}");

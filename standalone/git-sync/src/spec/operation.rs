@@ -54,7 +54,11 @@ impl Operation {
     pub(crate) fn request(&self) -> Result<(&SyncRequest, SyncOptions), Fault> {
         self.fault.clone().map_or(Ok(()), Err)?;
         let sync = self.fields.sync.as_ref().ok_or(Fault::invalid("operation.sync is missing"))?;
-        Ok((sync, SyncOptions::parse(sync.sync_options.iter().map(String::as_str))?))
+        Ok((sync, SyncOptions::salvage(sync.sync_options.iter().map(String::as_str)).0))
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        self.written["sync"]["dryRun"] == true
     }
 
     pub(crate) fn is_automated(&self) -> bool {
@@ -112,6 +116,9 @@ pub(crate) struct SyncRequest {
     pub(crate) resources: Vec<ResourceId>,
     pub(crate) sync_options: Vec<String>,
     pub(crate) sync_strategy: Strategy,
+    /// See [`Operation::is_dry_run`], which holds for a refused operation too.
+    #[serde(rename = "dryRun")]
+    _dry_run: bool,
     #[serde(rename = "autoHealAttemptsCount")]
     _heals: Value,
 }
@@ -120,13 +127,21 @@ pub(crate) struct SyncRequest {
 #[serde(default)]
 pub(crate) struct Strategy {
     /// Leaves the hooks out.
-    pub(crate) apply: Option<Unforced>,
-    #[serde(rename = "hook")]
-    _hook: Unforced,
+    pub(crate) apply: Option<Manner>,
+    hook: Manner,
+}
+
+impl Strategy {
+    pub(crate) fn is_forced(&self) -> bool {
+        self.apply.as_ref().unwrap_or(&self.hook).force
+    }
 }
 
 #[derive(Default, Deserialize)]
-pub(crate) struct Unforced {}
+#[serde(default)]
+pub(crate) struct Manner {
+    force: bool,
+}
 
 #[cfg(test)]
 mod tests {
@@ -139,7 +154,8 @@ mod tests {
                 json!({"sync": {}, "initiatedBy": {"username": "ada", "team": "a"}, "later": ""}),
                 None,
             ),
-            (json!({"sync": {"dryRun": true}}), Some("operation.sync.dryRun is not supported")),
+            (json!({"sync": {"dryRun": true, "syncStrategy": {"hook": {"force": true}}}}), None),
+            (json!({"sync": {"manifests": ["{}"]}}), Some("operation.sync.manifests is not")),
             (json!({"sync": {"prune": "yes"}}), Some("operation.sync.prune: invalid type")),
             (json!({"info": []}), Some("operation.sync is missing")),
         ];

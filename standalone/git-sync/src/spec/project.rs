@@ -160,7 +160,6 @@ impl Project {
     }
 
     /// Its own sync windows and those that it inherits, as they are written.
-    #[allow(dead_code)]
     pub(crate) fn sync_windows(&self) -> &[Value] {
         &self.rules.sync_windows
     }

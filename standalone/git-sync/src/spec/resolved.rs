@@ -85,14 +85,14 @@ impl ResolvedSpec {
             notices.push(Notice::new(Gravity::Unsupported, Fault::invalid(NOT_HYDRATED)));
         }
         let options = spec.sync_policy.sync_options.iter().map(String::as_str);
-        let (options, unknown_option) = SyncOptions::salvage(options);
+        let (options, _) = SyncOptions::salvage(options);
         let ignore = Rule::compile_all(&spec.ignore_differences).await;
         let predecessor = app.annotation(sync::annotation::MIGRATION_MANAGER);
         let original = app.annotation(ORIGINAL_NAME).filter(|name| !name.is_empty());
         let original = ObjectKey::new(&key.namespace, original.unwrap_or(&key.name));
         let mut resolved = Self {
             rendered_as: Owner::new(original, &home, &spec.destination.namespace),
-            refusal: unsupported.or(unknown_option).or(ignore.as_ref().err().cloned()),
+            refusal: unsupported.or(ignore.as_ref().err().cloned()),
             sources: Sources::new(spec.source.as_ref(), &spec.sources),
             ignore: ignore.iter().flatten().chain(argocd_cm.ignore_rules()).cloned().collect(),
             doubt: None,

@@ -19,6 +19,8 @@ const OVERTAKEN: &str = "Overtaken before pruning";
 /// towline 0.1.0 recorded that only by giving an object this message.
 pub(crate) const OVERTAKEN_MESSAGE: &str =
     "the sources or the policy have changed since the sync began";
+/// The entry of a dry run's `info` that has the record which the dry run took the place of.
+const LAST_REAL: &str = "Last real sync";
 
 /// The time, to the second, as Kubernetes writes it.
 pub(crate) fn now() -> Timestamp {
@@ -88,6 +90,27 @@ impl OperationState {
             self.set_overtaken(true);
         }
         self
+    }
+
+    pub(super) fn is_ended_dry_run(&self) -> bool {
+        self.operation.is_dry_run() && self.stage() == Stage::Ended
+    }
+
+    pub(super) fn last_real(&self) -> Option<Self> {
+        serde_json::from_str(self.operation.info(LAST_REAL)?).ok()
+    }
+
+    /// Its tasks are left out, as the status has room for only one list of them.
+    pub(super) fn set_last_real(&mut self, real: Option<&Self>) {
+        let real = real.cloned().map(|mut real| {
+            real.forget_tasks();
+            json!(real).to_string()
+        });
+        self.operation.set_info(LAST_REAL, real.as_deref());
+    }
+
+    pub(crate) fn forget_tasks(&mut self) {
+        self.sync_result.iter_mut().for_each(|result| result.resources.clear());
     }
 
     pub(crate) fn is_overtaken(&self) -> bool {

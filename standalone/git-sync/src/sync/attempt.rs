@@ -12,13 +12,15 @@ use towline_runtime::{Api, Error};
 use towline_schema::details::clip;
 
 use super::{
-    apply::apply,
+    apply::{Answer, apply, discreetly, rehearse_creation},
+    force::{Force, plan_force},
     handover::{Fate, Remover},
     progress::{Next, Progress, next_task},
     removal::{Cause, Removal},
     steps::{Action, Extent, Task, TaskState, Wait, plan_steps},
     task::{
         Effect, FIRST_REACTION, Write, is_disposable, judge, last_run_of, plan_hook, plan_object,
+        predecessor_of,
     },
 };
 use crate::{
@@ -47,9 +49,16 @@ pub(crate) struct Attempt<'a> {
     /// Tells this attempt's hooks from those of others.
     pub(crate) run: &'a str,
     pub(crate) remover: Remover<'a>,
+    /// Whether a person has confirmed its prunes.
+    pub(crate) is_confirmed: bool,
 }
 
 impl Attempt<'_> {
+    pub(crate) fn pruning(&self) -> Removal<'_> {
+        let (resources, options, owner) = (self.resources, self.options, &self.resolved.owner);
+        Removal { cause: Cause::Prune, resources, options, owner }
+    }
+
     pub(crate) async fn advance(
         &self,
         results: &mut Vec<ResourceResult>,
@@ -59,9 +68,7 @@ impl Attempt<'_> {
         {
             return Ok(Progress::Failed(fault.to_string()));
         }
-        let (resources, options, owner) = (self.resources, self.options, &self.resolved.owner);
-        let mut steps =
-            plan_steps(&Removal { cause: Cause::Prune, resources, options, owner }, &self.extent);
+        let mut steps = plan_steps(&self.pruning(), &self.extent);
         let places = results.iter().map(|result| (result.id.clone(), result.sync_phase));
         let mut places: HashMap<_, _> = places.zip(0..).collect();
         let key = |task: &Task| (task.resource.id.clone(), task.phase);
@@ -70,12 +77,18 @@ impl Attempt<'_> {
                 places.get(&key(task)).map_or(TaskState::Pending, |at| state_of(&results[*at]));
         }
 
+        let unconfirmed = steps.iter().flatten().filter(|task| self.is_unconfirmed(task));
+        let unconfirmed: Vec<_> = unconfirmed.map(|task| task.resource.id.clone()).collect();
         let has_failed = results.iter().any(|result| state_of(result) == TaskState::Failed);
         loop {
             match next_task(&steps, has_failed) {
                 Next::Start(step, task) => {
                     let task = &mut steps[step][task];
-                    task.state = self.start(task, results).await?;
+                    task.state = if task.action == Action::Prune && !unconfirmed.is_empty() {
+                        TaskState::Blocked(Wait::Confirmation(unconfirmed.clone()))
+                    } else {
+                        self.start(task, results).await?
+                    };
                     if !matches!(task.state, TaskState::Blocked(_)) {
                         places.insert(key(task), results.len() - 1);
                     }
@@ -89,8 +102,7 @@ impl Attempt<'_> {
             }
         }
 
-        let failure = results.iter().find(|result| state_of(result) == TaskState::Failed);
-        let failure = failure.map(|result| format!("{}: {}", result.id, result.message));
+        let failure = first_failure(results);
         for task in steps.iter().flatten().filter(|task| task.action == Action::RunHook) {
             // A hook that is left behind is no reason to fail the sync.
             if let Some(at) = places.get(&key(task))
@@ -105,8 +117,13 @@ impl Attempt<'_> {
         Ok(failure.map_or(Progress::Succeeded, Progress::Failed))
     }
 
+    pub(super) fn is_unconfirmed(&self, task: &Task) -> bool {
+        let is_due = task.action == Action::Prune && task.state == TaskState::Pending;
+        is_due && !self.is_confirmed && self.pruning().needs_confirmation(task.resource)
+    }
+
     /// Awaits requests about a task's object, which an admission webhook may hold up.
-    async fn about<T>(
+    pub(super) async fn about<T>(
         &self,
         task: &Task<'_>,
         requests: impl Future<Output = Result<T, Halt>>,
@@ -137,22 +154,10 @@ impl Attempt<'_> {
                 _ => self.write(task).await?.map_or(started(ResultCode::Synced), Err),
             })
         });
-        let (status, outcome, message) = match outcome.await? {
-            Ok(Ok(result)) => result,
+        let result = match outcome.await? {
+            Ok(Ok((status, outcome, message))) => task.result(status, outcome, &message),
             Ok(Err(wait)) => return Ok(TaskState::Blocked(wait)),
-            Err(fault) => {
-                let origin = resource.wanted.as_ref().map_or("pruning", |wanted| &wanted.origin);
-                (ResultCode::SyncFailed, OperationPhase::Failed, fault.at(origin).to_string())
-            }
-        };
-        let result = ResourceResult {
-            id: resource.id.clone(),
-            version: resource.version.clone(),
-            sync_phase: task.phase,
-            hook_type: (task.action == Action::RunHook).then_some(task.phase),
-            status,
-            outcome,
-            message: clip(&message),
+            Err(fault) => task.failure(fault),
         };
         let state = state_of(&result);
         results.push(result);
@@ -168,25 +173,60 @@ impl Attempt<'_> {
         };
         let diff = Diff { resolved: self.resolved, id, manifest, object };
         let (options, run) = (manifest.options.or(self.options), self.hook_run(task));
-        let (write, live) = if let Some(hook) = &manifest.hook {
-            let live = self.observe(resource).await?;
-            (plan_hook(id, hook, live.as_ref(), &run)?, live)
-        } else {
-            let resets_ignored = options.respect_ignore_differences != Some(true);
-            (plan_object(resource, resets_ignored && !diff.ignored().is_empty()), None)
-        };
-        match (write, live) {
-            (Write::Nothing, _) => return Ok(None),
-            (Write::Wait(wait), _) => return Ok(Some(wait)),
-            (Write::Recreate, Some(live)) => {
-                object.tracked.delete(&live.identity).await?;
-                if self.observe(resource).await?.is_some_and(|live| live.is_deleting) {
-                    return Ok(Some(last_run_of(id)));
-                }
+        let Some(hook) = &manifest.hook else { return self.write_object(task, &diff).await };
+        let live = self.observe(resource).await?;
+        match plan_hook(id, hook, live.as_ref(), &run)? {
+            Write::Nothing => return Ok(None),
+            Write::Wait(wait) => return Ok(Some(wait)),
+            Write::Recreate if !self.make_way(resource, live.as_ref()).await? => {
+                return Ok(Some(last_run_of(id)));
             }
-            _ => {}
+            Write::Recreate | Write::Apply => {}
         }
-        apply(&diff, options, manifest.hook.as_ref().and(Some(&run))).await.map(|()| None)
+        accepted(id, Force::Off, apply(&diff, options, Some(&run)).await?).map(|()| None)
+    }
+
+    async fn write_object(&self, task: &Task<'_>, diff: &Diff<'_>) -> Result<Option<Wait>, Halt> {
+        let (resource, run) = (task.resource, self.hook_run(task));
+        let options = diff.manifest.options.or(self.options);
+        let force = self.force(task, diff);
+        let resets_ignored =
+            options.respect_ignore_differences != Some(true) && !diff.ignored().is_empty();
+        match plan_object(resource, resets_ignored || force == Force::Always) {
+            Write::Nothing => return Ok(None),
+            Write::Wait(wait) => return Ok(Some(wait)),
+            Write::Recreate | Write::Apply => {}
+        }
+        // The mark keeps a pass that is repeated from recreating the object once more.
+        let mark = (force != Force::Off).then_some(run.as_str());
+        if force != Force::Always {
+            let answer = apply(diff, options, mark).await?;
+            if !force.overrides(&answer) {
+                return accepted(diff.id, force, answer).map(|()| None);
+            }
+        }
+        rehearse_creation(diff).await?;
+        if !self.make_way(resource, resource.live.as_ref()).await? {
+            return Ok(Some(predecessor_of(diff.id)));
+        }
+        accepted(diff.id, Force::Off, apply(diff, options, mark).await?).map(|()| None)
+    }
+
+    pub(super) fn force(&self, task: &Task, diff: &Diff) -> Force {
+        let (digest, run) = (diff.digest(), self.hook_run(task));
+        plan_force(task.resource, (diff.manifest, &digest), self.options, &self.extent, &run)
+    }
+
+    /// Deletes an object that is to be created again, and returns whether it is gone.
+    async fn make_way(
+        &self,
+        resource: &ManagedResource,
+        live: Option<&Live>,
+    ) -> Result<bool, Error> {
+        if let Some((object, live)) = resource.object.as_ref().zip(live) {
+            object.tracked.delete(&live.identity).await?;
+        }
+        Ok(self.observe(resource).await?.is_none_or(|live| !live.is_deleting))
     }
 
     /// Looks whether a task has had its effect, and records that in its result.
@@ -255,26 +295,30 @@ impl Attempt<'_> {
 
     /// An object whose kind is not served waits only for a CRD that this sync has applied.
     async fn await_kind(&self, resource: &ManagedResource) -> Result<Wait, Halt> {
+        let crd = self.definition_of(resource)?;
+        let defines =
+            |live: &Value| Definition::of(&live["spec"]).versions.contains(&resource.version);
+        let live = current(crd).await?.filter(defines).ok_or_else(|| unserved(resource))?;
+        match assess_health(&crd.id, &live) {
+            Some(Health { status: HealthStatus::Degraded, message }) => {
+                Err(Fault::Failed(message).at(&crd.id).into())
+            }
+            _ => Ok(Wait::For(format!("{} to be served", kind_of(resource)), Some(DISCOVERY_POLL))),
+        }
+    }
+
+    /// The Application's own CRD for an object whose kind is not served.
+    pub(super) fn definition_of(
+        &self,
+        resource: &ManagedResource,
+    ) -> Result<&ManagedResource, Fault> {
         let (id, version) = (&resource.id, &resource.version);
         let defines = |crd: &&ManagedResource| {
             let defined = crd.wanted.as_ref().and_then(|manifest| manifest.definition.as_ref());
             defined
                 .is_some_and(|new| id.is(&new.group, &new.kind) && new.versions.contains(version))
         };
-        let kind = format!("{} in {}", id.kind, id.api_version(version));
-        if let Some(crd) = self.resources.iter().find(defines)
-            && let Some(live) = current(crd).await?
-            && Definition::of(&live["spec"]).versions.contains(version)
-        {
-            return match assess_health(&crd.id, &live) {
-                Some(Health { status: HealthStatus::Degraded, message }) => {
-                    Err(Fault::Failed(message).at(&crd.id).into())
-                }
-                _ => Ok(Wait::For(format!("{kind} to be served"), Some(DISCOVERY_POLL))),
-            };
-        }
-        let way_out = "install its CRD, or put that in this or an earlier wave";
-        Err(Fault::Invalid(format!("the cluster does not serve {kind}; {way_out}")).into())
+        self.resources.iter().find(defines).ok_or_else(|| unserved(resource))
     }
 
     async fn create_namespace(&self) -> Result<(), Halt> {
@@ -290,6 +334,31 @@ impl Attempt<'_> {
         }
         Ok(())
     }
+}
+
+/// Fails if the server has refused a write, and then says why force was no help.
+pub(super) fn accepted(id: &ResourceId, force: Force, answer: Answer) -> Result<(), Halt> {
+    let would_help = Force::IfRefused.overrides(&answer);
+    answer.map_err(|error| match (discreetly(id, error), force) {
+        (Halt::Fault(fault), Force::Withheld(why)) if would_help => {
+            fault.at(format!("it is not recreated by force, as {why}")).into()
+        }
+        (halt, _) => halt,
+    })
+}
+
+pub(crate) fn first_failure(results: &[ResourceResult]) -> Option<String> {
+    let failure = results.iter().find(|result| state_of(result) == TaskState::Failed)?;
+    Some(format!("{}: {}", failure.id, failure.message))
+}
+
+fn kind_of(resource: &ManagedResource) -> String {
+    format!("{} in {}", resource.id.kind, resource.id.api_version(&resource.version))
+}
+
+fn unserved(resource: &ManagedResource) -> Fault {
+    let way_out = "install its CRD, or put that in this or an earlier wave";
+    Fault::Invalid(format!("the cluster does not serve {}; {way_out}", kind_of(resource)))
 }
 
 fn state_of(result: &ResourceResult) -> TaskState {

@@ -5,6 +5,7 @@ use std::{fmt, sync::OnceLock, time::Duration};
 
 use serde_json::json;
 use tokio::time::Instant;
+use towline_runtime::Propagation;
 use towline_schema::{
     meta::ObjectKey,
     sync::annotation::{APPLICATION_NAMESPACE, TRACKING_ID},
@@ -106,19 +107,25 @@ pub(crate) struct Remover<'a> {
     pub(crate) app: &'a ObjectKey,
     pub(crate) stopwatch: &'a Stopwatch,
     pub(crate) arrival_wait: Duration,
+    pub(crate) propagation: Propagation,
 }
 
 impl Remover<'_> {
+    /// What would become of an object now.
+    pub(crate) fn foresee(&self, resource: &ManagedResource) -> Fate {
+        plan(self.observe(resource))
+    }
+
     /// Decides what becomes of an object, and does that unless it has changed since it was judged.
     pub(crate) async fn remove(&self, resource: &ManagedResource) -> Result<Fate, Halt> {
         let live = resource.live.as_ref().filter(|live| !live.is_deleting);
         let Some((object, live)) = resource.object.as_ref().zip(live) else {
             return Ok(Fate::Delete);
         };
-        let fate = plan(self.observe(resource));
+        let fate = self.foresee(resource);
         match &fate {
             Fate::HandOver(receiver) => hand_over(resource, receiver).await?,
-            Fate::Delete => object.tracked.delete(&live.identity).await?,
+            Fate::Delete => object.tracked.delete_with(&live.identity, self.propagation).await?,
             Fate::KeepFor(_) | Fate::Wait(_) => {}
         }
         Ok(fate)

@@ -12,11 +12,7 @@ use towline_schema::{
 };
 
 use super::removal::Removal;
-use crate::{
-    compare::{ManagedResource, ResourceState},
-    json::digest,
-    spec::Application,
-};
+use crate::{compare::ManagedResource, json::digest, spec::Application};
 
 const DEFAULT_LIMIT: usize = 10;
 
@@ -74,10 +70,7 @@ impl Hold {
         let mut doomed: Vec<_> =
             removal.doomed().filter(|resource| !resource.is_deleting()).collect();
         doomed.sort_by_key(|resource| &resource.id);
-        let counts = |resource: &&ManagedResource| {
-            resource.state != ResourceState::Hook && resource.is_ours()
-        };
-        let total = removal.resources.iter().filter(counts).count();
+        let total = removal.total();
         let limit = prune_limit(app).unwrap_or(0);
         // The rest of the sync goes on, and the objects that it creates must not lift the hold.
         let is_much = self.prune().is_some() || limit == 0 || doomed.len() * 2 > total;

@@ -39,7 +39,7 @@ pub(crate) fn before_pass(state: &mut OperationState, now: Timestamp) -> Result<
     let delay = state.operation.fields.retry.delay(state.retry_count).unwrap_or_default();
     delay.checked_sub(waited).map_or(Ok(()), Err)?;
     (state.finished_at, state.retry_count) = (None, state.retry_count.saturating_add(1));
-    state.sync_result.iter_mut().for_each(|result| result.resources.clear());
+    state.forget_tasks();
     state.set_overtaken(false);
     Ok(())
 }
@@ -58,6 +58,9 @@ pub(crate) fn after_pass(
         (Progress::Waiting(Wait::Handover(delay)), _) => {
             state.message = delay.to_string();
             return Some(delay.at_most);
+        }
+        (Progress::Waiting(Wait::Confirmation(objects)), _) => {
+            state.message = format!("waiting for the confirmation of {} prunes", objects.len());
         }
         (Progress::Failed(why), Some(delay)) => {
             let (number, pause) = (state.retry_count.saturating_add(1), delay.as_secs());

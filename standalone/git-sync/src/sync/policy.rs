@@ -78,12 +78,14 @@ pub(crate) fn decide(seen: &Observed) -> Decision {
     let Some(state) = seen.running() else {
         return seen.requested.cloned().map_or_else(|| automate(seen), Decision::Start);
     };
-    let is_this_one = seen.requested.is_some_and(|requested| state.answers(requested));
+    // A dry run changes nothing, so it waits for the running sync and does not end it.
+    let requested = seen.requested.filter(|requested| !requested.is_dry_run());
+    let is_this_one = requested.is_some_and(|requested| state.answers(requested));
     if state.stage() == Stage::Terminating {
         Decision::Terminate
     } else if is_this_one || state.tasks().iter().any(ResourceResult::is_running_hook) {
         Decision::Continue
-    } else if let Some(requested) = seen.requested {
+    } else if let Some(requested) = requested {
         Decision::Start(requested.clone())
     } else {
         // A sync that waits for a broken rollout must not keep its fix out.

@@ -4,7 +4,7 @@ use super::steps::{Action, Step, Task, TaskState, Wait};
 use crate::spec::SyncPhase;
 
 /// A step is given up after this many failures, whose messages must all fit in the status.
-const MAX_FAILURES: usize = 20;
+pub(super) const MAX_FAILURES: usize = 20;
 
 /// How far one pass has taken an attempt.
 pub(crate) enum Progress {

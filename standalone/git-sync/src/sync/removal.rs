@@ -3,7 +3,7 @@
 use crate::{
     compare::{ManagedResource, ResourceState},
     resource::{Claim, Owner},
-    spec::SyncOptions,
+    spec::{Consent, SyncOptions},
 };
 
 const SHELTERS: &str = "objects that are to stay are in it";
@@ -51,11 +51,11 @@ impl<'a> Removal<'a> {
         let Some(live) = resource.live.as_ref().filter(|live| live.claim == Claim::Ours) else {
             return Some("it is not this Application's");
         };
-        let options = live.options.or(self.options);
+        let (options, refused) = (live.options.or(self.options), Some(Consent::Refused));
         match self.cause {
             Cause::Prune if resource.state != ResourceState::Extra => Some("it is still in use"),
-            Cause::Prune if options.prune == Some(false) => Some("it has Prune=false"),
-            Cause::Delete if options.delete == Some(false) => Some("it has Delete=false"),
+            Cause::Prune if options.prune == refused => Some("it has Prune=false"),
+            Cause::Delete if options.delete == refused => Some("it has Delete=false"),
             Cause::Delete if self.owner.is(&resource.id) => Some("it is the Application itself"),
             _ if live.is_kept_by_helm => Some("its Helm resource policy is keep"),
             _ if resource.id.is_crd() => Some("a CRD would take all objects of its kind with it"),
@@ -69,9 +69,26 @@ impl<'a> Removal<'a> {
     }
 
     /// Those that go first, which is the last wave. The rest wait until these are gone.
-    pub(crate) fn next_wave(&self) -> Vec<&'a ManagedResource> {
-        let last = self.doomed().map(ManagedResource::wave).max();
-        self.doomed().filter(|resource| Some(resource.wave()) == last).collect()
+    pub(crate) fn next_wave(&self, spares_namespaces: bool) -> Vec<&'a ManagedResource> {
+        let due = || self.doomed().filter(|one| !(spares_namespaces && one.id.is_namespace()));
+        let last = due().map(ManagedResource::wave).max();
+        due().filter(|resource| Some(resource.wave()) == last).collect()
+    }
+
+    /// Whether a doomed object goes only once a person confirms that. As in Argo CD's
+    /// `isObjRequiresDeletionConfirmation`, `Prune=confirm` holds up a deletion too.
+    pub(crate) fn needs_confirmation(&self, resource: &ManagedResource) -> bool {
+        let asks = Some(Consent::OnceConfirmed);
+        resource.live.as_ref().filter(|live| !live.is_deleting).is_some_and(|live| {
+            let options = live.options.or(self.options);
+            options.prune == asks || (self.cause == Cause::Delete && options.delete == asks)
+        })
+    }
+
+    /// How many objects the Application has on the cluster.
+    pub(crate) fn total(&self) -> usize {
+        let counts = |one: &&ManagedResource| one.state != ResourceState::Hook && one.is_ours();
+        self.resources.iter().filter(counts).count()
     }
 
     fn shelters(&self, namespace: &str) -> bool {
@@ -101,7 +118,7 @@ mod tests {
     };
 
     fn doomed(cause: Cause, options: &[&str], resources: &[ManagedResource]) -> Vec<String> {
-        let options = SyncOptions::parse(options.iter().copied()).unwrap();
+        let options = SyncOptions::salvage(options.iter().copied()).0;
         let removal = Removal { cause, resources, options, owner: &owner() };
         removal.doomed().map(|resource| resource.id.name.clone()).collect()
     }
@@ -121,6 +138,24 @@ mod tests {
         assert_eq!(doomed(Cause::Delete, &[], &resources), ["plain", "no-prune", "insists"]);
         assert_eq!(doomed(Cause::Prune, &["Prune=false"], &resources), ["insists"]);
         assert_eq!(doomed(Cause::Delete, &["Delete=false"], &resources), ["insists"]);
+    }
+
+    #[test]
+    fn confirmation_is_asked_for_by_the_object_or_else_by_its_application() {
+        let cases = [
+            ("Prune=confirm", "", [true, true]),
+            ("Delete=confirm", "", [false, true]),
+            ("", "Delete=confirm", [false, true]),
+            ("Prune=true", "Prune=confirm", [false, false]),
+        ];
+        for (own, above, expected) in cases {
+            let resources = &[extra("Pod", "a", json!({SYNC_OPTIONS: own}))];
+            let (options, owner) = (SyncOptions::salvage([above]).0, &owner());
+            let asks = |cause| {
+                Removal { cause, resources, options, owner }.needs_confirmation(&resources[0])
+            };
+            assert_eq!([Cause::Prune, Cause::Delete].map(asks), expected, "{own} {above}");
+        }
     }
 
     #[test]

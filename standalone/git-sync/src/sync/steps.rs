@@ -2,11 +2,15 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
+use towline_schema::details::clip;
+
 use super::{handover::Delay, policy::NoPruning, removal::Removal};
 use crate::{
     compare::{ManagedResource, ResourceState},
+    fault::Fault,
     resource::ResourceId,
     spec::SyncPhase,
+    status::{OperationPhase, ResourceResult, ResultCode},
 };
 
 /// Within a wave, what others depend on comes first. Kinds that are not listed come last.
@@ -33,6 +37,8 @@ pub(crate) enum Wait {
     For(String, Option<Duration>),
     /// Other Applications, before something is pruned.
     Handover(Delay),
+    /// A person, before these objects are pruned.
+    Confirmation(Vec<ResourceId>),
 }
 
 /// How a task stands in this pass.
@@ -55,6 +61,30 @@ pub(super) struct Task<'a> {
     pub(super) state: TaskState,
 }
 
+impl Task<'_> {
+    pub(super) fn result(
+        &self,
+        status: ResultCode,
+        outcome: OperationPhase,
+        message: &str,
+    ) -> ResourceResult {
+        ResourceResult {
+            id: self.resource.id.clone(),
+            version: self.resource.version.clone(),
+            sync_phase: self.phase,
+            hook_type: (self.action == Action::RunHook).then_some(self.phase),
+            status,
+            outcome,
+            message: clip(message),
+        }
+    }
+
+    pub(super) fn failure(&self, fault: Fault) -> ResourceResult {
+        let origin = self.resource.wanted.as_ref().map_or("pruning", |wanted| &wanted.origin);
+        self.result(ResultCode::SyncFailed, OperationPhase::Failed, &fault.at(origin).to_string())
+    }
+}
+
 /// Tasks that start together, once all earlier ones have succeeded.
 pub(super) type Step<'a> = Vec<Task<'a>>;
 
@@ -64,9 +94,25 @@ pub(crate) struct Extent<'a> {
     pub(crate) runs_hooks: bool,
     /// If any are named, all others are left alone.
     pub(crate) only: &'a [ResourceId],
+    /// Whether the operation's strategy has `force`.
+    pub(crate) is_forced: bool,
+    pub(crate) is_automated: bool,
 }
 
 impl Extent<'_> {
+    pub(crate) const EVERYTHING: Self = Self {
+        no_pruning: None,
+        runs_hooks: true,
+        only: &[],
+        is_forced: false,
+        is_automated: false,
+    };
+
+    /// Whether the sync only undoes drift.
+    pub(super) fn heals(&self) -> bool {
+        self.is_automated && !self.only.is_empty()
+    }
+
     fn covers(&self, id: &ResourceId) -> bool {
         let names = |named: &ResourceId| {
             named.name == id.name
@@ -142,7 +188,7 @@ mod tests {
         testing::{extra, owner, wanted},
     };
 
-    const EVERYTHING: Extent = Extent { no_pruning: None, runs_hooks: true, only: &[] };
+    const EVERYTHING: Extent = Extent::EVERYTHING;
 
     /// Steps apart by `|`, with `-` before what is pruned and `=` before what is kept.
     fn order(resources: &[ManagedResource], extent: &Extent) -> String {
@@ -174,7 +220,7 @@ mod tests {
         let cases = [
             (EVERYTHING, "check | early | secret widget =kept -top | -old | -last | check | undo"),
             (
-                Extent { no_pruning: Some(NoPruning::Held), runs_hooks: false, only: &[] },
+                Extent { no_pruning: Some(NoPruning::Held), runs_hooks: false, ..EVERYTHING },
                 "early | secret widget =kept =last =top =old",
             ),
             (Extent { only: &only, ..EVERYTHING }, "widget"),

@@ -8,7 +8,7 @@ use crate::{
     fault::Fault,
     health::{Health, HealthStatus},
     resource::{Claim, ResourceId},
-    spec::Hook,
+    spec::{Consent, Hook},
 };
 
 /// How long a custom resource's controller has to give it a first condition.
@@ -23,11 +23,11 @@ pub(super) enum Write {
     Wait(Wait),
 }
 
-/// `resets_ignored` says that an apply would put ignored fields back, even if it is in sync.
-pub(super) fn plan_object(resource: &ManagedResource, resets_ignored: bool) -> Write {
+/// `is_due` says that it is written even if it is in sync, as to put ignored fields back.
+pub(super) fn plan_object(resource: &ManagedResource, is_due: bool) -> Write {
     if resource.is_deleting() {
-        Write::Wait(Wait::For(format!("{} to be gone, to create it again", resource.id), None))
-    } else if resource.state != ResourceState::Synced || resets_ignored {
+        Write::Wait(predecessor_of(&resource.id))
+    } else if resource.state != ResourceState::Synced || is_due {
         Write::Apply
     } else {
         Write::Nothing
@@ -54,6 +54,10 @@ pub(super) fn plan_hook(
         Some(live) if hook.deleted_before_creation && is_disposable(id, live) => Write::Recreate,
         _ => Write::Apply,
     })
+}
+
+pub(super) fn predecessor_of(object: &ResourceId) -> Wait {
+    Wait::For(format!("{object} to be gone, to create it again"), None)
 }
 
 pub(super) fn last_run_of(hook: &ResourceId) -> Wait {
@@ -98,7 +102,7 @@ pub(super) fn judge(
 }
 
 /// Whether deleting it would take other objects along.
-fn holds_others(id: &ResourceId) -> bool {
+pub(super) fn holds_others(id: &ResourceId) -> bool {
     id.is_crd() || id.is_namespace()
 }
 
@@ -112,7 +116,7 @@ fn is_stranger(live: &Live) -> bool {
 
 /// Whether a hook's delete policy may remove the object that has the hook's name.
 pub(super) fn is_disposable(id: &ResourceId, live: &Live) -> bool {
-    let is_kept = live.is_kept_by_helm || live.options.delete == Some(false);
+    let is_kept = live.is_kept_by_helm || live.options.delete.is_some_and(Consent::guards);
     !(is_kept || holds_others(id) || is_stranger(live))
 }
 

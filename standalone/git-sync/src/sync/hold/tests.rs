@@ -3,6 +3,7 @@ use towline_schema::argo::SYNC_OPTIONS;
 
 use super::*;
 use crate::{
+    compare::ResourceState,
     spec::SyncOptions,
     sync::removal::Cause,
     testing::{extra, owner},

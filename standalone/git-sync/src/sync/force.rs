@@ -1,0 +1,150 @@
+//! Whether a sync deletes an object in order to create it again.
+
+use k8s_openapi::Resource;
+use towline_schema::argo::ApplicationSet;
+
+use super::{apply::Answer, policy::NoPruning, steps::Extent, task::holds_others};
+use crate::{
+    compare::{Live, ManagedResource, ResourceState},
+    resource::{Claim, ResourceId},
+    spec::{Application, Consent, Manifest, SyncOptions},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Force {
+    Off,
+    /// It is asked for, but the object is written in place, for this reason.
+    Withheld(&'static str),
+    /// If the server finds the change invalid, as it does for an immutable field.
+    IfRefused,
+    Always,
+}
+
+impl Force {
+    /// Whether the object is recreated after this answer to a write in place.
+    pub(super) fn overrides(self, answer: &Answer) -> bool {
+        self == Self::IfRefused && answer.as_ref().is_err_and(|error| error.code() == Some(422))
+    }
+}
+
+/// `digest` is what an apply of the manifest leaves on the object, `above` are the options of the
+/// operation and the Application, and `run` names the attempt.
+pub(super) fn plan_force(
+    resource: &ManagedResource,
+    (manifest, digest): (&Manifest, &str),
+    above: SyncOptions,
+    extent: &Extent,
+    run: &str,
+) -> Force {
+    let options = manifest.options.or(above);
+    // Argo CD ignores `Force=true` among an Application's options, so nobody has seen it delete.
+    let is_explicit = extent.is_forced || manifest.options.force == Some(true);
+    if !is_explicit && options.force != Some(true) {
+        return Force::Off;
+    }
+    let Some(live) = &resource.live else { return Force::Withheld("it does not exist") };
+    let is_left_out =
+        resource.state == ResourceState::Synced && options.apply_out_of_sync_only == Some(true);
+    let holds_data = ["PersistentVolumeClaim", "PersistentVolume"].contains(&&*resource.id.kind);
+    if let Some(reason) = protection(&resource.id, live, manifest, above) {
+        Force::Withheld(reason)
+    } else if extent.no_pruning == Some(NoPruning::InvalidSetting) {
+        Force::Withheld(NoPruning::InvalidSetting.reason())
+    } else if holds_data && !is_explicit {
+        Force::Withheld("a volume must have Force=true in its own annotation")
+    } else if live.hook_run == run {
+        Force::Withheld("this sync has just written it")
+    } else if extent.heals() && live.digest == digest {
+        // Whatever has changed this one would change the next one too, without end.
+        Force::Withheld("it was made from this very manifest, and only a full sync does that again")
+    } else if is_explicit && options.replace == Some(true) && !extent.heals() && !is_left_out {
+        Force::Always
+    } else {
+        Force::IfRefused
+    }
+}
+
+fn protection(
+    id: &ResourceId,
+    live: &Live,
+    manifest: &Manifest,
+    above: SyncOptions,
+) -> Option<&'static str> {
+    let is_guarded = |own: SyncOptions| {
+        [own.prune, own.delete.or(above.delete)].into_iter().flatten().any(Consent::guards)
+    };
+    let deploys = [Application::KIND, ApplicationSet::KIND];
+    if holds_others(id) || deploys.iter().any(|kind| id.is(Application::GROUP, kind)) {
+        Some("it would take other objects along")
+    } else if live.claim != Claim::Ours {
+        Some("it is not this Application's yet")
+    } else if live.is_kept_by_helm {
+        Some("its Helm resource policy is keep")
+    } else {
+        (is_guarded(live.options) || is_guarded(manifest.options))
+            .then_some("its Prune or Delete option guards it")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use towline_schema::{argo::SYNC_OPTIONS, sync::annotation as key};
+
+    use super::*;
+    use crate::testing::{extra, wanted};
+
+    const BOTH: &str = "Force=true,Replace=true";
+
+    fn plan(kind: &str, own: &str, above: &str, live: Value, extent: &Extent) -> &'static str {
+        let resource = wanted(kind, "a", json!({SYNC_OPTIONS: own}));
+        let manifest = resource.wanted.clone().unwrap();
+        let resource = ManagedResource { live: extra(kind, "a", live).live, ..resource };
+        let above = SyncOptions::salvage(above.split(',')).0;
+        match plan_force(&resource, (&manifest, "same"), above, extent, "now") {
+            Force::Off => "off",
+            Force::Withheld(_) => "withheld",
+            Force::IfRefused => "if refused",
+            Force::Always => "always",
+        }
+    }
+
+    #[test]
+    fn force_recreates_only_what_may_be_deleted() {
+        let cases = [
+            ("Job", "Replace=true", "", json!({}), "off"),
+            ("Job", "Force=false", BOTH, json!({}), "off"),
+            ("Job", "Force=true", "", json!({}), "if refused"),
+            ("Job", "", BOTH, json!({}), "if refused"),
+            ("Job", BOTH, "", json!({}), "always"),
+            ("Job", "Force=true", "Replace=true,Prune=confirm", json!({}), "always"),
+            ("Job", BOTH, "", json!({key::HOOK_RUN: "now"}), "withheld"),
+            ("Job", BOTH, "Delete=false", json!({}), "withheld"),
+            ("Job", "Force=true,Delete=confirm", "", json!({}), "withheld"),
+            ("Job", BOTH, "", json!({SYNC_OPTIONS: "Prune=false"}), "withheld"),
+            ("Job", BOTH, "", json!({key::HELM_RESOURCE_POLICY: "keep"}), "withheld"),
+            ("Job", BOTH, "", json!({key::TRACKING_ID: ""}), "withheld"),
+            ("Namespace", BOTH, "", json!({}), "withheld"),
+            ("PersistentVolumeClaim", "", BOTH, json!({}), "withheld"),
+            ("PersistentVolumeClaim", "Force=true", "", json!({}), "if refused"),
+        ];
+        for (kind, own, above, live, expected) in cases {
+            let name = format!("{kind} {own} {above} {live}");
+            assert_eq!(plan(kind, own, above, live, &Extent::EVERYTHING), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn an_operation_may_force_and_healing_never_recreates_its_own_work() {
+        let forced = Extent { is_forced: true, ..Extent::EVERYTHING };
+        assert_eq!(plan("Job", "", "", json!({}), &forced), "if refused");
+        assert_eq!(plan("Job", "", "Replace=true", json!({}), &forced), "always");
+
+        let only = &[ResourceId::default()];
+        let healing = Extent { only, is_automated: true, ..Extent::EVERYTHING };
+        for (digest, expected) in [("same", "withheld"), ("other", "if refused")] {
+            let live = json!({key::MANIFEST_DIGEST: digest});
+            assert_eq!(plan("Job", BOTH, "", live, &healing), expected);
+        }
+    }
+}
