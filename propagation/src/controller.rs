@@ -179,7 +179,7 @@ impl Controller {
 }
 
 fn undecided_hold(work: &ManifestWork) -> Option<HoldReason> {
-    let work = PullWork::new(work).filter(|pull| !pull.is_releasing() && !work.is_deleting())?;
+    let work = PullWork::new(work).filter(|pull| !pull.is_leaving())?;
     work.hold().filter(|hold| !hold.approved).map(|hold| hold.reason)
 }
 

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use towline_schema::{
+    argo::Application,
+    meta::Meta,
     pull::{
         self, HoldReason, PullWork,
         wire::{annotation, label},
     },
+    sync::annotation::DELETION_DECISIONS,
     work::{ManifestConfig, ManifestWork, StrategyType, UpdateStrategy},
 };
 
@@ -131,6 +134,20 @@ impl<'a> Draft<'a> {
         remove(&mut self.next.metadata.labels, &[label::HELD]);
         remove(&mut self.next.metadata.annotations, &marks);
         self.disarm()
+    }
+
+    /// Puts on a work that is being deleted what a person has decided on its Application. A later
+    /// confirmation, which was put on the work itself, stays.
+    pub(crate) fn pass_on_decisions(mut self, app: &Application) -> Self {
+        let time = |value: Option<&str>| value?.parse::<Timestamp>().ok();
+        for key in DELETION_DECISIONS {
+            if let Some(value) = app.annotation(key)
+                && time(Some(value)) >= time(self.next.annotation(key))
+            {
+                self = self.annotate(key, value);
+            }
+        }
+        self
     }
 
     pub(crate) fn annotate(mut self, key: &str, value: &str) -> Self {

@@ -136,11 +136,15 @@ impl<'a> Planner<'a> {
             self.notify(Notice::Doubt(doubt.clone()));
             return false;
         }
+        let is_enabled = self.seen.switch.is_enabled();
+        for work in self.seen.works().filter(|work| is_enabled && work.work().is_deleting()) {
+            self.update(Draft::of(work).pass_on_decisions(app));
+        }
         let is_pending = |work: &PullWork<'_>| work.hold().is_none() && !work.is_releasing();
         let Some(pending) = self.seen.works().find(is_pending) else {
             let all = app.metadata.finalizers.clone().unwrap_or_default();
             let (argos, others): (Vec<_>, _) =
-                all.into_iter().partition(|finalizer| argo::cascades(finalizer));
+                all.into_iter().partition(|finalizer| argo::finalizes(finalizer));
             if !argos.is_empty() {
                 self.plan.actions.push(Action::LetGo(others));
             }

@@ -19,7 +19,7 @@ use towline_schema::{
     work::{
         FeedbackPath, FeedbackRule, FeedbackScrapeType, FeedbackType, IgnoreCondition,
         IgnoreFields, ManifestConfig, ManifestWork, ManifestWorkSpec, ServerSideApply,
-        StrategyType, UpdateStrategy, Workload,
+        StrategyType, UpdateStrategy,
     },
 };
 
@@ -78,14 +78,15 @@ pub(crate) struct Parts<'a> {
 impl Parts<'_> {
     /// The disarmed work, if the Application is well formed and its manifests fit in `limit` bytes.
     pub(crate) fn render(&self, limit: usize) -> Result<ManifestWork, Refusal> {
-        let manifests = [self.namespace()?, self.project(), self.copy()?].map(RawJson::from);
+        let mut work = ManifestWork { metadata: self.metadata(), spec: self.spec(), status: None };
+        let finalizers = pull::withhold(&mut work, &copy_finalizers(self.app));
+        let manifests =
+            [self.namespace()?, self.project(), self.copy(finalizers)?].map(RawJson::from);
         let size = manifests.iter().map(|manifest| manifest.as_str().len()).sum();
         if size > limit {
             return Err(Refusal::TooLarge { size, limit });
         }
-        let spec = self.spec(manifests.into());
-        let mut work = ManifestWork { metadata: self.metadata(), spec, status: None };
-        pull::disarm(&mut work);
+        work.spec.workload.manifests = manifests.into();
         Ok(work)
     }
 
@@ -127,7 +128,8 @@ impl Parts<'_> {
         }
     }
 
-    fn spec(&self, manifests: Vec<RawJson>) -> ManifestWorkSpec {
+    /// All of the spec but its manifests.
+    fn spec(&self) -> ManifestWorkSpec {
         let project = self.project.key();
         let project = pull::identifier::<AppProject>(&project.namespace, &project.name);
         let rules = feedback::RULES.map(|(name, path)| (name, path.to_owned()));
@@ -170,11 +172,7 @@ impl Parts<'_> {
             // A spoke's own `default` project governs Applications that the hub knows nothing of.
             manifest_configs.push(configure(project, StrategyType::CreateOnly));
         }
-        ManifestWorkSpec {
-            workload: Workload { manifests },
-            manifest_configs,
-            ..Default::default()
-        }
+        ManifestWorkSpec { manifest_configs, ..Default::default() }
     }
 
     fn namespace(&self) -> Result<Value, Refusal> {
@@ -204,7 +202,7 @@ impl Parts<'_> {
         manifest::<AppProject>(&metadata, [("spec", spec.unwrap_or_else(|| json!({})))])
     }
 
-    fn copy(&self) -> Result<Value, Refusal> {
+    fn copy(&self, finalizers: Vec<String>) -> Result<Value, Refusal> {
         let hub_only = [
             annotation::CLUSTER,
             annotation::TARGET_NAMESPACE,
@@ -215,6 +213,8 @@ impl Parts<'_> {
         let mut labels = without(self.app.metadata.labels.as_ref(), &[label::PULL]);
         let mut annotations = without(self.app.metadata.annotations.as_ref(), &hub_only);
         annotations.extend(self.handoff.annotations());
+        annotations
+            .extend(self.destination().map(|names| (annotation::HUB_DESTINATION.into(), names)));
         if let Some(set) = self.set() {
             labels.insert(label::APPLICATION_SET.into(), "true".into());
             annotations.insert(annotation::HOSTING_SET.into(), set.to_string());
@@ -229,12 +229,22 @@ impl Parts<'_> {
             namespace: Some(self.target.namespace.into()),
             labels: non_empty(labels),
             annotations: non_empty(annotations),
-            finalizers: Some(copy_finalizers(self.app)).filter(|list| !list.is_empty()),
+            finalizers: Some(finalizers).filter(|list| !list.is_empty()),
             ..ObjectMeta::default()
         };
         let operation = self.handoff.operation().map(|operation| ("operation", operation.clone()));
         let fields = [("spec", self.copy_spec()?)].into_iter().chain(operation);
         Ok(manifest::<Application>(&metadata, fields))
+    }
+
+    /// What the destination is called before it is rewritten, if a sync window may ask for that.
+    fn destination(&self) -> Option<String> {
+        self.project.spec.as_ref().filter(|spec| spec.as_str().contains("\"syncWindows\""))?;
+        let spec: Value = self.app.spec.as_ref()?.parse().ok()?;
+        let names = ["name", "server"].map(|field| spec["destination"][field].as_str());
+        let is_news = |name: &&str| !["", argo::IN_CLUSTER_SERVER].contains(name);
+        let names: Vec<_> = names.into_iter().flatten().filter(is_news).collect();
+        (!names.is_empty()).then(|| names.join(","))
     }
 
     fn copy_spec(&self) -> Result<Value, Refusal> {
@@ -264,10 +274,12 @@ pub(crate) fn copy_strategy() -> UpdateStrategy {
     UpdateStrategy { type_: StrategyType::ServerSideApply, server_side_apply: Some(options) }
 }
 
-/// An Application's finalizers, less those that the hub's garbage collector adds on deletion.
+/// An Application's finalizers, less those that the hub's garbage collector adds on deletion, and
+/// those of delete hooks: Argo CD would run the hooks for a copy that is deleted by mistake.
 pub(crate) fn copy_finalizers(app: &Application) -> Vec<String> {
-    let all = app.metadata.finalizers.iter().flatten();
-    all.filter(|name| !matches!(name.as_str(), "foregroundDeletion" | "orphan")).cloned().collect()
+    let is_the_hubs =
+        |name: &str| matches!(name, "foregroundDeletion" | "orphan") || argo::runs_hooks(name);
+    app.metadata.finalizers.iter().flatten().filter(|name| !is_the_hubs(name)).cloned().collect()
 }
 
 fn manifest<K: Resource>(

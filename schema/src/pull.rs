@@ -6,7 +6,7 @@ mod hold;
 pub mod wire;
 mod work;
 
-pub use arming::{arm, disarm, identify, set_copy_finalizers};
+pub use arming::{arm, disarm, identify, set_copy_finalizers, withhold};
 pub use delivery::{Progress, aim_at_own_cluster, is_spec_of, own_work, project_namespaces};
 pub use hold::{Hold, HoldReason};
 use sha1::{Digest, Sha1};

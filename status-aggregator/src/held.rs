@@ -31,7 +31,7 @@ pub struct HeldDeletion {
 impl HeldDeletion {
     pub(crate) fn of(work: &ManifestWork) -> Option<Self> {
         let pull = PullWork::new(work)?;
-        let hold = pull.hold().filter(|_| !pull.is_releasing() && !work.is_deleting())?;
+        let hold = pull.hold().filter(|_| !pull.is_leaving())?;
         let application = pull.application();
         Some(Self {
             namespace: clip(&application.namespace),

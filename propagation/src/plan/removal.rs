@@ -1,10 +1,9 @@
 //! The ways in which a work goes: deleted, held for a person, or released.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use towline_schema::{
-    argo::{self, Application},
+    argo::Application,
     meta::Meta,
-    pull::{self, HoldReason, PullWork, wire::feedback},
+    pull::{self, HoldReason, PullWork},
     work::wire::{WORK_FINALIZER, condition},
 };
 
@@ -117,7 +116,7 @@ impl Planner<'_> {
             work.answer().filter(|_| !work.is_confirmed() && !has_nothing_to_remove(work));
         let is_ready = match failure {
             // The agent can neither arm nor delete a copy that someone has paused on the cluster.
-            Some(_) if copy_condition(work, condition::PAUSED).is_some() => false,
+            Some(_) if work.copy_condition(condition::PAUSED).is_some() => false,
             // The copy's finalizers may then be the wrong ones, so the outcome is anybody's guess.
             Some(failure) if on_failure == OnFailure::Hold => {
                 if self.has_lasted(failure.last_transition_time.0) {
@@ -125,18 +124,9 @@ impl Planner<'_> {
                 }
                 false
             }
-            _ => is_answered(work) && !self.is_finding_its_workload(work),
+            _ => is_answered(work),
         };
         self.plan.actions.extend(is_ready.then_some(delete));
-    }
-
-    /// A copy that has only just been made again does not know yet which objects are its own.
-    fn is_finding_its_workload(&mut self, work: PullWork<'_>) -> bool {
-        let available =
-            copy_condition(work, condition::AVAILABLE).filter(|one| one.status == "True");
-        work.cascades()
-            && work.feedback(feedback::SYNC).is_none_or(|sync| sync == argo::UNKNOWN)
-            && available.is_some_and(|available| !self.has_lasted(available.last_transition_time.0))
     }
 }
 
@@ -168,10 +158,6 @@ pub(super) fn is_untouched(work: PullWork<'_>) -> bool {
 /// Whether the spoke has all that it is going to get from this generation.
 fn is_answered(work: PullWork<'_>) -> bool {
     is_untouched(work) || work.answer().is_some() || work.copy().is_none()
-}
-
-fn copy_condition<'a>(work: PullWork<'a>, type_: &str) -> Option<&'a Condition> {
-    work.copy_status()?.condition(type_)
 }
 
 /// Whether the cluster has nothing that the deletion is meant to remove. An absent copy does not

@@ -18,15 +18,20 @@ use crate::{
 
 /// Makes a work orphan its copy, and withholds the resources finalizer from that copy.
 pub fn disarm(work: &mut ManifestWork) {
-    let all = copy_finalizers(work);
+    let all = armed_finalizers(work);
     set_copy_finalizers(work, &all);
 }
 
 /// Disarms a work, and gives it other finalizers for its copy.
 pub fn set_copy_finalizers(work: &mut ManifestWork, finalizers: &[String]) {
+    let shipped = withhold(work, finalizers);
+    ship_finalizers(work, &shipped);
+}
+
+/// Disarms a work but for its manifests, and returns those of `finalizers` that its copy may have.
+pub fn withhold(work: &mut ManifestWork, finalizers: &[String]) -> Vec<String> {
     let (withheld, shipped): (Vec<_>, Vec<_>) =
         finalizers.iter().cloned().partition(|finalizer| argo::cascades(finalizer));
-    ship_finalizers(work, &shipped);
     let annotations = work.metadata.annotations.get_or_insert_default();
     if withheld.is_empty() {
         annotations.remove(annotation::CASCADE);
@@ -35,12 +40,13 @@ pub fn set_copy_finalizers(work: &mut ManifestWork, finalizers: &[String]) {
     }
     work.spec.delete_option =
         Some(DeleteOption { propagation_policy: PropagationPolicy::Orphan, ..Default::default() });
+    shipped
 }
 
 /// Makes a work take its copy along, and gives that copy the finalizers that were withheld.
 pub fn arm(work: &mut ManifestWork) {
     disarm(work);
-    let all = copy_finalizers(work);
+    let all = armed_finalizers(work);
     ship_finalizers(work, &all);
     // The namespace and the project serve other Applications too.
     let others = work.spec.workload.manifests.iter().filter(|manifest| !is_application(manifest));
@@ -53,7 +59,7 @@ pub fn arm(work: &mut ManifestWork) {
 }
 
 /// The finalizers that the copy has while its work is armed.
-pub(super) fn copy_finalizers(work: &ManifestWork) -> Vec<String> {
+pub(super) fn armed_finalizers(work: &ManifestWork) -> Vec<String> {
     let copy = work.spec.workload.manifests.iter().rfind(|manifest| is_application(manifest));
     let copy = copy.and_then(|manifest| manifest.parse::<argo::Application>().ok());
     let mut finalizers = copy.and_then(|copy| copy.metadata.finalizers).unwrap_or_default();

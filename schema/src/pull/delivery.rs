@@ -85,18 +85,18 @@ impl<'a> PullWork<'a> {
     /// How far `spec`, which the work has carried since the generation `since`, has come.
     /// `details` are those of its feedback.
     pub fn progress(self, spec: &Value, details: &Details, since: i64) -> Progress<'a> {
-        let find = |type_| self.copy_status()?.condition(type_);
         let has_the_spec = details.spec.is_some_and(|live| live == SpecFingerprint::of(spec));
-        let applied = find(condition::APPLIED).filter(|applied| {
+        let applied = self.copy_condition(condition::APPLIED).filter(|applied| {
             applied.observed_generation.unwrap_or_default() >= since
                 || (has_the_spec && applied.status == "True")
         });
+        let available = self.copy_condition(condition::AVAILABLE);
         let is_blank = |name| self.feedback(name).is_none_or(str::is_empty);
         match applied {
             None => Progress::NotApplied,
             Some(applied) if applied.status != "True" => Progress::ApplyFailed(applied),
             // OCM's agent leaves the last values in place when an object disappears.
-            _ if find(condition::AVAILABLE).is_some_and(|available| available.status != "True") => {
+            _ if available.is_some_and(|available| available.status != "True") => {
                 Progress::CopyMissing
             }
             _ if is_blank(feedback::SYNC) && is_blank(feedback::HEALTH) => Progress::NoStatus,

@@ -7,7 +7,7 @@ use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::Condition};
 
 use super::{
     Hold, HoldReason, Target,
-    arming::copy_finalizers,
+    arming::armed_finalizers,
     identifier, is_application,
     wire::{annotation, label},
 };
@@ -77,7 +77,7 @@ impl<'a> PullWork<'a> {
 
     /// Whether the workload goes too, once the work is armed and deleted.
     pub fn cascades(self) -> bool {
-        copy_finalizers(self.0).iter().any(|finalizer| argo::cascades(finalizer))
+        armed_finalizers(self.0).iter().any(|finalizer| argo::cascades(finalizer))
     }
 
     /// Whether deleting the work as it stands would delete the copy.
@@ -92,8 +92,7 @@ impl<'a> PullWork<'a> {
 
     /// Whether the cluster is known to have no copy.
     pub fn is_copy_absent(self) -> bool {
-        let available =
-            self.copy_status().and_then(|status| status.condition(condition::AVAILABLE));
+        let available = self.copy_condition(condition::AVAILABLE);
         self.can_have_no_copy() || available.is_some_and(|available| available.status == "False")
     }
 
@@ -106,7 +105,7 @@ impl<'a> PullWork<'a> {
 
     /// Whether the agent has found a hub Application in the place of the copy, and left it alone.
     pub fn would_overwrite_original(self) -> bool {
-        let applied = self.copy_status().and_then(|status| status.condition(condition::APPLIED));
+        let applied = self.copy_condition(condition::APPLIED);
         applied.is_some_and(|applied| applied.reason == reason::WOULD_OVERWRITE_ORIGINAL)
     }
 
@@ -154,9 +153,14 @@ impl<'a> PullWork<'a> {
         })
     }
 
+    /// One condition of that report.
+    pub fn copy_condition(self, type_: &str) -> Option<&'a Condition> {
+        self.copy_status()?.condition(type_)
+    }
+
     /// The copy's `Applied` condition, if the agent has answered the work's current generation.
     pub fn answer(self) -> Option<&'a Condition> {
-        let applied = self.copy_status()?.condition(condition::APPLIED)?;
+        let applied = self.copy_condition(condition::APPLIED)?;
         (applied.observed_generation == self.0.metadata.generation).then_some(applied)
     }
 
