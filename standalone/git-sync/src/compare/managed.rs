@@ -8,7 +8,7 @@ use towline_schema::{argo::SYNC_OPTIONS, meta::ObjectKey, sync::annotation as ke
 use crate::{
     cluster::{Occupant, Watched},
     health::{Health, assess_health},
-    json::{annotation, listed},
+    json::{annotation, list, listed},
     resource::{Claim, Owner, ResourceId},
     spec::{Hook, Manifest, SyncOptions, is_hook, sync_wave},
 };
@@ -90,8 +90,10 @@ impl Live {
 fn generated(id: &ResourceId, object: &Value) -> usize {
     let is_set = (id.group.as_str(), id.kind.as_str()) == ("argoproj.io", "ApplicationSet");
     let cascades = is_set && object["spec"]["syncPolicy"]["preserveResourcesOnDeletion"] != true;
-    let count = object["status"]["resourcesCount"].as_u64().filter(|_| cascades);
-    count.map_or(0, |count| count.try_into().unwrap_or(usize::MAX))
+    // An older CRD drops the count, and keeps the list.
+    let (status, as_count) = (&object["status"], |count| usize::try_from(count).ok());
+    let count = status["resourcesCount"].as_u64().and_then(as_count);
+    if cascades { count.unwrap_or(list(&status["resources"]).len()) } else { 0 }
 }
 
 impl ManagedResource {

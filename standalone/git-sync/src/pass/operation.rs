@@ -110,6 +110,11 @@ impl Pass<'_> {
         let Some(mut state) = self.status.operation.clone() else { return Ok(()) };
         self.taken = self.requested.clone().filter(|requested| state.answers(requested));
         let operation = state.operation.clone();
+        if operation.is_dry_run() {
+            // Ours end in the pass that begins them, so Argo CD has left this one.
+            self.abort(OperationPhase::Error, "the dry run was interrupted; ask for it again");
+            return Ok(());
+        }
         let (Ok((sync, options)), Some(pinned)) = (operation.request(), state.pinned()) else {
             let fault =
                 operation.request().err().unwrap_or(Fault::invalid("the sync has no revision"));

@@ -8,7 +8,6 @@ use towline_schema::{
     argo::{AppProject, IN_CLUSTER_SERVER},
     meta::Meta,
     pull::wire::annotation::HUB_DESTINATION,
-    sync::IN_CLUSTER_NAME,
 };
 
 use super::{Pass, Survey};
@@ -29,14 +28,18 @@ impl Pass<'_> {
         let running = self.status.operation.as_ref().filter(|state| state.stage() != Stage::Ended);
         let running = running.map(|state| applicant(&state.operation, Some(state.started_at)));
         match decision {
-            _ if survey.resolved.project.sync_windows().is_empty() => decision,
+            _ if survey.resolved.project.sync_windows().next().is_none() => decision,
             Decision::Nothing | Decision::Terminate => decision,
             Decision::Start(ref operation) if operation.is_dry_run() => decision,
             Decision::Start(ref operation) | Decision::Heal(ref operation) => {
                 let Some(why) = self.closure(survey, applicant(operation, None)) else {
                     return decision;
                 };
-                if self.requested.is_some() {
+                let may_go_on = running.is_some_and(|sync| self.closure(survey, sync).is_none());
+                if may_go_on {
+                    // To refuse the request now would end that sync halfway.
+                    return Decision::Continue;
+                } else if self.requested.is_some() {
                     // As Argo CD's API does. Nobody expects a request to run hours later.
                     self.reject(operation.clone(), &Fault::Invalid(format!("not synced: {why}")));
                 } else if running.is_some() {
@@ -67,7 +70,7 @@ impl Pass<'_> {
     /// Why a sync may not run now, if it may not. It then asks for a pass at the next opening.
     fn closure(&mut self, survey: &Survey, applicant: Applicant) -> Option<String> {
         let (resolved, now) = (&survey.resolved, Timestamp::now());
-        let own = [IN_CLUSTER_NAME, IN_CLUSTER_SERVER].into_iter();
+        let own = resolved.project.cluster_names().chain([IN_CLUSTER_SERVER]);
         let on_the_hub =
             self.app.annotation(HUB_DESTINATION).into_iter().flat_map(|all| all.split(','));
         let subject = Subject {
@@ -75,20 +78,23 @@ impl Pass<'_> {
             namespace: &resolved.spec.destination.namespace,
             cluster: own.chain(self.context.cluster_name.as_deref()).chain(on_the_hub).collect(),
         };
-        let windows = Windows::governing(&subject, resolved.project.sync_windows());
-        let project = &resolved.project.key;
-        // The Application that deploys the project must be able to sync the correction.
-        let is_project = |resource: &ManagedResource| {
-            resource.id.is(AppProject::GROUP, AppProject::KIND) && resource.id.key() == *project
-        };
-        if let Some(fault) = &windows.fault
-            && !survey.comparison.resources.iter().any(is_project)
-        {
-            return Some(format!("correct the AppProject {project}: {fault}"));
+        let mut windows = Windows::default();
+        for (project, written) in resolved.project.sync_windows() {
+            let of_project = Windows::governing(&subject, written);
+            // The Application that deploys the project must be able to sync the correction.
+            let is_project = |resource: &ManagedResource| {
+                resource.id.is(AppProject::GROUP, AppProject::KIND) && resource.id.key() == *project
+            };
+            if let Some(fault) = &of_project.fault
+                && !survey.comparison.resources.iter().any(is_project)
+            {
+                return Some(format!("correct the AppProject {project}: {fault}"));
+            }
+            windows.extend(project, of_project);
         }
         let closure = windows.closure(applicant, now)?;
         self.wake_after(closure.until.duration_since(now).unsigned_abs().min(LONGEST_SLEEP));
-        Some(format!("in the AppProject {project}, {}", closure.message))
+        Some(closure.message)
     }
 }
 

@@ -154,6 +154,9 @@ impl Installation {
         let (mut project, mut notices) = (read(&self.project)?, Vec::new());
         project.value.add_scoped(&self.repositories, &self.registrations);
         for (key, stored) in &self.global_projects {
+            if let Some(stored) = stored {
+                project.value.inherit_windows(key, &tree(stored.spec.as_ref()));
+            }
             let absent = || {
                 Fault::Invalid(format!(
                     "there is no AppProject {key}; create it, or take it out of globalProjects \

@@ -23,6 +23,7 @@ use crate::{
 pub(crate) struct Project {
     pub(crate) key: ObjectKey,
     rules: Rules,
+    inherited_windows: Vec<(ObjectKey, Vec<Value>)>,
     /// The normal addresses of the repositories whose Secrets name it.
     scoped_repositories: Vec<String>,
     /// What the cluster Secrets beside it say of this cluster.
@@ -117,7 +118,8 @@ impl Project {
         let Read { value: rules, unsupported } =
             json::read("spec", spec).map_err(|fault| fault.at(&place))?;
         let unsupported = unsupported.map(|fault| fault.at(&place));
-        let value = Self { key, rules, scoped_repositories: Vec::new(), registrations: Vec::new() };
+        let (inherited_windows, scoped_repositories, registrations) = Default::default();
+        let value = Self { key, rules, inherited_windows, scoped_repositories, registrations };
         Ok(Read { value, unsupported })
     }
 
@@ -149,19 +151,25 @@ impl Project {
             own.namespace_resource_whitelist.get_or_insert_default().push(kinds);
         }
         own.namespace_resource_blacklist.extend(global.namespace_resource_blacklist);
-        own.sync_windows.extend(global.sync_windows);
         own.destination_service_accounts.extend(global.destination_service_accounts);
     }
 
     /// What Applications and projects may call this cluster.
-    pub(super) fn cluster_names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn cluster_names(&self) -> impl Iterator<Item = &str> {
         let given = self.registrations.iter().map(|registration| registration.name.as_str());
         given.filter(|name| !name.is_empty()).chain([IN_CLUSTER_NAME])
     }
 
-    /// Its own sync windows and those that it inherits, as they are written.
-    pub(crate) fn sync_windows(&self) -> &[Value] {
-        &self.rules.sync_windows
+    /// Takes the sync windows in a global project's spec, whatever else that holds.
+    pub(super) fn inherit_windows(&mut self, global: &ObjectKey, spec: &Value) {
+        self.inherited_windows.push((global.clone(), json::list(&spec["syncWindows"]).to_vec()));
+    }
+
+    /// Its own sync windows and those that it inherits, by the project that they are written in.
+    pub(crate) fn sync_windows(&self) -> impl Iterator<Item = (&ObjectKey, &[Value])> {
+        let inherited = self.inherited_windows.iter().map(|(key, windows)| (key, &windows[..]));
+        let all = [(&self.key, &self.rules.sync_windows[..])].into_iter().chain(inherited);
+        all.filter(|(_, windows)| !windows.is_empty())
     }
 
     pub(crate) fn permit_application(&self, namespace: &str) -> Result<(), Fault> {

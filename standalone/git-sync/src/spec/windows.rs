@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use towline_git::Glob;
+use towline_schema::meta::ObjectKey;
 
 use self::schedule::Schedule;
 use crate::{fault::Fault, json};
@@ -143,6 +144,14 @@ impl Windows {
             }
         }
         windows
+    }
+
+    /// Adds the readable windows of one project.
+    pub(crate) fn extend(&mut self, project: &ObjectKey, windows: Self) {
+        self.each.extend(windows.each.into_iter().map(|window| Window {
+            name: format!("in the AppProject {project}, {}", window.name),
+            ..window
+        }));
     }
 
     pub(crate) fn closure(&self, applicant: Applicant, now: Timestamp) -> Option<Closure> {

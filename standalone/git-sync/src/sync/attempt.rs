@@ -20,7 +20,6 @@ use super::{
     steps::{Action, Extent, Task, TaskState, Wait, plan_steps},
     task::{
         Effect, FIRST_REACTION, Write, is_disposable, judge, last_run_of, plan_hook, plan_object,
-        predecessor_of,
     },
 };
 use crate::{
@@ -137,7 +136,7 @@ impl Attempt<'_> {
         task: &Task<'_>,
         results: &mut Vec<ResourceResult>,
     ) -> Result<TaskState, Error> {
-        let resource = task.resource;
+        let (resource, has_failed) = (task.resource, first_failure(results).is_some());
         let kept = |why: String| Ok((ResultCode::PruneSkipped, OperationPhase::Succeeded, why));
         let started = |code| Ok((code, OperationPhase::Running, String::new()));
         let outcome = self.about(task, async {
@@ -151,7 +150,7 @@ impl Attempt<'_> {
                     Fate::KeepFor(user) => kept(Occupant::Application(user).to_string()),
                     Fate::Delete => started(ResultCode::Pruned),
                 },
-                _ => self.write(task).await?.map_or(started(ResultCode::Synced), Err),
+                _ => self.write(task, has_failed).await?.map_or(started(ResultCode::Synced), Err),
             })
         });
         let result = match outcome.await? {
@@ -165,7 +164,7 @@ impl Attempt<'_> {
     }
 
     /// Applies an object or runs a hook, or says what it must wait for first.
-    async fn write(&self, task: &Task<'_>) -> Result<Option<Wait>, Halt> {
+    async fn write(&self, task: &Task<'_>, has_failed: bool) -> Result<Option<Wait>, Halt> {
         let (resource, id) = (task.resource, &task.resource.id);
         let Some(manifest) = resource.wanted.as_deref() else { return Ok(None) };
         let Some(object) = resource.object.as_deref() else {
@@ -173,7 +172,9 @@ impl Attempt<'_> {
         };
         let diff = Diff { resolved: self.resolved, id, manifest, object };
         let (options, run) = (manifest.options.or(self.options), self.hook_run(task));
-        let Some(hook) = &manifest.hook else { return self.write_object(task, &diff).await };
+        let Some(hook) = &manifest.hook else {
+            return self.write_object(task, &diff, has_failed).await;
+        };
         let live = self.observe(resource).await?;
         match plan_hook(id, hook, live.as_ref(), &run)? {
             Write::Nothing => return Ok(None),
@@ -186,12 +187,26 @@ impl Attempt<'_> {
         accepted(id, Force::Off, apply(&diff, options, Some(&run)).await?).map(|()| None)
     }
 
-    async fn write_object(&self, task: &Task<'_>, diff: &Diff<'_>) -> Result<Option<Wait>, Halt> {
+    async fn write_object(
+        &self,
+        task: &Task<'_>,
+        diff: &Diff<'_>,
+        has_failed: bool,
+    ) -> Result<Option<Wait>, Halt> {
         let (resource, run) = (task.resource, self.hook_run(task));
         let options = diff.manifest.options.or(self.options);
-        let force = self.force(task, diff);
-        let resets_ignored =
-            options.respect_ignore_differences != Some(true) && !diff.ignored().is_empty();
+        let force = match self.force(task, diff) {
+            // A failed sync would not wait to create the object again.
+            Force::IfRefused | Force::Always if has_failed => {
+                Force::Withheld("the sync has failed already")
+            }
+            force => force,
+        };
+        let keeps_ignored = [options.respect_ignore_differences, options.apply_out_of_sync_only];
+        let resets_ignored = !keeps_ignored.contains(&Some(true)) && !diff.ignored().is_empty();
+        if resource.is_deleting() && matches!(force, Force::IfRefused | Force::Always) {
+            return Ok(Some(Wait::Recreation(diff.id.clone())));
+        }
         match plan_object(resource, resets_ignored || force == Force::Always) {
             Write::Nothing => return Ok(None),
             Write::Wait(wait) => return Ok(Some(wait)),
@@ -207,7 +222,7 @@ impl Attempt<'_> {
         }
         rehearse_creation(diff).await?;
         if !self.make_way(resource, resource.live.as_ref()).await? {
-            return Ok(Some(predecessor_of(diff.id)));
+            return Ok(Some(Wait::Recreation(diff.id.clone())));
         }
         accepted(diff.id, Force::Off, apply(diff, options, mark).await?).map(|()| None)
     }

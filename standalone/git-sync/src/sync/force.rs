@@ -10,6 +10,10 @@ use crate::{
     spec::{Application, Consent, Manifest, SyncOptions},
 };
 
+/// Many Applications have that option, and under Argo CD it has never deleted anything of theirs.
+const NOT_ON_THE_OBJECT: &str =
+    "Force=true counts only in an object's own annotation, as in Argo CD, or with `sync --force`";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Force {
     Off,
@@ -37,28 +41,29 @@ pub(super) fn plan_force(
     run: &str,
 ) -> Force {
     let options = manifest.options.or(above);
-    // Argo CD ignores `Force=true` among an Application's options, so nobody has seen it delete.
-    let is_explicit = extent.is_forced || manifest.options.force == Some(true);
-    if !is_explicit && options.force != Some(true) {
-        return Force::Off;
+    if !extent.is_forced && manifest.options.force != Some(true) {
+        return if options.force == Some(true) {
+            Force::Withheld(NOT_ON_THE_OBJECT)
+        } else {
+            Force::Off
+        };
     }
     let Some(live) = &resource.live else { return Force::Withheld("it does not exist") };
-    let is_left_out =
-        resource.state == ResourceState::Synced && options.apply_out_of_sync_only == Some(true);
-    let holds_data = ["PersistentVolumeClaim", "PersistentVolume"].contains(&&*resource.id.kind);
+    let is_synced = resource.state == ResourceState::Synced;
+    let is_left_out = is_synced && options.apply_out_of_sync_only == Some(true);
     if let Some(reason) = protection(&resource.id, live, manifest, above) {
         Force::Withheld(reason)
     } else if extent.no_pruning == Some(NoPruning::InvalidSetting) {
         Force::Withheld(NoPruning::InvalidSetting.reason())
-    } else if holds_data && !is_explicit {
-        Force::Withheld("a volume must have Force=true in its own annotation")
     } else if live.hook_run == run {
         Force::Withheld("this sync has just written it")
     } else if extent.heals() && live.digest == digest {
         // Whatever has changed this one would change the next one too, without end.
         Force::Withheld("it was made from this very manifest, and only a full sync does that again")
-    } else if is_explicit && options.replace == Some(true) && !extent.heals() && !is_left_out {
+    } else if options.replace == Some(true) && !extent.heals() && !is_left_out {
         Force::Always
+    } else if is_synced {
+        Force::Withheld("it differs only in fields that are ignored")
     } else {
         Force::IfRefused
     }
@@ -115,7 +120,7 @@ mod tests {
             ("Job", "Replace=true", "", json!({}), "off"),
             ("Job", "Force=false", BOTH, json!({}), "off"),
             ("Job", "Force=true", "", json!({}), "if refused"),
-            ("Job", "", BOTH, json!({}), "if refused"),
+            ("Job", "", BOTH, json!({}), "withheld"),
             ("Job", BOTH, "", json!({}), "always"),
             ("Job", "Force=true", "Replace=true,Prune=confirm", json!({}), "always"),
             ("Job", BOTH, "", json!({key::HOOK_RUN: "now"}), "withheld"),
@@ -132,6 +137,17 @@ mod tests {
             let name = format!("{kind} {own} {above} {live}");
             assert_eq!(plan(kind, own, above, live, &Extent::EVERYTHING), expected, "{name}");
         }
+    }
+
+    #[test]
+    fn a_difference_that_is_ignored_recreates_nothing() {
+        let resource = wanted("StatefulSet", "a", json!({SYNC_OPTIONS: "Force=true"}));
+        let (manifest, live) =
+            (resource.wanted.clone().unwrap(), extra("StatefulSet", "a", json!({})).live);
+        let resource = ManagedResource { live, state: ResourceState::Synced, ..resource };
+        let (above, extent) = (SyncOptions::default(), &Extent::EVERYTHING);
+        let force = plan_force(&resource, (&manifest, "same"), above, extent, "now");
+        assert!(matches!(force, Force::Withheld(_)), "{force:?}");
     }
 
     #[test]

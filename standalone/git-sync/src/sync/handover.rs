@@ -3,10 +3,12 @@
 
 use std::{fmt, sync::OnceLock, time::Duration};
 
+use k8s_openapi::Resource;
 use serde_json::json;
 use tokio::time::Instant;
 use towline_runtime::Propagation;
 use towline_schema::{
+    argo::ApplicationSet,
     meta::ObjectKey,
     sync::annotation::{APPLICATION_NAMESPACE, TRACKING_ID},
 };
@@ -15,6 +17,7 @@ use crate::{
     cluster::{Neighbours, RENDER_WAIT, Receiver},
     compare::ManagedResource,
     fault::Halt,
+    resource::ResourceId,
 };
 
 /// How long a removal waits for an Application that is not on the cluster yet. When one is
@@ -125,7 +128,10 @@ impl Remover<'_> {
         let fate = self.foresee(resource);
         match &fate {
             Fate::HandOver(receiver) => hand_over(resource, receiver).await?,
-            Fate::Delete => object.tracked.delete_with(&live.identity, self.propagation).await?,
+            Fate::Delete => {
+                let propagation = propagation_for(&resource.id, self.propagation);
+                object.tracked.delete_with(&live.identity, propagation).await?;
+            }
             Fate::KeepFor(_) | Fate::Wait(_) => {}
         }
         Ok(fate)
@@ -143,6 +149,13 @@ impl Remover<'_> {
             arrival_wait: self.arrival_wait,
         }
     }
+}
+
+/// In the foreground, the garbage collector would delete a set's Applications before the set's
+/// finalizer could spare those that its policy keeps.
+fn propagation_for(id: &ResourceId, asked: Propagation) -> Propagation {
+    let is_set = id.is(ApplicationSet::GROUP, ApplicationSet::KIND);
+    if is_set && asked == Propagation::Foreground { Propagation::Background } else { asked }
 }
 
 /// Makes an object the receiver's, unless it has changed since it was judged.

@@ -55,6 +55,9 @@ pub(crate) fn after_pass(
             state.message = clip(&format!("waiting for {what}"));
             return *poll;
         }
+        (Progress::Waiting(Wait::Recreation(id)), _) => {
+            state.message = format!("waiting for {id} to be gone, to create it again");
+        }
         (Progress::Waiting(Wait::Handover(delay)), _) => {
             state.message = delay.to_string();
             return Some(delay.at_most);

@@ -28,6 +28,12 @@ pub(super) fn next_task(steps: &[Step], mut has_failed: bool) -> Next {
     let regular =
         steps.partition_point(|step| step.iter().all(|task| task.phase != SyncPhase::SyncFail));
     for (at, step) in steps.iter().enumerate() {
+        // Nothing else is tried meanwhile, as a failure would end the sync with the object gone.
+        for task in step {
+            if let TaskState::Blocked(wait @ Wait::Recreation(_)) = &task.state {
+                return Next::Wait(wait.clone());
+            }
+        }
         let is_for_failure = at >= regular;
         if is_for_failure == has_failed
             && let Some(task) = startable(step)
@@ -81,6 +87,7 @@ mod tests {
 
     /// Steps are apart by `|`. A task is `a` to apply, `p` to prune, `h` for a hook or `f` for a
     /// SyncFail hook. Then `!` blocked, `>` started, `~` unfinished, `+` succeeded or `x` failed.
+    /// `-` is deleted, to be created again.
     fn next_in(steps: &str, has_failed: bool) -> Next {
         let resource = &wanted("Pod", "a", json!({}));
         let task = |word: &str| {
@@ -92,6 +99,7 @@ mod tests {
             };
             let state = match &word[1..] {
                 "!" => TaskState::Blocked(Wait::For(word.into(), None)),
+                "-" => TaskState::Blocked(Wait::Recreation(resource.id.clone())),
                 ">" => TaskState::Started,
                 "~" => TaskState::Unfinished(Wait::For(word.into(), None)),
                 "+" => TaskState::Succeeded,
@@ -103,6 +111,13 @@ mod tests {
         let steps: Vec<Step> =
             steps.split(" | ").map(|step| step.split(' ').map(task).collect()).collect();
         next_task(&steps, has_failed)
+    }
+
+    #[test]
+    fn nothing_can_fail_while_an_object_is_being_recreated() {
+        for steps in ["a- a", "a> a- | a"] {
+            assert!(matches!(next_in(steps, false), Next::Wait(Wait::Recreation(_))), "{steps}");
+        }
     }
 
     #[test]

@@ -35,6 +35,8 @@ pub(super) enum Action {
 pub(crate) enum Wait {
     /// This, with when to look again if no watch would tell.
     For(String, Option<Duration>),
+    /// The end of an object that this sync has deleted, in order to create it again.
+    Recreation(ResourceId),
     /// Other Applications, before something is pruned.
     Handover(Delay),
     /// A person, before these objects are pruned.

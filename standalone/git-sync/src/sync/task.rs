@@ -26,7 +26,7 @@ pub(super) enum Write {
 /// `is_due` says that it is written even if it is in sync, as to put ignored fields back.
 pub(super) fn plan_object(resource: &ManagedResource, is_due: bool) -> Write {
     if resource.is_deleting() {
-        Write::Wait(predecessor_of(&resource.id))
+        Write::Wait(Wait::For(format!("{} to be gone, to create it again", resource.id), None))
     } else if resource.state != ResourceState::Synced || is_due {
         Write::Apply
     } else {
@@ -54,10 +54,6 @@ pub(super) fn plan_hook(
         Some(live) if hook.deleted_before_creation && is_disposable(id, live) => Write::Recreate,
         _ => Write::Apply,
     })
-}
-
-pub(super) fn predecessor_of(object: &ResourceId) -> Wait {
-    Wait::For(format!("{object} to be gone, to create it again"), None)
 }
 
 pub(super) fn last_run_of(hook: &ResourceId) -> Wait {
