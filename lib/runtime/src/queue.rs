@@ -19,6 +19,10 @@ const DRAIN: Duration = Duration::from_secs(5);
 /// When every worker is taken and no pass has ended for this long, they are all waiting for some
 /// server. They then give up their workers, so that other keys get their turn.
 const STALL: Duration = Duration::from_millis(200);
+/// Passes that end within this time were merely slow, as no server's timeout is so short.
+const MERELY_SLOW: Duration = Duration::from_secs(5);
+/// Takes the place of [`STALL`] after such a pass. More passes would only slow a busy server further.
+const STALL_OF_A_SLOW_SERVER: Duration = Duration::from_millis(800);
 /// How many passes may wait without a worker. Each holds a connection and some memory.
 const MOST_STALLED: usize = 1000;
 
@@ -107,20 +111,25 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         E: Failure,
     {
         let mut running = FuturesUnordered::new();
-        let workers = workers.max(1);
+        let (workers, mut stall) = (workers.max(1), STALL);
         loop {
             let is_full = self.0.schedule.lock().working() >= workers;
             tokio::select! {
                 biased;
                 () = shutdown.cancelled() => break,
-                Some(()) = running.next() => {}
+                Some(took) = running.next() => {
+                    if (STALL..MERELY_SLOW).contains(&took) {
+                        stall = STALL_OF_A_SLOW_SERVER;
+                    }
+                }
                 turn = self.next_turn(workers) => {
                     if let Turn::Start(key) = turn {
                         running.push(self.pass(key.clone(), reconcile(key)));
                     }
                 }
-                () = tokio::time::sleep(STALL), if is_full && running.len() <= MOST_STALLED => {
+                () = tokio::time::sleep(stall), if is_full && running.len() <= MOST_STALLED => {
                     self.0.schedule.lock().free_workers();
+                    stall = STALL;
                 }
             }
             self.0.metrics.set_running(running.len());
@@ -151,7 +160,12 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         }
     }
 
-    async fn pass<E: Failure>(&self, key: K, reconcile: impl Future<Output = Result<Next, E>>) {
+    /// Returns how long it took.
+    async fn pass<E: Failure>(
+        &self,
+        key: K,
+        reconcile: impl Future<Output = Result<Next, E>>,
+    ) -> Duration {
         let started = Instant::now();
         let outcome = AssertUnwindSafe(reconcile).catch_unwind().await;
         self.0.metrics.observe_pass(matches!(outcome, Ok(Ok(_))), started.elapsed());
@@ -175,5 +189,6 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
                 self.change(|schedule| schedule.fail(key, Duration::from_secs(1)));
             }
         }
+        started.elapsed()
     }
 }

@@ -90,6 +90,23 @@ async fn stuck_passes_give_up_their_workers_and_slow_ones_keep_them() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_busy_server_is_not_sent_ever_more_passes() {
+    let (queue, free_at) = (Queue::new("test"), Mutex::new(Instant::now()));
+    (0..200).for_each(|key| queue.add(key));
+    // It serves one pass at a time, and too slowly to tell it from a stuck one at first.
+    let outcome = |_, _| {
+        let mut free_at = free_at.lock();
+        *free_at += millis(250);
+        (*free_at - Instant::now(), Ok(Next::Idle))
+    };
+    let passes = passes(&queue, 8, async {}, outcome).await;
+    let beside = |pass: &Pass| {
+        passes.iter().filter(|other| (other.start..other.end).contains(&pass.start)).count()
+    };
+    assert_eq!(passes.iter().map(beside).max(), Some(16));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_pass_that_gives_way_goes_on_after_the_waiting_keys_or_at_shutdown() {
     for (stops_at, expected) in [(None, "a1 a2 a3 b3 b1 b2 "), (Some(2), "a1 a2 b1 b2 ")] {
         let (queue, shutdown, log) = (Queue::new("test"), Shutdown::new(), Mutex::new(Vec::new()));
