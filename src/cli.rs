@@ -42,6 +42,8 @@ enum Command {
     Cluster(commands::cluster::ClusterArgs),
     /// Show the Applications and works that files would produce, and what would change
     Render(commands::render::RenderArgs),
+    /// List the Applications and sets, in a checkout or on a cluster, that would not run
+    Check(commands::check::CheckArgs),
     /// Show how sets and Applications are doing on their clusters, problems first
     Status(commands::status::StatusArgs),
     /// Follow one delivery from label to workload, and say where it is stuck
@@ -70,6 +72,7 @@ impl Cli {
             Command::Install(args) => args.run(),
             Command::Cluster(args) => Box::pin(args.run()).await,
             Command::Render(args) => Box::pin(args.run()).await,
+            Command::Check(args) => Box::pin(args.run()).await,
             Command::Status(args) => args.run().await,
             Command::Explain(args) => args.run().await,
             Command::Wait(args) => args.run().await,

@@ -1,5 +1,6 @@
 //! The commands that people and scripts run, one to a file.
 
+pub(crate) mod check;
 pub(crate) mod cluster;
 pub(crate) mod colour;
 pub(crate) mod common;
@@ -9,6 +10,7 @@ pub(crate) mod deletions;
 pub(crate) mod demo;
 pub(crate) mod explain;
 pub(crate) mod history;
+mod input;
 pub(crate) mod install;
 pub(crate) mod pull_model;
 pub(crate) mod release;

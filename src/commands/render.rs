@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// Longer than any run: a preview reads each repository once.
-const NO_POLL: Duration = Duration::from_hours(24);
+pub(super) const NO_POLL: Duration = Duration::from_hours(24);
 
 #[derive(Args)]
 pub(crate) struct RenderArgs {

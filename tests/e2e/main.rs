@@ -6,6 +6,7 @@
 mod accidents;
 mod agent;
 mod application_sets;
+mod check;
 mod clusters;
 mod crds;
 #[cfg(target_os = "linux")] // It looks for leftover processes in /proc.

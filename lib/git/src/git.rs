@@ -4,4 +4,5 @@ mod clone;
 mod lfs;
 pub(crate) mod refs;
 pub(crate) mod repository;
+pub(crate) mod snapshot;
 pub(crate) mod submodules;

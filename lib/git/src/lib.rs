@@ -33,6 +33,7 @@ pub use error::Error;
 pub use git::{
     refs::{Commit, Resolution},
     repository::{Options, Repositories, Repository},
+    snapshot::Snapshot,
 };
 pub use glob::Glob;
 pub use http::{Http, Response, header};

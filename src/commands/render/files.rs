@@ -1,18 +1,14 @@
 //! The objects in the files that `render` is given.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use k8s_openapi::Resource;
 use kube::core::DynamicObject;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use towline_schema::{meta::Meta, yaml};
 
-const MAX_FILE_BYTES: u64 = 32 << 20;
+use crate::commands::input;
 
 pub(super) struct Files {
     pub(super) objects: Vec<DynamicObject>,
@@ -33,39 +29,15 @@ impl Files {
         Ok(Self { objects })
     }
 
-    pub(super) fn all<K: k8s_openapi::Resource + DeserializeOwned>(
-        &self,
-    ) -> anyhow::Result<Vec<K>> {
-        let is_meant = |object: &&DynamicObject| {
-            object
-                .types
-                .as_ref()
-                .is_some_and(|types| types.kind == K::KIND && types.api_version == K::API_VERSION)
-        };
-        let decode = |object: &DynamicObject| {
-            let decoded =
-                serde_json::to_string(object).and_then(|text| serde_json::from_str(&text));
-            decoded.with_context(|| format!("cannot read {} {}", K::KIND, object.key()))
-        };
-        self.objects.iter().filter(is_meant).map(decode).collect()
+    pub(super) fn all<K: Resource + DeserializeOwned>(&self) -> anyhow::Result<Vec<K>> {
+        input::all(&self.objects)
     }
 }
 
 fn read_objects(path: &Path) -> anyhow::Result<Vec<DynamicObject>> {
-    let source: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut content = Vec::new();
-    let size = source.take(MAX_FILE_BYTES + 1).read_to_end(&mut content)?;
-    ensure!(size as u64 <= MAX_FILE_BYTES, "it is past the limit of {} MiB", MAX_FILE_BYTES >> 20);
-
     let mut objects = Vec::new();
-    for yaml::Document { line, mut value, .. } in yaml::documents(&content)? {
-        // As `kubectl get -o yaml` prints several.
-        let items = match value.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => items,
-            _ => vec![value],
-        };
-        for item in items {
+    for yaml::Document { line, value, .. } in yaml::documents(&input::read(path)?)? {
+        for item in input::items(value) {
             let object = serde_json::from_value::<DynamicObject>(item);
             let object = object
                 .map_err(|cause| anyhow!("line {line}: not an object for Kubernetes: {cause}"))?;

@@ -18,7 +18,7 @@ use crate::{
         awaits_finalizing,
     },
     pass::{AppCache, Pass, Wakers, context::Context},
-    render::{RenderOptions, Renderer},
+    render::{Capabilities, RenderOptions, Renderer},
     spec::{Application, NamespacePattern, homes, is_original},
 };
 
@@ -122,7 +122,7 @@ impl Controller {
             cluster_name,
             neighbours,
             events: Events::new(client, "towline-git-sync"),
-            renderer: Renderer::new(client, access, repositories, rendering),
+            renderer: Renderer::new(Capabilities::of(client), access, repositories, rendering),
             projects,
             settings,
             registrations,

@@ -23,6 +23,9 @@ pub(crate) enum Fault {
          or remove its annotation {TRACKING_ID} to hand it over"
     )]
     SharedResource(String, ObjectKey),
+    /// A renderer has failed for this cause, and that is how to see what it printed.
+    #[error("{0}. The full error may quote secret values; to see it, {1}")]
+    Render(String, String),
     #[error("{0}: {1}")]
     At(String, Box<Self>),
 }
@@ -34,6 +37,15 @@ impl Fault {
 
     pub(crate) fn unsupported(what: impl Display) -> Self {
         Self::Unsupported(what.to_string())
+    }
+
+    /// What is wrong, without where.
+    pub(crate) fn cause(&self) -> String {
+        match self {
+            Self::At(_, inner) => inner.cause(),
+            Self::Render(cause, _) => cause.clone(),
+            other => other.to_string(),
+        }
     }
 
     pub(crate) fn at(self, place: impl Display) -> Self {

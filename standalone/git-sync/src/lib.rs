@@ -12,9 +12,12 @@
 //! | `compare` | Sets those beside the live objects |
 //! | `sync` | Decides whether to sync, and goes as far as it can without waiting |
 //!
+//! `check` takes the steps up to `render` with no cluster, for `towline check`.
+//!
 //! No permit is held while an outside server is awaited, and each such wait goes through
 //! `StatusWriter::waiting_for`.
 
+mod check;
 mod cluster;
 mod compare;
 mod controller;
@@ -31,5 +34,6 @@ mod sync;
 #[cfg(test)]
 mod testing;
 
+pub use check::{CheckCache, Checked, Checker, Finding, Surroundings};
 pub use controller::{Options, run};
-pub use render::RenderOptions;
+pub use render::{Capabilities, RenderOptions};

@@ -21,10 +21,9 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use towline_apply::compare::fingerprint;
 use towline_git::{Access, Repositories};
-use towline_runtime::Client;
 
-pub use self::options::RenderOptions;
 pub(crate) use self::origin::SourceCache;
+pub use self::{capabilities::Capabilities, options::RenderOptions};
 use self::{
     charts::Charts,
     documents::Found,
@@ -66,7 +65,7 @@ pub(crate) struct Renderer {
 
 impl Renderer {
     pub(crate) fn new(
-        client: &Client,
+        capabilities: Capabilities,
         access: Access,
         options: towline_git::Options,
         rendering: RenderOptions,
@@ -75,7 +74,7 @@ impl Renderer {
         Self {
             repositories,
             charts: Charts::default(),
-            tools: Arc::new(Tools::new(client, access, options, rendering)),
+            tools: Arc::new(Tools::new(capabilities, access, options, rendering)),
         }
     }
 
@@ -153,6 +152,7 @@ impl Render<'_> {
                 resolved: Arc::clone(self.resolved),
                 writer: Arc::clone(self.writer),
                 source: source.clone(),
+                index,
                 field: format!(".spec.{field}"),
                 revision: origin.revision(),
                 files: origin.files(self.writer).await?,

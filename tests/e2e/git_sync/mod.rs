@@ -27,5 +27,6 @@ mod web_server;
 mod windows;
 mod workloads;
 
+pub(crate) use self::shop::with_tools;
 use self::shop::*;
 use crate::harness::*;

@@ -108,7 +108,7 @@ impl Shop {
 }
 
 /// Puts Helm, Kustomize, ORAS and Git LFS on an agent's `PATH`.
-pub(super) fn with_tools(agent: Launch) -> Launch {
+pub(crate) fn with_tools(agent: Launch) -> Launch {
     let tools = [Tool::Helm, Tool::Kustomize, Tool::Oras, Tool::GitLfs];
     let dirs = tools.map(|name| tool(name).parent().unwrap().to_owned());
     let path = env::var_os("PATH").unwrap();

@@ -10,7 +10,7 @@ use towline_runtime::off_thread;
 
 use super::{lfs, refs::Refs, submodules::Submodule};
 use crate::{
-    Checkout, Commit, Error, Program, Remote,
+    Checkout, Commit, Error, Program, Remote, Snapshot,
     workspace::{
         budget::{Budget, MAX_BYTES},
         dir::PrivateDir,
@@ -27,12 +27,18 @@ const PACKS: &str = "objects/pack";
 /// Its methods that fetch must not run at the same time.
 pub(crate) struct BareClone {
     pub(super) remote: Remote,
+    /// What is read in place of the remote.
+    snapshot: Option<Snapshot>,
     home: PrivateDir,
 }
 
 impl BareClone {
-    pub(crate) fn new(remote: Remote, parent: &Path) -> Result<Self, Error> {
-        Ok(Self { remote, home: PrivateDir::new(parent, "git-")? })
+    pub(crate) fn new(
+        remote: Remote,
+        snapshot: Option<Snapshot>,
+        parent: &Path,
+    ) -> Result<Self, Error> {
+        Ok(Self { remote, snapshot, home: PrivateDir::new(parent, "git-")? })
     }
 
     pub(crate) fn url(&self) -> &str {
@@ -88,7 +94,7 @@ impl BareClone {
         let mut checkout = Checkout::empty(parent)?;
         drop(fs::remove_file(self.dir().join("index")));
         let write = ["read-tree", "--reset", "-u", commit.as_str()];
-        if self.remote.credentials.uses_lfs {
+        if self.remote.credentials.uses_lfs && self.snapshot.is_none() {
             lfs::count(self.program("git-lfs"), commit, &mut tree.budget, LOCAL_DEADLINE).await?;
             let git = self.signed_in_git().await?.env("GIT_WORK_TREE", checkout.root());
             let git = lfs::downloading(git, self.url()).args(write);
@@ -189,7 +195,10 @@ impl BareClone {
     }
 
     async fn signed_in_git(&self) -> Result<Program, Error> {
-        self.remote.sign_in(self.git(), &self.home.path).await
+        match &self.snapshot {
+            Some(snapshot) => Ok(snapshot.in_place_of(&self.remote, self.git())),
+            None => self.remote.sign_in(self.git(), &self.home.path).await,
+        }
     }
 }
 

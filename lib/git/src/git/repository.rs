@@ -13,6 +13,7 @@ use tokio::{sync::Mutex as AsyncMutex, task::JoinSet, time::Instant};
 use super::{
     clone::BareClone,
     refs::{Refs, is_hash, is_other_ref},
+    snapshot::Snapshot,
     submodules::Assemblies,
 };
 use crate::{
@@ -34,12 +35,14 @@ pub struct Options {
     pub poll_interval: Duration,
     /// Whether a path or `file://` address may be read. Off by default.
     pub allow_local: bool,
+    /// Working trees to read in place of the repositories that they were cloned from.
+    pub snapshots: Vec<Snapshot>,
 }
 
 impl Options {
     /// Options that refuse local repositories.
     pub fn new(dir: PathBuf, poll_interval: Duration) -> Self {
-        Self { dir, poll_interval, allow_local: false }
+        Self { dir, poll_interval, allow_local: false, snapshots: Vec::new() }
     }
 }
 
@@ -126,8 +129,9 @@ impl Repositories {
 
 impl Polled {
     fn start(remote: &Remote, options: &Options) -> Result<Self, Error> {
+        let snapshot = options.snapshots.iter().find(|snapshot| snapshot.stands_for(remote));
         let shared = Arc::new(Shared {
-            clone: BareClone::new(remote.clone(), &options.dir)?,
+            clone: BareClone::new(remote.clone(), snapshot.cloned(), &options.dir)?,
             options: options.clone(),
             listing: Mutex::default(),
             is_listing: AsyncMutex::default(),

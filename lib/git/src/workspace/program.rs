@@ -40,6 +40,7 @@ pub struct Program {
     name: &'static str,
     command: Command,
     secrets: Vec<String>,
+    max_memory: Option<u64>,
 }
 
 impl Program {
@@ -62,7 +63,7 @@ impl Program {
             ("GIT_SSH_COMMAND", "ssh -F /dev/null -o BatchMode=yes -o IdentityFile=none"),
             ("GIT_TERMINAL_PROMPT", "0"),
         ]);
-        Self { name, command, secrets: Vec::new() }
+        Self { name, command, secrets: Vec::new(), max_memory: None }
     }
 
     /// Adds arguments. A user's text goes after `--`, or after the `=` of an option.
@@ -88,6 +89,11 @@ impl Program {
     pub(crate) fn trusting(self, dir: &Path) -> Self {
         let inherited = env::var("SSL_CERT_DIR").unwrap_or_else(|_| "/etc/ssl/certs".into());
         self.env("SSL_CERT_DIR", format!("{}:{inherited}", dir.display()))
+    }
+
+    /// Refuses the program more than this many bytes of memory. Only Linux enforces that.
+    pub fn within_memory(self, bytes: u64) -> Self {
+        Self { max_memory: Some(bytes), ..self }
     }
 
     /// Keeps these texts out of any error.
@@ -118,6 +124,13 @@ impl Program {
             _ => Error::Failed { program, message: error.to_string() },
         })?;
         let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        #[cfg(target_os = "linux")]
+        if let Some((pid, bytes)) = group.0.zip(self.max_memory) {
+            use rustix::process::{Resource, Rlimit, prlimit};
+            let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
+            // It fails only if the program has exited already.
+            let _ = prlimit(Some(pid), Resource::Data, limit);
+        }
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let finish = async {
             let printed = tokio::try_join!(

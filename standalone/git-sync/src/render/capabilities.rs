@@ -17,7 +17,15 @@ const FRESH_FOR: Duration = Duration::from_secs(5);
 /// An APIService that takes longer is taken to serve what it did at the last reading.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-pub(super) struct Capabilities {
+/// The version and the APIs of a cluster, as charts ask for them.
+pub struct Capabilities(Known);
+
+enum Known {
+    Asked(Asked),
+    Fixed(Arc<Served>),
+}
+
+struct Asked {
     client: Client,
     last: Mutex<Option<(Instant, Arc<Served>)>>,
 }
@@ -29,11 +37,26 @@ pub(super) struct Served {
 }
 
 impl Capabilities {
-    pub(super) fn new(client: &Client) -> Self {
-        Self { client: client.clone(), last: Mutex::default() }
+    /// Those of this cluster, which is asked when a chart needs them.
+    pub fn of(client: &Client) -> Self {
+        Self(Known::Asked(Asked { client: client.clone(), last: Mutex::default() }))
+    }
+
+    /// Those of no cluster. Helm adds the APIs that it knows itself.
+    pub fn fixed(kube_version: &str, api_versions: Vec<String>) -> Self {
+        Self(Known::Fixed(Arc::new(Served { kube_version: kube_version.into(), api_versions })))
     }
 
     pub(super) async fn get(&self) -> Result<Arc<Served>, Error> {
+        match &self.0 {
+            Known::Asked(cluster) => cluster.get().await,
+            Known::Fixed(served) => Ok(Arc::clone(served)),
+        }
+    }
+}
+
+impl Asked {
+    async fn get(&self) -> Result<Arc<Served>, Error> {
         let mut last = self.last.lock().await;
         if let Some((_, served)) = last.as_ref().filter(|(at, _)| at.elapsed() < FRESH_FOR) {
             return Ok(Arc::clone(served));
@@ -69,7 +92,8 @@ impl Capabilities {
             };
             let resources = match answer {
                 // An add-on that is down, such as the metrics server, must not stop every chart.
-                Err(error) if error.code() == Some(503) => continue,
+                Err(error) if matches!(error.code(), Some(404 | 503)) => continue,
+                Err(Error::NotServed { .. }) => continue,
                 answer => answer?.resources,
             };
             let whole = resources.iter().filter(|resource| !resource.name.contains('/'));

@@ -55,10 +55,7 @@ impl Reproduction {
     /// The command comes last, so that all up to the end of the message can be pasted.
     pub(super) fn fault(&self, place: &Place, cause: impl fmt::Display) -> Fault {
         let Self { command, circumstances } = self;
-        Fault::Failed(format!(
-            "{place}: {cause}. The full error may quote secret values; \
-             to see it, {circumstances}, run: {command}"
-        ))
+        Fault::Render(cause.to_string(), format!("{circumstances}, run: {command}")).at(place)
     }
 }
 

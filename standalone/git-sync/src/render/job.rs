@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 use towline_git::{Access, Checkout, Program};
-use towline_runtime::{Client, off_thread};
+use towline_runtime::off_thread;
 
 use super::{
     capabilities::{Capabilities, Served},
@@ -50,13 +50,13 @@ pub(super) struct Tools {
 
 impl Tools {
     pub(super) fn new(
-        client: &Client,
+        capabilities: Capabilities,
         access: Access,
         options: towline_git::Options,
         rendering: RenderOptions,
     ) -> Self {
         let [programs, disk] = [RENDERS_AT_ONCE; 2].map(Semaphore::new);
-        let (capabilities, last_download) = (Capabilities::new(client), Instant::now().into());
+        let last_download = Instant::now().into();
         Self { options, rendering, capabilities, programs, disk, last_download, access }
     }
 
@@ -71,6 +71,8 @@ pub(super) struct Job {
     pub(super) resolved: Arc<ResolvedSpec>,
     pub(super) writer: Arc<StatusWriter>,
     pub(super) source: Source,
+    /// Its position among the sources.
+    pub(super) index: usize,
     /// Where the source is in the Application, as a JSONPath.
     pub(super) field: String,
     pub(super) revision: String,

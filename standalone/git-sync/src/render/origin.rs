@@ -38,6 +38,10 @@ impl SourceCache {
         self.renders.retain(|(_, result)| result.is_ok() && !hard);
     }
 
+    pub(crate) fn forget_failures(&mut self) {
+        self.renders.retain(|(_, result)| result.is_ok());
+    }
+
     /// Lets go of what this pass did not use, and says when another is due.
     pub(crate) fn sweep(&mut self) -> Option<Duration> {
         self.repositories.sweep();

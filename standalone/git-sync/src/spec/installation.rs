@@ -51,12 +51,17 @@ impl ProjectLookup {
 
     /// What holds if no such project is stored.
     pub(crate) fn if_absent(&self) -> Result<Arc<AppProject>, Fault> {
-        let ObjectKey { namespace, name } = self.own.clone();
         if !self.is_built_in() {
-            let homes = homes(&self.own).join(" or ");
+            let (name, homes) = (&self.own.name, homes(&self.own).join(" or "));
             let why = format!("there is no AppProject {name:?} in {homes}; create it");
             return Err(Fault::Invalid(why));
         }
+        Ok(self.unrestricted())
+    }
+
+    /// The project, as if it permitted everything.
+    pub(crate) fn unrestricted(&self) -> Arc<AppProject> {
+        let ObjectKey { namespace, name } = self.own.clone();
         let unrestricted = json!({
             "sourceRepos": ["*"],
             "destinations": [{"server": "*", "namespace": "*"}],
@@ -65,7 +70,7 @@ impl ProjectLookup {
         let mut project = AppProject::default();
         (project.metadata.namespace, project.metadata.name) = (Some(namespace), Some(name));
         project.spec = Some(unrestricted.into());
-        Ok(Arc::new(project))
+        Arc::new(project)
     }
 
     /// Argo CD would create this one, and only in its own namespace.
@@ -128,6 +133,16 @@ impl Installation {
 
     pub(crate) fn project_key(&self) -> ObjectKey {
         self.project.key()
+    }
+
+    /// Whether a destination is some other cluster than the one that this is stored on.
+    pub(crate) fn is_elsewhere(&self, destination: &Destination) -> bool {
+        let mut names = self.registrations.iter().map(|registration| registration.name.as_str());
+        match (destination.server.trim_end_matches('/'), destination.name.as_str()) {
+            ("", "" | IN_CLUSTER_NAME) => false,
+            ("", name) => !names.any(|own| own == name),
+            (server, _) => server != IN_CLUSTER_SERVER,
+        }
     }
 
     /// Whether cluster Secrets could make a difference. They make none if no cluster is named, and

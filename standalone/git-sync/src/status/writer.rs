@@ -28,13 +28,19 @@ pub(crate) enum Awaited<'a> {
 
 /// The writer for one pass. No write goes through if somebody else has changed the status.
 pub(crate) struct StatusWriter {
-    applications: Cache<Application>,
+    /// `None` for an Application that is only being checked.
+    applications: Option<Cache<Application>>,
     app: Mutex<Arc<Application>>,
 }
 
 impl StatusWriter {
     pub(crate) fn new(applications: &Cache<Application>, app: &Arc<Application>) -> Self {
-        Self { applications: applications.clone(), app: Mutex::new(Arc::clone(app)) }
+        Self { applications: Some(applications.clone()), ..Self::silent(app) }
+    }
+
+    /// One that keeps every status to itself.
+    pub(crate) fn silent(app: &Arc<Application>) -> Self {
+        Self { applications: None, app: Mutex::new(Arc::clone(app)) }
     }
 
     /// The Application as the pass read it, with the pass's own writes.
@@ -45,16 +51,19 @@ impl StatusWriter {
     /// Writes `status` and `more` of a JSON patch, unless anything has changed since [`Self::app`].
     pub(crate) async fn write(&self, status: &mut Status, more: Vec<Value>) -> Result<(), Error> {
         status.rest.insert("reconciledAt".into(), json!(now()));
-        let written = self.patch(&self.app(), status, more).await?;
-        *self.app.lock() = written;
+        if let Some(applications) = &self.applications {
+            let written = patch(applications, &self.app(), status, more).await?;
+            *self.app.lock() = written;
+        }
         Ok(())
     }
 
     /// Accepts an edit of anything but the status as the base of the next write.
     pub(crate) async fn rebase(&self) -> Result<bool, Error> {
-        let live = self.applications.api().get(&self.app().key()).await?;
+        let Some(applications) = &self.applications else { return Ok(false) };
+        let live = applications.api().get(&self.app().key()).await?;
         let Some(live) = live.filter(|live| self.may_write_to(live)) else { return Ok(false) };
-        *self.app.lock() = self.applications.record(live);
+        *self.app.lock() = applications.record(live);
         Ok(true)
     }
 
@@ -69,6 +78,7 @@ impl StatusWriter {
     }
 
     async fn tell(&self, awaited: Awaited<'_>) {
+        let Some(applications) = &self.applications else { return };
         let awaited = match awaited {
             Awaited::Repository(url) => &format!("the repository {url}"),
             Awaited::ChartDependencies => "the repositories of the chart's dependencies",
@@ -78,11 +88,11 @@ impl StatusWriter {
             Awaited::Object(id) => &format!("the API server, or a webhook, to answer about {id}"),
         };
         let read = self.app();
-        let latest = self.applications.get(&read.key()).filter(|latest| self.may_write_to(latest));
+        let latest = applications.get(&read.key()).filter(|latest| self.may_write_to(latest));
         let Some(latest) = latest else { return };
         let mut status = Status::read(tree(latest.status.as_ref()));
         status.set_waiting(format!("waiting for {awaited}; drift goes unseen meanwhile"));
-        match self.patch(&latest, &status, Vec::new()).await {
+        match patch(applications, &latest, &status, Vec::new()).await {
             // The pass has not seen that edit, so its next write must still conflict.
             Ok(told) if latest.metadata.resource_version != read.metadata.resource_version => {
                 Arc::make_mut(&mut self.app.lock()).status.clone_from(&told.status);
@@ -98,19 +108,19 @@ impl StatusWriter {
         let app = self.app();
         live.uid_str() == app.uid_str() && live.status == app.status && !is_original(&live.metadata)
     }
+}
 
-    async fn patch(
-        &self,
-        app: &Application,
-        status: &Status,
-        more: Vec<Value>,
-    ) -> Result<Arc<Application>, Error> {
-        let version = &app.metadata.resource_version;
-        let mut patch = vec![
-            json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}),
-            json!({"op": "add", "path": "/status", "value": status.to_value()}),
-        ];
-        patch.extend(more);
-        Ok(self.applications.record(self.applications.api().json_patch(&app.key(), &patch).await?))
-    }
+async fn patch(
+    applications: &Cache<Application>,
+    app: &Application,
+    status: &Status,
+    more: Vec<Value>,
+) -> Result<Arc<Application>, Error> {
+    let version = &app.metadata.resource_version;
+    let mut patch = vec![
+        json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}),
+        json!({"op": "add", "path": "/status", "value": status.to_value()}),
+    ];
+    patch.extend(more);
+    Ok(applications.record(applications.api().json_patch(&app.key(), &patch).await?))
 }
