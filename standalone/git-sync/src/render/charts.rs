@@ -153,8 +153,11 @@ async fn update(parent: &Path, wanted: &Wanted, before: Option<&Chart>) -> Resul
     }
     if wanted.may_be_own_address {
         let own = from_registry(parent, wanted, remote, before).await;
-        if own.is_ok() || remote.url().trim_end_matches('/').ends_with(&format!("/{name}")) {
+        if own.is_ok() {
             return own;
+        } else if remote.url().trim_end_matches('/').ends_with(&format!("/{name}")) {
+            // The address was most likely meant as the chart's own, so its error says more.
+            return from_registry(parent, wanted, &remote.below(name), before).await.or(own);
         }
     }
     from_registry(parent, wanted, &remote.below(name), before).await

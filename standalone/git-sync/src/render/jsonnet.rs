@@ -20,12 +20,14 @@ use super::{
 };
 use crate::{fault::Fault, spec::Jsonnet};
 
-const CAUSES: [(&str, &str); 7] = [
+const MAX_MEMORY: u64 = 1 << 30;
+const CAUSES: [(&str, &str); 8] = [
+    ("memory allocation error", "it needs more than 1 GiB of memory"),
     ("couldn't open import", "an import is missing; check directory.jsonnet.libs"),
     ("ndefined external variable", "it needs a variable that directory.jsonnet.extVars lacks"),
     ("not bound in call", "a function lacks an argument; check directory.jsonnet.tlas"),
     ("function has no parameter", "a function has no such parameter; check directory.jsonnet.tlas"),
-    ("ield does not exist", "it reads a field that does not exist"),
+    ("ield does not exist", "it reads a field that does not exist, or a function of std that this jsonnet is too old for"),
     ("STATIC ERROR", "it is not valid Jsonnet"),
     ("RUNTIME ERROR", "it raises an error"),
 ];
@@ -50,6 +52,7 @@ pub(super) async fn render(job: &Arc<Job>, entries: Vec<PathBuf>) -> Result<Foun
         }
         let libraries = setup.libraries.iter().flat_map(|dir| ["--jpath".into(), root.join(dir)]);
         let jsonnet = Program::new("jsonnet", setup.home.root()).args(libraries);
+        let jsonnet = jsonnet.within_memory(MAX_MEMORY);
         let result = output_of(jsonnet.args(&setup.variables).args([root.join(&entry)])).await?;
         let setup = Arc::clone(&setup);
         let read = job.on_disk(move |job| match result {
@@ -99,7 +102,9 @@ impl Setup {
             fs::create_dir(&dir)?;
             fs::write(dir.join("value"), &value)?;
             let form = if variable.code { "code" } else { "str" };
-            variables.extend([format!("--{kind}-{form}-file"), format!("{name}={index}/value")]);
+            // `jsonnet` would look for a relative path in the repository too.
+            let file = format!("{name}={}", dir.join("value").display());
+            variables.extend([format!("--{kind}-{form}-file"), file]);
             code.extend(variable.code.then_some(value));
         }
         let as_tried: Vec<_> = libraries.iter().rev().cloned().collect();

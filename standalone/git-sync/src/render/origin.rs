@@ -93,7 +93,7 @@ impl Origin {
         match self {
             Self::Chart(chart) => Ok(Arc::clone(&chart.files)),
             Self::Git(git) => {
-                let remote_at = |url: &str| git.submodule(url);
+                let remote_at = |url: &str| git.tools.submodule(&git.resolved, url);
                 let files = git.repository.checkout_with_submodules(&git.commit, &remote_at);
                 Ok(writer.waiting_for(Awaited::Repository(&git.url), files).await?)
             }
@@ -101,14 +101,14 @@ impl Origin {
     }
 }
 
-impl GitOrigin {
+impl Tools {
     /// As in Argo CD, a project need not list a submodule. It must if a Secret is to sign in there,
     /// or a commit could read any repository that the cluster has credentials for.
-    fn submodule(&self, url: &str) -> Result<Remote, Error> {
+    pub(super) fn submodule(&self, resolved: &ResolvedSpec, url: &str) -> Result<Remote, Error> {
         let as_source = |fault: Fault| Error::Invalid(fault.to_string());
-        let remote = self.tools.remote(&self.resolved, Protocol::Git, url).map_err(as_source)?;
+        let remote = self.remote(resolved, Protocol::Git, url).map_err(as_source)?;
         if remote.has_login() {
-            self.resolved.project.permit_source(remote.url()).map_err(as_source)?;
+            resolved.project.permit_source(remote.url()).map_err(as_source)?;
         }
         Ok(remote)
     }

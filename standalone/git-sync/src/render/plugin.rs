@@ -6,7 +6,7 @@ mod patterns;
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Output, sync::Arc};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_git::{Checkout, Error, Program, Protocol, sign_in_git};
 
 use self::definition::{Command, Definition, Discover, Spec};
@@ -32,7 +32,7 @@ pub(super) struct Chosen {
 /// The plugin that the source names or asks for, or else one that discovers it.
 pub(super) async fn choose(job: &Arc<Job>) -> Result<Option<Chosen>, Fault> {
     let asked = job.source.plugin.as_ref().map(|plugin| plugin.name.as_str());
-    if asked.is_none() && (job.names_its_tool() || job.tools.rendering.plugins.is_empty()) {
+    if asked.is_none() && (job.names_its_tool() || (job.tools.rendering.plugins.is_empty() && !was_discovered(job))) {
         return Ok(None);
     }
     let all = job.on_disk(|job| Ok(definition::read_all(&job.tools.rendering.plugins))).await?;
@@ -63,19 +63,27 @@ pub(super) async fn choose(job: &Arc<Job>) -> Result<Option<Chosen>, Fault> {
         Some(name) => format!("there is no usable plugin {name:?}; {way_out}"),
         None => format!("no plugin discovers {}; {way_out}", shown(&job.dir)),
     };
-    match doubt {
-        // Another tool would render other objects, and prune the plugin's.
-        Some(doubt) if asked.is_some() || used_a_plugin(job) => Err(doubt.at(missing)),
-        None if asked.is_some() => Err(Fault::Invalid(missing)),
-        _ => Ok(None),
+    if asked.is_none() && !was_discovered(job) {
+        return Ok(None);
     }
+    // Another tool would render other objects, and prune the plugin's.
+    let instead = "; to render without one, set the source's directory, helm or kustomize options";
+    let missing = missing + if asked.is_none() { instead } else { "" };
+    Err(match doubt {
+        Some(doubt) => doubt.at(missing),
+        None => Fault::Invalid(missing),
+    })
 }
 
-/// Whether a plugin had a part in the Application's last good render.
-fn used_a_plugin(job: &Job) -> bool {
+/// Whether a plugin made the source's last good render without having been asked for.
+fn was_discovered(job: &Job) -> bool {
     let status = tree(job.writer.app().status.as_ref());
-    let mut types = list(&status["sourceTypes"]).iter().chain([&status["sourceType"]]);
-    types.any(|type_| *type_ == json!(SourceType::Plugin))
+    let own = |of: &Value, field: &str| {
+        of[format!("{field}s")].get(job.index).unwrap_or(&of[field]).clone()
+    };
+    let last_deployed = list(&status["history"]).last().map(|entry| own(entry, "source"));
+    own(&status, "sourceType") == json!(SourceType::Plugin)
+        && last_deployed.is_none_or(|source| source.get("plugin").is_none())
 }
 
 /// Goes by the first rule that is set, if any is.
@@ -160,7 +168,8 @@ impl Workplace {
             variables = environment::with_options(variables, plugin);
         }
         job.on_disk(move |job| {
-            job.files.require_complete(&job.dir)?;
+            // The command may read any of the repository, and would not miss a submodule.
+            job.files.require_complete(Path::new(""))?;
             let files = job.files.copy()?;
             if !keeps_modes {
                 make_inert(&files)?;

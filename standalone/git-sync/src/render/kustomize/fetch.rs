@@ -43,7 +43,11 @@ async fn base(job: &Job, renderer: &Renderer, pinned: &Pinned) -> Result<Arc<Che
         remote = remote.signed_in_as(&own);
     }
     let repository = renderer.repositories.open(&remote, || {})?;
-    let files = async { repository.checkout(&repository.resolve(&pinned.revision).await?).await };
+    let files = async {
+        let commit = repository.resolve(&pinned.revision).await?;
+        let remote_at = |url: &str| job.tools.submodule(&job.resolved, url);
+        repository.checkout_with_submodules(&commit, &remote_at).await
+    };
     Ok(job.downloading(Awaited::Repository(remote.url()), files).await?)
 }
 

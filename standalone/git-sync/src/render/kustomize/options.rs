@@ -102,6 +102,12 @@ impl BuildOptions {
         options
     }
 
+    /// Whether Kustomize would leave out what an `exec` function yields, and still succeed.
+    pub(super) fn skips_executables(&self) -> bool {
+        let has = |name| self.arguments.contains(&format!("--{name}"));
+        has(ENABLE_PLUGINS) && !has(ENABLE_EXEC)
+    }
+
     fn refuse(&mut self, name: &str) {
         self.warn(&format!(
             "--{name} runs commands, and is ignored until the agent is started with \

@@ -12,7 +12,7 @@ use std::{
 };
 
 use serde_json::Value;
-use towline_git::Checkout;
+use towline_git::{Checkout, holds_password};
 use towline_schema::yaml;
 
 use super::{
@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     fault::Fault,
-    json::text,
+    json::{annotation, text},
     render::{
         documents::{MAX_FILE_BYTES, read_yaml},
         job::kustomization_in,
@@ -169,8 +169,7 @@ impl<'a> Survey<'a> {
             }
         }
         let Some(RemoteBase { repository, dir, may_be_a_file }) = base else {
-            self.plan.downloads = true;
-            return Ok(None);
+            return self.download(&written).map(|()| None);
         };
         let Some(index) = self.fetched.iter().position(|(known, _)| *known == repository) else {
             self.plan.unfetched.push((repository, self.reading.clone()));
@@ -223,6 +222,12 @@ impl<'a> Survey<'a> {
         };
         let written: Vec<_> = documents.into_iter().map(|document| document.value).collect();
         let mut plugins = written.clone();
+        if self.options.skips_executables() && plugins.iter().any(is_executable) {
+            return Err(Fault::invalid(
+                "a plugin runs a program, which needs --enable-exec in kustomize.buildOptions, \
+                 and --allow-kustomize-options=enable-exec on the agent",
+            ));
+        }
         for plugin in &mut plugins {
             if are_generators && (!plugin["kind"].is_string() || plugin.get("items").is_some()) {
                 self.doubt(
@@ -267,8 +272,7 @@ impl<'a> Survey<'a> {
         let (key, path) =
             written.split_at(written.find('=').filter(|_| may_have_key).map_or(0, |at| at + 1));
         if is_web_address(path) {
-            self.plan.downloads = true;
-            return Ok(());
+            return self.download(path);
         }
         // Kustomize never lifts the restrictor within a remote base.
         if !self.options.loads_any_file || here.tree > 0 || path.contains('\n') {
@@ -287,12 +291,27 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
+    /// Leaves a file on the web to Kustomize.
+    fn download(&mut self, url: &str) -> Result<(), Fault> {
+        if holds_password(url) {
+            return Err(Fault::invalid("the address of a file holds a password; take that out"));
+        }
+        self.plan.downloads = true;
+        Ok(())
+    }
+
     /// Plans a new file, and returns its path from the kustomization.
     fn add(&mut self, here: &Here<'_>, name: &OsStr, content: Added) -> String {
         let path = Path::new(&format!(".towline-{}", self.plan.added.len())).join(name);
         self.plan.added.push((tree_dir(here.tree).join(&here.dir).join(&path), content));
         path.to_string_lossy().into_owned()
     }
+}
+
+fn is_executable(plugin: &Value) -> bool {
+    let function = annotation(plugin, "config.kubernetes.io/function");
+    let function = yaml::documents(function.as_bytes()).unwrap_or_default();
+    function.iter().any(|document| document.value.get("exec").is_some())
 }
 
 /// Where an entry leads in the kustomization's repository.
