@@ -205,10 +205,7 @@ impl<'a> Pass<'a> {
     ) -> Result<Arc<Rendered>, Fault> {
         let (cache, notify) = (&mut self.cache.source_cache, &self.wakers.repository);
         let (renderer, writer) = (&self.context.renderer, &self.writer);
-        let render = Render { renderer, resolved, writer, cache, notify };
-        let output = render.run(sources, revisions).await?;
-        output.types.iter().try_for_each(|tool| resolved.argocd_cm.permit_tool(*tool))?;
-        Ok(output)
+        Render { renderer, resolved, writer, cache, notify }.run(sources, revisions).await
     }
 
     async fn compare_again(&mut self, survey: &mut Survey) -> Result<(), Error> {

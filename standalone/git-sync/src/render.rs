@@ -35,7 +35,7 @@ use crate::{
     cluster::Notify,
     fault::Fault,
     json::digest,
-    spec::{Manifest, ResolvedSpec, SourceType, Sources},
+    spec::{Manifest, ResolvedSpec, SourceType, Sources, Tool},
     status::writer::StatusWriter,
 };
 
@@ -109,8 +109,10 @@ impl Render<'_> {
             origins.push(origin.inspect_err(|_| self.cache.wake_after(retry))?);
         }
         let revisions: Vec<_> = origins.iter().map(Origin::revision).collect();
-        let names = (&resolved.owner, &resolved.rendered_as, &resolved.project.key);
-        let key = fingerprint(&(sources, &revisions, names, namespace_manifest(resolved)));
+        let names = (&resolved.owner.key, &resolved.rendered_as, &resolved.project.key);
+        let switches = resolved.argocd_cm.tool_switches();
+        let key =
+            fingerprint(&(sources, &revisions, names, switches, namespace_manifest(resolved)));
         // A change of build options must not make a chart draw new random values.
         let versions = sources.each.iter().map(|source| &source.kustomize.version);
         let options = versions.map(|version| resolved.argocd_cm.kustomize_build_options(version));
@@ -191,13 +193,20 @@ async fn render_source(job: Job, renderer: &Renderer) -> Result<(Found, SourceTy
     let (job, type_) = job.locate().await?;
     let (mut found, type_) = match (plugin::choose(&job).await?, type_) {
         (Some(plugin), _) => (Box::pin(plugin::render(&job, plugin)).await?, SourceType::Plugin),
-        (None, SourceType::Helm) => (helm::render(&job).await?, type_),
-        (None, SourceType::Kustomize) => (kustomize::render(&job, renderer).await?, type_),
+        (None, SourceType::Helm) => {
+            job.resolved.argocd_cm.permit_tool(Tool::Helm)?;
+            (helm::render(&job).await?, type_)
+        }
+        (None, SourceType::Kustomize) => {
+            job.resolved.argocd_cm.permit_tool(Tool::Kustomize)?;
+            (kustomize::render(&job, renderer).await?, type_)
+        }
         (None, _) => {
             let read =
                 job.on_disk(|job| directory::render(&job.files, &job.dir, &job.source.directory));
             let (mut found, programs) = read.await?;
             if !programs.is_empty() {
+                job.resolved.argocd_cm.permit_tool(Tool::Jsonnet)?;
                 found.append(Box::pin(jsonnet::render(&job, programs)).await?)?;
             }
             (found, type_)

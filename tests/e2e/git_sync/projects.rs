@@ -78,18 +78,21 @@ fn secrets_grant_a_repository_and_this_cluster_to_their_project() {
 }
 
 #[test]
-fn signatures_and_impersonation_stop_only_the_applications_that_need_them() {
+fn signatures_impersonation_and_tools_that_are_off_stop_only_the_applications_that_need_them() {
     let shop = Shop::open();
     shop.put(argocd_cm(json!({
         "application.sync.impersonation.enabled": "true",
         "application.sync.impersonation.enforced": "false",
+        "jsonnet.enable": "false",
     })));
     let account = json!([{"server": "*", "namespace": "*", "defaultServiceAccount": "deployer"}]);
     let cases = [
         ("signed", "signatureKeys", json!([{"keyID": "4AEE18F83AFDEB23"}])),
         ("limited", "destinationServiceAccounts", account),
     ];
+    shop.repo.write("program/a.jsonnet", config("a", "1"));
     let commit = shop.repo.write("web/a.yaml", config("a", "1")).commit();
+    wait_for_notice(&shop.app("program", json!({})), "ComparisonError", "jsonnet.enable");
     for (name, field, value) in cases {
         shop.put(open_project(name, json!({field: value})));
         let app = shop.app(name, json!({"project": name, "source": {"path": "web"}}));

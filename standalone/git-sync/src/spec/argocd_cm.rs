@@ -25,7 +25,6 @@ use super::{
     ignore::Rule,
     notice::{Gravity, Notice},
     pattern::Pattern,
-    source::SourceType,
 };
 use crate::{
     fault::Fault,
@@ -61,6 +60,14 @@ pub(crate) struct ArgoCdConfig {
     unreadable: Vec<Notice>,
     /// These are the settings as [`Self::for_manager`] gives them.
     pub(crate) is_for_manager: bool,
+}
+
+/// A program that `argocd-cm` can turn off.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Tool {
+    Helm,
+    Kustomize,
+    Jsonnet,
 }
 
 /// An empty list matches everything.
@@ -184,18 +191,23 @@ impl ArgoCdConfig {
         listed.split(',').map(str::trim).filter(|scheme| !scheme.is_empty()).collect()
     }
 
-    /// Argo CD would read such a source as plain YAML, and prune what the tool had rendered.
-    pub(crate) fn permit_tool(&self, tool: SourceType) -> Result<(), Fault> {
+    /// Argo CD would pass over the tool's files, and prune what the tool had rendered.
+    pub(crate) fn permit_tool(&self, tool: Tool) -> Result<(), Fault> {
         let key = match tool {
-            SourceType::Helm => HELM_ENABLED,
-            SourceType::Kustomize => KUSTOMIZE_ENABLED,
-            _ => return Ok(()),
+            Tool::Helm => HELM_ENABLED,
+            Tool::Kustomize => KUSTOMIZE_ENABLED,
+            Tool::Jsonnet => JSONNET_ENABLED,
         };
         if matches!(self.get(key), None | Some("" | "true")) {
             return Ok(());
         }
         let why = format!("{tool:?} is turned off, and the source needs it; set this to \"true\"");
         Err(Fault::Invalid(why).at(self.place(key)))
+    }
+
+    /// All that [`Self::permit_tool`] depends on.
+    pub(crate) fn tool_switches(&self) -> [bool; 3] {
+        [Tool::Helm, Tool::Kustomize, Tool::Jsonnet].map(|tool| self.permit_tool(tool).is_ok())
     }
 
     /// `has_account` says that the project names a service account for the destination.

@@ -139,7 +139,7 @@ fn a_limit_stops_those_that_it_is_about_and_never_the_manager() {
     ];
     for (data, has_account, is_permitted) in cases {
         let permits = |config: &ArgoCdConfig| {
-            config.permit_own_rights(has_account).and(config.permit_tool(SourceType::Helm)).is_ok()
+            config.permit_own_rights(has_account).and(config.permit_tool(Tool::Helm)).is_ok()
         };
         assert_eq!(permits(&read(data)), is_permitted, "{data:?}");
         assert!(read(data).for_manager(&owner()).is_none());
