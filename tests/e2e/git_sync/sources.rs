@@ -207,8 +207,9 @@ fn argo_cds_example_apps_sync() {
             .app(name, json!({"source": source, "destination": destination, "syncPolicy": policy}));
         eventually(&format!("{name} has been synced"), || {
             let status = app.at("/status");
-            // Nothing here gives their LoadBalancers an address.
-            let health = if name.starts_with("jsonnet") { "Progressing" } else { "Healthy" };
+            // Nothing here gives a LoadBalancer or an Ingress its address.
+            let is_exposed = name.starts_with("jsonnet") || name == "sock-shop";
+            let health = if is_exposed { "Progressing" } else { "Healthy" };
             let is_done = status["operationState"]["phase"] == "Succeeded"
                 && status["health"]["status"] == health;
             if is_done { Ok(()) } else { Err(status) }
