@@ -1,7 +1,6 @@
 //! Works that are stuck on a server hold up no other work.
 
 use std::{
-    net::TcpListener,
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::Instant,
@@ -10,13 +9,6 @@ use std::{
 use super::*;
 
 const STUCK: usize = 50;
-
-/// Accepts connections for as long as it lives, and never answers.
-fn silent_server() -> (TcpListener, u16) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    (listener, port)
-}
 
 fn is_waiting(work: &Value, words: &str) -> bool {
     condition(work, "Applied").is_some_and(|applied| {
@@ -42,13 +34,13 @@ fn works_stuck_on_a_webhook_say_so_while_another_heals() {
         work.wait_for_condition("Applied", "True");
     }
 
-    let (server, port) = silent_server();
+    let (server, address) = silent_server();
     let mut webhook = json!({
         "name": "silent.example.com",
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "timeoutSeconds": 30,
-        "clientConfig": {"url": format!("https://127.0.0.1:{port}")},
+        "clientConfig": {"url": format!("https://{address}")},
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.name}},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"]}],
     });
@@ -103,7 +95,7 @@ fn an_agent_starts_and_heals_beside_an_aggregated_api_that_never_answers() {
         submit(&site, &[widget(&format!("stuck-{index}"))], json!({}));
     }
 
-    let (_server, port) = silent_server();
+    let (_server, address) = silent_server();
     let service = json!({"spec": {"type": "ExternalName", "externalName": "127.0.0.1"}});
     site.spoke.create(manifest(&site, "v1", "Service", "silent", service));
     let api = site.spoke.create(json!({
@@ -116,7 +108,7 @@ fn an_agent_starts_and_heals_beside_an_aggregated_api_that_never_answers() {
             "groupPriorityMinimum": 100,
             "versionPriority": 100,
             "insecureSkipTLSVerify": true,
-            "service": {"namespace": site.name, "name": "silent", "port": port},
+            "service": {"namespace": site.name, "name": "silent", "port": address.port()},
         },
     }));
     // As for a server that passes its probes. The API server would otherwise refuse at once.

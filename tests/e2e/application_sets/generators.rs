@@ -19,7 +19,7 @@ fn a_list_is_delivered_and_reported() {
     let copy = t.copy_of(&app(&t, "web"), &site).wait_until_present();
     assert_eq!(copy["spec"]["source"]["path"], elements[0]["path"]);
     assert_eq!(copy["spec"]["source"].as_object().unwrap().len(), 3);
-    assert_eq!(app(&t, "web").at("/metadata/finalizers"), json!([CASCADE]));
+    assert_eq!(app(&t, "web").at("/metadata/finalizers"), json!([RESOURCES_FINALIZER]));
     assert_eq!(app(&t, "web").at("/metadata/ownerReferences/0/uid"), set.uid());
     t.hub.object(REPORT, &t.namespace, "web").wait_for("/statuses/summary/clusters", "1");
     let conditions = set.at("/status/conditions");

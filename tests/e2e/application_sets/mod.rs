@@ -18,7 +18,6 @@ use crate::harness::*;
 
 const PULL: &str = "apps.open-cluster-management.io/pull-to-ocm-managed-cluster";
 const CLUSTER: &str = "apps.open-cluster-management.io/ocm-managed-cluster";
-const CASCADE: &str = "resources-finalizer.argocd.argoproj.io";
 const MARK: &str = "towline.dev/generated-by";
 const REVISION: &str = "/spec/source/targetRevision";
 

@@ -58,7 +58,7 @@ fn one_edit_can_drop_an_application_and_preserve_its_workload() {
     let set = create_set(&t, json!({"template": pulled_to(&site.name)}));
     let copy = t.copy_of(&app(&t, "a"), &site);
     copy.wait_until_present();
-    assert_eq!(app(&t, "a").at("/metadata/finalizers"), json!([CASCADE]));
+    assert_eq!(app(&t, "a").at("/metadata/finalizers"), json!([RESOURCES_FINALIZER]));
 
     edit(&set, json!({"generators": [], "syncPolicy": {"preserveResourcesOnDeletion": true}}));
 

@@ -1,21 +1,12 @@
 //! Sets and Applications that wait for an outside server hold up no others on the hub.
 
-use std::net::TcpListener;
-
 use super::{forges::*, *};
-
-/// It lets clients connect, and never answers them.
-fn hung_server() -> (TcpListener, std::net::SocketAddr) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap();
-    (listener, address)
-}
 
 #[test]
 fn fifty_sets_on_a_hung_git_server_say_so_and_another_is_still_generated() {
     let own = OwnHub::take();
     let mut hub = own.hub().start();
-    let (t, (_server, address)) = (own.tenant(), hung_server());
+    let (t, (_server, address)) = (own.tenant(), silent_server());
     let stuck = (0..50).map(|number| {
         let url = format!("https://{address}/{number}.git");
         let git = json!({"repoURL": url, "revision": "main", "directories": [{"path": "*"}]});
@@ -40,7 +31,7 @@ fn fifty_sets_on_a_hung_git_server_say_so_and_another_is_still_generated() {
 #[test]
 fn fifty_sets_on_a_hung_forge_or_plugin_say_so_and_another_is_still_generated() {
     let own = OwnHub::take();
-    let (t, (_server, address)) = (own.tenant(), hung_server());
+    let (t, (_server, address)) = (own.tenant(), silent_server());
     let (hung, forge) = (format!("http://{address}"), Forge::start());
     let mut hub =
         own.hub().flag("--generator-token-hosts", format!("{hung},{}", forge.url)).start();
@@ -75,7 +66,7 @@ fn fifty_sets_on_a_hung_forge_or_plugin_say_so_and_another_is_still_generated() 
 fn fifty_works_on_a_hung_webhook_say_so_and_another_is_still_delivered() {
     let own = OwnHub::take();
     let _hub = own.hub().start();
-    let (t, (_server, address)) = (own.tenant(), hung_server());
+    let (t, (_server, address)) = (own.tenant(), silent_server());
     let (guarded, free) = (t.site(), t.site());
     let rule = json!({"apiGroups": ["work.open-cluster-management.io"], "apiVersions": ["*"], "resources": ["manifestworks"], "operations": ["CREATE"]});
     let webhook = t.hub.create(json!({

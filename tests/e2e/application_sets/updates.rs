@@ -72,7 +72,7 @@ fn create_only_neither_updates_nor_deletes_even_with_its_set() {
     outwait_pruning(&t);
     assert_eq!(writes(&audit, &t), ["create c"]);
 
-    set.patch(json!({"metadata": {"finalizers": [CASCADE]}}));
+    set.patch(json!({"metadata": {"finalizers": [RESOURCES_FINALIZER]}}));
     set.delete();
     set.wait_until_gone();
     t.hub.collector_barrier();

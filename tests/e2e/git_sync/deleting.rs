@@ -21,7 +21,7 @@ fn prunes_and_deletions_are_confirmed_on_the_hub_and_each_anew() {
     let commit =
         shop.repo.write("web/hook.yaml", job("backup", json!({HOOK: "PreDelete"}))).commit();
     let mut manifest = tenant.syncing_application("web", &shop.site, &shop.repo);
-    manifest["metadata"]["finalizers"] = json!([FINALIZER, HOOK_FINALIZERS[0]]);
+    manifest["metadata"]["finalizers"] = json!([RESOURCES_FINALIZER, HOOK_FINALIZERS[0]]);
     // However late it is dated, an answer that comes before its question does not count.
     manifest["metadata"]["annotations"][CONFIRMED] = "2099-01-01T00:00:00Z".into();
     let app = tenant.hub.create(manifest);
@@ -162,7 +162,7 @@ fn an_application_that_is_deleted_before_its_first_pass_finds_its_objects() {
     shop.agent.kill();
     app.delete();
     let mut manifest = shop.manifest("web", json!({}));
-    manifest["metadata"]["finalizers"] = json!([format!("{FINALIZER}/background")]);
+    manifest["metadata"]["finalizers"] = json!([format!("{RESOURCES_FINALIZER}/background")]);
     shop.put(manifest).delete();
     shop.agent.restart();
 

@@ -10,7 +10,7 @@ fn a_delivered_application_is_synced_reported_and_deleted() {
     let commit = shop.repo.write("web/a.yaml", config("a", "1")).commit();
     let mut manifest = tenant.application("web", &shop.site);
     manifest["spec"] = shop.manifest("web", json!({"syncPolicy": null}))["spec"].clone();
-    manifest["metadata"]["finalizers"] = json!([FINALIZER]);
+    manifest["metadata"]["finalizers"] = json!([RESOURCES_FINALIZER]);
     let app = tenant.hub.create(manifest);
     app.wait_for(SYNC, "OutOfSync");
 

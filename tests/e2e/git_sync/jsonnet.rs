@@ -35,6 +35,17 @@ fn jsonnet_takes_variables_and_libraries_and_stays_in_the_repository() {
     let values = ["made-2", "one", "plain"].map(|name| shop.config(name).at("/data/value"));
     assert_eq!(values, ["-'hi web", "text", "1"]);
 
+    // The agent hands each value over in a file, whose name the repository must not be able to take.
+    let variable = json!({"extVars": [{"name": "a/b", "value": "'given'", "code": true}]});
+    let commit = shop
+        .repo
+        .write("named/main.jsonnet", format!("({LIBRARY})('named', std.extVar('a/b'))"))
+        .write("named/0/value", "'from the repository'")
+        .commit();
+    let named = shop.app("named", json!({"source": {"directory": {"jsonnet": variable}}}));
+    wait_until_synced(&named, &commit);
+    assert_eq!(shop.config("named").at("/data/value"), "given");
+
     let file = outside.write("a.txt", "hunter2").path().join("a.txt");
     let mistakes = [
         (format!("importstr {}", json!(file)), ": an import leads out"),

@@ -172,6 +172,10 @@ fn a_command_runs_only_if_the_agent_allows_it() {
         let app = shop.app("web", json!({}));
         if is_allowed {
             shop.config("made").wait_for("/data/value", "hello web");
+            // With this option alone, Kustomize would skip the program and succeed.
+            shop.put(argocd_cm("--enable-alpha-plugins"));
+            wait_for_notice(&app, FAILED, "needs --enable-exec");
+            assert!(shop.config("made").get().is_some());
         } else {
             wait_for_notice(&app, FAILED, "--allow-kustomize-options");
         }

@@ -98,9 +98,10 @@ fn deleting_the_namespace_of_applications_cascades_to_nothing() {
         object["metadata"] = json!({"namespace": home, "name": name, "finalizers": [finalizer]});
         object
     };
-    let project = at_home(shop.object(APP_PROJECT, "default").read(), FINALIZER);
-    let parent = at_home(shop.manifest("parent", json!({})), FINALIZER);
-    let child = at_home(shop.manifest("child", json!({})), &format!("{FINALIZER}/background"));
+    let project = at_home(shop.object(APP_PROJECT, "default").read(), RESOURCES_FINALIZER);
+    let parent = at_home(shop.manifest("parent", json!({})), RESOURCES_FINALIZER);
+    let child =
+        at_home(shop.manifest("child", json!({})), &format!("{RESOURCES_FINALIZER}/background"));
     shop.declare("child", &["web"]);
     let commit = shop.declare("parent", &["api"]).write("parent/child.yaml", child).commit();
     let install = || {

@@ -136,7 +136,7 @@ fn a_large_crd_and_its_instance_arrive_in_one_sync() {
 fn an_app_of_apps_manages_itself_and_waits_for_its_children() {
     let shop = Shop::open();
     let mut child = shop.manifest("child", json!({}));
-    child["metadata"]["finalizers"] = json!([FINALIZER]);
+    child["metadata"]["finalizers"] = json!([RESOURCES_FINALIZER]);
     shop.repo
         .write("root/child.yaml", child)
         .write("root/root.yaml", shop.manifest("root", json!({})));

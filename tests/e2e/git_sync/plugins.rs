@@ -101,6 +101,11 @@ fn plugins_discover_directories_and_a_bad_file_stops_only_those() {
     assert!(shop.config("name").get().is_some() && shop.config("unrendered").get().is_none());
     define("name", &rules[0].1);
     wait_until_synced(&name, &commit);
+
+    fs::remove_file(plugins.path().join("name.yaml")).unwrap();
+    refresh(&name, "hard");
+    wait_for_notice(&name, FAILED, "no plugin discovers");
+    assert!(shop.config("name").get().is_some() && shop.config("unrendered").get().is_none());
 }
 
 #[test]

@@ -184,7 +184,7 @@ fn only_a_finalizer_deletes_the_objects_and_only_the_unprotected_ones() {
     assert!(shop.config("extra").get().is_some());
 
     // Deleting needs no repository, and goes from the last wave to the first.
-    app.patch(json!({"metadata": {"finalizers": [FINALIZER]}, "spec": {"source": {"repoURL": "file:///absent"}}}));
+    app.patch(json!({"metadata": {"finalizers": [RESOURCES_FINALIZER]}, "spec": {"source": {"repoURL": "file:///absent"}}}));
     app.delete();
     shop.config("held")
         .wait("it is being deleted", |object| object["metadata"]["deletionTimestamp"].is_string());
@@ -203,7 +203,7 @@ fn a_project_with_a_finalizer_outlasts_its_applications() {
     let shop = Shop::open();
     let (app, project) = (shop.app("web", json!({})), shop.object(APP_PROJECT, "default"));
     for object in [&app, &project] {
-        object.patch(json!({"metadata": {"finalizers": [FINALIZER]}}));
+        object.patch(json!({"metadata": {"finalizers": [RESOURCES_FINALIZER]}}));
     }
     project.delete();
     wait_until_synced(&app, &shop.repo.write("web/a.yaml", config("a", "1")).commit());

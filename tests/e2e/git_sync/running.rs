@@ -29,7 +29,7 @@ impl Running {
         shop.repo.commit();
         let mut app = tenant.application("web", &shop.site);
         app["spec"] = shop.manifest("web", json!({}))["spec"].clone();
-        app["metadata"]["finalizers"] = json!([FINALIZER]);
+        app["metadata"]["finalizers"] = json!([RESOURCES_FINALIZER]);
         let app = tenant.hub.create(app);
         app.wait_for(SYNC, "Synced");
         app.wait_for("/status/health/status", "Healthy");

@@ -29,7 +29,7 @@ fn an_unreadable_setting_keeps_its_last_good_value_or_else_stops_pruning() {
         shop.repo.write("web/s.yaml", secret).write("old/d.yaml", config("d", "1")).commit();
     let app = shop.app("web", json!({"syncPolicy": {"automated": {"selfHeal": false}}}));
     let mut old = shop.manifest("old", json!({}));
-    old["metadata"]["finalizers"] = json!([FINALIZER]);
+    old["metadata"]["finalizers"] = json!([RESOURCES_FINALIZER]);
     let old = shop.put(old);
     wait_until_synced(&app, &commit);
     wait_until_synced(&old, &commit);

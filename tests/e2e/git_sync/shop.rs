@@ -13,7 +13,6 @@ pub(super) const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
 pub(super) const OPTIONS: &str = "argocd.argoproj.io/sync-options";
 pub(super) const WAVE: &str = "argocd.argoproj.io/sync-wave";
 pub(super) const HOOK: &str = "argocd.argoproj.io/hook";
-pub(super) const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 pub(super) const PHASE: &str = "/status/operationState/phase";
 pub(super) const SYNC: &str = "/status/sync/status";
 

@@ -152,3 +152,14 @@ fn a_hung_remote_base_keeps_no_other_from_rendering() {
     add_stuck(&shop, STUCK_PROGRAMS, |_| json!({"path": "overlay"}));
     the_neighbour_goes_on(&shop, STUCK_PROGRAMS, "remote bases");
 }
+
+#[test]
+fn a_hung_server_of_a_schema_keeps_no_other_from_rendering() {
+    let (shop, url) = (shop_with_neighbour(), hung_server(None));
+    write_chart(&shop.repo, "checked", "1.0.0", "");
+    shop.repo
+        .write("checked/values.schema.json", json!({"$ref": format!("{url}/a.json")}))
+        .commit();
+    add_stuck(&shop, STUCK_PROGRAMS, |_| json!({"path": "checked"}));
+    the_neighbour_goes_on(&shop, STUCK_PROGRAMS, "the chart's schema");
+}

@@ -53,7 +53,7 @@ impl Shop {
     /// Like [`Shop::app`], with the resources finalizer.
     pub(super) fn cascading_app(&self, name: &str, changes: Value) -> Object {
         let mut manifest = self.manifest(name, changes);
-        manifest["metadata"]["finalizers"] = json!([FINALIZER]);
+        manifest["metadata"]["finalizers"] = json!([RESOURCES_FINALIZER]);
         self.put(manifest)
     }
 
@@ -67,7 +67,7 @@ impl Shop {
     /// Has the hub deliver a cascading Application of each directory that `pattern` matches.
     pub(super) fn generate(&self, tenant: &Tenant, pattern: &str) {
         let mut metadata = tenant.application("{{path.basename}}", &self.site)["metadata"].take();
-        metadata["finalizers"] = json!([FINALIZER]);
+        metadata["finalizers"] = json!([RESOURCES_FINALIZER]);
         let template =
             json!({"metadata": metadata, "spec": self.manifest("{{path}}", json!({}))["spec"]});
         let git = json!({

@@ -33,7 +33,7 @@ pub(crate) use towline_sandbox::{Kind, Port, Request, User};
 pub(crate) use self::cluster::{Audit, Cluster};
 pub(crate) use self::kinds::*;
 pub(crate) use self::launch::{Daemon, Launch, Output, towline};
-pub(crate) use self::net::{Link, http_get};
+pub(crate) use self::net::{Link, http_get, silent_server};
 pub(crate) use self::object::Object;
 pub(crate) use self::own_hub::OwnHub;
 pub(crate) use self::repo::{Repo, stdout};

@@ -79,3 +79,10 @@ pub(crate) fn http_get(address: SocketAddr, path: &str) -> Option<(u16, String)>
     let (head, body) = response.split_once("\r\n\r\n")?;
     Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
 }
+
+/// Accepts connections for as long as it lives, and never answers.
+pub(crate) fn silent_server() -> (std::net::TcpListener, SocketAddr) {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    (listener, address)
+}

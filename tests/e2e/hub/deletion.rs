@@ -10,7 +10,7 @@ fn an_application_keeps_its_finalizer_until_its_work_is_gone() {
     let web = Delivery::applied(&t, &site, cascading(t.application("web", &site)));
     web.app.delete();
     web.copy.wait("it is being deleted", |copy| copy.pointer(DELETED_AT).is_some());
-    assert_eq!(web.app.at("/metadata/finalizers"), json!([CASCADE]));
+    assert_eq!(web.app.at("/metadata/finalizers"), json!([RESOURCES_FINALIZER]));
     web.finish_cascade();
     web.app.wait_until_gone();
     assert!(web.work.get().is_none());
@@ -23,7 +23,7 @@ fn only_argo_cds_finalizers_are_removed() {
     let site = t.site();
     let mut manifest = t.application("web", &site);
     manifest["metadata"]["finalizers"] =
-        json!([format!("{CASCADE}/background"), "example.com/keep"]);
+        json!([format!("{RESOURCES_FINALIZER}/background"), "example.com/keep"]);
     let web = Delivery::wrapped(&t, &site, manifest);
     web.app.delete();
     web.app.wait_for("/metadata/finalizers", json!(["example.com/keep"]));

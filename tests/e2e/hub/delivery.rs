@@ -49,8 +49,8 @@ fn a_work_follows_the_contract() {
     );
     assert_eq!(config["feedbackRules"].as_array().unwrap().len(), 5);
     assert_eq!(work["spec"]["deleteOption"], json!({"propagationPolicy": "Orphan"}));
-    assert_eq!(annotations["towline.dev/cascade"], CASCADE);
-    assert_eq!(web.app.at("/metadata/finalizers"), json!([CASCADE]));
+    assert_eq!(annotations["towline.dev/cascade"], RESOURCES_FINALIZER);
+    assert_eq!(web.app.at("/metadata/finalizers"), json!([RESOURCES_FINALIZER]));
 }
 
 #[test]

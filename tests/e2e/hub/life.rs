@@ -23,7 +23,7 @@ fn losing_its_label_or_target_freezes_its_work_and_ends_its_status() {
     // Its finalizers are no longer ours to remove.
     unlabelled.app.delete();
     t.barrier(&site);
-    assert_eq!(unlabelled.app.at("/metadata/finalizers"), json!([CASCADE]));
+    assert_eq!(unlabelled.app.at("/metadata/finalizers"), json!([RESOURCES_FINALIZER]));
     unlabelled.app.purge();
     unlabelled.work.wait_for(HELD, "Frozen");
 }

@@ -14,7 +14,6 @@ use crate::harness::*;
 const PULL: &str = "apps.open-cluster-management.io/pull-to-ocm-managed-cluster";
 const CLUSTER: &str = "apps.open-cluster-management.io/ocm-managed-cluster";
 const TARGET_NAMESPACE: &str = "apps.open-cluster-management.io/ocm-managed-cluster-app-namespace";
-const CASCADE: &str = "resources-finalizer.argocd.argoproj.io";
 const REVISION: &str = "/spec/source/targetRevision";
 /// The copy, within its work.
 const SHIPPED: &str = "/spec/workload/manifests/2";
@@ -74,7 +73,7 @@ impl Delivery {
     #[track_caller]
     fn finish_cascade(&self) {
         let copy = self.copy.wait("it is being deleted", |copy| copy.pointer(DELETED_AT).is_some());
-        assert_eq!(copy["metadata"]["finalizers"], json!([CASCADE]));
+        assert_eq!(copy["metadata"]["finalizers"], json!([RESOURCES_FINALIZER]));
         self.copy.patch(json!({"metadata": {"finalizers": null}}));
     }
 
@@ -110,7 +109,7 @@ impl Delivery {
 
 /// An Application whose deletion takes its workload along.
 fn cascading(mut application: Value) -> Value {
-    application["metadata"]["finalizers"] = json!([CASCADE]);
+    application["metadata"]["finalizers"] = json!([RESOURCES_FINALIZER]);
     application
 }
 

@@ -9,7 +9,7 @@ mod reproduction;
 mod schema;
 mod values;
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use towline_git::{Checkout, Remote};
 
@@ -22,43 +22,57 @@ use self::{
 use super::{
     documents::Found,
     failure::{Place, Reproduction},
-    job::{Job, Tools, output_of},
+    job::{Job, output_of},
 };
 use crate::{fault::Fault, status::writer::Awaited};
 
 pub(super) async fn render(job: &Arc<Job>) -> Result<Found, Fault> {
-    let (version, Tools { capabilities, programs, .. }) = (&job.source.helm.version, &*job.tools);
+    let version = &job.source.helm.version;
     if !matches!(version.as_str(), "" | "v3" | "v4") {
         return Err(Fault::unsupported(format!("helm.version {version:?}")));
     }
-    let served = job.writer.waiting_for(Awaited::Discovery, capabilities.get()).await;
-    let served = served.map_err(|error| Fault::Failed(error.to_string()))?;
+    let served = job.served().await?;
     let downloads = values::download(job).await?;
-    let mut permit = programs.acquire().await;
     let call = job.on_disk(move |job| Call::prepare(job, &served, &downloads)).await?;
 
     let mut files = Arc::clone(&job.files);
-    let mut result = call.template(&files).await?;
+    let mut result = template(job, &call, &files).await?;
     let fetches = result.as_ref().is_err_and(|printed| {
         matches!(diagnosis::of_chart(printed), Cause::Chart(ChartFault::DependenciesNotFetched))
     });
     if fetches {
-        drop(permit);
         files = job.downloading(Awaited::ChartDependencies, with_dependencies(job)).await?;
-        permit = programs.acquire().await;
-        result = call.template(&files).await?;
+        result = template(job, &call, &files).await?;
     }
-    let found = job
-        .on_disk(move |job| match result {
-            Ok(output) => read_output(&output),
-            Err(printed) => {
-                let reproduction = reproduction::template(&call, fetches)?;
-                Err(explain(job, &files, &printed, &call.inputs, &reproduction))
-            }
-        })
-        .await;
-    drop(permit);
-    found
+    job.on_disk(move |job| match result {
+        Ok(output) => read_output(&output),
+        Err(printed) => {
+            let reproduction = reproduction::template(&call, fetches)?;
+            Err(explain(job, &files, &printed, &call.inputs, &reproduction))
+        }
+    })
+    .await
+}
+
+async fn template(
+    job: &Arc<Job>,
+    call: &Call,
+    files: &Arc<Checkout>,
+) -> Result<Result<Vec<u8>, String>, Fault> {
+    let chart = Arc::clone(files);
+    let downloads = !job.source.helm.skip_schema_validation
+        && job.on_disk(move |job| Ok(has_web_schema(&chart, &job.dir))).await?;
+    if downloads {
+        return job.downloading(Awaited::Schemas, call.template(files)).await;
+    }
+    let _permit = job.tools.programs.acquire().await;
+    call.template(files).await
+}
+
+/// Whether Helm will fetch a schema from the web to check the values of the chart in `dir`.
+pub(super) fn has_web_schema(files: &Checkout, dir: &Path) -> bool {
+    let schemas = Contents { files, dir }.read(&|path| path.ends_with("values.schema.json"));
+    schemas.iter().any(|file| schema::refers_to_the_web(&file.text))
 }
 
 fn read_output(output: &[u8]) -> Result<Found, Fault> {

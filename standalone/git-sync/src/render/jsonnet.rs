@@ -27,7 +27,10 @@ const CAUSES: [(&str, &str); 8] = [
     ("ndefined external variable", "it needs a variable that directory.jsonnet.extVars lacks"),
     ("not bound in call", "a function lacks an argument; check directory.jsonnet.tlas"),
     ("function has no parameter", "a function has no such parameter; check directory.jsonnet.tlas"),
-    ("ield does not exist", "it reads a field that does not exist, or a function of std that this jsonnet is too old for"),
+    (
+        "ield does not exist",
+        "it reads a field that does not exist, or a function of std that this jsonnet is too old for",
+    ),
     ("STATIC ERROR", "it is not valid Jsonnet"),
     ("RUNTIME ERROR", "it raises an error"),
 ];

@@ -35,6 +35,7 @@ use super::{
     Renderer,
     documents::Found,
     failure::{Reproduction, directory_word},
+    helm::has_web_schema,
     job::{Job, kustomization_in, output_of},
 };
 use crate::{fault::Fault, spec::Kustomize, status::writer::Awaited};
@@ -55,7 +56,7 @@ pub(super) async fn render(job: &Arc<Job>, renderer: &Renderer) -> Result<Found,
     let result = if build.options.runs_commands {
         job.downloading(Awaited::Plugin("of Kustomize"), run).await?
     } else if build.plan.downloads {
-        job.downloading(Awaited::RemoteBases, run).await?
+        job.downloading(Awaited::KustomizeDownloads, run).await?
     } else {
         let _permit = job.tools.programs.acquire().await;
         run.await?
@@ -101,7 +102,7 @@ impl Build {
         ));
         // A remote base may have remote bases in turn.
         let mut fetched = Vec::new();
-        let plan = loop {
+        let mut plan = loop {
             let (options, known) = (Arc::clone(&options), fetched.clone());
             let plan = job.on_disk(move |job| survey(job, &options, &known)).await?;
             if plan.unfetched.is_empty() {
@@ -118,6 +119,7 @@ impl Build {
             let bases = (1..).zip(fetched).filter_map(|(index, (_, got))| Some((index, got.ok()?)));
             let trees: Vec<_> = bases.chain([(0, Arc::clone(&job.files))]).collect();
             let workspace = plan.lay_out(&job.tools.options.dir, &trees, &charts)?;
+            plan.downloads |= plan.pulls.iter().any(|pull| has_web_schema(&workspace, &pull.dir));
             let root = workspace.root().join(tree_dir(0));
             Ok(Self { options, plan, root, _workspace: Some(workspace) })
         })

@@ -102,6 +102,17 @@ impl Origin {
 }
 
 impl Tools {
+    /// The repository at `url`, with the credentials that the Application's project may use.
+    pub(super) fn remote(
+        &self,
+        resolved: &ResolvedSpec,
+        protocol: Protocol,
+        url: &str,
+    ) -> Result<Remote, Fault> {
+        let project = &resolved.project.key;
+        Ok(self.access.remote(protocol, url, &project.namespace, &project.name)?)
+    }
+
     /// As in Argo CD, a project need not list a submodule. It must if a Secret is to sign in there,
     /// or a commit could read any repository that the cluster has credentials for.
     pub(super) fn submodule(&self, resolved: &ResolvedSpec, url: &str) -> Result<Remote, Error> {
@@ -162,18 +173,5 @@ impl Render<'_> {
             tools: Arc::clone(tools),
             resolved: Arc::clone(self.resolved),
         }))
-    }
-}
-
-impl Tools {
-    /// The repository at `url`, with the credentials that the Application's project may use.
-    pub(super) fn remote(
-        &self,
-        resolved: &ResolvedSpec,
-        protocol: Protocol,
-        url: &str,
-    ) -> Result<Remote, Fault> {
-        let project = &resolved.project.key;
-        Ok(self.access.remote(protocol, url, &project.namespace, &project.name)?)
     }
 }

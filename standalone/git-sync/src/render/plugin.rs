@@ -32,7 +32,10 @@ pub(super) struct Chosen {
 /// The plugin that the source names or asks for, or else one that discovers it.
 pub(super) async fn choose(job: &Arc<Job>) -> Result<Option<Chosen>, Fault> {
     let asked = job.source.plugin.as_ref().map(|plugin| plugin.name.as_str());
-    if asked.is_none() && (job.names_its_tool() || (job.tools.rendering.plugins.is_empty() && !was_discovered(job))) {
+    if asked.is_none()
+        && (job.names_its_tool()
+            || (job.tools.rendering.plugins.is_empty() && !was_discovered(job)))
+    {
         return Ok(None);
     }
     let all = job.on_disk(|job| Ok(definition::read_all(&job.tools.rendering.plugins))).await?;

@@ -19,7 +19,8 @@ pub(crate) enum Awaited<'a> {
     /// At this address, which holds no credential.
     Repository(&'a str),
     ChartDependencies,
-    RemoteBases,
+    Schemas,
+    KustomizeDownloads,
     /// With this name. It may be waiting for any server.
     Plugin(&'a str),
     Discovery,
@@ -82,7 +83,10 @@ impl StatusWriter {
         let awaited = match awaited {
             Awaited::Repository(url) => &format!("the repository {url}"),
             Awaited::ChartDependencies => "the repositories of the chart's dependencies",
-            Awaited::RemoteBases => "the servers of the kustomization's remote bases",
+            Awaited::Schemas => "the servers that the chart's schema refers to",
+            Awaited::KustomizeDownloads => {
+                "the servers of the kustomization's remote bases or schemas"
+            }
             Awaited::Plugin(name) => &format!("the plugin {name}"),
             Awaited::Discovery => "the API server, or an APIService, to list its kinds",
             Awaited::Object(id) => &format!("the API server, or a webhook, to answer about {id}"),

@@ -10,7 +10,7 @@ use std::{
 use flate2::read::GzDecoder;
 use towline_git::Checkout;
 
-/// These limits only cost a message some detail.
+/// Past these limits a message loses some detail, or a schema's reference to the web goes unseen.
 const MAX_FILES: usize = 32;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_ARCHIVE_BYTES: u64 = 100 << 20;

@@ -1,4 +1,4 @@
-//! Which values break a chart's schema, and how, without the values themselves.
+//! A chart's schema: where it leads, and which values break it, without the values themselves.
 
 use std::{collections::HashSet, fmt};
 
@@ -34,6 +34,13 @@ const RULES: [(&str, Rule); 10] = [
     ("Items: ", Rule::Length),
     (", want ", Rule::Type),
 ];
+
+/// Whether a schema has a `$ref` to an `http` or `https` address.
+pub(super) fn refers_to_the_web(schema: &str) -> bool {
+    let mut references = schema.split("\"$ref\"").skip(1);
+    references
+        .any(|after| after.trim_start_matches([':', ' ', '\t', '\r', '\n']).starts_with("\"http"))
+}
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Violation {

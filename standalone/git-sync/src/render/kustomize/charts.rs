@@ -13,7 +13,7 @@ use super::{
     remote::is_web_address,
     survey::{Here, Survey, resolve},
 };
-use crate::{fault::Fault, json::text};
+use crate::{fault::Fault, json::text, render::helm::has_web_schema};
 
 const MAX_PULLS: usize = 50;
 /// The fields of the deprecated `helmChartInflationGenerator`, and their names in `helmCharts`.
@@ -93,6 +93,7 @@ impl Survey<'_> {
             chart["valuesFile"] = format!("{path}/values.yaml").into();
         }
         if here.files.root().join(&dir).is_dir() {
+            self.plan.downloads |= has_web_schema(here.files, &dir);
             return Ok(here.files.require_complete(&dir)?);
         } else if repository.is_empty() {
             let dir = dir.display();

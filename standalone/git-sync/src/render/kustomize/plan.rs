@@ -30,7 +30,7 @@ pub(super) struct Plan {
     /// Whether the build cannot run on the repository's files as they are.
     pub(super) is_changed: bool,
     pub(super) has_charts: bool,
-    /// Whether Kustomize itself will download a file.
+    /// Whether Kustomize, or the Helm that it runs, will download a file.
     pub(super) downloads: bool,
     /// Addresses that are left to Kustomize as files, and why each is no repository.
     pub(super) doubtful: Vec<(String, Fault)>,
