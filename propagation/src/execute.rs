@@ -16,7 +16,7 @@ use crate::{
     notice::{self, Notice, Refusal},
     observed::Observed,
     plan::Action,
-    requests::Request,
+    requests::{Kind, Request},
 };
 
 pub(crate) struct Executor {
@@ -194,6 +194,10 @@ impl Executor {
         for Request { kind, value } in requests {
             patch.push(json!({"op": "test", "path": kind.pointer(), "value": value}));
             patch.push(json!({"op": "remove", "path": kind.pointer()}));
+            if *kind == Kind::Operation && !app.status.reconciled_at.is_empty() {
+                // Or else `argocd app sync` would take the end of the last sync for that of this.
+                patch.push(json!({"op": "add", "path": "/status/reconciledAt", "value": null}));
+            }
         }
         applications.record(applications.api().json_patch(&app.key(), &patch).await?);
         let unmark = json!({"metadata": {"annotations": {annotation::REQUEST_TAKEN: Value::Null}}});

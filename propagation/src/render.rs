@@ -210,6 +210,7 @@ impl Parts<'_> {
             argo::SKIP_RECONCILE,
             argo::REFRESH,
         ];
+        let hub_only = [&hub_only[..], &argo::BOOKKEEPING].concat();
         let mut labels = without(self.app.metadata.labels.as_ref(), &[label::PULL]);
         let mut annotations = without(self.app.metadata.annotations.as_ref(), &hub_only);
         annotations.extend(self.handoff.annotations());

@@ -1,8 +1,10 @@
 //! Argo CD's kinds, as views that are read whole and written by patches.
 
+mod normal;
 pub mod set;
 
 use kube::core::ObjectMeta;
+pub use normal::{drop_unset, normalise};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -13,6 +15,13 @@ use crate::{
 
 /// Asks Argo CD to compare an Application with its source again. It is removed once done.
 pub const REFRESH: &str = "argocd.argoproj.io/refresh";
+/// What an Argo CD notes on an Application for itself, and changes or removes as it goes.
+pub const BOOKKEEPING: [&str; 4] = [
+    "argocd.argoproj.io/hydrate",
+    "argocd.argoproj.io/hydrate-timestamp",
+    "argocd.argoproj.io/refresh-timestamp",
+    "notified.notifications.argoproj.io",
+];
 /// Keeps the hub's own Argo CD away from an Application.
 pub const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
 /// Options for syncing one object.
@@ -129,6 +138,9 @@ pub struct ApplicationStatus {
     /// The running or last sync.
     #[serde(deserialize_with = "lenient")]
     pub operation_state: OperationState,
+    /// When the workload was compared with its source, in RFC 3339.
+    #[serde(deserialize_with = "lenient")]
+    pub reconciled_at: String,
     /// Errors, warnings and notes. Several controllers share the list, each with its own types.
     #[serde(deserialize_with = "lenient")]
     pub conditions: Vec<ApplicationCondition>,
@@ -165,6 +177,8 @@ pub struct OperationState {
     pub phase: String,
     /// When it began, in RFC 3339.
     pub started_at: String,
+    /// When it ended, in RFC 3339.
+    pub finished_at: String,
 }
 
 /// Something to know about an Application. Unlike most conditions it has no status: it is

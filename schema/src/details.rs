@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 pub use compared::{ComparedTo, SpecFingerprint};
 pub use held_prune::HeldPrune;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
@@ -26,9 +27,11 @@ pub const ANNOTATION: &str = "towline.dev/feedback";
 /// Its value, for the details of Applications.
 pub const APPLICATION: &str = "application";
 
+const AWAITS_COMPARISON: &str = "awaitsComparison";
 const COMPARED_TO: &str = "comparedTo";
 const CONDITIONS: &str = "conditions";
 const DIAGNOSIS: &str = "diagnosis";
+const FINISHED_AT: &str = "operationStateFinishedAt";
 const HELD_PRUNE: &str = "heldPrune";
 const RESOURCES: &str = "resources";
 const RESOURCES_OMITTED: &str = "resourcesOmitted";
@@ -63,6 +66,11 @@ pub struct Details {
     pub held_prune: Option<HeldPrune>,
     /// The objects that are pruned or deleted only once a person confirms that.
     pub unconfirmed: Option<HeldPrune>,
+    /// When its last sync ended.
+    pub finished_at: Option<Timestamp>,
+    /// Whether its sync and health are still from before that. The time of the last comparison is
+    /// not sent, as it moves every few minutes.
+    pub awaits_comparison: bool,
 }
 
 impl Details {
@@ -70,7 +78,11 @@ impl Details {
     pub fn of(application: &Value) -> Self {
         let status = &application["status"];
         let revisions: Vec<_> = list(&status["sync"]["revisions"]).map(text).collect();
+        let time = |field: &Value| text(field).parse::<Timestamp>().ok();
+        let finished_at = time(&status["operationState"]["finishedAt"]);
         Self {
+            finished_at,
+            awaits_comparison: time(&status["reconciledAt"]) < finished_at,
             spec: application.get("spec").filter(|spec| spec.is_object()).map(SpecFingerprint::of),
             compared_to: ComparedTo::from_status(&status["sync"]["comparedTo"]),
             problems: problems(status),
@@ -93,9 +105,11 @@ impl Details {
         let as_json = |held: &HeldPrune| serde_json::to_string(held).ok();
         // Text, even where it holds JSON: the CRD allows a `JsonRaw` only 1,024 characters.
         let values = [
+            (AWAITS_COMPARISON, self.awaits_comparison.then(|| "true".into())),
             (COMPARED_TO, self.compared_to.map(|compared| compared.to_string())),
             (CONDITIONS, problems.and_then(|problems| serde_json::to_string(problems).ok())),
             (DIAGNOSIS, self.diagnosis.clone()),
+            (FINISHED_AT, self.finished_at.map(|time| time.to_string())),
             (HELD_PRUNE, self.held_prune.as_ref().and_then(as_json)),
             (RESOURCES, listed.as_deref().map(str::to_owned)),
             (RESOURCES_OMITTED, (*omitted > 0).then(|| omitted.to_string())),
@@ -132,6 +146,8 @@ impl Details {
             revisions: value(REVISIONS).map(clip),
             held_prune: value(HELD_PRUNE).and_then(HeldPrune::parse),
             unconfirmed: value(UNCONFIRMED).and_then(HeldPrune::parse),
+            finished_at: value(FINISHED_AT).and_then(|time| time.parse().ok()),
+            awaits_comparison: value(AWAITS_COMPARISON).is_some(),
         }
     }
 

@@ -112,6 +112,18 @@ pub fn without_nulls(value: &Value) -> Value {
     present.map(|(name, value)| (name.clone(), without_nulls(value))).collect()
 }
 
+/// Whether Go's `omitempty` would leave the value out.
+pub fn is_zero(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(flag) => !flag,
+        Value::Number(number) => number.as_i64() == Some(0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

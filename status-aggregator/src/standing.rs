@@ -64,9 +64,19 @@ pub struct Operation {
     pub phase: String,
     /// When it began.
     pub started_at: Option<Timestamp>,
+    /// When it ended, if it has and the agent tells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Timestamp>,
+    /// Whether sync and health are from after its end, and no other sync has been requested.
+    #[serde(skip)]
+    pub(crate) is_last_word: bool,
 }
 
 impl Operation {
+    pub(crate) fn has_ended(&self) -> bool {
+        self.phase == "Succeeded" || self.has_failed()
+    }
+
     /// Whether it has ended, and not well.
     pub fn has_failed(&self) -> bool {
         matches!(self.phase.as_str(), "Failed" | "Error")

@@ -3,11 +3,13 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::{Map, Value};
+use towline_schema::argo;
+pub use towline_schema::json::is_zero;
 
 /// Maps that server-side apply replaces whole, so that a key added to one is drift.
 const ATOMIC_MAPS: [&str; 2] = ["selector", "nodeSelector"];
-/// Fields that Argo CD keeps even when empty, because their presence means something.
-const MEANINGFUL_WHEN_EMPTY: [&str; 4] = ["automated", "enabled", "plugin", "revisionHistoryLimit"];
+/// Other projects share their API group, and to an Argo Rollout `replicas: 0` is not empty.
+const ARGO_CD_KINDS: [&str; 3] = ["AppProject", "Application", "ApplicationSet"];
 
 /// What `live` holds at the fields that `wanted` sets. A list is taken whole, since without
 /// the schema there is no telling whether another writer may add to it.
@@ -38,48 +40,41 @@ pub fn contains(live: &Value, wanted: &Value) -> bool {
 }
 
 /// Removes from an object what never counts as drift: its status, nulls, empty label and
-/// annotation maps and, for Argo CD's kinds, the empty values that Argo CD drops when it writes.
+/// annotation maps and, for Argo CD's kinds, what Argo CD drops or notes when it writes.
 pub fn normalise(object: &mut Value) {
+    let is_argo = object["apiVersion"].as_str().is_some_and(|v| v.starts_with("argoproj.io/"))
+        && ARGO_CD_KINDS.iter().any(|kind| object["kind"] == *kind);
     let Value::Object(fields) = object else { return };
-    let is_argo = fields
-        .get("apiVersion")
-        .and_then(Value::as_str)
-        .is_some_and(|v| v.starts_with("argoproj.io/"));
     fields.remove("status");
     let mut metadata = fields.remove("metadata");
-    prune(fields, is_argo);
     if let Some(Value::Object(inner)) = &mut metadata {
-        prune(inner, false);
+        if is_argo && let Some(Value::Object(annotations)) = inner.get_mut("annotations") {
+            annotations.retain(|name, _| !argo::BOOKKEEPING.contains(&name.as_str()));
+        }
+        prune(inner);
         inner.retain(|_, value| !is_zero(value));
     }
-    fields.extend(metadata.map(|metadata| ("metadata".to_owned(), metadata)));
+    if is_argo {
+        argo::normalise(object);
+    } else {
+        prune(fields);
+    }
+    if let Some(metadata) = metadata {
+        object["metadata"] = metadata;
+    }
 }
 
-fn prune(fields: &mut Map<String, Value>, zeros_too: bool) {
-    fields.retain(|key, value| {
+fn prune(fields: &mut Map<String, Value>) {
+    fields.retain(|_, value| {
         match value {
-            Value::Object(inner) => prune(inner, zeros_too),
-            Value::Array(items) => items
-                .iter_mut()
-                .filter_map(Value::as_object_mut)
-                .for_each(|item| prune(item, zeros_too)),
+            Value::Object(inner) => prune(inner),
+            Value::Array(items) => {
+                items.iter_mut().filter_map(Value::as_object_mut).for_each(prune)
+            }
             _ => {}
         }
-        let dropped = zeros_too && is_zero(value) && !MEANINGFUL_WHEN_EMPTY.contains(&key.as_str());
-        !value.is_null() && !dropped
+        !value.is_null()
     });
-}
-
-/// Whether Go's `omitempty` would leave the value out.
-pub fn is_zero(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(flag) => !flag,
-        Value::Number(number) => number.as_i64() == Some(0),
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty(),
-    }
 }
 
 /// A digest to compare within one process. It must not be stored.
@@ -96,9 +91,13 @@ mod tests {
 
     use super::*;
 
-    fn drifted(api_version: &str, wanted: &Value, live: &Value) -> bool {
-        let mut wanted = json!({"apiVersion": api_version, "spec": wanted});
-        let mut seen = project(&wanted, &json!({"apiVersion": api_version, "spec": live}));
+    fn object(kind: &str, spec: &Value) -> Value {
+        json!({"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "spec": spec})
+    }
+
+    fn drifted(kind: &str, wanted: &Value, live: &Value) -> bool {
+        let mut wanted = object(kind, wanted);
+        let mut seen = project(&wanted, &object(kind, live));
         normalise(&mut wanted);
         normalise(&mut seen);
         wanted != seen
@@ -127,15 +126,25 @@ mod tests {
             (json!({"syncPolicy": {"automated": {}}}), json!({}), true),
             (json!({"automated": {"enabled": false}}), json!({"automated": {}}), true),
             (json!({"revisionHistoryLimit": 0}), json!({}), true),
+            (json!({"valuesObject": {"public": false}}), json!({"valuesObject": {}}), true),
+            (json!({"kustomize": {"forceCommonLabels": true}}), json!({}), false),
             (json!({"destination": {"name": ""}}), json!({"destination": {"name": "other"}}), true),
         ];
         for (wanted, live, expected) in cases {
-            assert_eq!(
-                drifted("argoproj.io/v1alpha1", &wanted, &live),
-                expected,
-                "{wanted} against {live}"
-            );
+            assert_eq!(drifted("Application", &wanted, &live), expected, "{wanted} against {live}");
         }
+    }
+
+    #[test]
+    fn what_argo_cd_notes_for_itself_is_not_drift() {
+        let [mut noted, mut plain] = [json!({argo::BOOKKEEPING[0]: "x"}), json!({})].map(|notes| {
+            let mut application = object("Application", &json!({}));
+            application["metadata"]["annotations"] = notes;
+            application
+        });
+        normalise(&mut noted);
+        normalise(&mut plain);
+        assert_eq!(noted, plain);
     }
 
     #[test]
@@ -151,7 +160,7 @@ mod tests {
             (json!({"selector": {"a": "1"}}), json!({"selector": {"a": "1", "b": "2"}}), true),
         ];
         for (wanted, live, expected) in cases {
-            assert_eq!(drifted("v1", &wanted, &live), expected, "{wanted} against {live}");
+            assert_eq!(drifted("Rollout", &wanted, &live), expected, "{wanted} against {live}");
         }
     }
 
@@ -178,10 +187,10 @@ mod tests {
 
         #[test]
         fn an_object_never_drifts_from_its_own_normal_form(spec in values(), argo: bool) {
-            let api_version = if argo { "argoproj.io/v1alpha1" } else { "v1" };
-            let mut live = json!({"apiVersion": api_version, "spec": spec});
+            let kind = if argo { "Application" } else { "Rollout" };
+            let mut live = object(kind, &spec);
             normalise(&mut live);
-            prop_assert!(!drifted(api_version, &spec, &live["spec"]));
+            prop_assert!(!drifted(kind, &spec, &live["spec"]));
             prop_assert!(contains(&spec, &spec));
         }
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::json::without_nulls;
+use crate::{argo, json::is_zero};
 
 /// A fingerprint of an Application's `status.sync.comparedTo`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,8 +19,14 @@ pub struct ComparedTo {
 impl ComparedTo {
     /// Whether the status was observed for this spec. Empty fields do not count.
     pub fn is_about(self, spec: &Value) -> bool {
+        // Argo CD tidies a spec before it compares, and towline's agent takes it as it is.
+        let tidied = || {
+            let mut spec = spec.clone();
+            argo::normalise(&mut spec);
+            workload(&spec)
+        };
         // Older versions of Argo CD do not record the rules, and adding some cannot end a Synced.
-        self.workload == workload(spec)
+        (self.workload == workload(spec) || self.workload == tidied())
             && self.ignored.is_none_or(|ignored| Some(ignored) == ignore_rules(spec))
     }
 
@@ -48,9 +54,11 @@ impl fmt::Display for ComparedTo {
 pub struct SpecFingerprint(u64);
 
 impl SpecFingerprint {
-    /// Nulls do not count. Empty fields do, since `automated: {}` means something.
+    /// Unset fields do not count. Empty ones do, since `automated: {}` means something.
     pub fn of(spec: &Value) -> Self {
-        Self(digest(without_nulls(spec)).unwrap_or_default())
+        let mut spec = spec.clone();
+        argo::drop_unset(&mut spec);
+        Self(digest(spec).unwrap_or_default())
     }
 
     pub(super) fn parse(text: &str) -> Option<Self> {
@@ -77,10 +85,10 @@ fn ignore_rules(spec: &Value) -> Option<u64> {
 /// The sources that Argo CD uses, in its order of precedence.
 fn sources(spec: &Value) -> Value {
     let hydrator = &spec["sourceHydrator"];
-    if spec["sources"].as_array().is_some_and(|sources| !sources.is_empty()) {
+    if hydrator.is_object() {
+        json!([argo::hydrated_source(hydrator)])
+    } else if spec["sources"].as_array().is_some_and(|sources| !sources.is_empty()) {
         spec["sources"].clone()
-    } else if hydrator.is_object() {
-        json!([crate::argo::hydrated_source(hydrator)])
     } else {
         json!([spec["source"]])
     }
@@ -101,9 +109,10 @@ fn without_empty(value: &Value) -> Option<Value> {
         Value::Object(fields) => {
             let field = |(name, value): (&String, &Value)| {
                 // Helm's values are carried as they are, and there `false` and `0` mean something.
-                let is_opaque = name == "valuesObject"
-                    && value.as_object().is_some_and(|values| !values.is_empty());
-                let kept = if is_opaque { without_nulls(value) } else { without_empty(value)? };
+                let kept = match name.as_str() {
+                    "valuesObject" => Some(as_patched(value)).filter(|values| !is_zero(values))?,
+                    _ => without_empty(value)?,
+                };
                 Some((name.clone(), kept))
             };
             let kept: Map<_, _> = fields.iter().filter_map(field).collect();
@@ -116,5 +125,17 @@ fn without_empty(value: &Value) -> Option<Value> {
         Value::Null | Value::Bool(false) => None,
         _ if value == "" || value == 0 => None,
         _ => Some(value.clone()),
+    }
+}
+
+/// Argo CD writes its status by a merge patch, of which the API server drops nulls at any depth.
+fn as_patched(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let present = fields.iter().filter(|(_, field)| !field.is_null());
+            present.map(|(name, field)| (name.clone(), as_patched(field))).collect()
+        }
+        Value::Array(items) => items.iter().map(as_patched).collect(),
+        _ => value.clone(),
     }
 }

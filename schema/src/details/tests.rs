@@ -27,7 +27,11 @@ fn compared_to_tells_specs_apart_but_ignores_empty_fields() {
     let plain = source(json!({"path": "a"}));
     let to = |destination: Value| json!({"source": {"path": "a"}, "destination": destination});
     let ignoring = json!({"source": {"path": "a"}, "ignoreDifferences": [{"kind": "Job"}]});
-    let hydrated = json!({"sourceHydrator": {"syncSource": {"path": "a"}}});
+    let hydrated = |url: &str| {
+        let (dry, own) = (json!({"repoURL": "dry"}), json!({"path": "a", "repoURL": url}));
+        json!({"sourceHydrator": {"drySource": dry, "syncSource": own}, "sources": [{"path": "b"}]})
+    };
+    let modified = source(json!({"path": "a", "kustomize": {"forceCommonLabels": true}}));
     let cases = [
         (plain.clone(), source(json!({"path": "b"})), false),
         (plain.clone(), source(json!({"path": "a", "directory": {"recurse": false}})), true),
@@ -36,6 +40,8 @@ fn compared_to_tells_specs_apart_but_ignores_empty_fields() {
         (plain.clone(), helm(json!({})), true),
         (helm(json!({"on": true})), helm(json!({"on": true, "replicas": 0})), false),
         (helm(json!({"on": true})), helm(json!({"on": true, "gone": null})), true),
+        (helm(json!({})), helm(json!({"gone": null})), true),
+        (helm(json!({"list": [{}]})), helm(json!({"list": [{"gone": null}]})), true),
         (to(json!({"name": "in-cluster"})), to(json!({"server": "x", "namespace": ""})), true),
         (to(json!({"namespace": "a"})), to(json!({"namespace": "b"})), false),
         (
@@ -46,12 +52,28 @@ fn compared_to_tells_specs_apart_but_ignores_empty_fields() {
         (plain.clone(), ignoring.clone(), true),
         (ignoring.clone(), ignoring.clone(), true),
         (ignoring, plain.clone(), false),
-        (plain, hydrated, true),
+        (source(json!({"path": "a", "repoURL": "dry"})), hydrated(""), true),
+        (source(json!({"path": "a", "repoURL": "own"})), hydrated("own"), true),
+        (source(json!({"path": "a", "repoURL": "dry"})), hydrated("own"), false),
+        (modified.clone(), modified.clone(), true),
+        (plain, modified, true),
     ];
     for (compared_to, spec, expected) in cases {
         let details = fed_back(&json!({"sync": {"comparedTo": compared_to}}));
         assert_eq!(details.compared_to.unwrap().is_about(&spec), expected, "{compared_to} {spec}");
     }
+}
+
+#[test]
+fn later_comparisons_cost_no_feedback() {
+    let compared_at = |time: &str| {
+        let operation = json!({"finishedAt": "2026-01-01T10:00:05Z"});
+        fed_back(&json!({"operationState": operation, "reconciledAt": time}))
+    };
+    assert!(compared_at("").awaits_comparison);
+    assert!(compared_at("2026-01-01T10:00:04Z").awaits_comparison);
+    assert!(!compared_at("2026-01-01T10:00:05Z").awaits_comparison);
+    assert_eq!(compared_at("2026-01-01T10:00:05Z"), compared_at("2026-01-01T10:03:00Z"));
 }
 
 #[test]
@@ -104,7 +126,7 @@ fn a_quoted_secret_stays_on_the_spoke() {
 }
 
 #[test]
-fn the_fingerprint_of_a_spec_ignores_only_order_and_nulls() {
+fn the_fingerprint_of_a_spec_ignores_only_order_and_unset_fields() {
     let spec = json!({"project": "p", "syncPolicy": {}});
     let mut copy = ManifestStatus::default();
     copy.status_feedback.values = Details::of(&json!({"spec": spec})).to_feedback();
@@ -113,6 +135,8 @@ fn the_fingerprint_of_a_spec_ignores_only_order_and_nulls() {
     assert!(is(json!({"syncPolicy": {"automated": null}, "project": "p"})));
     assert!(!is(json!({"project": "p", "syncPolicy": {"automated": {}}})));
     assert!(!is(json!({"project": "q", "syncPolicy": {}})));
+    let helm = |values| SpecFingerprint::of(&json!({"helm": {"valuesObject": values}}));
+    assert_ne!(helm(json!({"cpu": null})), helm(json!({})));
 }
 
 #[test]

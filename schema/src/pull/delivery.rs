@@ -8,7 +8,6 @@ use super::{PullWork, Target, wire::feedback, work_name};
 use crate::{
     argo::{self, Application},
     details::{Details, SpecFingerprint},
-    json::without_nulls,
     meta::Meta,
     work::wire::condition,
 };
@@ -59,7 +58,8 @@ pub fn is_spec_of(delivered: &Value, app: &Application, target: Target<'_>) -> b
     let wanted = app.spec.as_ref().and_then(|spec| spec.parse().ok());
     let comparable = |mut spec: Value| {
         aim_at_own_cluster(&mut spec, target);
-        without_nulls(&spec)
+        argo::drop_unset(&mut spec);
+        spec
     };
     comparable(wanted.unwrap_or_default()) == comparable(delivered.clone())
 }

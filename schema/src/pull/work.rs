@@ -9,7 +9,7 @@ use super::{
     Hold, HoldReason, Target,
     arming::armed_finalizers,
     identifier, is_application,
-    wire::{annotation, label},
+    wire::{annotation, feedback, label},
 };
 use crate::{
     argo::{self, Application},
@@ -168,6 +168,12 @@ impl<'a> PullWork<'a> {
     /// condition does not tell: it also fails when another work disagrees about the project.
     pub fn is_confirmed(self) -> bool {
         self.answer().is_some_and(|applied| applied.status == "True")
+    }
+
+    /// Whether it carries a request for a sync, which the hub has not yet seen the cluster take.
+    pub fn requests_sync(self) -> bool {
+        let rules = self.0.spec.manifest_configs.iter().flat_map(|config| &config.feedback_rules);
+        rules.flat_map(|rule| &rule.json_paths).any(|path| path.name == feedback::PENDING_OPERATION)
     }
 
     /// A text value that was fed back about the copy.

@@ -87,7 +87,7 @@ impl Body {
         self.labels.iter().eq(labels.iter().flatten())
             && self.annotations.iter().eq(annotations.iter().flatten())
             && self.finalizers.iter().eq(finalizers.iter().flatten())
-            && app.spec.as_ref() == Some(&self.spec)
+            && app.spec.as_ref().is_some_and(|live| means_the_same(live, &self.spec))
     }
 
     pub(crate) fn mark(&mut self, set: &str) {
@@ -144,6 +144,16 @@ impl Body {
     pub(crate) fn cascades(&self) -> bool {
         self.finalizers.iter().any(|finalizer| argo::cascades(finalizer))
     }
+}
+
+/// An Argo CD that syncs an Application also tidies its spec, which must not be undone.
+fn means_the_same(live: &RawJson, wanted: &RawJson) -> bool {
+    let normal = |spec: &RawJson| {
+        let mut spec = spec.parse().unwrap_or_default();
+        argo::normalise(&mut spec);
+        spec
+    };
+    live.as_str() == wanted.as_str() || normal(live) == normal(wanted)
 }
 
 fn is_subdomain(name: &str) -> bool {

@@ -113,7 +113,7 @@ struct WrittenIgnored {
 impl Spec {
     pub(crate) fn of(set: &ApplicationSet, site: Site) -> Result<Self, Problem> {
         let mut spec = set.spec.as_ref().and_then(|spec| spec.parse().ok()).unwrap_or_default();
-        drop_nulls(&mut spec);
+        argo::drop_unset(&mut spec);
         let written: Written = read(&spec).map_err(|cause| Problem::invalid(cause).at("spec"))?;
         written.refuse_unsupported().map_err(Problem::invalid)?;
         let generators = (written.generators.iter().enumerate()).map(|(n, generator)| {
@@ -202,19 +202,6 @@ impl Written {
 
 pub(crate) fn read<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
     T::deserialize(value).map_err(|cause| cause.to_string())
-}
-
-/// A field that is left blank is unset, except in data: to Helm, a null removes a default.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            let is_data = |name: &str| ["elements", "input", "valuesObject"].contains(&name);
-            fields.iter_mut().filter(|(name, _)| !is_data(name)).for_each(|(_, it)| drop_nulls(it));
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }
 
 /// A string, which may have been typed as `true` or `7` without quotes.

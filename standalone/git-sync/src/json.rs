@@ -22,7 +22,8 @@ impl<T> Read<T> {
 
 /// Decodes `json`, which messages call `name`. An unknown field counts unless it is empty.
 pub(crate) fn read<T: DeserializeOwned>(name: &str, json: &Value) -> Result<Read<T>, Fault> {
-    let json = if json.is_null() { serde_json::Map::new().into() } else { nulls_as_absent(json) };
+    let mut json = if json.is_null() { serde_json::Map::new().into() } else { json.clone() };
+    towline_schema::argo::drop_unset(&mut json);
     let mut unsupported = None;
     let mut note = |path: Path<'_>| {
         let (place, value) = follow(&path, name, &json);
@@ -65,21 +66,6 @@ fn follow<'v>(path: &Path<'_>, name: &str, root: &'v Value) -> (String, &'v Valu
 
 fn is_blank(value: &Value) -> bool {
     value.as_object().map_or_else(|| is_zero(value), |fields| fields.values().all(is_blank))
-}
-
-/// A null stands for an absent field, except among Helm's values, where it removes a default.
-fn nulls_as_absent(value: &Value) -> Value {
-    match value {
-        Value::Object(fields) => {
-            let clean = |(name, value): (&String, &Value)| match name.as_str() {
-                "valuesObject" => (name.clone(), value.clone()),
-                _ => (name.clone(), nulls_as_absent(value)),
-            };
-            fields.iter().filter(|(_, value)| !value.is_null()).map(clean).collect()
-        }
-        Value::Array(items) => items.iter().map(nulls_as_absent).collect(),
-        _ => value.clone(),
-    }
 }
 
 /// A short digest that every release computes alike.

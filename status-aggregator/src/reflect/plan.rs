@@ -33,7 +33,7 @@ pub(super) fn plan(application: &Application, standing: &Standing, now: Timestam
     let is_blank = live.health.status.is_empty() && live.sync.status.is_empty();
     let conditions = conditions(&live.conditions, standing, now);
     let never_delivered = is_blank && standing.stage == Stage::NoWork;
-    if never_delivered || (shows(live, standing) && conditions == live.conditions) {
+    if never_delivered || (shows(live, standing, now) && conditions == live.conditions) {
         return Step::Write(Vec::new());
     }
     let created = application.metadata.creation_timestamp.as_ref().filter(|_| is_blank);
@@ -52,25 +52,49 @@ pub(super) fn plan(application: &Application, standing: &Standing, now: Timestam
     let progressing = skips_progressing(live, standing).then(|| {
         let mut interim = status.clone();
         interim["health"]["status"] = PROGRESSING.into();
+        interim["reconciledAt"] = Value::Null;
         interim
     });
     Step::Write(progressing.into_iter().chain([status]).collect())
 }
 
 /// Whether the live status says what the standing does.
-fn shows(live: &ApplicationStatus, standing: &Standing) -> bool {
+fn shows(live: &ApplicationStatus, standing: &Standing, now: Timestamp) -> bool {
+    let shown = [&live.operation_state.finished_at, &live.reconciled_at].map(|it| it.parse().ok());
     let phase = standing.operation.as_ref().map(|operation| operation.phase.as_str());
     live.health.status == standing.health
         && live.health.message == standing.health_message().unwrap_or_default()
         && live.sync.status == standing.sync
         && live.operation_state.phase == phase.unwrap_or_default()
         && is_same_rollout(live, standing)
+        && shown == end_of_sync(live, standing, now)
+}
+
+/// `finishedAt` and `reconciledAt`. `argocd app wait` waits until the second has caught up with the
+/// first. Argo CD's progressive syncs pass over a `reconciledAt` that is absent, but not an old one.
+fn end_of_sync(
+    live: &ApplicationStatus,
+    standing: &Standing,
+    now: Timestamp,
+) -> [Option<Timestamp>; 2] {
+    let Some(operation) = standing.operation.as_ref().filter(|it| it.has_ended()) else {
+        return [None; 2];
+    };
+    // OCM's agent does not tell, so it is when the hub first heard of it.
+    let first_heard = live.operation_state.finished_at.parse().ok();
+    let first_heard = first_heard.filter(|_| is_same_sync(live, standing));
+    let end = operation.finished_at.or(first_heard).or(format!("{now:.0}").parse().ok());
+    [end, end.filter(|_| operation.is_last_word)]
 }
 
 fn is_same_rollout(live: &ApplicationStatus, standing: &Standing) -> bool {
-    let started_at = standing.operation.as_ref().and_then(|operation| operation.started_at);
     live.sync.revision == standing.revision.as_deref().unwrap_or_default()
-        && started_at.is_none_or(|time| live.operation_state.started_at.parse().ok() == Some(time))
+        && is_same_sync(live, standing)
+}
+
+fn is_same_sync(live: &ApplicationStatus, standing: &Standing) -> bool {
+    let started_at = standing.operation.as_ref().and_then(|operation| operation.started_at);
+    started_at.is_none_or(|time| live.operation_state.started_at.parse().ok() == Some(time))
 }
 
 /// Whether a real change has ended Healthy without the hub's status having said Progressing.
@@ -88,16 +112,21 @@ fn skips_progressing(live: &ApplicationStatus, standing: &Standing) -> bool {
 }
 
 fn patch(live: &ApplicationStatus, standing: &Standing, now: Timestamp) -> Value {
-    // Argo CD's CRD requires all three fields.
+    let [finished_at, reconciled_at] = end_of_sync(live, standing, now);
     let operation = standing.operation.as_ref().map(|operation| {
         let known = operation.started_at.or(live.operation_state.started_at.parse().ok());
         let started_at = known.map_or_else(|| format!("{now:.0}"), |time| time.to_string());
-        json!({"phase": operation.phase, "startedAt": started_at, "operation": {}})
+        // Argo CD's CRD requires `operation`.
+        json!({
+            "phase": operation.phase, "startedAt": started_at, "finishedAt": finished_at,
+            "operation": {},
+        })
     });
     json!({
         "health": {"status": standing.health, "message": standing.health_message()},
         "sync": {"status": standing.sync, "revision": standing.revision},
         "operationState": operation,
+        "reconciledAt": reconciled_at,
     })
 }
 

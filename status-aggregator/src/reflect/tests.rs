@@ -41,11 +41,42 @@ fn silent() -> Standing {
     Standing { stage: Stage::ClusterSilent, reason, ..at("Unknown", "Unknown", "r1") }
 }
 
+fn operation(phase: &str, started_at: Option<Timestamp>) -> Operation {
+    Operation { phase: phase.into(), started_at, finished_at: None, is_last_word: true }
+}
+
+#[test]
+fn the_end_of_a_sync_is_shown_as_argo_cds_wait_needs_it() {
+    let (ended, heard) = ("2026-01-01T10:30:00Z", "2026-01-01T11:00:00Z");
+    let first = |phase| operation(phase, CREATED.parse().ok());
+    let timed = Operation { finished_at: ended.parse().ok(), ..first("Succeeded") };
+    let story = [
+        ("running", first("Running"), [None, None]),
+        (
+            "not compared since",
+            Operation { is_last_word: false, ..timed.clone() },
+            [Some(ended), None],
+        ),
+        ("compared", timed, [Some(ended); 2]),
+        ("told without its time", first("Succeeded"), [Some(ended); 2]),
+        ("another, without its time", operation("Failed", ended.parse().ok()), [Some(heard); 2]),
+        ("running again", first("Running"), [None, None]),
+    ];
+    let mut status = json!({});
+    for (what, operation, expected) in story {
+        reflect(
+            &mut status,
+            &Standing { operation: Some(operation), ..at("Synced", "Healthy", "r1") },
+        );
+        let shown = [&status["operationState"]["finishedAt"], &status["reconciledAt"]];
+        assert_eq!(shown.map(Value::as_str), expected, "{what}");
+    }
+}
+
 #[test]
 fn progressing_precedes_healthy_once_for_each_real_change() {
     let good = |revision| at("Synced", "Healthy", revision);
-    let operation =
-        Some(Operation { phase: "Succeeded".into(), started_at: Some(Timestamp::UNIX_EPOCH) });
+    let operation = Some(operation("Succeeded", Some(Timestamp::UNIX_EPOCH)));
     let both = &["Progressing", "Healthy"][..];
     let story = [
         ("delivered", stopped(Stage::NotCompared), &["Unknown"][..]),
@@ -104,10 +135,8 @@ fn an_application_that_was_never_delivered_gets_no_status() {
 }
 
 fn any_standing() -> impl Strategy<Value = Standing> {
-    let operation = ("Running|Failed", any::<bool>()).prop_map(|(phase, timed)| Operation {
-        phase,
-        started_at: timed.then_some(Timestamp::UNIX_EPOCH),
-    });
+    let operation = ("Running|Failed", any::<bool>())
+        .prop_map(|(phase, timed)| operation(&phase, timed.then_some(Timestamp::UNIX_EPOCH)));
     let problem =
         ("SyncError|OddWarning", "a|b").prop_map(|(kind, message)| Problem { kind, message });
     let said = ("Synced|OutOfSync", "Healthy|Progressing|Degraded", "r1|r2");

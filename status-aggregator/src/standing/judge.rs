@@ -159,8 +159,15 @@ fn follow(
         standing.health = health.unwrap_or_else(|| UNKNOWN.into());
         standing.revision = value(feedback::REVISION).or(details.revisions);
         let started_at = value(feedback::OPERATION_STARTED_AT).and_then(|time| time.parse().ok());
-        standing.operation =
-            value(feedback::OPERATION_PHASE).map(|phase| Operation { phase, started_at });
+        standing.operation = value(feedback::OPERATION_PHASE).map(|phase| {
+            let mut it = Operation { phase, started_at, finished_at: None, is_last_word: false };
+            // Argo CD also sets `finishedAt` between two attempts.
+            if it.has_ended() {
+                it.finished_at = details.finished_at;
+                it.is_last_word = !details.awaits_comparison && !work.requests_sync();
+            }
+            it
+        });
     }
 }
 

@@ -17,6 +17,9 @@ fn a_delivered_application_is_synced_reported_and_deleted() {
     tenant.hub.towline(["sync", "web", "--yes", "-n", &tenant.namespace]).run().success();
     assert_eq!(app.wait_for(SYNC, "Synced")["status"]["sync"]["revision"], commit);
     assert_eq!(shop.config("a").at("/data/value"), "1");
+    let done = app.wait("its sync has ended", |app| app["status"]["reconciledAt"].is_string());
+    let ended = tenant.copy_of(&app, &shop.site).at("/status/operationState/finishedAt");
+    assert_eq!(done["status"]["operationState"]["finishedAt"], ended);
 
     app.delete();
     shop.config("a").wait_until_gone();

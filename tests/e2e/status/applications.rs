@@ -19,8 +19,9 @@ fn a_standalone_application_shows_what_its_spoke_reports() {
     web.app.patch(json!({"status": {"conditions": [theirs]}}));
 
     web.report("OutOfSync", "Degraded", "r1");
+    let (began, ended) = ("2026-01-01T10:00:00Z", "2026-01-01T10:00:05Z");
     let operation =
-        json!({"phase": "Failed", "startedAt": "2026-01-01T10:00:00Z", "operation": {}});
+        json!({"phase": "Failed", "startedAt": began, "finishedAt": ended, "operation": {}});
     web.copy.patch(json!({"status": {"operationState": operation}}));
     web.app.wait_for("/status/operationState", operation);
     let status = &web.wait_for("OutOfSync", "Degraded")["status"];

@@ -2,6 +2,7 @@
 
 mod access;
 mod applications;
+mod argo_cd;
 mod browser;
 mod commands;
 mod dashboard;

@@ -61,6 +61,8 @@ fn only_what_the_set_generated_is_touched() {
     let cases = [
         ("", "", "prune a"),
         ("{status: {sync: {}}, operation: {sync: {}}}", "", "prune a"),
+        ("spec: {syncPolicy: {}, source: {helm: {}}}", "", "prune a"),
+        ("spec: {source: {helm: {valuesObject: {public: false}}}}", "update a", "prune a"),
         ("metadata: {annotations: null}", "obstacle", ""),
         ("metadata: {annotations: {towline.dev/generated-by: other}}", "obstacle", ""),
         ("metadata: {ownerReferences: null}", "update a", ""),

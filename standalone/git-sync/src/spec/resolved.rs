@@ -79,7 +79,9 @@ impl ResolvedSpec {
         argocd_cm
             .permit_own_rights(project.has_service_account_for(&spec.destination.namespace))?;
 
-        if spec.source_hydrator.is_object() && spec.sources.is_empty() {
+        if spec.source_hydrator.is_object() {
+            // As in Argo CD's `GetSources`, it takes the place of all other sources.
+            (written["sources"], spec.sources) = Default::default();
             written["source"] = hydrated_source(&spec.source_hydrator);
             spec.source = Some(json::read("spec.sourceHydrator", &written["source"])?.value);
             notices.push(Notice::new(Gravity::Unsupported, Fault::invalid(NOT_HYDRATED)));
