@@ -40,6 +40,35 @@ fn a_wave_waits_for_health_across_a_restart_and_gives_way_to_a_fix() {
 }
 
 #[test]
+fn a_hook_gets_the_namespace_and_the_kind_that_its_application_brings() {
+    let shop = Shop::open();
+    let (name, group) = (unique("brought"), format!("{}.example.com", unique("order")));
+    let version = json!({
+        "name": "v1", "served": true, "storage": true,
+        "schema": {"openAPIV3Schema": {"type": "object"}},
+    });
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("widgets.{group}"), "annotations": {WAVE: "3"}},
+        "spec": {
+            "group": group, "scope": "Namespaced", "versions": [version],
+            "names": {"kind": "Widget", "plural": "widgets"},
+        },
+    });
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+    let metadata = json!({"namespace": name, "name": "hook", "annotations": {HOOK: "PreSync"}});
+    let hook = json!({"apiVersion": format!("{group}/v1"), "kind": "Widget", "metadata": metadata});
+    let commit = shop.repo.write("web/all.yaml", format!("{crd}\n{namespace}\n{hook}")).commit();
+
+    let app = shop.app("web", json!({}));
+
+    wait_until_synced(&app, &commit);
+    let results = app.wait_for(PHASE, "Succeeded")["status"]["operationState"]["syncResult"].take();
+    let kinds = results["resources"].as_array().unwrap().iter().map(|result| &result["kind"]);
+    assert!(kinds.eq(["Namespace", "CustomResourceDefinition", "Widget"]), "{results}");
+}
+
+#[test]
 fn prune_last_waits_for_health() {
     let shop = Shop::open();
     let last = annotated(config("last", "1"), json!({OPTIONS: "PruneLast=true"}));

@@ -372,7 +372,7 @@ fn kind_of(resource: &ManagedResource) -> String {
 }
 
 fn unserved(resource: &ManagedResource) -> Fault {
-    let way_out = "install its CRD, or put that in this or an earlier wave";
+    let way_out = "install its CRD, or add that to this Application";
     Fault::Invalid(format!("the cluster does not serve {}; {way_out}", kind_of(resource)))
 }
 

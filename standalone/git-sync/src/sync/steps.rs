@@ -1,6 +1,10 @@
 //! The order of a sync.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use towline_schema::details::clip;
 
@@ -14,12 +18,12 @@ use crate::{
 };
 
 /// Within a wave, what others depend on comes first. Kinds that are not listed come last.
-/// The order follows `kindOrder` in Argo CD's `sync_tasks.go`.
+/// The order follows `kindOrder` in Argo CD's `sync_tasks.go`, and adds two that others need.
 const KIND_ORDER: &str = "Namespace NetworkPolicy ResourceQuota LimitRange PodDisruptionBudget \
     PriorityClass ServiceAccount Secret ConfigMap StorageClass PersistentVolume \
     PersistentVolumeClaim CustomResourceDefinition ClusterRole ClusterRoleBinding Role RoleBinding \
     Service DaemonSet Pod ReplicationController ReplicaSet Deployment HorizontalPodAutoscaler \
-    StatefulSet Job CronJob IngressClass Ingress AppProject";
+    StatefulSet Job CronJob IngressClass Ingress APIService AppProject";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {
@@ -130,16 +134,13 @@ impl Extent<'_> {
 pub(super) fn plan_steps<'a>(pruning: &Removal<'a>, extent: &Extent) -> Vec<Step<'a>> {
     let mut resources: Vec<_> =
         pruning.resources.iter().filter(|resource| extent.covers(&resource.id)).collect();
-    let rank = |kind: &str| KIND_ORDER.split(' ').take_while(|listed| *listed != kind).count();
-    resources.sort_by_cached_key(|resource| rank(&resource.id.kind));
+    resources.sort_by_cached_key(|resource| (rank(&resource.id.kind), &resource.id.name));
 
-    let (mut waves, mut prunes) = (BTreeMap::<_, Step>::new(), BTreeMap::<_, Step>::new());
+    let (mut writes, mut prunes) = (Vec::new(), BTreeMap::<_, Step>::new());
     let no_pruning = extent.no_pruning.map(NoPruning::reason);
     for resource in resources {
         let task = |phase, action| Task { resource, phase, action, state: TaskState::Pending };
-        let mut add = |phase, action| {
-            waves.entry((phase, resource.wave())).or_default().push(task(phase, action));
-        };
+        let mut add = |phase, action| writes.push(task(phase, action));
         match (resource.state, resource.hook()) {
             (ResourceState::Synced | ResourceState::OutOfSync, _) => {
                 add(SyncPhase::Sync, Action::Apply);
@@ -160,6 +161,7 @@ pub(super) fn plan_steps<'a>(pruning: &Removal<'a>, extent: &Extent) -> Vec<Step
         }
     }
 
+    let mut waves = in_waves(writes);
     let later = waves.split_off(&(SyncPhase::PostSync, i32::MIN));
     let mut steps: Vec<Step> = waves.into_values().collect();
     let mut with_last_wave = prunes.remove(&None).unwrap_or_default();
@@ -174,8 +176,59 @@ pub(super) fn plan_steps<'a>(pruning: &Removal<'a>, extent: &Extent) -> Vec<Step
     steps
 }
 
+fn rank(kind: &str) -> usize {
+    KIND_ORDER.split(' ').take_while(|listed| *listed != kind).count()
+}
+
+/// What an object cannot be created without.
+#[derive(PartialEq, Eq, Hash)]
+enum Prerequisite<'a> {
+    Namespace(&'a str),
+    Kind { group: &'a str, kind: &'a str },
+}
+
+impl<'a> Prerequisite<'a> {
+    fn needed_by(ManagedResource { id, .. }: &'a ManagedResource) -> [Self; 2] {
+        [Self::Namespace(&id.namespace), Self::Kind { group: &id.group, kind: &id.kind }]
+    }
+
+    fn met_by(resource: &'a ManagedResource) -> Option<Self> {
+        match &resource.wanted.as_ref()?.definition {
+            Some(defined) => Some(Self::Kind { group: &defined.group, kind: &defined.kind }),
+            None => resource.id.is_namespace().then_some(Self::Namespace(&resource.id.name)),
+        }
+    }
+}
+
+/// Sorts tasks into their phases and waves. As in Argo CD's `adjustDeps`, a Namespace or a CRD
+/// moves up to just before the first object that needs it.
+fn in_waves(mut tasks: Vec<Task<'_>>) -> BTreeMap<(SyncPhase, i32), Step<'_>> {
+    let own_wave = |task: &Task| (task.phase, task.resource.wave());
+    tasks.sort_by_key(own_wave);
+    let (mut first_needs, mut placed) = (HashMap::new(), Vec::new());
+    for (position, task) in tasks.into_iter().enumerate() {
+        let own = (own_wave(&task), position);
+        // A hook of several phases meets the need in the first, and stays put in the others.
+        let met = Prerequisite::met_by(task.resource);
+        let needed_at = met.and_then(|met| first_needs.insert(met, None)).flatten();
+        for needed in Prerequisite::needed_by(task.resource) {
+            first_needs.entry(needed).or_insert(Some(own));
+        }
+        placed.push((needed_at.unwrap_or(own), needed_at.is_none(), task));
+    }
+    placed.sort_by_key(|(place, has_stayed, _)| (*place, *has_stayed));
+
+    let mut waves = BTreeMap::<_, Step>::new();
+    for ((wave, _), _, task) in placed {
+        waves.entry(wave).or_default().push(Task { phase: wave.0, ..task });
+    }
+    waves
+}
+
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use proptest::{prelude::*, test_runner::RngSeed};
     use serde_json::json;
     use towline_schema::{
@@ -185,7 +238,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        spec::SyncOptions,
+        spec::{Definition, SyncOptions},
         sync::removal::Cause,
         testing::{extra, owner, wanted},
     };
@@ -223,12 +276,51 @@ mod tests {
             (EVERYTHING, "check | early | secret widget =kept -top | -old | -last | check | undo"),
             (
                 Extent { no_pruning: Some(NoPruning::Held), runs_hooks: false, ..EVERYTHING },
-                "early | secret widget =kept =last =top =old",
+                "early | secret widget =top =old =last =kept",
             ),
             (Extent { only: &only, ..EVERYTHING }, "widget"),
         ];
         for (extent, expected) in cases {
             assert_eq!(order(&resources, &extent), expected);
+        }
+    }
+
+    #[test]
+    fn a_namespace_or_crd_moves_ahead_of_the_first_object_that_needs_it() {
+        let crd = |kind: &str, annotations| {
+            let mut crd = wanted("CustomResourceDefinition", "crd", annotations);
+            let defined = Definition::of(&json!({"names": {"kind": kind}}));
+            Arc::make_mut(crd.wanted.as_mut().unwrap()).definition = Some(defined);
+            crd
+        };
+        let namespace = |name, annotations| wanted("Namespace", name, annotations);
+        let hook = |kind, phases| wanted(kind, "hook", json!({HOOK: phases}));
+        let plain = |kind| wanted(kind, "plain", json!({}));
+        let cases = [
+            (vec![namespace("shop", json!({})), hook("Job", "PreSync")], "shop hook"),
+            (vec![namespace("other", json!({})), hook("Job", "PreSync")], "hook | other"),
+            (vec![namespace("shop", json!({WAVE: "2"})), plain("Pod")], "shop plain"),
+            (vec![namespace("shop", json!({WAVE: "-2"})), plain("Pod")], "shop | plain"),
+            (
+                vec![namespace("shop", json!({HOOK: "Sync,PostSync"})), hook("Job", "PreSync")],
+                "shop hook | shop",
+            ),
+            (vec![crd("Widget", json!({WAVE: "1"})), plain("Widget")], "crd plain"),
+            (vec![crd("Gadget", json!({WAVE: "1"})), plain("Widget")], "plain | crd"),
+            // Calico has a kind of this name.
+            (vec![crd("NetworkPolicy", json!({})), plain("NetworkPolicy")], "crd plain"),
+            (
+                vec![
+                    crd("Widget", json!({})),
+                    namespace("shop", json!({})),
+                    hook("Widget", "PreSync"),
+                    plain("Pod"),
+                ],
+                "shop crd hook | plain",
+            ),
+        ];
+        for (resources, expected) in cases {
+            assert_eq!(order(&resources, &EVERYTHING), expected);
         }
     }
 
