@@ -56,8 +56,9 @@ pub(crate) fn attempt(spec: &Spec, inputs: &Inputs) -> Result<Generated, Stop> {
 
     let mut applications = BTreeMap::new();
     for (generator, rows) in batches {
-        let mut template = spec.template.clone();
-        generator.template.iter().for_each(|own| overlay(&mut template, own));
+        let mut written = spec.template.clone();
+        generator.template.iter().for_each(|own| overlay(&mut written, own));
+        let mut template = written.clone();
         if !spec.policy.preserve_resources_on_deletion {
             add_default_finalizer(&mut template);
         }
@@ -71,7 +72,12 @@ pub(crate) fn attempt(spec: &Spec, inputs: &Inputs) -> Result<Generated, Stop> {
                 let row = format!("row {} of {}", n + 1, generator.place);
                 Stop::Problem(Problem::new(reason, format!("{cause} ({row})")))
             };
-            let rendered = evaluation.renderer.fill(&template, row);
+            // As in Argo CD's `RenderTemplateParams`, a row with no parameters changes nothing.
+            let rendered = if row.is_empty() {
+                Ok(written.clone())
+            } else {
+                evaluation.renderer.fill(&template, row)
+            };
             let mut rendered =
                 rendered.map_err(|cause| stop(reason::RENDERING, format!("template{cause}")))?;
             (evaluation.renderer.render(&spec.template_patch, row))

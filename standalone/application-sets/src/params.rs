@@ -110,14 +110,17 @@ pub(crate) fn normalize(name: &str) -> String {
     name.trim_matches(['-', '.']).to_owned()
 }
 
-/// The letters and digits of `name`, as words between dashes. A `length` of 0 is no limit.
+/// The letters and digits of `name`, as words between dashes. As in Go's gosimple/slug, a cut
+/// that does not look for a dash comes first, and one that does takes a `length` of 0 for no limit.
 pub(crate) fn slug(name: &str, length: usize, cuts_at_a_dash: bool) -> String {
-    let name = normalize(name);
+    let mut name = normalize(name);
+    if !cuts_at_a_dash {
+        name.truncate(length);
+    }
     let words: Vec<_> = name.split(['-', '.']).filter(|word| !word.is_empty()).collect();
     let mut slug = words.join("-");
     if length > 0 && slug.len() > length {
-        let dash = slug[..=length].rfind('-').filter(|_| cuts_at_a_dash);
-        slug.truncate(dash.unwrap_or(length));
+        slug.truncate(slug[..=length].rfind('-').unwrap_or(length));
     }
     slug
 }

@@ -134,7 +134,8 @@ fn substitute(template: &str, row: &Params) -> Result<String, String> {
         && let Some((name, after)) = after.split_once("}}")
     {
         rendered.push_str(before);
-        match row.get(name.trim()).and_then(gotmpl::Value::as_str) {
+        let known = Some(name.trim()).filter(|name| !name.is_empty()).and_then(|it| row.get(it));
+        match known.and_then(gotmpl::Value::as_str) {
             Some(value) => rendered.push_str(value),
             None => rendered.extend(["{{", name, "}}"]),
         }

@@ -171,6 +171,20 @@ fn a_spoke_is_in_cluster_unless_a_selector_or_a_secret_says_otherwise() {
 }
 
 #[test]
+fn what_no_parameter_can_stand_for_stays_as_written() {
+    for (go_template, row, text) in [(true, "{}", "{{ .Values.a }}"), (false, "{'': x}", "{{ }}")] {
+        let set = set(&format!(
+            "goTemplate: {go_template}\n\
+             generators: [{{list: {{elements: [{row}]}}}}]\n\
+             template: {{metadata: {{name: a, annotations: {{note: '{text}'}}}}}}"
+        ));
+        let body = generated(&set, &[]).unwrap().applications.remove("a").unwrap();
+        assert_eq!(body.annotations["note"], text);
+        assert_eq!(body.cascades(), row != "{}");
+    }
+}
+
+#[test]
 fn a_patch_adds_fields_and_a_null_for_helm_stays() {
     let mut set = set(r"
         goTemplate: true

@@ -79,6 +79,7 @@ const CALLS: &[(&str, &str)] = &[
     (r#"normalize "_My App.v2_""#, "my-app.v2"),
     (r#"slugify "feat/A really__long.name""#, "feat-a-really-long-name"),
     (r#"list (slugify 9 "feat/a-really") (slugify 9 false "feat/a-really")"#, "[feat-a feat-a-re]"),
+    (r#"list (slugify 4 false "fix/a") (slugify 6 false "fix//a-b")"#, "[fix fix-a]"),
     ("list (first .list) (rest .list) (initial .list)", "[b [a b] [b a]]"),
     (r#"prepend (append .list "") "c" | compact | uniq | reverse"#, "[a b c]"),
     (r#"without (concat .list (until 2)) "b""#, "[a 0 1]"),
