@@ -221,7 +221,7 @@ mod tests {
     fn a_field_that_is_not_supported_is_named_unless_it_is_empty() {
         let jsonnet = |jsonnet| json!({"source": {"directory": {"jsonnet": jsonnet}}});
         let cases = [
-            (json!({"sources": [{}, {"tagPrefix": "v"}]}), Some("spec.sources[1].tagPrefix is")),
+            (json!({"sources": [{}, {"novel": "v"}]}), Some("spec.sources[1].novel is")),
             (jsonnet(json!({"lib": ["a"]})), Some("spec.source.directory.jsonnet.lib is")),
             (jsonnet(json!({"lib": []})), None),
             (json!({"syncPolicy": {"automated": {"selfheal": true}}}), Some("automated.selfheal")),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::Value;
-use towline_expr::{FieldSelector, PointerBuf, Syntax};
+use towline_expr::{Error, FieldSelector, PointerBuf, Syntax};
 use towline_runtime::off_thread;
 
 use super::{application::IgnoreRule, argocd_cm::is_argocd_cm, pattern::KindPattern};
@@ -125,9 +125,11 @@ impl Ignored {
         let mut found = Vec::new();
         for rule in &self.0 {
             for selector in &rule.selectors {
-                match selector.locate(object) {
+                // If it fitted only the manifest, the fields would seem to have no live values.
+                match selector.locate(live).and_then(|_| selector.locate(object)) {
                     Ok(places) => found.extend(places),
                     // Argo CD, too, passes over an expression that does not fit an object.
+                    Err(Error::Evaluation(_)) => {}
                     Err(_) if rule.is_global => {}
                     Err(error) => return Err(Fault::invalid(error).at("spec.ignoreDifferences")),
                 }
@@ -202,6 +204,17 @@ mod tests {
             let elsewhere = ResourceId { group: "apps".into(), ..ResourceId::of_namespace("n") };
             assert!(Ignored::of(&rules, &elsewhere).is_empty());
         }
+    }
+
+    #[tokio::test]
+    async fn an_expression_that_does_not_fit_an_object_ignores_nothing_in_it() {
+        let path = r#".env[] | select(.name | startswith("A")) | .value"#;
+        let rule = json!({"kind": "*", "jqPathExpressions": [path]});
+        let rules = Rule::compile_all(&[serde_json::from_value(rule).unwrap()]).await.unwrap();
+        let ignored = Ignored::of(&rules, &ResourceId::default());
+        let (wanted, live) = (json!({"env": [{"name": "A", "value": 1}]}), json!({"env": [{}]}));
+        assert_eq!(ignored.kept_in(wanted.clone(), &live).await, Ok(wanted));
+        assert_eq!(ignored.removed_from(live.clone(), &live).await, Ok(live));
     }
 
     #[tokio::test]
