@@ -109,6 +109,34 @@ fn kustomize_takes_the_applications_options() {
 }
 
 #[test]
+fn a_chart_renders_beside_apis_that_fail() {
+    // Such an API stops the garbage collector, so the spoke cannot be shared.
+    let site = Site::between(hub(), Box::leak(Box::new(start_spoke("failing-apis"))));
+    // The API server answers 404 for the first, and 503 for the second.
+    for (name, service) in [("a", json!(null)), ("b", json!({"namespace": "x", "name": "x"}))] {
+        let group = format!("{name}.example.com");
+        let spec = json!({
+            "group": group, "version": "v1", "service": service,
+            "groupPriorityMinimum": 100, "versionPriority": 100,
+        });
+        let api = site.spoke.create(json!({
+            "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
+            "metadata": {"name": format!("v1.{group}")}, "spec": spec,
+        }));
+        api.wait_for_condition("Available", if service.is_null() { "True" } else { "False" });
+    }
+    let shop = Shop::on(site, with_tools);
+    write_chart(&shop.repo, "web", "1.0.0", "");
+    let listed = config("listed", "{{ .Capabilities.APIVersions.Has `a.example.com/v1` }}");
+    let commit = shop.repo.write("web/templates/listed.yaml", listed).commit();
+
+    wait_until_synced(&shop.app("web", json!({})), &commit);
+
+    assert_eq!(shop.config("listed").at("/data/value"), "true");
+    assert_eq!(shop.config("web-web").at("/data/cluster"), format!("{} true", shop.namespace()));
+}
+
+#[test]
 fn helm_takes_values_from_every_place_in_order() {
     let (shop, values) = (Shop::with_tools(), Repo::new());
     write_chart(

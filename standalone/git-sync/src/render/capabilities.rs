@@ -14,7 +14,7 @@ use crate::json::text;
 
 /// Long enough for the renders of one commit to share a reading.
 const FRESH_FOR: Duration = Duration::from_secs(5);
-/// An APIService that takes longer is taken to serve what it did at the last reading.
+/// An APIService that fails or takes longer is taken to serve what it did at the last reading.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The version and the APIs of a cluster, as charts ask for them.
@@ -82,23 +82,28 @@ impl Asked {
             let path = Endpoint::group_path(group, version);
             let known = last.filter(|last| last.api_versions.contains(&name));
             let patience = known.map_or(Duration::MAX, |_| PATIENCE);
-            let Ok(answer) =
-                timeout(patience, self.client.get_path::<APIResourceList>(&path)).await
-            else {
-                let before = known.iter().flat_map(|last| &last.api_versions);
-                api_versions
-                    .extend(before.filter(|kind| kind.starts_with(&format!("{name}/"))).cloned());
-                continue;
-            };
-            let resources = match answer {
+            let resources = match timeout(patience, self.client.get_path(&path)).await {
+                Ok(Ok(APIResourceList { resources, .. })) => resources,
+                Ok(Err(error)) if !is_of_the_group(&error) => return Err(error),
                 // An add-on that is down, such as the metrics server, must not stop every chart.
-                Err(error) if matches!(error.code(), Some(404 | 503)) => continue,
-                Err(Error::NotServed { .. }) => continue,
-                answer => answer?.resources,
+                // Nor should its kinds come and go, and a chart's objects with them.
+                _ => {
+                    let before = known.iter().flat_map(|last| &last.api_versions);
+                    let prefix = format!("{name}/");
+                    api_versions.extend(before.filter(|kind| kind.starts_with(&prefix)).cloned());
+                    continue;
+                }
             };
             let whole = resources.iter().filter(|resource| !resource.name.contains('/'));
             api_versions.extend(whole.map(|resource| format!("{name}/{}", resource.kind)));
         }
         Ok(Served { kube_version: kube_version.to_owned(), api_versions })
     }
+}
+
+/// Whether it is the fault of the one API that was asked, and not of the API server or the way there.
+fn is_of_the_group(error: &Error) -> bool {
+    error.is_lasting()
+        || error.is_not_found()
+        || matches!(error, Error::NotServed { .. } | Error::Malformed { .. })
 }
