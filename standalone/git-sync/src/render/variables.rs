@@ -37,14 +37,12 @@ impl Variables {
     pub(super) fn expand(&self, mut text: &str) -> String {
         let mut expanded = String::new();
         while let Some((before, after)) = text.split_once('$') {
-            let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
-            let braced = after.strip_prefix('{').and_then(|rest| rest.split_once('}'));
-            let end = after.find(|c| !is_in_name(c)).unwrap_or(after.len());
-            let (value, rest) = match braced.unwrap_or(after.split_at(end)) {
-                ("", _) => ("$", after.strip_prefix('$').unwrap_or(after)),
-                (name, rest) => {
-                    let known = self.0.iter().find(|(known, _)| known == name);
-                    (known.map_or("", |(_, value)| value), rest)
+            let (name, rest) = split_name(after);
+            let value = match name {
+                None | Some("$") => "$",
+                Some(name) => {
+                    let known = self.0.iter().rfind(|(known, _)| known == name);
+                    known.map_or("", |(_, value)| value)
                 }
             };
             expanded.extend([before, value]);
@@ -52,6 +50,22 @@ impl Variables {
         }
         expanded + text
     }
+}
+
+/// The name after a dollar sign, if there is one, and the rest. As in Go's `os.Expand`, a digit or
+/// one of a shell's special characters is a whole name, and a brace that is not closed is dropped.
+fn split_name(text: &str) -> (Option<&str>, &str) {
+    if let Some(braced) = text.strip_prefix('{') {
+        let (name, rest) = braced.split_once('}').unwrap_or(("", braced));
+        return (Some(name), rest);
+    }
+    let length = if text.starts_with(|c: char| c.is_ascii_digit() || "*#$@!?-".contains(c)) {
+        1
+    } else {
+        text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len())
+    };
+    let (name, rest) = text.split_at(length);
+    (Some(name).filter(|name| !name.is_empty()), rest)
 }
 
 #[cfg(test)]
@@ -63,8 +77,16 @@ mod tests {
     #[test]
     fn names_are_replaced_once() {
         let variables = Variables(vec![("A".into(), "$B".into()), ("B".into(), "b".into())]);
-        let cases =
-            [("$A-${B}c", "$B-bc"), ("$$B", "$B"), ("$HOME/x", "/x"), ("5$ ${B $", "5$ ${B $")];
+        let cases = [
+            ("$A-${B}c", "$B-bc"),
+            ("$$B", "$B"),
+            ("$HOME/x", "/x"),
+            ("5$ $/ $", "5$ $/ $"),
+            ("a${B b", "aB b"),
+            ("a${}b${$}", "ab$"),
+            ("$2y$10$B", "y0b"),
+            ("a$-b$@c", "abc"),
+        ];
         for (text, expected) in cases {
             assert_eq!(variables.expand(text), expected, "{text}");
         }
