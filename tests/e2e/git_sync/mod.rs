@@ -8,6 +8,7 @@ mod handover;
 mod held_prunes;
 mod jsonnet;
 mod kustomize;
+mod kustomize_edit;
 mod leaks;
 mod namespaces;
 mod options;

@@ -7,12 +7,14 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep_until},
 };
 use towline_git::{Access, Checkout, Program};
 use towline_runtime::off_thread;
+use towline_schema::argo;
 
 use super::{
     capabilities::{Capabilities, Served},
@@ -100,6 +102,7 @@ impl Job {
             if !dir.is_dir() {
                 return Err(Fault::Invalid(format!("the path {path} is not a directory")));
             }
+            drop_idle_modifiers(&mut self.source);
             let name = &self.resolved.rendered_as.instance;
             self.warnings = overrides::apply(&mut self.source, &self.files, &self.dir, name)?;
             let type_ = source_type(&self.source, |file| dir.join(file).exists())?;
@@ -145,6 +148,15 @@ impl Job {
     }
 }
 
+/// As in Argo CD, options that only modify others do not ask for Kustomize by themselves.
+fn drop_idle_modifiers(source: &mut Source) {
+    let mut options = json!({"kustomize": source.kustomize});
+    argo::normalise(&mut options);
+    if options["kustomize"].is_null() {
+        source.kustomize = Kustomize::default();
+    }
+}
+
 /// The tools whose options are set.
 fn asked_for(source: &Source) -> impl Iterator<Item = SourceType> {
     let asked = [
@@ -184,8 +196,6 @@ pub(super) async fn output_of(mut program: Program) -> Result<Result<Vec<u8>, St
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -199,9 +209,15 @@ mod tests {
             (json!({}), "Chart.yaml kustomization.yaml", Some(SourceType::Kustomize)),
             (json!({"chart": "web", "plugin": {}}), "", Some(SourceType::Plugin)),
             (json!({"helm": {"namespace": "a"}, "kustomize": {"namespace": "a"}}), "", None),
+            (
+                json!({"kustomize": {"forceCommonLabels": true}}),
+                "Chart.yaml",
+                Some(SourceType::Helm),
+            ),
         ];
         for (written, file, expected) in cases {
-            let source = serde_json::from_value(written.clone()).unwrap();
+            let mut source = serde_json::from_value(written.clone()).unwrap();
+            drop_idle_modifiers(&mut source);
             assert_eq!(
                 source_type(&source, |name| file.contains(name)).ok(),
                 expected,

@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `options`, `edit` | What `argocd-cm` and the Application ask for |
+//! | `options`, `edit`, `components` | What `argocd-cm` and the Application ask for |
 //! | `survey`, `charts`, `aliases` | Checks all that it leads to, and makes a `plan` |
 //! | `fetch` | Gets the remote bases and charts, so that Kustomize needs no credential |
 //! | `plan` | Lays those out around a copy of the repository |
@@ -10,6 +10,7 @@
 
 mod aliases;
 mod charts;
+mod components;
 mod diagnosis;
 mod edit;
 mod fetch;
@@ -82,10 +83,8 @@ fn kustomization(job: &Job) -> Result<PathBuf, Fault> {
 
 fn survey(job: &Job, options: &BuildOptions, fetched: &[Fetched]) -> Result<Plan, Fault> {
     kustomization(job)?;
-    let mut edits = job.source.kustomize.clone();
-    if edits.ignore_missing_components {
-        edits.components.retain(|component| job.files.find(&job.dir, component).is_ok());
-    }
+    let components = components::find(&job.source.kustomize, &job.files, &job.dir)?;
+    let edits = Kustomize { components, ..job.source.kustomize.clone() };
     let edit = |written| {
         let is_edited = edits != Kustomize::default();
         if is_edited { edit::apply(written, &edits, &job.variables) } else { Ok(written) }
