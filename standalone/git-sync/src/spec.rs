@@ -4,6 +4,7 @@ mod application;
 mod argocd_cm;
 mod ignore;
 mod installation;
+mod known_types;
 mod manifest;
 mod notice;
 mod operation;

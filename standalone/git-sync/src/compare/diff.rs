@@ -92,7 +92,8 @@ impl Diff<'_> {
     pub(crate) fn diff_key(&self, live: Value) -> u64 {
         let migration =
             (self.resolved.options.client_side_apply_migration, &self.resolved.predecessor);
-        fingerprint(&(self.digest(), &self.resolved.ignore, migration, content(live)))
+        let rules = (&self.resolved.ignore, self.resolved.argocd_cm.known_types());
+        fingerprint(&(self.digest(), rules, migration, content(live)))
     }
 
     fn judge_locally(&self, live: &LiveObject, tree: &Value) -> Option<bool> {
@@ -138,7 +139,9 @@ impl Diff<'_> {
             let is_same_version = version(&predicted) == version(&live);
             let predicted = ignored.removed_from(predicted, &live).await?;
             let actual = ignored.removed_from(live.clone(), &live).await?;
-            let is_synced = without_marks(content(predicted)) == without_marks(content(actual));
+            let known = self.resolved.argocd_cm.known_types();
+            let compared = |object| without_marks(content(known.normalised(self.id, object)));
+            let is_synced = compared(predicted) == compared(actual);
             if is_synced || is_same_version {
                 return Ok(self.object.remember(diff_key, is_synced));
             }

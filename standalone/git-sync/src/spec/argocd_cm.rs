@@ -23,6 +23,7 @@ use towline_schema::{
 use self::customizations::Customizations;
 use super::{
     ignore::Rule,
+    known_types::KnownTypes,
     notice::{Gravity, Notice},
     pattern::Pattern,
 };
@@ -173,6 +174,10 @@ impl ArgoCdConfig {
         }
         lenient.is_for_manager = true;
         Some(lenient)
+    }
+
+    pub(crate) fn known_types(&self) -> &KnownTypes {
+        &self.customizations.known_types
     }
 
     pub(super) fn notices(&self) -> impl Iterator<Item = &Notice> {

@@ -12,6 +12,7 @@ use crate::{
     spec::{
         application::IgnoreRule,
         ignore::Rule,
+        known_types::{KnownField, KnownTypes},
         notice::{Gravity, Notice},
         pattern::KindPattern,
     },
@@ -25,6 +26,7 @@ type Target = (String, String);
 /// The legacy key sorts first, so the others override it, as in Argo CD's `GetResourceOverrides`.
 #[derive(Clone, Default)]
 pub(super) struct Customizations {
+    pub(super) known_types: KnownTypes,
     ignored: BTreeMap<Target, Arc<Rule>>,
     health_scripts: BTreeMap<Target, Notice>,
 }
@@ -32,6 +34,7 @@ pub(super) struct Customizations {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct LegacyEntry {
+    known_type_fields: Vec<KnownField>,
     ignore_differences: String,
     #[serde(rename = "health.lua")]
     health: String,
@@ -49,9 +52,13 @@ impl Customizations {
         }
         let Some((type_, name)) = split(key) else { return Ok(()) };
         match type_ {
+            "knownTypeFields" => {
+                self.known_types.set(target(name, '_')?, parse(text)?);
+                Ok(())
+            }
             "ignoreDifferences" => self.ignore(target(name, '_')?, text),
             "health" => self.note_health_script(target(name, '_')?, key),
-            "actions" | "ignoreResourceUpdates" | "knownTypeFields" | "useOpenLibs" => Ok(()),
+            "actions" | "ignoreResourceUpdates" | "useOpenLibs" => Ok(()),
             _ => Err(Fault::Invalid(format!("Argo CD has no customization called {type_:?}"))),
         }
     }
@@ -60,6 +67,7 @@ impl Customizations {
         let mut read = Self::default();
         for (name, entry) in parse::<BTreeMap<String, LegacyEntry>>(text)? {
             let target = target(&name, '/')?;
+            read.known_types.set(target.clone(), entry.known_type_fields);
             if !entry.health.is_empty() {
                 read.note_health_script(target.clone(), &format!("health.lua of {name}"))?;
             }
