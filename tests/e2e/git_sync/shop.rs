@@ -124,12 +124,18 @@ pub(super) fn wait_until_synced(app: &Object, revision: &str) -> Value {
     })
 }
 
-/// Waits for a condition whose message has `text` in it, and returns the message.
+/// Waits for a condition whose message has `text` in it, and returns the message. A hub shows
+/// those of a cluster as lines of two conditions of its own.
 #[track_caller]
 pub(super) fn wait_for_notice(app: &Object, kind: &str, text: &str) -> String {
-    let message = |app: &Value| Some(condition(app, kind)?["message"].as_str()?.to_owned());
-    let says_it = |app: &Value| message(app).is_some_and(|message| message.contains(text));
-    message(&app.wait(&format!("{kind} says {text:?}"), says_it)).unwrap()
+    let message = |app: &Value| {
+        let said = |kind: &str| condition(app, kind)?["message"].as_str();
+        let relayed = ["SpokeError", "SpokeWarning"].into_iter().filter_map(said);
+        let relayed = relayed.flat_map(str::lines);
+        let relayed = relayed.filter_map(|line| line.strip_prefix(kind)?.strip_prefix(": "));
+        said(kind).into_iter().chain(relayed).find(|said| said.contains(text)).map(str::to_owned)
+    };
+    message(&app.wait(&format!("{kind} says {text:?}"), |app| message(app).is_some())).unwrap()
 }
 
 /// Waits for a sync that is in `phase`, and whose message has `text` in it.
