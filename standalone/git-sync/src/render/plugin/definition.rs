@@ -56,8 +56,8 @@ pub(super) struct Command {
     pub(super) args: Vec<String>,
 }
 
-/// The definitions in these files and directories, by name. They are read for each render, so
-/// that a mounted ConfigMap can change.
+/// The definitions in these files and directories, in the order in which they are tried. They are
+/// read for each render, so that a mounted ConfigMap can change.
 pub(super) fn read_all(paths: &[PathBuf]) -> Vec<Definition> {
     let mut definitions = Vec::new();
     for file in paths.iter().flat_map(|path| files_at(path)) {
@@ -73,7 +73,8 @@ pub(super) fn read_all(paths: &[PathBuf]) -> Vec<Definition> {
             }),
         }
     }
-    definitions.sort_by(|a, b| a.name.cmp(&b.name));
+    // Argo CD goes through its sidecars' sockets by file name, so `vault-helm` precedes `vault`.
+    definitions.sort_by_cached_key(|definition| format!("{}.sock", definition.name));
     definitions
 }
 
@@ -139,5 +140,15 @@ mod tests {
         let read = read.iter().map(|of| (&*of.name, &*of.discover.file_name, of.spec.is_ok()));
         let expected = [("", "", false), ("", "", false), ("a-v1.0", "", true), ("b", "b", false)];
         assert_eq!(read.collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn plugins_are_tried_in_the_order_of_argo_cds_sockets() {
+        let plugins = ["vault", "vaults", "vault-helm"]
+            .map(|name| format!("{{kind: {KIND}, metadata: {{name: {name}}}}}"));
+        let (_parent, files) = checkout(&[("all.yaml", &plugins.join("\n---\n"))]);
+        let names: Vec<_> =
+            read_all(&[files.root().into()]).into_iter().map(|of| of.name).collect();
+        assert_eq!(names, ["vault-helm", "vault", "vaults"]);
     }
 }
