@@ -58,7 +58,7 @@ enum Command {
 
 impl Cli {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        self.log.init();
+        self.log.init(matches!(self.command, Command::Check(_) | Command::Render(_)));
         match self.command {
             Command::Hub(args) => Box::pin(hub::run(*args)).await,
             Command::Agent(args) => Box::pin(agent::run(*args)).await,

@@ -38,9 +38,13 @@ enum Format {
 }
 
 impl LogArgs {
-    pub(crate) fn init(&self) {
+    /// A command that `reads_once` reports a repository's failure itself, and does not retry.
+    pub(crate) fn init(&self, reads_once: bool) {
         // Libraries stay silent: some of them log whole objects, Secrets included.
-        let only_ours = Targets::new().with_target("towline", self.log_level);
+        let mut only_ours = Targets::new().with_target("towline", self.log_level);
+        if reads_once && self.log_level < LevelFilter::DEBUG {
+            only_ours = only_ours.with_target("towline_git::", LevelFilter::OFF);
+        }
         let colour = crate::commands::colour::is_wanted(&io::stderr());
         let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
         let lines = match self.log_format {

@@ -26,6 +26,7 @@ use crate::{
 };
 
 #[derive(Args)]
+#[command(mut_arg("namespace", |arg| arg.help("Argo CD's namespace [default: argocd]")))]
 pub(crate) struct CheckArgs {
     /// Directories of a checkout, and files; - is standard input. With none, a cluster is checked
     #[arg(value_name = "PATH", required_unless_present_any = ["context", "kubeconfig"])]
@@ -71,7 +72,9 @@ impl CheckArgs {
             if self.paths.is_empty() {
                 "name Argo CD's namespace with -n, or pass -A"
             } else {
-                "if a chart makes them, pipe `helm template` into `towline check - PATH`"
+                "if a tool makes them, pipe its output into `towline check - PATH`, as that of \
+                 `helm template`, `kustomize build` or `jsonnet -y`. If they are only on a \
+                 cluster, run `towline check --context NAME`"
             }
         );
         self.common.print(&report, || report.describe())?;

@@ -61,7 +61,7 @@ fn a_checkout_is_followed_through_its_app_of_apps_as_it_is_on_disk() {
         .write("apps/web/web.yaml", config_map("web", &json!({})))
         .commit();
     let output = check(&repo).run();
-    assert!(output.stderr.contains("[3/3] Application web"), "{output:?}");
+    assert!(output.stderr.contains(", 1/1] Application web"), "{output:?}");
     assert_eq!(output.success(), "3 of 3 Applications and ApplicationSets would run.\n");
 
     // Neither is committed, and they share a cause.
@@ -141,6 +141,37 @@ fn what_cannot_be_checked_is_named() {
     ];
     assert!(expected.iter().all(|words| report.contains(words)), "{report}");
     assert!(!report.contains("hunter2"), "{report}");
+}
+
+#[test]
+fn failures_are_told_for_the_files_on_disk_and_grouped_by_cause() {
+    let repo = checkout();
+    let mut apps = ["a", "b", "chart", "empty", "far", "inflated", "typo"].map(|of| (of, spec(of)));
+    apps[2].1["source"]["helm"] = json!({"valuesObject": {"size": "huge"}});
+    apps[4].1["source"]["repoURL"] = "https://127.0.0.1:9/other.git".into();
+    apps[6].1["retry"] = json!({"limit": 5});
+    for (name, spec) in apps {
+        repo.write(&format!("{name}.yaml"), argo("Application", name, &spec));
+    }
+    repo.write("chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}")
+        .write("chart/templates/a.yaml", r#"{{ fail (print "no size " .Values.size) }}"#)
+        .write("empty/README.md", "")
+        .write("inflated/kustomization.yaml", "helmCharts: [{name: chart}]")
+        .commit();
+    let output = crate::git_sync::with_tools(check(&repo)).run();
+    let expected = [
+        "Failing (2) a path does not exist",
+        "no size huge",
+        "NOTE (1) it renders no object",
+        "no argocd-cm was found",
+        "spec.retry: no such field",
+        "1 of 7 Applications",
+    ];
+    assert!(expected.iter().all(|words| output.stdout.contains(words)), "{output:?}");
+    let printed = format!("{}{}", output.stdout, output.stderr);
+    let misleading = ["kubectl", "checkout of", "retrying", "sync with Argo CD"];
+    assert!(!misleading.iter().any(|words| printed.contains(words)), "{printed}");
+    assert!(towline(["check", "--help"]).run().success().contains("Argo CD's namespace"));
 }
 
 #[test]

@@ -53,7 +53,7 @@ impl<'a> Rounds<'a> {
     pub(super) async fn run(&self, written: &[Object]) -> anyhow::Result<Outcomes> {
         let (mut outcomes, mut caches) = (Outcomes::new(), HashMap::<_, CheckCache>::new());
         let (mut last, mut up_to_date) = (None::<Round>, HashSet::new());
-        for _ in 0..MAX_ROUNDS {
+        for number in 1..=MAX_ROUNDS {
             let inventory = Inventory::new(written, &outcomes);
             let (settings, total) = (merged(inventory.settings), inventory.entries.len());
             ensure!(total <= MAX_ENTRIES, "there are over {MAX_ENTRIES} Applications; check fewer");
@@ -74,7 +74,7 @@ impl<'a> Rounds<'a> {
             if due.is_empty() {
                 return Ok(outcomes);
             }
-            let mut done = total - due.len();
+            let (mut done, of) = (0, due.len());
             let mut checks = stream::iter(due)
                 .map(async |(identity, object, mut cache)| {
                     let outcome = self.check(&round, &object, &mut cache).await;
@@ -83,7 +83,8 @@ impl<'a> Rounds<'a> {
                 .buffer_unordered(AT_ONCE);
             while let Some((identity, outcome, cache)) = checks.next().await {
                 done += 1;
-                eprintln!("[{done}/{total}] {:?} {}", identity.role, printable(&identity.name));
+                let (kind, name) = (identity.role, printable(&identity.name));
+                eprintln!("[round {number}, {done}/{of}] {kind:?} {name}");
                 up_to_date.insert(identity.clone());
                 caches.insert(identity.clone(), cache);
                 outcomes.insert(identity, outcome);
@@ -104,7 +105,9 @@ impl<'a> Rounds<'a> {
         surroundings.secrets = all(&settings)?;
         surroundings.has_all_projects = self.cluster.is_some();
         let capabilities = self.args.capabilities(self.cluster.as_ref());
-        let rendering = self.args.rendering.options();
+        let mut rendering = self.args.rendering.options();
+        // A cluster's Applications may hold values that the reader's terminal should not.
+        rendering.quotes_failures = !self.args.paths.is_empty();
         let checker = Checker::new(surroundings, capabilities, self.git.clone(), rendering).await;
 
         let mut options = self.args.generators.options(self.git.clone());

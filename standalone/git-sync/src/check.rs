@@ -156,6 +156,8 @@ impl Checker {
         warnings.extend(notices.chain(rendered.warnings.clone()).map(Finding::new));
         let skipped = |place| Fault::invalid(SKIPPED).at(place).into();
         warnings.extend(rendered.skipped.first().map(skipped));
+        let is_empty = !rendered.manifests.iter().any(|manifest| manifest.is_tracked);
+        warnings.extend(is_empty.then(|| Finding::new(NO_OBJECTS)));
         Ok(rendered)
     }
 
@@ -198,6 +200,7 @@ impl Checker {
 }
 
 const SKIPPED: &str = "a document is not a Kubernetes object, so nothing would be pruned";
+const NO_OBJECTS: &str = "it renders no object; check its path, and its options or plugin";
 const NO_PROJECT: &str =
     "its AppProject is not in the files, so it was checked as if that permitted everything";
 

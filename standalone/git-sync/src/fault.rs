@@ -13,6 +13,8 @@ pub(crate) enum Fault {
     Invalid(String),
     #[error("{0} is not supported; remove it, or sync with Argo CD")]
     Unsupported(String),
+    #[error("{0}: no such field; check its spelling and indentation")]
+    UnknownField(String),
     #[error(transparent)]
     Source(#[from] towline_git::Error),
     /// The API server, a program or a deployed object has failed.
@@ -26,6 +28,9 @@ pub(crate) enum Fault {
     /// A renderer has failed for this cause, and that is how to see what it printed.
     #[error("{0}. The full error may quote secret values; to see it, {1}")]
     Render(String, String),
+    /// The same, with what it printed, where the reader may see that.
+    #[error("{0}. It printed: {1}")]
+    Quoted(String, String),
     #[error("{0}: {1}")]
     At(String, Box<Self>),
 }
@@ -43,7 +48,8 @@ impl Fault {
     pub(crate) fn cause(&self) -> String {
         match self {
             Self::At(_, inner) => inner.cause(),
-            Self::Render(cause, _) => cause.clone(),
+            Self::Render(cause, _) | Self::Quoted(cause, _) => cause.clone(),
+            Self::Source(towline_git::Error::NoSuchPath(_)) => "a path does not exist".into(),
             other => other.to_string(),
         }
     }

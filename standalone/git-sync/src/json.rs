@@ -28,7 +28,7 @@ pub(crate) fn read<T: DeserializeOwned>(name: &str, json: &Value) -> Result<Read
     let mut note = |path: Path<'_>| {
         let (place, value) = follow(&path, name, &json);
         if !is_blank(value) {
-            unsupported.get_or_insert_with(|| Fault::unsupported(place));
+            unsupported.get_or_insert(Fault::UnknownField(place));
         }
     };
     let decoder = serde_ignored::Deserializer::new(&json, &mut note);

@@ -131,13 +131,8 @@ impl SharedChart {
     }
 }
 
-/// Downloads a chart into a new directory under `parent`.
-#[allow(dead_code)]
-pub(super) async fn pull(parent: &Path, wanted: &Wanted) -> Result<Chart, Fault> {
-    update(parent, wanted, None).await
-}
-
-/// As [`pull`], but it keeps the files that were pulled `before` if a registry has nothing newer.
+/// Downloads a chart into a new directory under `parent`. It keeps the files that were pulled
+/// `before` if a registry has nothing newer.
 async fn update(parent: &Path, wanted: &Wanted, before: Option<&Chart>) -> Result<Chart, Fault> {
     let Wanted { remote, name, versions, .. } = wanted;
     if !remote.is_oci() {

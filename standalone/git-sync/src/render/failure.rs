@@ -2,10 +2,13 @@
 //!
 //! Both quote the values that they dislike, and those may be passwords. So their output only ever
 //! chooses among things that we know already: a cause in our own words, a file that exists, and
-//! one of its lines.
+//! one of its lines. The exception is a check of the reader's own files.
 
 use std::{borrow::Cow, fmt, path::Path};
 
+use towline_schema::text::{MAX_MESSAGE_BYTES, clip};
+
+use super::job::Job;
 use crate::fault::Fault;
 
 /// Both programs read YAML with Go's parsers, which have these words for a bad file.
@@ -59,6 +62,25 @@ impl Reproduction {
     }
 }
 
+/// The failure with what the program has `printed` about the files at `root`, if that may be told.
+pub(super) fn quoted(
+    job: &Job,
+    cause: &impl fmt::Display,
+    printed: &str,
+    root: &Path,
+) -> Option<Fault> {
+    let quote = || Fault::Quoted(cause.to_string(), excerpt(printed, root));
+    job.tools.rendering.quotes_failures.then(quote)
+}
+
+/// One line, without the warnings that come before the error, or the path of our copy.
+fn excerpt(printed: &str, root: &Path) -> String {
+    let error = printed.find("\nError: ").filter(|_| !printed.starts_with("Error: "));
+    let error = printed.split_at(error.unwrap_or(0)).1.replace(&*root.to_string_lossy(), ".");
+    let words: Vec<_> = error.split_whitespace().collect();
+    if words.is_empty() { "nothing".into() } else { clip(&words.join(" "), MAX_MESSAGE_BYTES) }
+}
+
 /// A path within a checkout, whose root is the empty path.
 pub(super) fn shown(path: &Path) -> Cow<'_, str> {
     if path.as_os_str().is_empty() { ".".into() } else { path.to_string_lossy() }
@@ -105,6 +127,18 @@ mod tests {
             let script = format!("printf %s {}", word(text));
             let printed = Command::new("sh").args(["-c", &script]).output().unwrap().stdout;
             assert_eq!(printed, text.as_bytes());
+        }
+    }
+
+    #[test]
+    fn an_excerpt_is_the_error_alone_with_the_readers_paths() {
+        let cases = [
+            ("# Warning: old\nError: /copy/web/a.yaml:\n\tbad\n", "Error: ./web/a.yaml: bad"),
+            ("Error: one\nError: two", "Error: one Error: two"),
+            ("\n", "nothing"),
+        ];
+        for (printed, expected) in cases {
+            assert_eq!(excerpt(printed, Path::new("/copy")), expected);
         }
     }
 

@@ -21,7 +21,7 @@ use self::{
 };
 use super::{
     documents::Found,
-    failure::{Place, Reproduction},
+    failure::{Place, Reproduction, quoted},
     job::{Job, output_of},
 };
 use crate::{fault::Fault, status::writer::Awaited};
@@ -99,7 +99,8 @@ fn explain(
     how: &Reproduction,
 ) -> Fault {
     let (place, cause) = diagnosis::diagnose(printed, &Contents { files, dir: &job.dir }, inputs);
-    how.fault(&place, cause)
+    let quoted = quoted(job, &cause, printed, files.root());
+    quoted.map_or_else(|| how.fault(&place, &cause), |fault| fault.at(&place))
 }
 
 /// Says why a chart could not be pulled from its Helm repository, or its own one in a registry.

@@ -100,7 +100,7 @@ impl Job {
                 self.files.find(Path::new(""), if chart.is_empty() { path } else { chart })?;
             let dir = self.files.root().join(&self.dir);
             if !dir.is_dir() {
-                return Err(Fault::Invalid(format!("the path {path} is not a directory")));
+                return Err(Fault::invalid("the source's path is not a directory").at(path));
             }
             drop_idle_modifiers(&mut self.source);
             let name = &self.resolved.rendered_as.instance;

@@ -15,7 +15,7 @@ use towline_git::{Checkout, Error, Program};
 use self::imports::Imports;
 use super::{
     documents::{Found, MAX_FILE_BYTES},
-    failure::{Place, Reproduction, UNRECOGNISED, directory_word, recognise},
+    failure::{Place, Reproduction, UNRECOGNISED, directory_word, quoted, recognise},
     job::{DEADLINE, Job, output_of},
 };
 use crate::{fault::Fault, spec::Jsonnet};
@@ -123,10 +123,10 @@ impl Setup {
             reproduction.circumstances += " with the Application's extVars and tlas added";
         }
         let place = innermost(&job.files, printed).unwrap_or_else(|| Place::of(entry));
-        match recognise(printed, &CAUSES) {
-            Some(cause) => reproduction.fault(&place, cause),
-            None => reproduction.fault(&place, format!("jsonnet {UNRECOGNISED}")),
-        }
+        let cause = recognise(printed, &CAUSES);
+        let cause = cause.map_or_else(|| format!("jsonnet {UNRECOGNISED}"), str::to_owned);
+        let quoted = quoted(job, &cause, printed, job.files.root());
+        quoted.map_or_else(|| reproduction.fault(&place, &cause), |fault| fault.at(&place))
     }
 }
 

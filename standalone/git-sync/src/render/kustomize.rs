@@ -35,11 +35,13 @@ use self::{
 use super::{
     Renderer,
     documents::Found,
-    failure::{Reproduction, directory_word},
+    failure::{Reproduction, directory_word, quoted},
     helm::has_web_schema,
     job::{Job, kustomization_in, output_of},
 };
 use crate::{fault::Fault, spec::Kustomize, status::writer::Awaited};
+
+const NO_SETTINGS: &str = "; no argocd-cm was found";
 
 /// A build whose files are all in place.
 struct Build {
@@ -77,7 +79,7 @@ pub(super) async fn render(job: &Arc<Job>, renderer: &Renderer) -> Result<Found,
 }
 
 fn kustomization(job: &Job) -> Result<PathBuf, Fault> {
-    let missing = || Fault::Invalid(format!("{} has no kustomization.yaml", job.source.path));
+    let missing = || Fault::invalid("it has no kustomization.yaml").at(&job.source.path);
     kustomization_in(&job.files, &job.dir).ok_or_else(missing)
 }
 
@@ -167,6 +169,9 @@ impl Build {
         }
         let printed = plan.in_own_words(printed);
         let (place, cause) = diagnosis::diagnose(&printed, root, &job.files, &job.dir);
-        reproduction.fault(&place, cause)
+        let lacks_settings = cause.is_about_settings() && !job.resolved.argocd_cm.was_found();
+        let cause = format!("{cause}{}", if lacks_settings { NO_SETTINGS } else { "" });
+        let quoted = quoted(job, &cause, &printed, root);
+        quoted.map_or_else(|| reproduction.fault(&place, &cause), |fault| fault.at(&place))
     }
 }

@@ -14,6 +14,8 @@ pub struct RenderOptions {
     pub plugin_env: Vec<String>,
     /// Those of [`Self::KUSTOMIZE_COMMAND_OPTIONS`] that `argocd-cm` may set.
     pub allowed_kustomize_options: Vec<String>,
+    /// Whether a failure has what the program printed, which may quote secret values.
+    pub quotes_failures: bool,
 }
 
 pub(super) const ENABLE_PLUGINS: &str = "enable-alpha-plugins";

@@ -12,7 +12,7 @@ use towline_git::{Checkout, Error, Program, Protocol, sign_in_git};
 use self::definition::{Command, Definition, Discover, Spec};
 use super::{
     documents::Found,
-    failure::shown,
+    failure::{quoted, shown},
     job::{DEADLINE, Job},
     variables::Variables,
 };
@@ -64,7 +64,7 @@ pub(super) async fn choose(job: &Arc<Job>) -> Result<Option<Chosen>, Fault> {
     let way_out = "the cluster's admin gives plugins to the agent with --plugins";
     let missing = match named {
         Some(name) => format!("there is no usable plugin {name:?}; {way_out}"),
-        None => format!("no plugin discovers {}; {way_out}", shown(&job.dir)),
+        None => format!("no plugin discovers this directory; {way_out}"),
     };
     if asked.is_none() && !was_discovered(job) {
         return Ok(None);
@@ -72,10 +72,11 @@ pub(super) async fn choose(job: &Arc<Job>) -> Result<Option<Chosen>, Fault> {
     // Another tool would render other objects, and prune the plugin's.
     let instead = "; to render without one, set the source's directory, helm or kustomize options";
     let missing = missing + if asked.is_none() { instead } else { "" };
-    Err(match doubt {
+    let fault = match doubt {
         Some(doubt) => doubt.at(missing),
         None => Fault::Invalid(missing),
-    })
+    };
+    Err(fault.at(shown(&job.dir)))
 }
 
 /// Whether a plugin made the source's last good render without having been asked for.
@@ -115,7 +116,7 @@ pub(super) async fn render(job: &Arc<Job>, Chosen { name, spec }: Chosen) -> Res
     let (workplace, mut output) = (Workplace::new(job, spec.preserve_file_mode).await?, Vec::new());
     let steps = [("init", &spec.init), ("generate", &spec.generate)];
     for (step, command) in steps.into_iter().filter(|(_, step)| !step.command.is_empty()) {
-        let place = format!("{}: the {step} command of the plugin {name}", shown(&job.dir));
+        let (dir, step) = (shown(&job.dir), format!("the {step} command of the plugin {name}"));
         let (mut program, keys) =
             (workplace.program(job, command), Checkout::empty(&job.tools.options.dir)?);
         if spec.provide_git_creds {
@@ -124,13 +125,13 @@ pub(super) async fn render(job: &Arc<Job>, Chosen { name, spec }: Chosen) -> Res
             let signed_in = sign_in_git(program, keys.root(), &remotes);
             program = job.writer.waiting_for(awaited, signed_in).await?;
         }
-        let ran = run(job, &name, program).await.map_err(|fault| fault.at(&place))?;
+        let ran = run(job, &name, program).await.map_err(|fault| fault.at(&step).at(&dir))?;
         if !ran.status.success() {
-            return Err(Fault::Failed(format!(
-                "{place} failed ({}). What it printed may hold secret values; to see it, run that \
-                 command in a checkout of {}",
-                ran.status, job.revision
-            )));
+            let cause = format!("{step} failed ({})", ran.status);
+            let printed = String::from_utf8_lossy(&ran.stderr);
+            let how = format!("run that command in a checkout of {}", job.revision);
+            let quoted = quoted(job, &cause, &printed, workplace.files.root());
+            return Err(quoted.unwrap_or(Fault::Render(cause, how)).at(dir));
         }
         output = ran.stdout;
     }

@@ -218,11 +218,11 @@ mod tests {
     use crate::json::{Read, read};
 
     #[test]
-    fn a_field_that_is_not_supported_is_named_unless_it_is_empty() {
+    fn an_unknown_field_is_named_unless_it_is_empty() {
         let jsonnet = |jsonnet| json!({"source": {"directory": {"jsonnet": jsonnet}}});
         let cases = [
-            (json!({"sources": [{}, {"novel": "v"}]}), Some("spec.sources[1].novel is")),
-            (jsonnet(json!({"lib": ["a"]})), Some("spec.source.directory.jsonnet.lib is")),
+            (json!({"sources": [{}, {"novel": "v"}]}), Some("spec.sources[1].novel: no such")),
+            (jsonnet(json!({"lib": ["a"]})), Some("spec.source.directory.jsonnet.lib: no")),
             (jsonnet(json!({"lib": []})), None),
             (json!({"syncPolicy": {"automated": {"selfheal": true}}}), Some("automated.selfheal")),
             (json!({"syncPolicy": {"automated": {"prune": "yes"}}}), Some("automated.prune: inv")),

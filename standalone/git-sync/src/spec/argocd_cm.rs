@@ -133,6 +133,11 @@ impl ArgoCdConfig {
         config
     }
 
+    /// If not, these are the defaults.
+    pub(crate) fn was_found(&self) -> bool {
+        !self.marks.is_null()
+    }
+
     /// Changes nothing if it fails.
     fn set(&mut self, key: &str, text: &str) -> Result<(), Fault> {
         match key {

@@ -54,6 +54,9 @@ impl Operation {
     pub(crate) fn request(&self) -> Result<(&SyncRequest, SyncOptions), Fault> {
         self.fault.clone().map_or(Ok(()), Err)?;
         let sync = self.fields.sync.as_ref().ok_or(Fault::invalid("operation.sync is missing"))?;
+        if !sync.manifests.is_empty() {
+            return Err(Fault::unsupported("operation.sync.manifests"));
+        }
         Ok((sync, SyncOptions::salvage(sync.sync_options.iter().map(String::as_str)).0))
     }
 
@@ -116,6 +119,8 @@ pub(crate) struct SyncRequest {
     pub(crate) resources: Vec<ResourceId>,
     pub(crate) sync_options: Vec<String>,
     pub(crate) sync_strategy: Strategy,
+    /// What `argocd app sync --local` sends in place of the source.
+    manifests: Vec<String>,
     /// See [`Operation::is_dry_run`], which holds for a refused operation too.
     #[serde(rename = "dryRun")]
     _dry_run: bool,

@@ -51,6 +51,13 @@ pub(super) enum Cause {
     Unrecognised,
 }
 
+impl Cause {
+    /// Whether an option in `argocd-cm` is the way out.
+    pub(super) fn is_about_settings(self) -> bool {
+        matches!(self, Self::Outside | Self::Chart | Self::Plugin)
+    }
+}
+
 /// The first that fits counts. Kustomize tries an entry as a file and then as a directory, and
 /// reports both failures, so the more general words come last.
 const CAUSES: [(&str, Cause); 42] = [
