@@ -69,7 +69,7 @@ fn prune(fields: &mut Map<String, Value>) {
         match value {
             Value::Object(inner) => prune(inner),
             Value::Array(items) => {
-                items.iter_mut().filter_map(Value::as_object_mut).for_each(prune)
+                items.iter_mut().filter_map(Value::as_object_mut).for_each(prune);
             }
             _ => {}
         }

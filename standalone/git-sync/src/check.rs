@@ -144,8 +144,9 @@ impl Checker {
         let (writer, notify): (_, Notify) = (StatusWriter::silent(&app).into(), Arc::new(|| {}));
         // What failed under other settings may now succeed.
         cache.forget_failures();
-        let (renderer, resolved) = (&self.renderer, &resolved);
-        let render = Render { renderer, resolved, writer: &writer, cache, notify: &notify };
+        let resolved = &resolved;
+        let render =
+            Render { renderer: &self.renderer, resolved, writer: &writer, cache, notify: &notify };
         let rendered = render.run(&resolved.sources, &[]).await?;
 
         for manifest in &rendered.manifests {

@@ -69,7 +69,7 @@ fn visit(value: &mut Value, path: &str, type_: &str) {
     let (name, rest) = path.split_once('.').unwrap_or((path, ""));
     match type_ {
         _ if !path.is_empty() => {
-            value.get_mut(name).into_iter().for_each(|it| visit(it, rest, type_))
+            value.get_mut(name).into_iter().for_each(|it| visit(it, rest, type_));
         }
         "core/Quantity" => quantity(value),
         "core/v1/ResourceList" => resource_list(value),

@@ -38,7 +38,8 @@ pub(super) fn apply(
     }
     if !options.replicas.is_empty() {
         let set = options.replicas.iter().map(|it| (it.name.clone(), json!(it)));
-        let (replicas, mut by_name) = (items(file, "replicas")?, BTreeMap::from_iter(set));
+        let mut by_name: BTreeMap<_, _> = set.collect();
+        let replicas = items(file, "replicas")?;
         for mut own in replicas.drain(..) {
             by_name.entry(text_of(&mut own, "name")).or_insert(own);
         }
