@@ -31,9 +31,18 @@ struct Asked {
 }
 
 pub(super) struct Served {
-    pub(super) kube_version: String,
+    kube_version: String,
     /// Each `group/version`, and each `group/version/Kind`.
     pub(super) api_versions: Vec<String>,
+}
+
+impl Served {
+    /// The version that a source asks for, or else the cluster's. A vendor's suffix would read as a
+    /// pre-release, which few charts accept, so Argo CD's `parseKubeVersion` drops it too.
+    pub(super) fn kube_version<'a>(&'a self, asked: &'a str) -> &'a str {
+        let version = if asked.is_empty() { &self.kube_version } else { asked };
+        version.trim().split(['-', '+']).next().unwrap_or_default()
+    }
 }
 
 impl Capabilities {
@@ -68,9 +77,7 @@ impl Asked {
 
     async fn read(&self, last: Option<&Served>) -> Result<Served, Error> {
         let version: Value = self.client.get_path("/version").await?;
-        // A vendor's suffix would read as a pre-release, which few charts accept.
-        let kube_version =
-            text(&version["gitVersion"]).split(['-', '+']).next().unwrap_or_default();
+        let kube_version = text(&version["gitVersion"]).to_owned();
 
         let groups: APIGroupList = self.client.get_path("/apis").await?;
         let versions = groups.groups.into_iter().flat_map(|group| group.versions);
@@ -97,7 +104,7 @@ impl Asked {
             let whole = resources.iter().filter(|resource| !resource.name.contains('/'));
             api_versions.extend(whole.map(|resource| format!("{name}/{}", resource.kind)));
         }
-        Ok(Served { kube_version: kube_version.to_owned(), api_versions })
+        Ok(Served { kube_version, api_versions })
     }
 }
 
@@ -106,4 +113,18 @@ fn is_of_the_group(error: &Error) -> bool {
     error.is_lasting()
         || error.is_not_found()
         || matches!(error, Error::NotServed { .. } | Error::Malformed { .. })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_loses_its_vendors_suffix() {
+        let served = Served { kube_version: "v1.31.2+k3s1".into(), api_versions: Vec::new() };
+        let cases = [("", "v1.31.2"), ("v1.30.4-eks-1", "v1.30.4"), (" 1.29 ", "1.29")];
+        for (asked, expected) in cases {
+            assert_eq!(served.kube_version(asked), expected, "{asked}");
+        }
+    }
 }

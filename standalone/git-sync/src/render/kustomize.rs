@@ -136,10 +136,7 @@ impl Build {
         }
         if self.plan.has_charts {
             let (served, own) = (job.served().await?, &job.source.kustomize);
-            let version =
-                if own.kube_version.is_empty() { &served.kube_version } else { &own.kube_version };
-            // As in Argo CD's `parseKubeVersion`, a vendor's suffix goes.
-            let version = version.split(['-', '+']).next().unwrap_or_default();
+            let version = served.kube_version(&own.kube_version);
             let apis =
                 if own.api_versions.is_empty() { &served.api_versions } else { &own.api_versions };
             kustomize = kustomize

@@ -165,7 +165,7 @@ impl Workplace {
     async fn new(job: &Arc<Job>, keeps_modes: bool) -> Result<Self, Fault> {
         let (served, mut variables) = (job.served().await?, job.variables.clone());
         variables.extend([
-            ("KUBE_VERSION".into(), served.kube_version.trim_start_matches('v').into()),
+            ("KUBE_VERSION".into(), served.kube_version("").trim_start_matches('v').into()),
             ("KUBE_API_VERSIONS".into(), served.api_versions.join(",")),
         ]);
         if let Some(plugin) = &job.source.plugin {

@@ -55,7 +55,7 @@ impl Call {
         if !namespace.is_empty() {
             self.arguments.push(format!("--namespace={namespace}"));
         }
-        let version = without_suffix(first_set([&options.kube_version, &served.kube_version]));
+        let version = served.kube_version(&options.kube_version);
         self.arguments.push(format!("--kube-version={version}"));
         version.clone_into(&mut self.kube_version);
         let apis = if options.api_versions.is_empty() {
@@ -121,12 +121,6 @@ impl Call {
 
 pub(super) fn first_set(choices: [&String; 2]) -> &str {
     choices.into_iter().find(|choice| !choice.is_empty()).map_or("", String::as_str)
-}
-
-/// A vendor's suffix, as in `v1.30.4-eks-1`, would read as a pre-release. Argo CD's
-/// `parseKubeVersion` drops it too.
-fn without_suffix(kube_version: &str) -> &str {
-    kube_version.trim().split(['-', '+']).next().unwrap_or_default()
 }
 
 /// Either character would let a name set a second value, or name a file of its own.
