@@ -33,6 +33,30 @@ fn a_list_is_delivered_and_reported() {
 }
 
 #[test]
+fn a_merge_overrides_the_clusters_that_it_selects_and_follows_their_labels() {
+    let t = Tenant::new();
+    let [_, west] =
+        ["east", "west"].map(|name| t.hub.create(cluster_secret(&t.namespace, name, "dev")));
+    let generators = json!([
+        {"clusters": {"values": {"revision": "main"}}},
+        {"clusters": {"selector": {"matchLabels": {"env": "prod"}}, "values": {"revision": "stable"}}},
+        {"list": {"elements": [
+            {"name": "east", "values": {"revision": "pinned"}},
+            {"name": "absent", "values": {"revision": "pinned"}},
+        ]}},
+    ]);
+    let mut template = at_revision("{{ .values.revision }}");
+    template["metadata"] = json!({"name": "{{ .name }}"});
+    let merge = json!({"merge": {"mergeKeys": ["name"], "generators": generators}});
+    create_set(&t, json!({"goTemplate": true, "generators": [merge], "template": template}));
+
+    assert_eq!(names(&t), ["east", "west"]);
+    assert_eq!(["east", "west"].map(|name| app(&t, name).at(REVISION)), ["pinned", "main"]);
+    west.patch(json!({"metadata": {"labels": {"env": "prod"}}}));
+    app(&t, "west").wait_for(REVISION, "stable");
+}
+
+#[test]
 fn one_more_cluster_costs_one_write_and_no_read() {
     let t = Tenant::new();
     for n in 0..20 {

@@ -3,6 +3,7 @@
 use towline_schema::crds;
 
 use super::*;
+use crate::git_sync::with_tools;
 
 const HEALTH: &str = "/status/health/status";
 
@@ -86,6 +87,34 @@ fn a_root_that_deploys_a_set_survives_bad_commits_and_their_reverts() {
     workloads[1].wait_until_gone();
     root.delete();
     workloads[0].wait_until_gone();
+}
+
+#[test]
+fn a_null_among_a_templates_values_reaches_helm() {
+    let (t, repo) = (Tenant::new(), Repo::new());
+    let site = t.site();
+    let _agent = with_tools(site.agent().syncing(&t.namespace)).start();
+    let mut rendered = config_map("limits");
+    rendered["data"] = json!({"keys": "{{ keys .Values.limits | sortAlpha }}"});
+    repo.write("apps/web/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}")
+        .write("apps/web/values.yaml", "limits: {cpu: 1, memory: 1}")
+        .write("apps/web/templates/limits.yaml", rendered)
+        .write("root/note.json", config_map("note"))
+        .commit();
+    // It brings the project to the spoke.
+    let root = t.hub.create(t.syncing_application("root", &site, &repo));
+    root.wait_for(HEALTH, "Healthy");
+    let values_without = |name: &str| json!({"valuesObject": {"limits": {name: null}}});
+    let mut manifest = apps_set(&t.namespace, &site, &repo);
+    manifest["spec"]["template"]["spec"]["source"]["helm"] = values_without("cpu");
+
+    let set = site.spoke.create(manifest);
+    let limits = site.spoke.object(CONFIG_MAP, &site.name, "limits");
+    limits.wait_for("/data/keys", "[memory]");
+
+    let path = "/spec/template/spec/source/helm";
+    set.json_patch(json!([{"op": "replace", "path": path, "value": values_without("memory")}]));
+    limits.wait_for("/data/keys", "[cpu]");
 }
 
 #[test]

@@ -127,3 +127,43 @@ fn the_application_that_manages_the_agent_survives_a_bad_commit() {
         assert_eq!(objects.each_ref().map(Object::uid), uids, "{kustomization}");
     }
 }
+
+#[test]
+fn an_app_of_apps_that_manages_itself_survives_bad_commits() {
+    let shop = Shop::open();
+    let cascading = |name: &str, changes: Value| {
+        let mut manifest = shop.manifest(name, changes);
+        manifest["metadata"]["finalizers"] = json!([RESOURCES_FINALIZER]);
+        manifest.to_string()
+    };
+    let commit = shop
+        .repo
+        .write("root/root.yaml", cascading("root", json!({})))
+        .write("root/child.yaml", cascading("child", json!({})))
+        .write("root/late.yaml", annotated(config("late", "1"), json!({WAVE: "1"})))
+        .write("child/web.yaml", deployment("web", IMAGE))
+        .commit();
+    let (root, child) = (shop.app("root", json!({})), shop.object(APPLICATION, "child"));
+    wait_until_synced(&root, &commit);
+    let web = shop.object(DEPLOYMENT, "web");
+    let lives = || [&root, &child, &web].map(|it| (it.uid(), it.at("/metadata/deletionTimestamp")));
+    let before = lives();
+
+    let cases = [
+        (cascading("child", json!({"source": {"path": "absent"}})), &child, "ComparisonError"),
+        (cascading("child", json!({"project": "absent"})), &child, "InvalidSpecError"),
+        ("kind: [".into(), &root, "ComparisonError"),
+    ];
+    for (content, struck, notice) in cases {
+        shop.repo.write("root/child.yaml", &content).commit();
+        wait_for_notice(struck, notice, "");
+
+        let commit = revert(&shop.repo);
+        for app in [&root, &child] {
+            wait_until_synced(app, &commit);
+            app.wait_for("/status/conditions", Value::Null);
+            app.wait_for("/status/health/status", "Healthy");
+        }
+        assert_eq!(lives(), before, "{content}");
+    }
+}

@@ -29,20 +29,27 @@ pub(super) fn write_chart(repo: &Repo, dir: &str, version: &str, more: &str) {
 }
 
 #[test]
-fn a_revision_is_a_branch_a_tag_or_a_commit() {
+fn a_revision_is_a_branch_a_tag_a_ref_or_a_commit() {
     let shop = Shop::open();
     let commit = |value| {
         shop.repo.write("web/deep/a.yml", config("a", value)).write("web/not.yaml", "[").commit()
     };
     let (plain, tagged) = (commit("plain"), commit("tagged"));
     shop.repo.git(&["tag", "v1"]);
+    shop.repo.git(&["checkout", "--detach"]);
+    let proposed = commit("proposed");
+    shop.repo.git(&["update-ref", "refs/pull/7/head", &proposed]);
+    shop.repo.git(&["checkout", "main"]);
     let head = commit("head");
     let source =
         json!({"targetRevision": "HEAD", "directory": {"recurse": true, "exclude": "not.*"}});
     let app = shop.app("web", json!({"source": source}));
-    for (revision, commit, value) in
-        [("v1", &tagged, "tagged"), (&plain, &plain, "plain"), ("main", &head, "head")]
-    {
+    for (revision, commit, value) in [
+        ("v1", &tagged, "tagged"),
+        (&plain, &plain, "plain"),
+        ("refs/pull/7/head", &proposed, "proposed"),
+        ("main", &head, "head"),
+    ] {
         app.patch(json!({"spec": {"source": {"targetRevision": revision}}}));
         wait_until_synced(&app, commit);
         assert_eq!(shop.config("a").at("/data/value"), value);
