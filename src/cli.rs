@@ -44,6 +44,8 @@ enum Command {
     Render(commands::render::RenderArgs),
     /// List the Applications and sets, in a checkout or on a cluster, that would not run
     Check(commands::check::CheckArgs),
+    /// Judge the health of one saved object, as an agent would
+    Health(commands::health::HealthArgs),
     /// Show how sets and Applications are doing on their clusters, problems first
     Status(commands::status::StatusArgs),
     /// Follow one delivery from label to workload, and say where it is stuck
@@ -73,6 +75,7 @@ impl Cli {
             Command::Cluster(args) => Box::pin(args.run()).await,
             Command::Render(args) => Box::pin(args.run()).await,
             Command::Check(args) => Box::pin(args.run()).await,
+            Command::Health(args) => args.run().await,
             Command::Status(args) => args.run().await,
             Command::Explain(args) => args.run().await,
             Command::Wait(args) => args.run().await,

@@ -7,6 +7,7 @@ use std::{
 
 use clap::{ArgAction, Args, builder::BoolishValueParser};
 use towline_application_sets::{Options, TokenHost};
+use towline_git_sync::HealthScripts;
 use towline_runtime::{Client, Leadership, LeaseTiming, Shutdown};
 use towline_schema::meta::ObjectKey;
 
@@ -49,6 +50,25 @@ macro_rules! inert_flags {
     };
 }
 pub(crate) use inert_flags;
+
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub(crate) struct HealthScriptArgs {
+    /// Health checks in Lua, each at DIR/GROUP/KIND/health.lua
+    #[arg(
+        long,
+        env = "TOWLINE_HEALTH_SCRIPTS",
+        value_name = "DIR",
+        value_parser = |dir: &str| HealthScripts::read(dir.as_ref())
+    )]
+    health_scripts: Option<HealthScripts>,
+}
+
+impl HealthScriptArgs {
+    pub(crate) fn scripts(&self) -> HealthScripts {
+        self.health_scripts.clone().unwrap_or_default()
+    }
+}
 
 /// Reads `90s`, `1h30m` or `0`.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {

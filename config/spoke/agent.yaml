@@ -31,7 +31,7 @@ spec:
             - --workload-source-config=/spoke/hub-kubeconfig/kubeconfig
             - --hub-kubeconfig-secret=hub-kubeconfig
             - --state-dir=/var/lib/towline
-            # It stands aside where Argo CD runs.
+            # It stands aside where Argo CD runs. docs/health.md says how to mount health scripts.
             - --sync-applications
           env:
             - name: CLUSTER_NAME

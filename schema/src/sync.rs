@@ -34,6 +34,8 @@ pub mod annotation {
     pub const COMPARE_OPTIONS: &str = "argocd.argoproj.io/compare-options";
     /// Keeps the object out of its Application's health.
     pub const IGNORE_HEALTH: &str = "argocd.argoproj.io/ignore-healthcheck";
+    /// Has a Pod judged as one that runs for ever, whatever its restart policy.
+    pub const IGNORE_RESTART_POLICY: &str = "argocd.argoproj.io/ignore-restart-policy";
     /// On an Application, the field manager whose fields are taken over.
     pub const MIGRATION_MANAGER: &str = "argocd.argoproj.io/client-side-apply-migration-manager";
     /// Helm's counterpart of [`HOOK`].

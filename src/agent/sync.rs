@@ -8,7 +8,11 @@ use towline_runtime::{Client, Lookout, Shutdown};
 use towline_schema::counterpart::Counterpart;
 
 use super::sets::SetArgs;
-use crate::{flags::Switch, git::GitArgs, rendering::RenderingArgs};
+use crate::{
+    flags::{HealthScriptArgs, Switch},
+    git::GitArgs,
+    rendering::RenderingArgs,
+};
 
 #[derive(Args)]
 #[command(next_help_heading = "Syncing Applications without Argo CD")]
@@ -31,6 +35,8 @@ pub(super) struct SyncArgs {
     git: GitArgs,
     #[command(flatten)]
     rendering: RenderingArgs,
+    #[command(flatten)]
+    health: HealthScriptArgs,
     #[command(flatten)]
     sets: SetArgs,
 }
@@ -65,6 +71,7 @@ impl SyncArgs {
         let namespaces = self.application_namespaces.iter().map(|name| name.trim());
         options.namespaces = namespaces.filter(|name| !name.is_empty()).map(Into::into).collect();
         options.rendering = self.rendering.options();
+        options.health_scripts = self.health.scripts();
         options
     }
 }

@@ -9,6 +9,7 @@ pub(crate) mod crds;
 pub(crate) mod deletions;
 pub(crate) mod demo;
 pub(crate) mod explain;
+pub(crate) mod health;
 pub(crate) mod history;
 mod input;
 pub(crate) mod install;

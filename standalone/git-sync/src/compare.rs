@@ -13,12 +13,13 @@ use std::{
 use serde_json::Value;
 use towline_apply::{LiveObject, ServedKind};
 use towline_runtime::Error;
-use towline_schema::meta::ObjectKey;
+use towline_schema::{meta::ObjectKey, sync::annotation::IGNORE_HEALTH};
 
 pub(crate) use self::{diff::*, managed::*};
 use crate::{
-    cluster::{Cluster, Neighbours, Notify, Objects},
+    cluster::{Cluster, Neighbours, Notify, Objects, Watched},
     fault::{Fault, Halt},
+    health::Verdict,
     json::digest,
     render::Rendered,
     resource::{Claim, ResourceId},
@@ -32,6 +33,7 @@ use crate::{
 /// A Job's name becomes a label, so it may have 63 characters.
 const MAX_GENERATED_PREFIX: usize = 53;
 const GENERATED_SUFFIX: usize = 10;
+const UNJUDGED_NAMED: usize = 5;
 
 #[derive(Default)]
 pub(crate) struct Comparison {
@@ -52,6 +54,23 @@ impl Comparison {
     pub(crate) fn rivalry(&self) -> Option<Fault> {
         self.resources.iter().find_map(|resource| {
             Some(Fault::SharedResource(resource.id.to_string(), resource.rival()?.clone()))
+        })
+    }
+
+    /// Names the custom resources whose status is not understood, and so cannot show a failure.
+    pub(crate) fn unjudged(&self) -> Option<String> {
+        let is_unjudged = |live: &Live| live.counts_for_health && live.verdict == Verdict::Unjudged;
+        let resources = self.resources.iter();
+        let unjudged = resources.filter(|resource| resource.live.as_ref().is_some_and(is_unjudged));
+        let all: Vec<_> = unjudged.map(|resource| resource.id.to_string()).collect();
+        let (named, rest) = all.split_at(all.len().min(UNJUDGED_NAMED));
+        let more = if rest.is_empty() { "" } else { &format!(" and {} more", rest.len()) };
+        (!named.is_empty()).then(|| {
+            format!(
+                "health leaves out {}{more}, whose status is not understood; add a health script \
+                 for the kind, or the annotation {IGNORE_HEALTH}: \"true\"",
+                named.join(", ")
+            )
         })
     }
 
@@ -200,7 +219,8 @@ impl Observer<'_> {
                 self.cluster.follow(self.objects, &resource.id, served.endpoint, self.notify);
             if let Some(live) = self.cluster.read(&object).await? {
                 let tree = live.to_value();
-                let facts = resource.live.insert(self.facts(&resource.id, &live, &tree));
+                let facts = self.facts(&resource.id, &object, &live, &tree).await;
+                let facts = resource.live.insert(facts);
                 if manifest.hook.is_none() && (facts.claim == Claim::Ours || !manifest.is_tracked) {
                     let diff = Diff { resolved, id: &resource.id, manifest, object: &object };
                     is_synced = diff.is_synced(&live, tree).await?;
@@ -225,16 +245,24 @@ impl Observer<'_> {
             return Ok(());
         }
         let object = self.cluster.follow(self.objects, &resource.id, served.endpoint, self.notify);
-        let live = self.cluster.read(&object).await?;
-        resource.live = live.map(|live| self.facts(&resource.id, &live, &live.to_value()));
+        if let Some(live) = self.cluster.read(&object).await? {
+            resource.live = Some(self.facts(&resource.id, &object, &live, &live.to_value()).await);
+        }
         resource.object = Some(object);
         Ok(())
     }
 
     /// `tree` is `live`, parsed.
-    fn facts(&self, id: &ResourceId, live: &LiveObject, tree: &Value) -> Live {
+    async fn facts(
+        &self,
+        id: &ResourceId,
+        object: &Watched,
+        live: &LiveObject,
+        tree: &Value,
+    ) -> Live {
         let owner = &self.resolved.owner;
-        let mut facts = Live::of(id, tree, owner);
+        let verdict = self.cluster.assess(&self.resolved.argocd_cm, id, object, tree).await;
+        let mut facts = Live::of(id, tree, owner, verdict);
         if facts.claim == Claim::Nobodys && owner.inherits(tree, live.managers()) {
             facts.claim = Claim::Ours;
         }

@@ -19,7 +19,7 @@ use crate::{
     },
     pass::{AppCache, Pass, Wakers, context::Context},
     render::{Capabilities, RenderOptions, Renderer},
-    spec::{Application, NamespacePattern, homes, is_original},
+    spec::{Application, HealthScripts, NamespacePattern, homes, is_original},
 };
 
 /// The queue does not count a pass that is stuck on some server.
@@ -38,13 +38,15 @@ pub struct Options {
     pub rendering: RenderOptions,
     /// The name that this cluster has on its hub, by which a sync window may select it.
     pub cluster_name: Option<String>,
+    /// For the kinds that `argocd-cm` has no health check for.
+    pub health_scripts: HealthScripts,
 }
 
 impl Options {
     /// Options for the Applications of every namespace.
     pub fn new(repositories: towline_git::Options) -> Self {
-        let (namespaces, rendering, cluster_name) = Default::default();
-        Self { repositories, namespaces, rendering, cluster_name }
+        let (namespaces, rendering, cluster_name, health_scripts) = Default::default();
+        Self { repositories, namespaces, rendering, cluster_name, health_scripts }
     }
 }
 
@@ -74,7 +76,7 @@ struct Controller {
 impl Controller {
     async fn start(
         client: &Client,
-        Options { repositories, namespaces, rendering, cluster_name }: Options,
+        Options { repositories, namespaces, rendering, cluster_name, health_scripts }: Options,
     ) -> Self {
         let scope = match &namespaces[..] {
             [only] if is_dns_label(only) => Scope::namespace(only),
@@ -118,7 +120,7 @@ impl Controller {
         let finalizing = finalizing(&applications, &projects, namespaces.clone());
         let context = Context {
             applications,
-            cluster: Cluster::new(client),
+            cluster: Cluster::new(client, health_scripts),
             cluster_name,
             neighbours,
             events: Events::new(client, "towline-git-sync"),

@@ -1,18 +1,29 @@
 //! Whether an object works, judged by its status.
+//!
+//! The first of these that is meant for the object's kind decides: a script in `argocd-cm`, a
+//! script on disk, a check of our own, and the general rule.
 
+mod argo;
+mod general;
+mod kubernetes;
+mod lua;
+mod object;
+mod operators;
+mod reporting;
 #[cfg(test)]
 mod tests;
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use towline_schema::{
-    argo::set::{ERROR_OCCURRED, RESOURCES_UP_TO_DATE},
-    details::{Details, clip},
-};
+use towline_apply::secret::is_secret;
+use towline_schema::details::clip;
 
+use self::object::Object;
 use crate::{
-    json::{list, text},
+    json::text,
     resource::ResourceId,
+    spec::{ArgoCdConfig, HealthScript, HealthScripts},
 };
 
 /// From best to worst.
@@ -42,186 +53,112 @@ impl HealthStatus {
     }
 }
 
-use HealthStatus::{Degraded, Healthy, Progressing, Suspended};
+/// What can be said of one version of an object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// It has no notion of health, like a ConfigMap, or has not reported yet.
+    NoHealth,
+    /// It is a custom resource with a status that no rule understands.
+    Unjudged,
+    Judged(Health),
+    /// Only a person or a schedule would change it, so no sync waits for it.
+    Unawaited(Health),
+}
 
-/// `None` for an object that has no notion of health, such as a ConfigMap.
-pub(crate) fn assess_health(id: &ResourceId, object: &Value) -> Option<Health> {
-    if !object["metadata"]["deletionTimestamp"].is_null() {
-        return Some(Progressing.because("it is being deleted"));
+impl Verdict {
+    /// By our own rules, which take no time.
+    pub(crate) fn built_in(id: &ResourceId, object: &Value) -> Self {
+        if is_deleting(object) {
+            return Self::Judged(being_deleted());
+        }
+        let object = Object::new(object);
+        kubernetes::judge(id, object)
+            .or_else(|| argo::judge(id, object))
+            .or_else(|| operators::judge(id, object))
+            .unwrap_or_else(|| general::judge(id, object))
     }
-    let (spec, status) = (&object["spec"], &object["status"]);
-    Some(match (id.group.as_str(), id.kind.as_str()) {
-        ("apps", "Deployment") if spec["paused"] == true => Suspended.because("it is paused"),
-        ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
-            if number(&status["observedGeneration"])
-                < number(&object["metadata"]["generation"]) =>
-        {
-            unobserved()
+
+    /// This blocks until the script ends, or meets one of its limits.
+    pub(crate) fn by_script(script: &HealthScript, object: &Value) -> Self {
+        if is_deleting(object) {
+            return Self::Judged(being_deleted());
         }
-        ("apps", "Deployment") => deployment(spec, status),
-        ("apps", "StatefulSet") => stateful_set(spec, status),
-        ("apps", "DaemonSet") => daemon_set(spec, status),
-        ("apps", "ReplicaSet") | ("", "ReplicationController") => {
-            flagged(status, "ReplicaFailure", Degraded)
-                .unwrap_or_else(|| counted(status, replicas(spec), &["availableReplicas"]))
-        }
-        ("batch", "Job") => flagged(status, "Failed", Degraded)
-            .or_else(|| flagged(status, "Complete", Healthy))
-            .or_else(|| flagged(status, "Suspended", Suspended))
-            .unwrap_or_else(|| Progressing.because("it has not finished")),
-        ("", "Pod") => pod(spec, status),
-        ("", "Service") if spec["type"] != "LoadBalancer" => Healthy.because(""),
-        ("", "Service") | ("networking.k8s.io", "Ingress") => {
-            match list(&status["loadBalancer"]["ingress"]) {
-                [] => Progressing.because("it has no address yet"),
-                _ => Healthy.because(""),
+        // A script can respell a Secret's data in any way, so none of its words are passed on.
+        let health = match (lua::run(script, object), is_secret(object)) {
+            (Ok(health), false) => health,
+            (Ok(health), true) => health.map(|health| health.status.because("")),
+            (Err(error), is_secret) => {
+                let error = if is_secret { "its error could quote the Secret" } else { &error };
+                Some(HealthStatus::Unknown.because(format!("{} failed: {error}", script.origin)))
             }
+        };
+        health.map_or(Self::NoHealth, Self::Judged)
+    }
+
+    pub(crate) fn health(&self) -> Option<&Health> {
+        match self {
+            Self::Judged(health) | Self::Unawaited(health) => Some(health),
+            Self::NoHealth | Self::Unjudged => None,
         }
-        ("", "PersistentVolumeClaim") => match text(&status["phase"]) {
-            "Bound" => Healthy.because(""),
-            "Lost" => Degraded.because("its volume is lost"),
-            _ => Progressing.because("it is not bound yet"),
-        },
-        _ if id.is_crd() => match condition(status, "NamesAccepted") {
-            Some(names) if names["status"] == "False" => Degraded.because(text(&names["message"])),
-            _ => flagged(status, "Established", Healthy)
-                .unwrap_or_else(|| Progressing.because("it is not established yet")),
-        },
-        ("argoproj.io", "Application") => application(object),
-        ("argoproj.io", "ApplicationSet") => application_set(object),
-        // Often a hook, which must not count as done at once.
-        ("argoproj.io", "Workflow") => match text(&status["phase"]) {
-            "Succeeded" => Healthy.because(""),
-            "Failed" | "Error" => Degraded.because(text(&status["message"])),
-            _ => Progressing.because("it has not finished"),
-        },
-        _ => return by_conditions(object),
-    })
-}
-
-fn deployment(spec: &Value, status: &Value) -> Health {
-    let stuck = |progress: &&Value| progress["reason"] == "ProgressDeadlineExceeded";
-    if let Some(progress) = condition(status, "Progressing").filter(stuck) {
-        return Degraded.because(text(&progress["message"]));
     }
-    let (updated, all) = (number(&status["updatedReplicas"]), number(&status["replicas"]));
-    if updated >= replicas(spec) && all > updated {
-        return Progressing.because(format!("{} old replicas are still running", all - updated));
-    }
-    counted(status, replicas(spec), &["updatedReplicas", "availableReplicas"])
-}
 
-fn stateful_set(spec: &Value, status: &Value) -> Health {
-    let (ready, strategy) =
-        (counted(status, replicas(spec), &["readyReplicas"]), &spec["updateStrategy"]);
-    if ready.status != Healthy || strategy["type"] == "OnDelete" {
-        return ready;
-    }
-    let held_back = number(&strategy["rollingUpdate"]["partition"]);
-    counted(status, replicas(spec).saturating_sub(held_back), &["updatedReplicas"])
-}
-
-fn daemon_set(spec: &Value, status: &Value) -> Health {
-    let counters: &[&str] = match text(&spec["updateStrategy"]["type"]) {
-        "OnDelete" => &["numberAvailable"],
-        _ => &["updatedNumberScheduled", "numberAvailable"],
-    };
-    counted(status, number(&status["desiredNumberScheduled"]), counters)
-}
-
-fn pod(spec: &Value, status: &Value) -> Health {
-    // One that runs to an end may recover, and is not done just because it is ready.
-    let runs_forever = matches!(text(&spec["restartPolicy"]), "" | "Always");
-    let mut waiting =
-        list(&status["containerStatuses"]).iter().map(|container| &container["state"]["waiting"]);
-    let failing = waiting.find(|state| {
-        let reason = text(&state["reason"]);
-        reason.starts_with("Err") || reason.ends_with("Error") || reason.ends_with("BackOff")
-    });
-    match (text(&status["phase"]), failing) {
-        ("Succeeded", _) => Healthy.because(""),
-        ("Failed", _) => Degraded.because(format!("it failed {}", text(&status["message"])).trim()),
-        (_, Some(state)) if runs_forever => Degraded.because(text(&state["reason"])),
-        _ => flagged(status, "Ready", Healthy)
-            .filter(|_| runs_forever)
-            .unwrap_or_else(|| Progressing.because("it is not ready or has not finished")),
+    /// The health that a sync goes by.
+    pub(crate) fn awaited(self) -> Option<Health> {
+        if let Self::Judged(health) = self { Some(health) } else { None }
     }
 }
 
-fn application(object: &Value) -> Health {
-    let status = &object["status"];
-    let is_current =
-        Details::of(object).compared_to.is_some_and(|compared| compared.is_about(&object["spec"]));
-    if !is_current {
-        return unobserved();
-    } else if status["operationState"]["phase"] == "Running" {
-        return Progressing.because("it is being synced");
-    }
-    match Health::deserialize(&status["health"]).unwrap_or_default() {
-        Health { status: level @ (HealthStatus::Missing | HealthStatus::Unknown), .. } => {
-            Progressing.because(format!("its health is {level:?}"))
+fn is_deleting(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn being_deleted() -> Health {
+    HealthStatus::Progressing.because("it is being deleted")
+}
+
+pub(crate) fn script_for<'s>(
+    id: &ResourceId,
+    argocd_cm: &'s ArgoCdConfig,
+    on_disk: &'s HealthScripts,
+) -> Option<&'s HealthScript> {
+    argocd_cm.health_scripts().find(id).or_else(|| on_disk.find(id))
+}
+
+/// The health of a saved object, as an agent would report it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct HealthReport {
+    /// One of Argo CD's words, such as `Degraded`, unless the object has no health.
+    pub status: Option<String>,
+    /// Why that is so. It may be empty.
+    pub message: String,
+}
+
+impl HealthReport {
+    /// Judges an object, which blocks while a script runs. It fails with the first setting of
+    /// `argocd_cm` that cannot be read.
+    pub fn of(
+        object: &Value,
+        argocd_cm: &ConfigMap,
+        on_disk: &HealthScripts,
+    ) -> Result<Self, String> {
+        let argocd_cm = ArgoCdConfig::read(argocd_cm, &ArgoCdConfig::default());
+        if let Some(fault) = argocd_cm.first_unreadable() {
+            return Err(fault.to_string());
         }
-        health => health,
+        let group = text(&object["apiVersion"]).rsplit_once('/').unwrap_or_default().0.into();
+        let id = ResourceId { group, kind: text(&object["kind"]).into(), ..ResourceId::default() };
+        let verdict = match script_for(&id, &argocd_cm, on_disk) {
+            Some(script) => Verdict::by_script(script, object),
+            None => Verdict::built_in(&id, object),
+        };
+        let (status, message) = match verdict {
+            Verdict::Judged(health) | Verdict::Unawaited(health) => {
+                (Some(format!("{:?}", health.status)), health.message)
+            }
+            Verdict::Unjudged => (None, "no rule understands its status".into()),
+            Verdict::NoHealth => (None, String::new()),
+        };
+        Ok(Self { status, message })
     }
-}
-
-/// A set is judged by its generating alone, as in Argo CD, and not by its Applications.
-fn application_set(object: &Value) -> Health {
-    let (status, generation) = (&object["status"], number(&object["metadata"]["generation"]));
-    let is_stale = status["observedGeneration"].as_i64().is_some_and(|seen| seen < generation);
-    match condition(status, RESOURCES_UP_TO_DATE).filter(|_| !is_stale) {
-        None => unobserved(),
-        Some(progress) => flagged(status, ERROR_OCCURRED, Degraded)
-            .or_else(|| flagged(status, RESOURCES_UP_TO_DATE, Healthy))
-            .unwrap_or_else(|| Progressing.because(text(&progress["message"]))),
-    }
-}
-
-fn by_conditions(object: &Value) -> Option<Health> {
-    let (status, generation) = (&object["status"], number(&object["metadata"]["generation"]));
-    let is_stale =
-        |of: &Value| of["observedGeneration"].as_i64().is_some_and(|seen| seen < generation);
-    let readiness = ["Ready", "Available"].into_iter().find_map(|type_| condition(status, type_));
-    if is_stale(status) || readiness.is_some_and(is_stale) {
-        return Some(unobserved());
-    }
-    let failures = ["Stalled", "Degraded", "Failed"];
-    failures.into_iter().find_map(|type_| flagged(status, type_, Degraded)).or_else(|| {
-        flagged(status, "Reconciling", Progressing).or_else(|| {
-            let readiness = readiness?;
-            let level = if readiness["status"] == "True" { Healthy } else { Progressing };
-            Some(level.because(text(&readiness["message"])))
-        })
-    })
-}
-
-fn unobserved() -> Health {
-    Progressing.because("its controller has not seen the current spec yet")
-}
-
-/// Healthy once each of the counters has reached `wanted`.
-fn counted(status: &Value, wanted: i64, counters: &[&str]) -> Health {
-    match counters.iter().find(|counter| number(&status[counter]) < wanted) {
-        Some(short) => {
-            Progressing.because(format!("{short} is {} of {wanted}", number(&status[short])))
-        }
-        None => Healthy.because(""),
-    }
-}
-
-fn flagged(status: &Value, type_: &str, level: HealthStatus) -> Option<Health> {
-    let holding = condition(status, type_).filter(|condition| condition["status"] == "True")?;
-    Some(level.because(if level == Healthy { "" } else { text(&holding["message"]) }))
-}
-
-fn condition<'v>(status: &'v Value, type_: &str) -> Option<&'v Value> {
-    list(&status["conditions"]).iter().find(|condition| condition["type"] == type_)
-}
-
-fn replicas(spec: &Value) -> i64 {
-    spec["replicas"].as_i64().unwrap_or(1)
-}
-
-fn number(value: &Value) -> i64 {
-    value.as_i64().unwrap_or_default()
 }

@@ -36,4 +36,6 @@ mod testing;
 
 pub use check::{CheckCache, Checked, Checker, Finding, Surroundings};
 pub use controller::{Options, run};
+pub use health::HealthReport;
 pub use render::{Capabilities, RenderOptions};
+pub use spec::HealthScripts;

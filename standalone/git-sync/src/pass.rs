@@ -271,6 +271,7 @@ impl<'a> Pass<'a> {
             (Condition::IgnoredOptionWarning, ignored.filter(|all| !all.is_empty())),
             (Condition::RepeatedResourceWarning, about(&comparison.repeated, REPEATED)),
             (Condition::ExcludedResourceWarning, about(&comparison.excluded, EXCLUDED)),
+            (Condition::UnjudgedHealthWarning, comparison.unjudged()),
             (Condition::SkippedFileWarning, about(skipped, SKIPPED)),
             (Condition::OrphanedResourceWarning, self.about_orphans(resolved, comparison)),
             (Condition::AmbiguousRevisionWarning, self.cache.source_cache.warning()),

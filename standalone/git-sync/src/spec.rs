@@ -2,6 +2,7 @@
 
 mod application;
 mod argocd_cm;
+mod health_scripts;
 mod ignore;
 mod installation;
 mod known_types;
@@ -15,6 +16,8 @@ mod source;
 mod sync_options;
 mod windows;
 
+pub(crate) use self::health_scripts::HealthScript;
+pub use self::health_scripts::HealthScripts;
 pub(crate) use self::{
     application::*, argocd_cm::*, ignore::*, installation::*, manifest::*, notice::*, operation::*,
     pattern::*, resolved::*, source::*, sync_options::*, windows::*,

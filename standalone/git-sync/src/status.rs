@@ -42,6 +42,7 @@ pub(crate) enum Condition {
     InvalidSettingWarning,
     AmbiguousRevisionWarning,
     UnsupportedSettingWarning,
+    UnjudgedHealthWarning,
     WaitingWarning,
 }
 

@@ -12,6 +12,7 @@ use towline_schema::{meta::ObjectKey, sync::annotation::TRACKING_ID};
 
 use crate::{
     compare::{Live, ManagedResource, ResourceState},
+    health::Verdict,
     resource::{Owner, ResourceId},
     spec::Manifest,
 };
@@ -60,5 +61,8 @@ pub(crate) fn extra(kind: &str, name: &str, annotations: Value) -> ManagedResour
     if annotations.get(TRACKING_ID).is_none() {
         object["metadata"]["annotations"][TRACKING_ID] = owner().tracking_id(&resource.id).into();
     }
-    ManagedResource { live: Some(Live::of(&resource.id, &object, &owner())), ..resource }
+    ManagedResource {
+        live: Some(Live::of(&resource.id, &object, &owner(), Verdict::NoHealth)),
+        ..resource
+    }
 }

@@ -5,6 +5,7 @@ mod comparing;
 mod deleting;
 mod fleet;
 mod handover;
+mod health;
 mod held_prunes;
 mod jsonnet;
 mod kustomize;

@@ -64,7 +64,6 @@ fn customizations_reach_only_the_applications_that_have_their_kinds() {
         "resource.compareoptions": "ignoreAggregatedRoles: true\nignoreResourceStatusField: crd",
         "resource.customizations": "'*/Deployment': {ignoreDifferences: 'jsonPointers: [/spec/replicas]'}",
         "resource.customizations.ignoreDifferences.all": "managedFieldsManagers: [tuner]",
-        "resource.customizations.health.apps_Deployment": "return {}",
         "resource.customizations.ignoreDifferences.batch_Job": "jqPathExpressions: ['.a[']",
     })));
     let viewers = json!({"matchLabels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}});
@@ -77,7 +76,6 @@ fn customizations_reach_only_the_applications_that_have_their_kinds() {
     let (app, other) = (shop.app("web", json!({})), shop.app("other", json!({})));
     wait_until_synced(&app, &commit);
     wait_until_synced(&other, &commit);
-    wait_for_notice(&app, "UnsupportedSettingWarning", "health.apps_Deployment is not run");
     let role = shop.site.spoke.object(CLUSTER_ROLE, "", &role);
     role.wait("its rules are filled in", |role| role["rules"][0].is_object());
 

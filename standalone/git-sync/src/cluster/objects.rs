@@ -6,11 +6,16 @@ use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::A
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_apply::{Discovery, LiveObject, ServedKind, Tracked, Tracker};
-use towline_runtime::{Api, Client, Endpoint, Error};
+use towline_apply::{Discovery, LiveObject, ServedKind, Tracked, Tracker, compare::fingerprint};
+use towline_runtime::{Api, Client, Endpoint, Error, off_thread};
 use towline_schema::meta::{Meta, ObjectKey};
 
-use crate::{resource::ResourceId, swept_cache::SweptCache};
+use crate::{
+    health::{Verdict, script_for},
+    resource::ResourceId,
+    spec::{ArgoCdConfig, HealthScripts},
+    swept_cache::SweptCache,
+};
 
 /// For a kind that may not be watched.
 const POLL_INTERVAL: Duration = Duration::from_secs(30);
@@ -25,12 +30,13 @@ pub(crate) struct Cluster {
     pub(crate) client: Client,
     pub(crate) discovery: Discovery,
     tracker: Tracker,
+    health_scripts: HealthScripts,
 }
 
 impl Cluster {
-    pub(crate) fn new(client: &Client) -> Self {
+    pub(crate) fn new(client: &Client, health_scripts: HealthScripts) -> Self {
         let (discovery, tracker) = (Discovery::new(client), Tracker::new(client, POLL_INTERVAL));
-        Self { client: client.clone(), discovery, tracker }
+        Self { client: client.clone(), discovery, tracker, health_scripts }
     }
 
     /// How an object that was deployed in `version` is served now, in whichever version.
@@ -72,6 +78,7 @@ impl Cluster {
                 api: Api::at(&self.client, key.1.clone()),
                 diffs: Mutex::default(),
                 written: Mutex::default(),
+                verdict: Mutex::default(),
             };
             objects.insert(key, Arc::new(followed))
         })
@@ -83,6 +90,27 @@ impl Cluster {
                 self.discovery.forget(object.tracked.endpoint());
             }
         })
+    }
+
+    /// The health of `tree`, which is a version of `object`. A script runs once for each version.
+    pub(crate) async fn assess(
+        &self,
+        argocd_cm: &ArgoCdConfig,
+        id: &ResourceId,
+        object: &Watched,
+        tree: &Value,
+    ) -> Verdict {
+        let Some(script) = script_for(id, argocd_cm, &self.health_scripts) else {
+            return Verdict::built_in(id, tree);
+        };
+        let asked = fingerprint(&(script, &tree["metadata"]));
+        if let Some((_, known)) = object.verdict.lock().as_ref().filter(|last| last.0 == asked) {
+            return known.clone();
+        }
+        let (script, tree) = (script.clone(), tree.clone());
+        let verdict = off_thread(move || Verdict::by_script(&script, &tree)).await;
+        *object.verdict.lock() = Some((asked, verdict.clone()));
+        verdict
     }
 }
 
@@ -101,6 +129,8 @@ pub(crate) struct Watched {
     /// Whether it is in sync, by a fingerprint of all that the answer depends on.
     diffs: Mutex<VecDeque<(u64, bool)>>,
     written: Mutex<Option<Instant>>,
+    /// What a script last said, by a fingerprint of the script and the object's version.
+    verdict: Mutex<Option<(u64, Verdict)>>,
 }
 
 impl Watched {

@@ -7,7 +7,7 @@ use towline_schema::{argo::SYNC_OPTIONS, meta::ObjectKey, sync::annotation as ke
 
 use crate::{
     cluster::{Occupant, Watched},
-    health::{Health, assess_health},
+    health::Verdict,
     json::{annotation, list, listed},
     resource::{Claim, Owner, ResourceId},
     spec::{Hook, Manifest, SyncOptions, is_hook, sync_wave},
@@ -45,7 +45,7 @@ pub(crate) struct Live {
     pub(crate) claim: Claim,
     /// Looked for only in a Namespace that may be about to go.
     pub(crate) occupant: Option<Occupant>,
-    pub(crate) health: Option<Health>,
+    pub(crate) verdict: Verdict,
     pub(crate) wave: i32,
     pub(crate) options: SyncOptions,
     pub(crate) is_deleting: bool,
@@ -62,7 +62,7 @@ pub(crate) struct Live {
 }
 
 impl Live {
-    pub(crate) fn of(id: &ResourceId, object: &Value, owner: &Owner) -> Self {
+    pub(crate) fn of(id: &ResourceId, object: &Value, owner: &Owner, verdict: Verdict) -> Self {
         let metadata = &object["metadata"];
         let (uid, version) = (&metadata["uid"], &metadata["resourceVersion"]);
         // An Application that deploys itself would wait for its own health.
@@ -71,7 +71,7 @@ impl Live {
             identity: json!({"metadata": {"uid": uid, "resourceVersion": version}}),
             claim: owner.claim_on(id, object),
             occupant: None,
-            health: assess_health(id, object).filter(|_| is_judged),
+            verdict: if is_judged { verdict } else { Verdict::NoHealth },
             wave: sync_wave(object).unwrap_or_default(),
             options: SyncOptions::salvage(listed(object, SYNC_OPTIONS)).0,
             is_deleting: !metadata["deletionTimestamp"].is_null(),

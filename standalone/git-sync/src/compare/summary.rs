@@ -58,7 +58,9 @@ impl ResourceStatus {
             health: resource
                 .live
                 .as_ref()
-                .map_or(absent.map(|status| status.because("")), |live| live.health.clone()),
+                .map_or(absent.map(|status| status.because("")), |live| {
+                    live.verdict.health().cloned()
+                }),
             hook: resource.state == ResourceState::Hook,
             requires_pruning: resource.is_extra(),
             sync_wave: resource.wave(),

@@ -22,6 +22,7 @@ use towline_schema::{
 
 use self::customizations::Customizations;
 use super::{
+    health_scripts::HealthScripts,
     ignore::Rule,
     known_types::KnownTypes,
     notice::{Gravity, Notice},
@@ -186,7 +187,15 @@ impl ArgoCdConfig {
     }
 
     pub(super) fn notices(&self) -> impl Iterator<Item = &Notice> {
-        self.unreadable.iter().chain(self.customizations.notices())
+        self.unreadable.iter()
+    }
+
+    pub(crate) fn first_unreadable(&self) -> Option<&Fault> {
+        self.unreadable.first().map(|notice| &notice.cause)
+    }
+
+    pub(crate) fn health_scripts(&self) -> &HealthScripts {
+        &self.customizations.health_scripts
     }
 
     /// The arguments for `kustomize build`, as written. `version` is a source's, and may be empty.

@@ -26,7 +26,7 @@ use crate::{
     cluster::{Cluster, Occupant},
     compare::{Diff, Live, ManagedResource},
     fault::{Fault, Halt},
-    health::{Health, HealthStatus, assess_health},
+    health::{Health, HealthStatus, Verdict},
     resource::{Claim, ResourceId},
     spec::{Definition, ResolvedSpec, SyncOptions},
     status::{
@@ -255,13 +255,15 @@ impl Attempt<'_> {
             let unserved = || Fault::Failed("its kind is no longer served".into());
             let object = task.resource.object.as_deref().ok_or_else(unserved)?;
             let effect = if let Some(live) = self.observe(task.resource).await? {
-                let health = live.health.filter(|_| live.counts_for_health);
+                let health = live.verdict.awaited().filter(|_| live.counts_for_health);
                 Effect::Present(health, object.was_written_within(FIRST_REACTION))
             } else {
                 let mut last =
                     object.tracked.final_state().map(|last| last.to_value()).unwrap_or_default();
                 last["metadata"]["deletionTimestamp"] = Value::Null;
-                Effect::Gone(assess_health(id, &last).map(|health| health.status))
+                let verdict =
+                    self.cluster.assess(&self.resolved.argocd_cm, id, object, &last).await;
+                Effect::Gone(verdict.awaited().map(|health| health.status))
             };
             Ok(judge(id, task.action, effect)?)
         });
@@ -297,8 +299,12 @@ impl Attempt<'_> {
 
     /// Reads an object again, with what the comparison found out about its owner.
     async fn observe(&self, resource: &ManagedResource) -> Result<Option<Live>, Error> {
-        let Some(tree) = current(resource).await? else { return Ok(None) };
-        let mut live = Live::of(&resource.id, &tree, &self.resolved.owner);
+        let Some((tree, object)) = current(resource).await?.zip(resource.object.as_deref()) else {
+            return Ok(None);
+        };
+        let verdict =
+            self.cluster.assess(&self.resolved.argocd_cm, &resource.id, object, &tree).await;
+        let mut live = Live::of(&resource.id, &tree, &self.resolved.owner, verdict);
         if let Claim::Theirs(named) = &live.claim {
             let abandoned = Claim::Abandoned(named.clone());
             if resource.live.as_ref().is_some_and(|compared| compared.claim == abandoned) {
@@ -314,7 +320,7 @@ impl Attempt<'_> {
         let defines =
             |live: &Value| Definition::of(&live["spec"]).versions.contains(&resource.version);
         let live = current(crd).await?.filter(defines).ok_or_else(|| unserved(resource))?;
-        match assess_health(&crd.id, &live) {
+        match Verdict::built_in(&crd.id, &live).awaited() {
             Some(Health { status: HealthStatus::Degraded, message }) => {
                 Err(Fault::Failed(message).at(&crd.id).into())
             }

@@ -11,7 +11,7 @@ use crate::{
     spec::{Consent, Hook},
 };
 
-/// How long a custom resource's controller has to give it a first condition.
+/// How long a custom resource's controller has to report on what was written.
 pub(super) const FIRST_REACTION: Duration = Duration::from_secs(2);
 
 #[derive(Debug, PartialEq)]
@@ -84,7 +84,10 @@ pub(super) fn judge(
         Effect::Gone(_) => {
             Err(Fault::Failed("it was deleted before it was seen to succeed".into()))
         }
-        Effect::Present(None, true) if is_custom => {
+        // A failure may still be about the spec that this sync has just mended.
+        Effect::Present(None | Some(Health { status: HealthStatus::Degraded, .. }), true)
+            if is_custom =>
+        {
             Ok(Some(Wait::For(format!("{id} to report"), Some(FIRST_REACTION / 4))))
         }
         Effect::Present(None | Some(Health { status: HealthStatus::Healthy, .. }), _) => Ok(None),
@@ -171,6 +174,11 @@ mod tests {
             (Action::Apply, present(HealthStatus::Healthy), "done"),
             (Action::Apply, present(HealthStatus::Suspended), "waits"),
             (Action::Apply, present(HealthStatus::Degraded), "failed"),
+            (
+                Action::Apply,
+                Effect::Present(Some(HealthStatus::Degraded.because("")), true),
+                "waits",
+            ),
             (Action::Apply, Effect::Present(None, true), "waits"),
             (Action::Apply, Effect::Present(None, false), "done"),
             (Action::Apply, Effect::Gone(None), "failed"),

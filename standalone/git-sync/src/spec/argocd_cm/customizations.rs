@@ -4,16 +4,16 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::Value;
-use towline_schema::sync::SETTINGS;
+use towline_schema::{pull::is_true, sync::SETTINGS};
 
 use super::parse;
 use crate::{
     fault::Fault,
     spec::{
         application::IgnoreRule,
+        health_scripts::{HealthScript, HealthScripts},
         ignore::Rule,
         known_types::{KnownField, KnownTypes},
-        notice::{Gravity, Notice},
         pattern::KindPattern,
     },
 };
@@ -28,7 +28,7 @@ type Target = (String, String);
 pub(super) struct Customizations {
     pub(super) known_types: KnownTypes,
     ignored: BTreeMap<Target, Arc<Rule>>,
-    health_scripts: BTreeMap<Target, Notice>,
+    pub(super) health_scripts: HealthScripts,
 }
 
 #[derive(Default, Deserialize)]
@@ -38,6 +38,8 @@ struct LegacyEntry {
     ignore_differences: String,
     #[serde(rename = "health.lua")]
     health: String,
+    #[serde(rename = "health.lua.useOpenLibs")]
+    has_open_libs: bool,
     /// It takes up the types that have no effect here.
     #[serde(flatten)]
     _rest: BTreeMap<String, Value>,
@@ -57,8 +59,12 @@ impl Customizations {
                 Ok(())
             }
             "ignoreDifferences" => self.ignore(target(name, '_')?, text),
-            "health" => self.note_health_script(target(name, '_')?, key),
-            "actions" | "ignoreResourceUpdates" | "useOpenLibs" => Ok(()),
+            "health" => self.set_health(&target(name, '_')?, text, key),
+            "useOpenLibs" => {
+                self.health_script(&target(name, '_')?)?.has_open_libs = is_true(text);
+                Ok(())
+            }
+            "actions" | "ignoreResourceUpdates" => Ok(()),
             _ => Err(Fault::Invalid(format!("Argo CD has no customization called {type_:?}"))),
         }
     }
@@ -68,9 +74,8 @@ impl Customizations {
         for (name, entry) in parse::<BTreeMap<String, LegacyEntry>>(text)? {
             let target = target(&name, '/')?;
             read.known_types.set(target.clone(), entry.known_type_fields);
-            if !entry.health.is_empty() {
-                read.note_health_script(target.clone(), &format!("health.lua of {name}"))?;
-            }
+            read.set_health(&target, &entry.health, &format!("health.lua of {name}"))?;
+            read.health_script(&target)?.has_open_libs = entry.has_open_libs;
             read.ignore(target, &entry.ignore_differences).map_err(|fault| fault.at(&name))?;
         }
         Ok(read)
@@ -92,23 +97,18 @@ impl Customizations {
         Ok(())
     }
 
-    fn note_health_script(&mut self, target: Target, script: &str) -> Result<(), Fault> {
-        let cause = format!("{script} is not run; health is judged by the built-in rules");
-        let notice = Notice {
-            gravity: Gravity::Unsupported,
-            kinds: Some(KindPattern::new(&target.0, &target.1)?),
-            cause: Fault::Invalid(cause).at(SETTINGS),
-        };
-        self.health_scripts.insert(target, notice);
+    fn health_script(&mut self, (group, kind): &Target) -> Result<&mut HealthScript, Fault> {
+        self.health_scripts.entry(format!("{group}/{kind}").trim_start_matches('/'))
+    }
+
+    fn set_health(&mut self, target: &Target, source: &str, key: &str) -> Result<(), Fault> {
+        let script = self.health_script(target)?;
+        (script.source, script.origin) = (source.into(), format!("{key} in {SETTINGS}"));
         Ok(())
     }
 
     pub(super) fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
         self.ignored.values().filter(|rule| !rule.is_empty())
-    }
-
-    pub(super) fn notices(&self) -> impl Iterator<Item = &Notice> {
-        self.health_scripts.values()
     }
 }
 

@@ -47,14 +47,14 @@ fn kinds_are_excluded_on_the_clusters_that_a_rule_names() {
 
 #[test]
 fn a_key_is_told_of_only_to_those_that_it_bears_on() {
-    use Gravity::{Unknown, Unsupported};
+    use Gravity::Unknown;
     let cases: [(&str, &str, &[Gravity], &[Gravity]); 14] = [
         ("ui.bannercontent", "{", &[], &[]),
         ("a.key.of.next.year", "1", &[], &[]),
         ("resource.customizations.actions.apps_Deployment", "{", &[], &[]),
         ("resource.compareoptions", "ignoreResourceStatusField: off", &[], &[]),
-        ("resource.customizations.health.apps_Deployment", "return {}", &[Unsupported], &[]),
-        ("resource.customizations", "'a*/*': {health.lua: x, actions: y}", &[Unsupported], &[]),
+        ("resource.customizations.health.apps_Deployment", "return {", &[], &[]),
+        ("resource.customizations", "'a*/*': {health.lua: x, actions: y}", &[], &[]),
         (FOR_DEPLOYMENTS, "jqPathExpressions: ['.a[']", &[Unknown], &[]),
         ("resource.customizations.ignoreDifference.Secret", "{}", &[], &[Unknown]),
         (EXCLUSIONS, "- {kind: [Secret]}", &[Unknown], &[Unknown]),
