@@ -24,6 +24,8 @@ pub struct Manager {
     pub name: String,
     /// Whether it used server-side apply.
     pub applies: bool,
+    /// Whether it wrote through a subresource, as an autoscaler does.
+    pub is_indirect: bool,
     /// When it last changed something, to the second.
     pub time: Option<Time>,
 }
@@ -50,6 +52,7 @@ impl From<Value> for LiveObject {
         let managers = entries.into_iter().filter(writes_content).map(|entry| Manager {
             name: entry.manager.unwrap_or_default(),
             applies: entry.operation.as_deref() == Some("Apply"),
+            is_indirect: entry.subresource.is_some(),
             time: entry.time,
         });
         let version =

@@ -3,7 +3,9 @@
 //! There is one watch per kind, and it never lists: an object is read when it is first asked
 //! for, and events for other objects are dropped. So memory follows what is tracked.
 
+mod applying;
 mod feed;
+mod rebinding;
 mod slots;
 
 use std::{
@@ -13,13 +15,14 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::task::JoinSet;
 use towline_runtime::{Api, Client, Endpoint, Error, Preconditions, Propagation};
-use towline_schema::{meta::ObjectKey, patch::guarded};
+use towline_schema::meta::ObjectKey;
 
+pub use self::applying::Applier;
 use self::{feed::Feed, slots::ListenerId};
-use crate::LiveObject;
+use crate::{LiveObject, ownership::handed_over};
 
 /// Hands out [`Tracked`] objects, and keeps a watch open for each kind that has one.
 pub struct Tracker {
@@ -29,6 +32,7 @@ pub struct Tracker {
 }
 
 struct Kind {
+    client: Client,
     feed: Arc<Feed>,
     _task: JoinSet<()>,
 }
@@ -53,7 +57,7 @@ impl Tracker {
                 Arc::new(Feed::new(&self.client, endpoint, &key.namespace, self.poll_interval));
             let mut task = JoinSet::new();
             task.spawn(Arc::clone(&feed).run());
-            let kind = Arc::new(Kind { feed, _task: task });
+            let kind = Arc::new(Kind { client: self.client.clone(), feed, _task: task });
             kinds.retain(|_, kind| kind.strong_count() > 0);
             kinds.insert(endpoint.clone(), Arc::downgrade(&kind));
             kind
@@ -166,12 +170,11 @@ impl Tracked {
         updater: &str,
         applier: &str,
     ) -> Result<Option<LiveObject>, Error> {
-        let object = self.api().decoded_as::<Value>().get(&self.key).await?;
-        let Some(entries) = object.and_then(|object| handed_over(&object, updater, applier)) else {
-            return Ok(None);
-        };
-        let patch = guarded(seen, json!({"metadata": {"managedFields": entries}}));
-        self.merge_patch(&patch).await.map(Some)
+        let object = self.trees().get(&self.key).await?;
+        match object.and_then(|object| handed_over(&object, updater, applier)) {
+            Some(owners) => self.set_owners(seen, owners).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     fn api(&self) -> &Api<LiveObject> {
@@ -193,35 +196,4 @@ impl Tracked {
         }
         result
     }
-}
-
-/// The object's `managedFields` with the updater's entries folded into the applier's.
-fn handed_over(object: &Value, updater: &str, applier: &str) -> Option<Vec<Value>> {
-    let is = |entry: &Value, manager: &str, operation: &str| {
-        entry["manager"] == manager
-            && entry["operation"] == operation
-            && entry["subresource"].is_null()
-    };
-    let entries = object["metadata"]["managedFields"].as_array()?;
-    let last_update = entries.iter().find(|entry| is(entry, updater, "Update"))?;
-    let (moved, mut kept): (Vec<_>, Vec<_>) = entries
-        .iter()
-        .cloned()
-        .partition(|entry| is(entry, updater, "Update") || is(entry, applier, "Apply"));
-    let mut fields = json!({});
-    for entry in &moved {
-        json_patch::merge(&mut fields, &entry["fieldsV1"]);
-    }
-    if let Some(metadata) = fields.get_mut("f:metadata").and_then(Value::as_object_mut) {
-        metadata.remove("f:ownerReferences");
-    }
-    kept.push(json!({
-        "manager": applier,
-        "operation": "Apply",
-        "apiVersion": last_update["apiVersion"],
-        "time": last_update["time"],
-        "fieldsType": "FieldsV1",
-        "fieldsV1": fields,
-    }));
-    Some(kept)
 }

@@ -365,7 +365,18 @@ impl<T: DeserializeOwned> Api<T> {
         object: &impl Serialize,
         manager: &str,
     ) -> Result<T, Error> {
-        let query = format!("?fieldManager={}&force=true&dryRun=All", encode(manager));
+        self.apply_dry_run_with(key, object, manager, true).await
+    }
+
+    /// The same, for an apply that may not be forced.
+    pub async fn apply_dry_run_with(
+        &self,
+        key: &ObjectKey,
+        object: &impl Serialize,
+        manager: &str,
+        force: bool,
+    ) -> Result<T, Error> {
+        let query = format!("?fieldManager={}&force={force}&dryRun=All", encode(manager));
         send(&self.client, self.object_call(Verb::APPLY, key, &query, object)?).await
     }
 }

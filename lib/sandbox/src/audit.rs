@@ -46,6 +46,8 @@ pub struct Request {
     pub name: String,
     /// The answer's HTTP status.
     pub code: u16,
+    /// Whether it asked that nothing be stored.
+    pub is_dry_run: bool,
 }
 
 impl Request {
@@ -86,6 +88,8 @@ fn parse(log: &[u8]) -> Vec<Request> {
 #[serde(rename_all = "camelCase")]
 struct Event {
     verb: String,
+    #[serde(default, rename = "requestURI")]
+    request_uri: String,
     user: Sender,
     #[serde(default)]
     object_ref: Target,
@@ -118,7 +122,8 @@ impl From<Event> for Request {
     fn from(event: Event) -> Self {
         let Target { resource, subresource, namespace, name } = event.object_ref;
         let (user, code) = (event.user.username, event.response_status.code);
-        Self { user, verb: event.verb, resource, subresource, namespace, name, code }
+        let is_dry_run = event.request_uri.contains("dryRun=All");
+        Self { user, verb: event.verb, resource, subresource, namespace, name, code, is_dry_run }
     }
 }
 

@@ -2,6 +2,7 @@
 
 #![expect(clippy::needless_pass_by_value, reason = "callers pass `json!` literals")]
 
+mod applying;
 mod deletion;
 mod drift;
 mod eviction;

@@ -132,7 +132,6 @@ fn a_crd_and_its_instance_share_a_work() {
 
 #[test]
 fn special_kinds_follow_their_rules() {
-    const SERVICE: Kind = Kind::new("v1", "Service");
     let (site, _agent) = running();
     let manifests = |port: u16, type_: &str, role: &str| {
         let role_ref =
@@ -163,7 +162,8 @@ fn special_kinds_follow_their_rules() {
         json!({"spec": spec(&manifests(81, "kubernetes.io/basic-auth", "writer"), json!({}))}),
     );
 
-    wait_for_entry(&work, 2, "Applied", "False", "cannot change roleRef");
+    work.wait_for_condition("Applied", "True");
+    assert_eq!(on_spoke(&site, ROLE_BINDING, "readers").at("/roleRef/name"), "writer");
     assert_eq!(
         (service.at("/spec/ports/0/port"), service.at("/spec/clusterIP")),
         (json!(81), address)

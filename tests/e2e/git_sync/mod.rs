@@ -1,6 +1,7 @@
 //! `towline agent --sync-applications`, on real repositories.
 
 mod aliases;
+mod applying;
 mod comparing;
 mod deleting;
 mod fleet;

@@ -10,6 +10,9 @@ pub(crate) const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease");
 pub(crate) const NAMESPACE: Kind = Kind::new("v1", "Namespace");
 pub(crate) const POD: Kind = Kind::new("v1", "Pod");
 pub(crate) const SECRET: Kind = Kind::new("v1", "Secret");
+pub(crate) const SERVICE: Kind = Kind::new("v1", "Service");
+pub(crate) const CLUSTER_ROLE: Kind = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole");
+pub(crate) const ROLE_BINDING: Kind = Kind::new("rbac.authorization.k8s.io/v1", "RoleBinding");
 
 pub(crate) const APPLICATION: Kind = Kind::new("argoproj.io/v1alpha1", "Application");
 pub(crate) const APPLICATION_SET: Kind = Kind::new("argoproj.io/v1alpha1", "ApplicationSet");

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_apply::{LiveObject, Manager};
+use towline_apply::{Applier, LiveObject, Manager};
 use towline_runtime::{Error, Queue};
 use towline_schema::{
     meta::Meta,
@@ -25,7 +25,7 @@ use crate::{
     error::Fault,
     key::Key,
     manifest::Location,
-    metadata::{is_paused, is_terminating},
+    metadata::{drop_server_fields, is_paused, is_terminating},
     metrics::METRICS,
     spoke::{
         executor::{Executors, Question},
@@ -271,19 +271,31 @@ impl Enforcement<'_> {
     }
 
     async fn replace(&self, object: &Value) -> Result<LiveObject, Error> {
-        match self.state.tracked.replace(object).await {
+        let tracked = &self.state.tracked;
+        let refusal = match tracked.replace(object).await {
+            Err(refusal) => refusal,
+            written => return written,
+        };
+        match tracked.check_rebinding(object, refusal).await {
+            Ok(()) => self.recreate(object).await,
             // A controller may have filled in a field that cannot be removed again.
             Err(error) if error.code() == Some(422) && self.history() != History::Unknown => {
-                self.state.tracked.merge_patch(object).await
+                tracked.merge_patch(object).await
             }
-            outcome => outcome,
+            Err(error) => Err(error),
         }
     }
 
     async fn recreate(&self, object: &Value) -> Result<LiveObject, Error> {
-        let (tracked, id) = (&self.state.tracked, &self.location.id);
+        self.state.tracked.create(&self.make_way(object).await?).await
+    }
+
+    /// Deletes the live object, and returns `object` as a new one.
+    async fn make_way(&self, object: &Value) -> Result<Value, Error> {
+        let (tracked, id, mut successor) = (&self.state.tracked, &self.location.id, object.clone());
+        drop_server_fields(&mut successor);
         // The old object must not go for a successor that the server would refuse.
-        match tracked.create_dry_run(object).await {
+        match tracked.create_dry_run(&successor).await {
             Err(error) if !error.is_conflict() => return Err(error),
             _ => {}
         }
@@ -294,7 +306,7 @@ impl Enforcement<'_> {
             );
             tracked.delete(old).await?;
         }
-        tracked.create(object).await
+        Ok(successor)
     }
 
     async fn apply(&mut self, mut body: Value) -> Result<LiveObject, Fault> {
@@ -310,7 +322,8 @@ impl Enforcement<'_> {
             let handed = &self.live.insert(handed.into()).object;
             body["metadata"]["resourceVersion"] = handed["metadata"]["resourceVersion"].clone();
         }
-        match tracked.apply(&body, manager, options.force).await {
+        let applier = Applier { manager, force: options.force };
+        match tracked.converge(&body, applier).await {
             Err(Error::Refused { message, causes, .. })
                 if causes.iter().any(|cause| cause == "FieldManagerConflict") =>
             {
@@ -320,7 +333,11 @@ impl Enforcement<'_> {
                 self.state.conflict = Some(Box::new(conflict));
                 Err(Fault::FieldConflict(self.wait(Delay { cause: message, length })))
             }
-            outcome => Ok(outcome?),
+            Err(refusal) => {
+                tracked.check_rebinding(&body, refusal).await?;
+                Ok(tracked.converge(&self.make_way(&body).await?, applier).await?)
+            }
+            Ok(written) => Ok(written),
         }
     }
 

@@ -1,7 +1,10 @@
 //! What one work wants of one object, and by which update strategy.
 
 use serde_json::Value;
-use towline_apply::compare::fingerprint;
+use towline_apply::{
+    compare::fingerprint,
+    manifest::{drop_nulls, is_built_in},
+};
 use towline_schema::{
     json::RawJson,
     work::{ServerSideApply, StrategyType, UpdateStrategy, wire::FIELD_MANAGER},
@@ -67,10 +70,16 @@ impl Intent {
         }
     }
 
-    /// The manifest without what only a server may set.
+    /// The manifest without what only a server may set, or would take for a zero.
     pub(crate) fn object(&self) -> Value {
         let mut object = self.text.parse().unwrap_or_default();
         drop_server_fields(&mut object);
+        // As with OCM, a null stays where it may mean something: in a custom resource, and as the
+        // empty value of a key.
+        let has_keys = object["kind"] == "ConfigMap" || object["kind"] == "Secret";
+        if is_built_in(&object) && !has_keys {
+            drop_nulls(&mut object);
+        }
         if self.cluster_scoped
             && let Some(Value::Object(metadata)) = object.get_mut("metadata")
         {

@@ -1,7 +1,11 @@
 //! The `ServerSideApply` strategy: the agent owns only the fields of the manifest.
 
 use serde_json::Value;
-use towline_apply::{compare::project, secret};
+use towline_apply::{
+    compare::project,
+    manifest::{drop_placeholders, keep_filled_in},
+    secret,
+};
 use towline_schema::{
     json::RawJson,
     work::{ServerSideApply, wire::annotation::CONFIG_HASH},
@@ -30,11 +34,13 @@ pub(super) fn diff(
         let hash = ignore::ocm_hash(hashed, &options.ignore_fields)?;
         ignore::honour(&mut body, options, hash, live, history)?;
     }
+    drop_placeholders(&mut body);
     secret::fold(&mut body, secret::OnConflict::Refuse)?;
     let Some(live) = live else {
         return Ok(Diff { write: Some(Write::Apply(body)), residue: None });
     };
 
+    keep_filled_in(&mut body, live);
     let mut stored = body.clone();
     // Works with different field managers share this annotation, and must not fight over it.
     if let Some(hash) = annotation(live, CONFIG_HASH).filter(|_| !options.ignore_fields.is_empty())

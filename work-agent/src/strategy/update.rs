@@ -5,6 +5,7 @@ use json_patch::jsonptr::Pointer;
 use serde_json::{Map, Value};
 use towline_apply::{
     compare::{is_zero, normalise},
+    manifest::keep_filled_in,
     secret,
 };
 use towline_schema::work::wire::annotation::SPEC_HASH;
@@ -126,6 +127,7 @@ fn merged(wanted: &Value, live: &Value) -> Value {
         let entries = merged_entries(&live["metadata"][field], &wanted["metadata"][field]);
         object["metadata"][field] = entries.into();
     }
+    keep_filled_in(&mut object, live);
     for pointer in filled_in(group, kind) {
         keep_if_omitted(&mut object, live, pointer);
     }

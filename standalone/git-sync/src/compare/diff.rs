@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use towline_apply::{
     LiveObject,
     compare::{contains, fingerprint, normalise},
+    manifest::{drop_nulls, drop_placeholders, holds, is_built_in, keep_filled_in},
 };
 use towline_schema::sync::{FIELD_MANAGER, annotation as key};
 
@@ -45,8 +46,19 @@ impl Diff<'_> {
         Ignored::of(&self.resolved.ignore, self.id)
     }
 
-    /// The manifest, with its place and its marks.
+    /// What is applied.
     pub(crate) fn desired(&self) -> Value {
+        let mut object = self.marked();
+        // Under this option, Argo CD too sends the nulls that a custom resource may give a meaning.
+        let options = self.manifest.options.or(self.resolved.options);
+        if is_built_in(&object) || options.server_side_apply != Some(true) {
+            drop_nulls(&mut object);
+        }
+        object
+    }
+
+    /// The manifest, with its place, its marks and its nulls.
+    pub(crate) fn marked(&self) -> Value {
         let mut object: Value = self.manifest.json.parse().unwrap_or_default();
         let (metadata, owner) = (&mut object["metadata"], &self.resolved.owner);
         metadata["name"] = self.id.name.as_str().into();
@@ -65,13 +77,7 @@ impl Diff<'_> {
             annotations[key::TRACKING_ID] = owner.tracking_id(self.id).into();
             annotations[key::APPLICATION_NAMESPACE] = owner.key.namespace.as_str().into();
         }
-        // Kubernetes fills in the rules of an aggregated role, and an apply would empty them.
-        if let Value::Object(fields) = &mut object
-            && self.id.is("rbac.authorization.k8s.io", "ClusterRole")
-            && fields.get("aggregationRule").is_some_and(Value::is_object)
-        {
-            fields.remove("rules");
-        }
+        drop_placeholders(&mut object);
         object
     }
 
@@ -90,10 +96,10 @@ impl Diff<'_> {
     }
 
     pub(crate) fn diff_key(&self, live: Value) -> u64 {
-        let migration =
-            (self.resolved.options.client_side_apply_migration, &self.resolved.predecessor);
+        let options = self.resolved.options;
+        let migration = (options.client_side_apply_migration, &self.resolved.predecessor);
         let rules = (&self.resolved.ignore, self.resolved.argocd_cm.known_types());
-        fingerprint(&(self.digest(), rules, migration, content(live)))
+        fingerprint(&(self.digest(), rules, migration, options.server_side_apply, content(live)))
     }
 
     fn judge_locally(&self, live: &LiveObject, tree: &Value) -> Option<bool> {
@@ -103,7 +109,7 @@ impl Diff<'_> {
                 .managers()
                 .iter()
                 .all(|manager| manager.applies && manager.name == FIELD_MANAGER);
-            return (is_untouched && contains(tree, &self.desired())).then_some(true);
+            return (is_untouched && holds(tree, &self.desired())).then_some(true);
         } else if !self.ignored().is_empty() {
             return None;
         } else if !applied.is_empty() {
@@ -127,9 +133,12 @@ impl Diff<'_> {
                 live = fresh;
             }
             let diff_key = self.diff_key(live.clone());
-            let desired = ignored.kept_in(self.desired(), &live).await?;
-            let predicted = match api.apply_dry_run(&key, &desired, FIELD_MANAGER).await {
+            let mut desired = ignored.kept_in(self.desired(), &live).await?;
+            keep_filled_in(&mut desired, &live);
+            let predicted = match self.object.tracked.predict(&desired, FIELD_MANAGER).await {
                 Ok(predicted) => predicted,
+                // Someone has written the object between the two requests of a prediction.
+                Err(error) if error.is_conflict() => continue,
                 // A sync meets the same refusal, and reports it.
                 Err(error) if matches!(error.code(), Some(400 | 422)) => {
                     return Ok(self.object.remember(diff_key, false));
@@ -139,14 +148,29 @@ impl Diff<'_> {
             let is_same_version = version(&predicted) == version(&live);
             let predicted = ignored.removed_from(predicted, &live).await?;
             let actual = ignored.removed_from(live.clone(), &live).await?;
-            let known = self.resolved.argocd_cm.known_types();
-            let compared = |object| without_marks(content(known.normalised(self.id, object)));
-            let is_synced = compared(predicted) == compared(actual);
+            let is_synced = self.compared(predicted) == self.compared(actual);
             if is_synced || is_same_version {
                 return Ok(self.object.remember(diff_key, is_synced));
             }
         }
         Ok(false)
+    }
+
+    /// Whether applying the manifest would change an object in sync, by putting ignored fields back.
+    pub(crate) async fn resets_ignored(&self) -> Result<bool, Halt> {
+        let tracked = &self.object.tracked;
+        let Some(live) = tracked.read().await? else { return Ok(true) };
+        let (live, mut desired) = (live.to_value(), self.desired());
+        keep_filled_in(&mut desired, &live);
+        if holds(&live, &desired) {
+            return Ok(false);
+        }
+        let predicted = tracked.predict(&desired, FIELD_MANAGER).await;
+        Ok(!predicted.is_ok_and(|predicted| self.compared(predicted) == self.compared(live)))
+    }
+
+    fn compared(&self, object: Value) -> Value {
+        without_marks(content(self.resolved.argocd_cm.known_types().normalised(self.id, object)))
     }
 
     /// The managers of client-side applies whose fields a sync takes over.
@@ -155,11 +179,9 @@ impl Diff<'_> {
         live: &LiveObject,
         options: SyncOptions,
     ) -> std::vec::IntoIter<&'s str> {
-        let migrates =
-            options.client_side_apply_migration != Some(false) && options.replace != Some(true);
         let mut names = vec![FIELD_MANAGER, &self.resolved.predecessor];
         names.retain(|name| {
-            migrates
+            options.migrates()
                 && live.managers().iter().any(|manager| !manager.applies && manager.name == *name)
         });
         names.into_iter()

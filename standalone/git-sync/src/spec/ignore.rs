@@ -6,6 +6,7 @@ use std::{
 };
 
 use serde_json::Value;
+use towline_apply::ownership::child;
 use towline_expr::{Error, FieldSelector, PointerBuf, Syntax};
 use towline_runtime::off_thread;
 
@@ -157,23 +158,6 @@ fn owned(fields: &Value, value: &Value, at: PointerBuf, found: &mut Vec<PointerB
             owned(below, child, at.with_trailing_token(token), found);
         }
     }
-}
-
-fn child<'v>(value: &'v Value, step: &str) -> Option<(String, &'v Value)> {
-    let (way, argument) = step.split_once(':')?;
-    if way == "f" {
-        return Some((argument.to_owned(), value.get(argument)?));
-    }
-    let wanted: Value = serde_json::from_str(argument).ok()?;
-    let is_meant = |(index, item): &(usize, &Value)| match (way, &wanted) {
-        // A manifest may leave out a key that has a default, such as a port's protocol.
-        ("k", Value::Object(keys)) => {
-            keys.iter().all(|(name, key)| item.get(name).is_none_or(|value| value == key))
-        }
-        ("i", _) => wanted == *index,
-        _ => wanted == **item,
-    };
-    list(value).iter().enumerate().find(is_meant).map(|(index, item)| (index.to_string(), item))
 }
 
 #[cfg(test)]

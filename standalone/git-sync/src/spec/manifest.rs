@@ -252,6 +252,12 @@ fn tidy(object: &mut Value) -> Result<(), Fault> {
             annotations.retain(|name, _| !MARKS.contains(&name.as_str()));
         }
     }
+    if secret::is_secret(object)
+        && let Some(Value::Object(texts)) = object.get_mut("stringData")
+    {
+        // Once folded, a null would be an empty value.
+        texts.retain(|_, text| !text.is_null());
+    }
     secret::fold(object, OnConflict::PreferStringData).map_err(Fault::invalid)
 }
 

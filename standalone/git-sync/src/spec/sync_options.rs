@@ -23,11 +23,12 @@ pub(crate) struct SyncOptions {
     pub(crate) apply_out_of_sync_only: Option<bool>,
     pub(crate) respect_ignore_differences: Option<bool>,
     pub(crate) client_side_apply_migration: Option<bool>,
+    pub(crate) server_side_apply: Option<bool>,
 }
 
 /// Options that ask for what is always done, or that mean nothing to a server-side apply.
-const WITHOUT_EFFECT: [&str; 4] =
-    ["FailOnSharedResource", "ServerSideApply", "SkipDryRunOnMissingResource", "Validate"];
+const WITHOUT_EFFECT: [&str; 3] =
+    ["FailOnSharedResource", "SkipDryRunOnMissingResource", "Validate"];
 
 impl SyncOptions {
     /// Also returns a warning about the first option that is not one of Argo CD's. Such an option is
@@ -62,7 +63,13 @@ impl SyncOptions {
             client_side_apply_migration: self
                 .client_side_apply_migration
                 .or(above.client_side_apply_migration),
+            server_side_apply: self.server_side_apply.or(above.server_side_apply),
         }
+    }
+
+    /// Whether an apply takes over the fields that plain updates have written.
+    pub(crate) fn migrates(self) -> bool {
+        self.client_side_apply_migration != Some(false) && self.replace != Some(true)
     }
 
     /// Takes an option that is spelt exactly as Argo CD spells it.
@@ -80,6 +87,7 @@ impl SyncOptions {
             "ApplyOutOfSyncOnly" => self.apply_out_of_sync_only = Some(switch?),
             "RespectIgnoreDifferences" => self.respect_ignore_differences = Some(switch?),
             "ClientSideApplyMigration" => self.client_side_apply_migration = Some(switch?),
+            "ServerSideApply" => self.server_side_apply = Some(switch?),
             _ => return (switch.is_some() && WITHOUT_EFFECT.contains(&name)).then_some(()),
         }
         Some(())

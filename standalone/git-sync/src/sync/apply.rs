@@ -1,19 +1,24 @@
 //! Making one object match its manifest.
 
 use serde_json::Value;
-use towline_apply::LiveObject;
+use towline_apply::{Applier, LiveObject, manifest::keep_filled_in};
 use towline_runtime::Error;
-use towline_schema::sync::{FIELD_MANAGER, annotation::HOOK_RUN};
+use towline_schema::sync::{
+    FIELD_MANAGER,
+    annotation::{HOOK_RUN, MANIFEST_DIGEST},
+};
 
+use super::force::Force;
 use crate::{
     compare::Diff,
     fault::{Fault, Halt},
+    json::annotation,
     resource::ResourceId,
     spec::SyncOptions,
 };
 
 /// The server's answer to a write.
-pub(super) type Answer = Result<(), Error>;
+type Answer = Result<(), Error>;
 
 /// Applies the manifest. `run` marks the object as written by that attempt.
 pub(super) async fn apply(
@@ -27,15 +32,17 @@ pub(super) async fn apply(
         let seen = live.as_ref().map(LiveObject::to_value).unwrap_or_default();
         live = tracked.hand_over_fields(&seen, updater, FIELD_MANAGER).await?.or(live);
     }
-    let replaced = live.filter(|_| options.replace == Some(true));
-    let mut desired = body(diff, options, replaced.as_ref()).await?;
+    if live.as_ref().is_some_and(|live| may_share_dropped(diff, options, live)) {
+        tracked.release_dropped(&diff.marked(), FIELD_MANAGER).await?;
+    }
+    let mut desired = body(diff, options).await?;
     if let Some(run) = run {
         desired["metadata"]["annotations"][HOOK_RUN] = run.into();
     }
-    let written = if replaced.is_some() {
+    let written = if live.is_some() && options.replace == Some(true) {
         tracked.replace(&desired).await
     } else {
-        tracked.apply(&desired, FIELD_MANAGER, true).await
+        tracked.converge(&desired, Applier { manager: FIELD_MANAGER, force: true }).await
     };
     Ok(written.map(|written| {
         diff.object.remember(diff.diff_key(written.to_value()), true);
@@ -43,15 +50,55 @@ pub(super) async fn apply(
     }))
 }
 
+/// Whether the manifest has changed, and a plain update may have a share in a field that it removes.
+fn may_share_dropped(diff: &Diff<'_>, options: SyncOptions, live: &LiveObject) -> bool {
+    // Keeping the value of an ignored field gives a share in it, which says nothing about Git.
+    let keeps_ignored =
+        options.respect_ignore_differences == Some(true) && !diff.ignored().is_empty();
+    options.migrates()
+        && !keeps_ignored
+        && live.managers().iter().any(|manager| !manager.applies && !manager.is_indirect)
+        && annotation(&live.to_value(), MANIFEST_DIGEST) != diff.digest()
+}
+
+/// Succeeds if a refused write is made good by recreating the object: by force, or because it is
+/// a binding whose role changes.
+pub(super) async fn check_recreation(
+    diff: &Diff<'_>,
+    force: Force,
+    refusal: Error,
+) -> Result<(), Halt> {
+    if force.overrides(&refusal) {
+        return Ok(());
+    }
+    let rebinding = diff.object.tracked.check_rebinding(&diff.desired(), refusal).await;
+    rebinding.map_err(|refusal| refused(diff.id, force, refusal))
+}
+
+/// A refused write, and why force was no help.
+fn refused(id: &ResourceId, force: Force, refusal: Error) -> Halt {
+    let would_help = Force::IfRefused.overrides(&refusal);
+    match (discreetly(id, refusal), force) {
+        (Halt::Fault(fault), Force::Withheld(why)) if would_help => {
+            fault.at(format!("it is not recreated by force, as {why}")).into()
+        }
+        (halt, _) => halt,
+    }
+}
+
+/// Whether a rehearsal may have been refused for what a real apply clears away.
+pub(super) async fn has_conflicts(diff: &Diff<'_>, refusal: &Error) -> Result<bool, Error> {
+    let tracked = &diff.object.tracked;
+    Ok(refusal.code() == Some(422) && tracked.has_conflicts(&diff.desired(), FIELD_MANAGER).await?)
+}
+
 /// Asks the server about the same write, which it does not store.
 pub(super) async fn rehearse(diff: &Diff<'_>, options: SyncOptions) -> Result<Answer, Halt> {
-    let replaced = diff.object.tracked.read().await?.filter(|_| options.replace == Some(true));
-    let desired = body(diff, options, replaced.as_ref()).await?;
-    let (api, key) = (&diff.object.api, diff.id.key());
-    let answer = if replaced.is_some() {
-        api.replace_dry_run(&key, &desired).await
+    let (tracked, desired) = (&diff.object.tracked, body(diff, options).await?);
+    let answer = if options.replace == Some(true) && tracked.read().await?.is_some() {
+        diff.object.api.replace_dry_run(&diff.id.key(), &desired).await
     } else {
-        api.apply_dry_run(&key, &desired, FIELD_MANAGER).await
+        tracked.predict(&desired, FIELD_MANAGER).await
     };
     Ok(answer.map(drop))
 }
@@ -64,15 +111,13 @@ pub(super) async fn rehearse_creation(diff: &Diff<'_>) -> Result<(), Halt> {
     }
 }
 
-/// What to send. `replaced` is the live object, if it is replaced and not applied to.
-async fn body(
-    diff: &Diff<'_>,
-    options: SyncOptions,
-    replaced: Option<&LiveObject>,
-) -> Result<Value, Halt> {
-    let (mut desired, mut base) = (diff.desired(), replaced.map(LiveObject::to_value));
+/// What to send. If it carries values of the live object, it names the version that they are from.
+async fn body(diff: &Diff<'_>, options: SyncOptions) -> Result<Value, Halt> {
+    let (mut desired, replaces) = (diff.desired(), options.replace == Some(true));
+    let live = diff.object.tracked.read().await?.map(|live| live.to_value());
+    let mut base = live.filter(|live| keep_filled_in(&mut desired, live) || replaces);
     // A kind with no status subresource, such as Application, would lose its status.
-    if let Some(status) = base.as_ref().and_then(|live| live.get("status")) {
+    if let Some(status) = base.as_ref().and_then(|live| live.get("status")).filter(|_| replaces) {
         desired["status"] = status.clone();
     }
     if options.respect_ignore_differences == Some(true)
@@ -80,7 +125,8 @@ async fn body(
         && let Some(live) = diff.object.api.get(&diff.id.key()).await?
     {
         desired = diff.ignored().kept_in(desired, &live).await?;
-        base = Some(live);
+        // A cached version that is older must still fail the write.
+        base = base.filter(|_| !replaces).or(Some(live));
     }
     if let Some((base, Value::Object(metadata))) = base.zip(desired.get_mut("metadata")) {
         metadata.insert("resourceVersion".into(), base["metadata"]["resourceVersion"].clone());

@@ -12,7 +12,7 @@ use towline_runtime::{Api, Error};
 use towline_schema::details::clip;
 
 use super::{
-    apply::{Answer, apply, discreetly, rehearse_creation},
+    apply::{apply, check_recreation, discreetly, rehearse_creation},
     force::{Force, plan_force},
     handover::{Fate, Remover},
     progress::{Next, Progress, next_task},
@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Occupant},
-    compare::{Diff, Live, ManagedResource},
+    compare::{Diff, Live, ManagedResource, ResourceState},
     fault::{Fault, Halt},
     health::{Health, HealthStatus, Verdict},
     resource::{Claim, ResourceId},
@@ -184,7 +184,9 @@ impl Attempt<'_> {
             }
             Write::Recreate | Write::Apply => {}
         }
-        accepted(id, Force::Off, apply(&diff, options, Some(&run)).await?).map(|()| None)
+        let Err(refusal) = apply(&diff, options, Some(&run)).await? else { return Ok(None) };
+        check_recreation(&diff, Force::Off, refusal).await?;
+        self.recreate(resource, &diff, Some(&run)).await
     }
 
     async fn write_object(
@@ -203,7 +205,10 @@ impl Attempt<'_> {
             force => force,
         };
         let keeps_ignored = [options.respect_ignore_differences, options.apply_out_of_sync_only];
-        let resets_ignored = !keeps_ignored.contains(&Some(true)) && !diff.ignored().is_empty();
+        let resets_ignored = resource.state == ResourceState::Synced
+            && !keeps_ignored.contains(&Some(true))
+            && !diff.ignored().is_empty()
+            && diff.resets_ignored().await?;
         if resource.is_deleting() && matches!(force, Force::IfRefused | Force::Always) {
             return Ok(Some(Wait::Recreation(diff.id.clone())));
         }
@@ -215,16 +220,24 @@ impl Attempt<'_> {
         // The mark keeps a pass that is repeated from recreating the object once more.
         let mark = (force != Force::Off).then_some(run.as_str());
         if force != Force::Always {
-            let answer = apply(diff, options, mark).await?;
-            if !force.overrides(&answer) {
-                return accepted(diff.id, force, answer).map(|()| None);
-            }
+            let Err(refusal) = apply(diff, options, mark).await? else { return Ok(None) };
+            check_recreation(diff, force, refusal).await?;
         }
+        self.recreate(resource, diff, mark).await
+    }
+
+    async fn recreate(
+        &self,
+        resource: &ManagedResource,
+        diff: &Diff<'_>,
+        mark: Option<&str>,
+    ) -> Result<Option<Wait>, Halt> {
         rehearse_creation(diff).await?;
         if !self.make_way(resource, resource.live.as_ref()).await? {
             return Ok(Some(Wait::Recreation(diff.id.clone())));
         }
-        accepted(diff.id, Force::Off, apply(diff, options, mark).await?).map(|()| None)
+        let options = diff.manifest.options.or(self.options);
+        apply(diff, options, mark).await?.map(|()| None).map_err(|error| discreetly(diff.id, error))
     }
 
     pub(super) fn force(&self, task: &Task, diff: &Diff) -> Force {
@@ -355,17 +368,6 @@ impl Attempt<'_> {
         }
         Ok(())
     }
-}
-
-/// Fails if the server has refused a write, and then says why force was no help.
-pub(super) fn accepted(id: &ResourceId, force: Force, answer: Answer) -> Result<(), Halt> {
-    let would_help = Force::IfRefused.overrides(&answer);
-    answer.map_err(|error| match (discreetly(id, error), force) {
-        (Halt::Fault(fault), Force::Withheld(why)) if would_help => {
-            fault.at(format!("it is not recreated by force, as {why}")).into()
-        }
-        (halt, _) => halt,
-    })
 }
 
 pub(crate) fn first_failure(results: &[ResourceResult]) -> Option<String> {

@@ -3,8 +3,8 @@
 use towline_runtime::Error;
 
 use super::{
-    apply::{rehearse, rehearse_creation},
-    attempt::{Attempt, accepted},
+    apply::{check_recreation, has_conflicts, rehearse, rehearse_creation},
+    attempt::Attempt,
     force::Force,
     progress::MAX_FAILURES,
     steps::{Action, Task, plan_steps},
@@ -60,16 +60,22 @@ impl Attempt<'_> {
             if resource.state == ResourceState::Synced {
                 return Ok("it is in sync");
             }
-            let answer = rehearse(&diff, manifest.options.or(self.options)).await?;
-            if answer.as_ref().is_err_and(Error::is_not_found) && self.creates(&id.namespace) {
-                return Ok("it would be created, and cannot be checked until its namespace is");
-            } else if !force.overrides(&answer) {
-                return accepted(id, force, answer).map(|()| match task.action {
+            let options = manifest.options.or(self.options);
+            let Err(refusal) = rehearse(&diff, options).await? else {
+                return Ok(match task.action {
                     Action::RunHook => "it would run",
                     _ if exists => "it would be changed",
                     _ => "it would be created",
                 });
+            };
+            if refusal.is_not_found() && self.creates(&id.namespace) {
+                return Ok("it would be created, and cannot be checked until its namespace is");
+            } else if options.replace != Some(true) && has_conflicts(&diff, &refusal).await? {
+                return Ok(
+                    "it would be changed, and cannot be checked until its conflicting fields go",
+                );
             }
+            check_recreation(&diff, force, refusal).await?;
         }
         rehearse_creation(&diff).await.map(|()| "it would be deleted and created again")
     }

@@ -1,9 +1,10 @@
 //! Whether a sync deletes an object in order to create it again.
 
 use k8s_openapi::Resource;
+use towline_runtime::Error;
 use towline_schema::argo::ApplicationSet;
 
-use super::{apply::Answer, policy::NoPruning, steps::Extent, task::holds_others};
+use super::{policy::NoPruning, steps::Extent, task::holds_others};
 use crate::{
     compare::{Live, ManagedResource, ResourceState},
     resource::{Claim, ResourceId},
@@ -25,9 +26,9 @@ pub(super) enum Force {
 }
 
 impl Force {
-    /// Whether the object is recreated after this answer to a write in place.
-    pub(super) fn overrides(self, answer: &Answer) -> bool {
-        self == Self::IfRefused && answer.as_ref().is_err_and(|error| error.code() == Some(422))
+    /// Whether the object is recreated after this refusal of a write in place.
+    pub(super) fn overrides(self, refusal: &Error) -> bool {
+        self == Self::IfRefused && refusal.code() == Some(422)
     }
 }
 
