@@ -7,23 +7,15 @@ mod campaign;
 mod ledger;
 mod proxy;
 
-use std::{env, ops::Range};
-
 use self::campaign::Campaign;
+use crate::harness::seeds;
 
 /// Names other seeds to run, as in `10..200`.
 const SEEDS: &str = "TOWLINE_FAULT_SEEDS";
 
-fn seeds() -> Range<u64> {
-    let Ok(range) = env::var(SEEDS) else { return 0..2 };
-    let (first, end) = range.split_once("..").expect("seeds are written like 10..200");
-    first.parse().unwrap()..end.parse().unwrap()
-}
-
 #[test]
 fn no_fault_loses_a_workload_or_a_request() {
-    assert!(!seeds().is_empty(), "{SEEDS} names no seed");
-    for seed in seeds() {
+    for seed in seeds(SEEDS, 0..2) {
         eprintln!("seed {seed}");
         let mut campaign = Campaign::start(seed);
         campaign.wreak_havoc();

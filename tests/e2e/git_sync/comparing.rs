@@ -1,6 +1,6 @@
 //! What counts as drift, and whose an object is.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use super::{
     settings::{EXCLUSIONS, argocd_cm},
@@ -173,13 +173,13 @@ fn an_excluded_kind_is_neither_applied_nor_pruned() {
 }
 
 pub(super) fn kubectl(shop: &Shop, args: &[&str]) {
-    let mut kubectl = Command::new(programs().kubectl().expect("kubectl should be installed"));
     let cache = tempfile::tempdir().unwrap();
+    stdout(kubectl_on(shop, cache.path()).args(["--namespace", shop.namespace()]).args(args));
+}
+
+pub(super) fn kubectl_on(shop: &Shop, cache: &Path) -> Command {
+    let mut kubectl = Command::new(programs().kubectl().expect("kubectl should be installed"));
     kubectl.env("KUBECONFIG", shop.site.spoke.kubeconfig()).env("NO_PROXY", "127.0.0.1");
-    stdout(
-        kubectl
-            .env("KUBECACHEDIR", cache.path())
-            .args(["--namespace", shop.namespace()])
-            .args(args),
-    );
+    kubectl.env("KUBECACHEDIR", cache);
+    kubectl
 }

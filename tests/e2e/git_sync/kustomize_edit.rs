@@ -1,8 +1,7 @@
 //! An Application's Kustomize options, against the `kustomize edit` commands that Argo CD runs.
 
 use std::{
-    collections::BTreeMap, env, fs, ops::Range, os::unix::fs::PermissionsExt, path::Path,
-    process::Command,
+    collections::BTreeMap, env, fs, os::unix::fs::PermissionsExt, path::Path, process::Command,
 };
 
 use fastrand::Rng;
@@ -17,18 +16,12 @@ const SEEDS: &str = "TOWLINE_KUSTOMIZE_SEEDS";
 const NAMESPACE: &str = "shop";
 const OWN_IMAGES: [&str; 5] = ["app", "zone/app", "mirror/app", "host:5000/db", "db"];
 
-fn seeds() -> Range<u64> {
-    let Ok(range) = env::var(SEEDS) else { return 0..40 };
-    let (first, end) = range.split_once("..").expect("seeds are written like 10..200");
-    first.parse().unwrap()..end.parse().unwrap()
-}
-
 #[test]
 fn options_have_the_effect_of_kustomize_edit() {
     let (repo, builds) = (Repo::new(), TempDir::new().unwrap());
     write_bases(&repo);
     let (mut cases, mut applications) = (BTreeMap::new(), String::new());
-    for seed in seeds() {
+    for seed in seeds(SEEDS, 0..40) {
         let (name, mut dice) = (format!("seed-{seed}"), Dice(Rng::with_seed(seed)));
         let (kustomization, options) = (dice.kustomization(), dice.options());
         repo.write(&format!("{name}/kustomization.yaml"), &kustomization);

@@ -9,6 +9,7 @@ mod handover;
 mod health;
 mod held_prunes;
 mod jsonnet;
+mod kubectl_apply;
 mod kustomize;
 mod kustomize_edit;
 mod leaks;

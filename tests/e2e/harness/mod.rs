@@ -24,6 +24,8 @@ mod tenant;
 mod wait;
 mod workload;
 
+use std::env;
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub(crate) use kube::api::PropagationPolicy;
@@ -51,4 +53,13 @@ pub(crate) use self::workload::{
 pub(crate) fn unique(prefix: &str) -> String {
     static NEXT: AtomicUsize = AtomicUsize::new(1);
     format!("{prefix}-{:04}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// The seeds that `variable` names, as in `10..200`, or else the usual ones.
+pub(crate) fn seeds(variable: &str, usual: Range<u64>) -> Range<u64> {
+    let Ok(range) = env::var(variable) else { return usual };
+    let (first, end) = range.split_once("..").expect("seeds are written like 10..200");
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    assert!(!seeds.is_empty(), "{variable} names no seed");
+    seeds
 }

@@ -64,6 +64,11 @@ impl Object {
         must(self.0.json_patch(&operations))
     }
 
+    /// The same, for a patch that may be refused.
+    pub(crate) fn try_json_patch(&self, operations: Value) -> Result<Value, Error> {
+        RUNTIME.block_on(self.0.json_patch(&operations))
+    }
+
     /// Asks for its deletion, and does not wait.
     #[track_caller]
     pub(crate) fn delete(&self) {
