@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
+    details::ComparedTo,
     foreign::{Shape, foreign_kind, lenient},
     json::RawJson,
 };
@@ -166,6 +167,9 @@ pub struct SyncStatus {
     pub status: String,
     /// The revision that it was compared with.
     pub revision: String,
+    /// The spec that it was compared with. The hub does not write this for what it delivers.
+    #[serde(rename = "comparedTo", deserialize_with = "ComparedTo::read")]
+    pub compared_to: Option<ComparedTo>,
 }
 
 /// A running or finished sync.

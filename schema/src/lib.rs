@@ -1,7 +1,7 @@
 //! The API types that towline reads and writes, with every wire string and the CRDs. No I/O.
 //!
 //! `argo`, `work`, `applied`, `cluster`, `placement`, `gitops` and `report` each hold some kinds.
-//! `pull` and `details` hold the rules of the pull model that several controllers share. `patch`,
+//! `pull`, `details` and `rollout` hold the rules that several controllers share. `patch`,
 //! `condition`, `text`, `json` and `yaml` are the small tools that all of them use.
 
 pub mod applied;
@@ -19,6 +19,7 @@ pub mod patch;
 pub mod placement;
 pub mod pull;
 pub mod report;
+pub mod rollout;
 pub mod sync;
 pub mod text;
 pub mod work;

@@ -17,6 +17,10 @@ pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 pub const PRUNE_HELD: &str = "PruneHeldError";
 /// The same while objects with `Prune=confirm` or `Delete=confirm` wait for a person.
 pub const CONFIRMATION_REQUIRED: &str = "ConfirmationRequiredError";
+/// The same while a sync waits for a sync window.
+pub const SYNC_WINDOW: &str = "SyncWindowWarning";
+/// The same while a sync has failed, or the automated policy does not do what it says.
+pub const SYNC_ERROR: &str = "SyncError";
 
 /// Annotations on an Application, and on the objects that it deploys.
 pub mod annotation {

@@ -17,6 +17,15 @@ pub fn prefix(text: &str, bytes: usize) -> &str {
     text.split_at(text.floor_char_boundary(bytes)).0
 }
 
+/// Shortens each Git hash in a revision as Git does. Tags and chart versions stay whole.
+pub fn short_revision(revision: &str) -> String {
+    let is_hash =
+        |part: &&str| part.len() >= 40 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let parts =
+        revision.split(',').map(|part| part.get(..7).filter(|_| is_hash(&part)).unwrap_or(part));
+    parts.collect::<Vec<_>>().join(",")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -27,5 +36,13 @@ mod tests {
         {
             assert_eq!([clip(text, 6), clip(expected, 6)], [expected; 2]);
         }
+    }
+
+    #[test]
+    fn only_hashes_are_shortened() {
+        assert_eq!(
+            short_revision(&format!("{},1.20.300-rc1", "ab".repeat(20))),
+            "abababa,1.20.300-rc1"
+        );
     }
 }

@@ -158,7 +158,7 @@ impl Board {
 
     /// Calls `listener` with the old and new standing at every change, starting with those that
     /// are already here. It must not call the board.
-    pub(crate) fn subscribe(
+    pub fn subscribe(
         &self,
         listener: impl Fn(Option<&Standing>, Option<&Standing>) + Send + 'static,
     ) {

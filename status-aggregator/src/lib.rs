@@ -24,6 +24,7 @@ pub use board::{Board, Sources};
 pub use dashboard::{Access, Dashboard};
 pub use held::HeldDeletion;
 pub use history::{Change, Delivery, Event, History, Retention, Timeline};
-pub use overview::{Overview, Row, SetTotals, age, short_revision};
+pub use overview::{Overview, Row, SetTotals, age};
 pub use position::Position;
 pub use standing::{Operation, Stage, Standing, Verdict};
+pub use towline_schema::text::short_revision;

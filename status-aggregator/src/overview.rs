@@ -91,15 +91,6 @@ pub fn age(since: Timestamp, now: Timestamp) -> String {
     format!("{}{unit}", seconds / size)
 }
 
-/// Shortens each Git hash in a revision as Git does. Tags and chart versions stay whole.
-pub fn short_revision(revision: &str) -> String {
-    let is_hash =
-        |part: &&str| part.len() >= 40 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let parts =
-        revision.split(',').map(|part| part.get(..7).filter(|_| is_hash(&part)).unwrap_or(part));
-    parts.collect::<Vec<_>>().join(",")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -125,13 +116,5 @@ mod tests {
             let now = Timestamp::from_second(seconds).unwrap();
             assert_eq!(age(Timestamp::UNIX_EPOCH, now), expected);
         }
-    }
-
-    #[test]
-    fn only_hashes_are_shortened() {
-        assert_eq!(
-            short_revision(&format!("{},1.20.300-rc1", "ab".repeat(20))),
-            "abababa,1.20.300-rc1"
-        );
     }
 }

@@ -12,6 +12,7 @@ use towline_schema::{
     details::Resources,
     meta::ObjectKey,
     report::Problem,
+    rollout::{Reach, Report},
 };
 
 /// One message for all the stages on the way, which a spec passes within milliseconds.
@@ -162,6 +163,32 @@ impl Standing {
             _ if self.is_ready() => Verdict::Ready,
             _ => Verdict::Pending,
         }
+    }
+
+    /// What a rollout goes by.
+    pub fn report(&self) -> Report {
+        let mut report = Report::new(&self.sync, &self.health, &self.problems);
+        report.cluster.clone_from(&self.cluster);
+        report.revision.clone_from(&self.revision);
+        report.reason = self.headline().map(str::to_owned);
+        if let Some(operation) = &self.operation {
+            report.add_sync(&operation.phase, operation.started_at);
+        }
+        if self.frozen {
+            report.hold = Some("its work is frozen; run `towline thaw`".into());
+        }
+        report.reach = match self.stage {
+            Stage::Reported => Reach::Reported,
+            Stage::ClusterSilent => Reach::Silent,
+            _ => Reach::Unreported,
+        };
+        // The errors that a copy has before it is compared may be about its older spec.
+        match self.stage {
+            Stage::Reported | Stage::NoWork => {}
+            Stage::ApplyFailed => report.error.clone_from(&self.reason),
+            _ => report.error = None,
+        }
+        report
     }
 
     /// The reason that is given while a cluster is silent.

@@ -62,6 +62,9 @@ pub struct Status {
     /// How many Applications it has, which may be more than are listed.
     #[serde(deserialize_with = "lenient")]
     pub resources_count: Option<usize>,
+    /// In a set that is rolled out in steps, a list of
+    /// [`ApplicationProgress`](crate::rollout::ApplicationProgress), by name.
+    pub application_status: Option<RawJson>,
 }
 
 /// One finding about a set.

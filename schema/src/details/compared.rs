@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
@@ -34,6 +35,10 @@ impl ComparedTo {
     pub(super) fn from_status(compared_to: &Value) -> Option<Self> {
         without_empty(&sources(compared_to))?;
         Some(Self { workload: workload(compared_to), ignored: ignore_rules(compared_to) })
+    }
+
+    pub(crate) fn read<'de, D: Deserializer<'de>>(status: D) -> Result<Option<Self>, D::Error> {
+        Ok(Self::from_status(&Value::deserialize(status)?))
     }
 
     pub(super) fn parse(text: &str) -> Option<Self> {

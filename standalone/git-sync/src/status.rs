@@ -273,6 +273,8 @@ mod tests {
     fn the_hub_knows_the_conditions_that_wait_for_a_person() {
         use towline_schema::sync::{CONFIRMATION_REQUIRED, PRUNE_HELD};
         assert_eq!(json!(Condition::PruneHeldError), PRUNE_HELD);
+        assert_eq!(json!(Condition::SyncError), towline_schema::sync::SYNC_ERROR);
+        assert_eq!(json!(Condition::SyncWindowWarning), towline_schema::sync::SYNC_WINDOW);
         assert_eq!(json!(Condition::ConfirmationRequiredError), CONFIRMATION_REQUIRED);
     }
 
