@@ -80,7 +80,7 @@ async fn control(
     let aggregator = Aggregator::new(client, board, &switch);
     let heartbeats = Heartbeats::new(caches.clusters.clone(), board.sources().heartbeats.clone());
     let state_dir = args.state_dir.as_deref();
-    let sets = args.sets.controller(client, namespace, &caches.applications, state_dir, shutdown);
+    let sets = args.sets.controller(client, namespace, board, &switch, state_dir, shutdown);
     tokio::join!(
         sets,
         towline_propagation::run(client, caches, &switch, args.propagation(), shutdown),

@@ -27,6 +27,11 @@ rules:
     resources: [events]
     verbs: [create]
 
+  # Storing the changes that sets roll out.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, list, create, delete]
+
   # Finding Argo CD, and the controllers to stand aside for.
   - apiGroups: [apps]
     resources: [deployments, statefulsets]

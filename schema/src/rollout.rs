@@ -22,6 +22,8 @@ use crate::{argo::ApplicationSet, meta::Meta, pull::is_true};
 /// The `strategy.type` of a set that is rolled out in steps.
 pub const ROLLING_SYNC: &str = "RollingSync";
 
+/// The label by which a ControllerRevision names the set whose change it holds.
+pub const SET_UID_LABEL: &str = "towline.dev/set-uid";
 /// Who requests the syncs of a rollout, by the name that Argo CD uses.
 pub const REQUESTER: &str = "applicationset-controller";
 
@@ -61,6 +63,8 @@ pub mod condition {
     pub const INVALID: &str = "ApplicationSetInvalidRolloutConfig";
     /// Its reason if nothing is.
     pub const VALID: &str = "ApplicationSetValidRolloutConfig";
+    /// Both types.
+    pub const TYPES: [&str; 2] = [PROGRESSING, INVALID_CONFIG];
 }
 
 impl ApplicationSet {
@@ -160,6 +164,6 @@ pub enum ProgressStatus {
     Pending,
     /// Its cluster has reported, and it is not Ready.
     Progressing,
-    /// It is Ready on the change.
+    /// It has been Ready on the change, and has not failed since.
     Healthy,
 }

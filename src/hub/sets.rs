@@ -3,8 +3,11 @@
 use std::path::Path;
 
 use clap::{Args, ValueEnum};
-use towline_runtime::{Cache, Client, Lookout, Shutdown};
-use towline_schema::{argo::Application, counterpart::Counterpart};
+use towline_application_sets::{Fleet, Reports, run_on_hub};
+use towline_runtime::{Client, Lookout, Shutdown};
+use towline_schema::{counterpart::Counterpart, meta::ObjectKey, rollout::Report};
+use towline_status_aggregator::{Board, Sources, Standing};
+use towline_switch::Switch;
 
 use crate::{flags::GeneratorArgs, git::GitArgs};
 
@@ -42,15 +45,21 @@ impl SetArgs {
         &self,
         client: &'a Client,
         namespace: &'a str,
-        applications: &'a Cache<Application>,
+        board: &'a Board,
+        switch: &Switch,
         state_dir: Option<&Path>,
         shutdown: &'a Shutdown,
     ) -> impl Future<Output = ()> + use<'a> {
         let options = self.generators.options(self.git.options(state_dir));
         let who = self.application_sets;
+        let Sources { applications, clusters, .. } = board.sources();
+        let fleet = Fleet::new(Standings(board.clone()), clusters.clone(), switch.subscribe());
         async move {
-            let job =
-                Box::pin(towline_application_sets::run(client, applications, options, shutdown));
+            let job = Box::pin(async {
+                if shutdown.run_until_cancelled(board.fill()).await.is_some() {
+                    run_on_hub(client, applications, options, fleet, shutdown).await;
+                }
+            });
             let (argo_cds, way_back) =
                 (Counterpart::ApplicationSetController, "--application-sets=towline");
             match who {
@@ -62,5 +71,20 @@ impl SetArgs {
                 }
             }
         }
+    }
+}
+
+/// Lets rollouts go by the same standings as status and the dashboard do.
+struct Standings(Board);
+
+impl Reports for Standings {
+    fn of(&self, application: &ObjectKey) -> Option<Report> {
+        self.0.get(application).map(|standing| standing.report())
+    }
+
+    fn subscribe(&self, listener: Box<dyn Fn(ObjectKey) + Send>) {
+        self.0.subscribe(move |old, new| {
+            new.or(old).and_then(Standing::set_key).into_iter().for_each(&listener);
+        });
     }
 }

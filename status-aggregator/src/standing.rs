@@ -142,7 +142,7 @@ impl Standing {
     }
 
     /// The key of its set, which is also that of its report.
-    pub(crate) fn set_key(&self) -> Option<ObjectKey> {
+    pub fn set_key(&self) -> Option<ObjectKey> {
         self.set.as_ref().map(|set| ObjectKey::new(&self.namespace, set))
     }
 

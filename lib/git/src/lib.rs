@@ -5,11 +5,13 @@
 //! | `credentials` | [`Access`] turns the address of a Git or Helm repository into a [`Remote`] |
 //! | `git` | [`Repositories`] has one clone and one poll for each remote, whatever its users |
 //! | `registry` | A [`Registry`] has `oras` fetch the artifacts of an OCI repository |
+//! | `charts` | [`highest_chart`] resolves a range of a chart's versions |
 //! | `workspace` | A [`Checkout`] holds files, and a [`Program`] runs on them within limits |
 //! | `glob` | A [`Glob`] picks paths and addresses as Argo CD does |
 //! | `http` | [`Http`] asks a web server, within limits |
 //! | `versions` | A [`VersionRange`] picks among tags as Argo CD does |
 
+mod charts;
 mod credentials;
 mod error;
 mod git;
@@ -21,6 +23,7 @@ mod tests;
 mod versions;
 mod workspace;
 
+pub use charts::highest_chart;
 pub use credentials::{
     access::{Access, Protocol},
     address::{holds_password, normalise},

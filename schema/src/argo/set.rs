@@ -1,5 +1,6 @@
 //! The status of an ApplicationSet, and the strings that generating Applications uses.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{foreign::lenient, json::RawJson};
@@ -83,6 +84,19 @@ pub struct Condition {
     /// When the status last changed, in RFC 3339.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<String>,
+}
+
+impl Condition {
+    /// One that has begun to hold, or ceased to, `now`.
+    pub fn new(type_: &str, holds: bool, reason: &str, message: String, now: Timestamp) -> Self {
+        Self {
+            type_: type_.into(),
+            status: if holds { "True" } else { "False" }.into(),
+            reason: reason.into(),
+            message,
+            last_transition_time: Some(format!("{now:.0}")),
+        }
+    }
 }
 
 impl super::ApplicationSet {

@@ -209,6 +209,13 @@ impl Failure {
     }
 }
 
+impl Turn {
+    /// One that opens `now`.
+    pub fn new(now: Timestamp) -> Self {
+        Self { opened: now, ..Self::default() }
+    }
+}
+
 impl Soak {
     /// One that begins `now`.
     pub fn new(now: Timestamp) -> Self {

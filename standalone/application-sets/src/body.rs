@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::core::ObjectMeta;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use towline_schema::{
     argo::{self, Application, set::GENERATED_BY},
@@ -19,7 +19,8 @@ use crate::{
 
 type Strings = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, PartialEq)]
+/// The snapshots of rollouts store it, so it must stay readable.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Body {
     pub(crate) labels: Strings,
     pub(crate) annotations: Strings,

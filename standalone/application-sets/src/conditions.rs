@@ -6,7 +6,7 @@ use towline_schema::argo::{
     ApplicationSet, HEALTHY, PROGRESSING,
     set::{Condition, ERROR_OCCURRED, PARAMETERS_GENERATED, RESOURCES_UP_TO_DATE, reason},
 };
-use towline_schema::condition;
+use towline_schema::{condition, rollout};
 
 use crate::Problem;
 
@@ -72,18 +72,10 @@ pub(crate) fn changes(
         (RESOURCES_UP_TO_DATE, resources),
     ];
     let mut conditions = set.status.conditions.clone();
-    conditions.retain(|old| all.iter().any(|(type_, _)| old.type_ == *type_));
+    let is_of_rollouts = |type_: &str| rollout::condition::TYPES.contains(&type_);
+    conditions.retain(|old| is_of_rollouts(&old.type_) || all.iter().any(|it| old.type_ == it.0));
     for (type_, (holds, reason, message)) in all {
-        condition::set(
-            &mut conditions,
-            Condition {
-                type_: type_.into(),
-                status: if holds { "True" } else { "False" }.into(),
-                reason: reason.into(),
-                message: message.into(),
-                last_transition_time: Some(format!("{now:.0}")),
-            },
-        );
+        condition::set(&mut conditions, Condition::new(type_, holds, reason, message.into(), now));
     }
     (set.status.conditions != conditions || set.is_status_stale()).then_some(conditions)
 }

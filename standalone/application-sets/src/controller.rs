@@ -13,6 +13,7 @@ use towline_schema::{
     argo::{self, Application, ApplicationSet, set::REFRESH},
     meta::{Meta, ObjectKey},
     patch::{guarded, without_finalizers},
+    rollout::{Record, annotation::{MARK, PAUSED}},
     sync::annotation::{PRUNE_APPROVED, PRUNE_LIMIT},
 };
 
@@ -21,12 +22,13 @@ use crate::{
     conditions::{self, State},
     execute::{Executor, Failed},
     feeds::{Feeds, Reading, Subscriptions},
-    generate::generate,
+    generate::{Generated, generate},
     options::Options,
-    plan::{Live, Plan, orphan_survivors, plan},
+    plan::{Plan, orphan_survivors, plan},
     problem::some_of,
     pruning::{self, Candidates, Pruning},
     resources::{self, generated_by},
+    rollout::{Fleet, Policy, Proposal, Rollouts, deletion},
     spec::Spec,
 };
 
@@ -41,16 +43,38 @@ pub async fn run(
     options: impl Into<Options>,
     shutdown: &Shutdown,
 ) {
-    let options = options.into();
+    control(client, applications, options.into(), None, shutdown).await;
+}
+
+/// As [`run`], where rollouts go by what the clusters of a `fleet` report.
+pub async fn run_on_hub(
+    client: &Client,
+    applications: &Cache<Application>,
+    options: Options,
+    fleet: Fleet,
+    shutdown: &Shutdown,
+) {
+    control(client, applications, options, Some(fleet), shutdown).await;
+}
+
+async fn control(
+    client: &Client,
+    applications: &Cache<Application>,
+    options: Options,
+    fleet: Option<Fleet>,
+    shutdown: &Shutdown,
+) {
     let sets = Cache::start(Api::new(client), options.scope());
     let queue = Queue::new("application-sets");
     let listed = async { tokio::join!(sets.synced(), applications.synced()) };
     if shutdown.run_until_cancelled(listed).await.is_none() {
         return;
     }
+    let by_set = applications.index(generated_by);
     let controller = Controller {
+        rollouts: Rollouts::new(client, &sets, applications, &by_set, &queue, &options, fleet),
         feeds: Feeds::new(client, &queue, &sets, &options),
-        by_set: applications.index(generated_by),
+        by_set,
         applications: applications.clone(),
         sets,
         options,
@@ -61,6 +85,7 @@ pub async fn run(
     tokio::join!(
         queue.run(WORKERS, shutdown, |key| controller.reconcile(key)),
         listing.run(WORKERS, shutdown, |key| controller.list_resources(key)),
+        controller.rollouts.run(shutdown),
     );
 }
 
@@ -69,6 +94,7 @@ struct Controller {
     applications: Cache<Application>,
     by_set: Index<ObjectKey, Application>,
     feeds: Feeds,
+    rollouts: Rollouts,
     options: Options,
     /// By key. A pass takes its set's out, and puts it back.
     memories: Mutex<HashMap<ObjectKey, Memory>>,
@@ -93,9 +119,16 @@ impl Controller {
         self.sets.subscribe(move |old, new| {
             let intent = |set: &ApplicationSet| {
                 let uid = set.metadata.uid.clone();
-                let asks = [REFRESH, PRUNE_APPROVED, PRUNE_LIMIT];
-                let asks = asks.map(|key| set.annotation(key).map(str::to_owned));
-                (uid, set.generation(), set.is_deleting(), asks)
+                let asks = [REFRESH, PRUNE_APPROVED, PRUNE_LIMIT, PAUSED];
+                let asks = asks.into_iter().chain(Policy::ANNOTATIONS);
+                let asks: Vec<_> = asks.map(|key| set.annotation(key).map(str::to_owned)).collect();
+                // What may be pruned depends on how far a rollout has come.
+                let rollout = set.rollouts().map(|Record { current, good, turn, .. }| {
+                    let is_handed_out = turn.is_some_and(|turn| turn.is_handed_out);
+                    (current.change, current.phase, current.step, is_handed_out, good)
+                });
+                let finalizers = set.metadata.finalizers.clone();
+                (uid, set.generation(), set.is_deleting(), finalizers, asks, rollout)
             };
             if let Some(set) = new.or(old).filter(|_| old.map(intent) != new.map(intent)) {
                 let is_edit = old.is_some();
@@ -151,7 +184,7 @@ impl Controller {
         let (key, began) = (set.key(), Instant::now());
         let mut look = self.look(&set, memory, None).await;
         let would_prune = look.as_ref().is_ok_and(|look| !look.plan.doomed.is_empty());
-        if would_prune || set.annotation(REFRESH).is_some() {
+        if would_prune || set.annotation(REFRESH).is_some() || self.rollouts.is_asking(&key) {
             let live = self.read_again(&set).await.inspect_err(|_| memory.pruning.reset())?;
             let Some(live) = live else { return Ok(Next::Idle) };
             set = self.sets.record(live);
@@ -203,27 +236,55 @@ impl Controller {
         memory: &mut Memory,
         live_since: Option<Instant>,
     ) -> Result<Look, Problem> {
-        let (key, set) = (set.key(), Arc::clone(set));
-        let spec = Arc::new(Spec::of(&set, self.options.site)?);
+        let generated = self.generate(set, memory, live_since).await;
+        let proposal = generated.as_ref().ok().and_then(|(.., proposal)| proposal.clone());
+        if set.is_rolling() {
+            self.rollouts.publish(set, proposal, live_since);
+        }
+        let (spec, generated, proposal) = generated?;
+        let set = Arc::clone(set);
+        let mut live = self.rollouts.live(&set.key(), generated.applications.keys());
+        off_thread(move || {
+            let rollout = proposal.zip(spec.strategy.as_ref());
+            if let Some((proposal, strategy)) = &rollout {
+                live.retain(|_, app| !proposal.retains(app, strategy));
+            }
+            let mut plan = plan(&set, &spec, generated, &live)?;
+            // A rollout writes each Application in its turn.
+            if rollout.is_some() {
+                plan.writes.clear();
+                plan.doomed.retain(|_| !set.is_paused());
+            }
+            Ok(Look { spec, plan })
+        })
+        .await
+    }
+
+    async fn generate(
+        &self,
+        set: &Arc<ApplicationSet>,
+        memory: &mut Memory,
+        live_since: Option<Instant>,
+    ) -> Result<(Arc<Spec>, Generated, Option<Arc<Proposal>>), Problem> {
+        let (key, spec) = (set.key(), Arc::new(Spec::of(set, self.options.site)?));
         let awaited = RefCell::default();
         let mut reading =
             Reading::new(&self.feeds, &key, &mut memory.subscriptions, live_since, &awaited);
         let tell = async {
             if let Some(what) = awaited.take() {
-                self.show_wait(&set, State::Reading(format!("Waiting for {what}"))).await;
+                self.show_wait(set, State::Reading(format!("Waiting for {what}"))).await;
             }
         };
-        let generated = telling_if_slow(generate(&spec, &mut reading), tell).await;
-        memory.interval = reading.finish(generated.is_ok());
-        let generated = generated?;
-        let live = self.live(&key, generated.applications.keys());
-        off_thread(move || Ok(Look { plan: plan(&set, &spec, generated, &live)?, spec })).await
-    }
-
-    fn live<'a>(&self, set: &ObjectKey, wanted: impl IntoIterator<Item = &'a String>) -> Live {
-        let get = |name: &String| self.applications.get(&ObjectKey::new(&set.namespace, name));
-        let all = wanted.into_iter().filter_map(get).chain(self.by_set.get(set));
-        all.map(|app| (app.name().to_owned(), app)).collect()
+        let generating = async {
+            if spec.strategy.is_none() {
+                return Ok((generate(&spec, &mut reading).await?, None));
+            }
+            let proposal = Box::pin(self.rollouts.propose(set, &spec, &mut reading)).await?;
+            Ok((proposal.generated(), Some(proposal)))
+        };
+        let outcome = telling_if_slow(generating, tell).await;
+        memory.interval = reading.finish(outcome.is_ok());
+        outcome.map(|(generated, proposal)| (spec, generated, proposal))
     }
 
     /// The set's new state if that is known, when to look again, and the request to retry.
@@ -296,13 +357,20 @@ impl Controller {
         }
     }
 
-    /// Argo CD's finalizer on a set gives time to orphan its Applications, and nobody else here
-    /// would remove it.
+    /// Argo CD's finalizer on a set gives time to orphan its Applications, or to delete them in
+    /// order. Nobody else here would remove it.
     async fn let_go(&self, set: &ApplicationSet) -> Result<Next, Error> {
         if set.has_finalizer(argo::RESOURCES_FINALIZER) {
             let key = set.key();
             let executor = Executor { applications: &self.applications, namespace: &key.namespace };
-            let writes = orphan_survivors(set, &self.live(&key, []));
+            let live = self.rollouts.live(&key, []);
+            let mut next = deletion::next(set, &live);
+            if !next.is_empty() {
+                next.retain(|app| !app.is_deleting());
+                executor.prune_all(&next, false).await.map_err(|failed| failed.error)?;
+                return Ok(Next::Idle);
+            }
+            let writes = orphan_survivors(set, &live);
             executor.write_all(&writes).await.map_err(|failed| failed.error)?;
             let patch = without_finalizers(&set.metadata, |name| name == argo::RESOURCES_FINALIZER);
             self.sets.api().merge_patch(&key, &patch).await?;
@@ -317,8 +385,13 @@ fn is_same_to_its_set(old: &Application, new: &Application) -> bool {
         app.metadata.annotations.iter().flatten().filter(|(key, _)| *key != argo::REFRESH)
     }
     let (a, b) = (&old.metadata, &new.metadata);
-    (&a.uid, &a.labels, &a.finalizers, &a.owner_references, old.is_deleting())
-        == (&b.uid, &b.labels, &b.finalizers, &b.owner_references, new.is_deleting())
-        && lasting(old).eq(lasting(new))
-        && old.spec == new.spec
+    let is_same_member = (&a.uid, &a.owner_references, old.is_deleting(), generated_by(old))
+        == (&b.uid, &b.owner_references, new.is_deleting(), generated_by(new));
+    let is_same_body = || {
+        (&a.labels, &a.finalizers) == (&b.labels, &b.finalizers)
+            && lasting(old).eq(lasting(new))
+            && old.spec == new.spec
+    };
+    // What is in one that has a mark is its rollout's business.
+    is_same_member && (new.annotation(MARK).is_some() || is_same_body())
 }

@@ -16,6 +16,7 @@ const AT_ONCE: usize = 16;
 
 pub(crate) struct Failed {
     reason: &'static str,
+    pub(crate) application: String,
     pub(crate) error: Error,
 }
 
@@ -65,12 +66,13 @@ impl Executor<'_> {
                     ("/metadata/ownerReferences", json!(write.owners)),
                     ("/spec", json!(spec)),
                 ];
-                let patch =
-                    fields.map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
+                let request = write.operation.clone().map(|operation| ("/operation", operation));
+                let add = |(path, value)| json!({"op": "add", "path": path, "value": value});
+                let patch: Vec<_> = fields.into_iter().chain(request).map(add).collect();
                 (reason::UPDATE, api.json_patch(&key, &patch).await)
             }
         };
-        Ok(self.applications.record(written.map_err(|error| Failed { reason, error })?))
+        Ok(self.applications.record(written.map_err(|error| Failed { reason, application: key.name, error })?))
     }
 
     async fn prune(&self, app: &Arc<Application>, preserves_workloads: bool) -> Result<(), Failed> {
@@ -82,8 +84,8 @@ impl Executor<'_> {
         let resource_version = app.metadata.resource_version.as_deref();
         let unchanged = Preconditions { uid: app.uid_str(), resource_version };
         let deleted = self.applications.api().delete(&app.key(), unchanged).await;
-        deleted.map_err(|error| Failed { reason: reason::DELETE, error })?;
-        tracing::info!(application = %app.key(), "pruned, as its set no longer generates it");
+        deleted.map_err(|error| Failed { reason: reason::DELETE, application: app.name().into(), error })?;
+        tracing::info!(application = %app.key(), "pruned, as its set no longer wants it");
         Ok(())
     }
 }

@@ -20,6 +20,7 @@ use crate::{
     generator::Tree,
     inputs::{Collection, MAX_INPUTS, Objects, Revision, Source},
     options::Options,
+    rollout::Pointer,
     service::{Answer, Query, Services},
 };
 
@@ -33,7 +34,8 @@ pub(crate) struct Feeds {
     sets_by_namespace: Index<String, ApplicationSet>,
     watches: Mutex<HashMap<(String, Collection), Weak<Watch>>>,
     repositories: Repositories,
-    /// Started by the first Git generator, so that other hubs hold no credentials in memory.
+    options: towline_git::Options,
+    /// Started by the first set that reads a repository, so that other hubs hold no credentials in memory.
     access: OnceLock<Access>,
     services: Services,
 }
@@ -49,6 +51,8 @@ pub(crate) struct Subscriptions {
     watches: HashMap<Collection, (Arc<Watch>, Arc<ObjectKey>)>,
     repositories: HashMap<Remote, Repository>,
     answers: HashMap<Query, Kept>,
+    /// What the pointers to charts have named, and when.
+    versions: HashMap<(Remote, Pointer), (Instant, String)>,
 }
 
 #[derive(Clone)]
@@ -71,6 +75,7 @@ impl Feeds {
             sets_by_namespace: sets.index(|set| set.metadata.namespace.clone()),
             watches: Mutex::default(),
             repositories: Repositories::new(options.repositories.clone()),
+            options: options.repositories.clone(),
             access: OnceLock::new(),
             services: Services::new(&options.token_hosts),
         }
@@ -165,8 +170,44 @@ impl<'a> Reading<'a> {
             held.watches.extend(used.watches);
             held.repositories.extend(used.repositories);
             held.answers.extend(used.answers);
+            held.versions = used.versions;
         }
         interval
+    }
+
+    async fn remote(&self, protocol: Protocol, url: &str, project: &str) -> Result<Remote, Problem> {
+        let access = self.feeds.access().await?;
+        access.remote(protocol, url, &self.set.namespace, project).map_err(Problem::generating)
+    }
+
+    fn repository(&mut self, remote: Remote) -> Result<Repository, Problem> {
+        let known = self.used.repositories.get(&remote).or(self.held.repositories.get(&remote));
+        let repository = if let Some(known) = known {
+            known.clone()
+        } else {
+            let (queue, set) = (self.feeds.queue.clone(), self.set.clone());
+            let opened = self.feeds.repositories.open(&remote, move || queue.add(set.clone()));
+            opened.map_err(Problem::unreadable)?
+        };
+        self.used.repositories.insert(remote, repository.clone());
+        Ok(repository)
+    }
+
+    /// Charts are asked for as often as Git is polled.
+    async fn version(&mut self, remote: Remote, pointer: &Pointer) -> Result<String, Problem> {
+        let towline_git::Options { dir, poll_interval, .. } = &self.feeds.options;
+        let key = (remote, pointer.clone());
+        let held = self.held.versions.get(&key).filter(|(asked, _)| {
+            self.live_since.is_none_or(|since| since <= *asked) && asked.elapsed() < *poll_interval
+        });
+        let (asked, version) = match held {
+            Some(held) => held.clone(),
+            None => (Instant::now(), pointer.version_at(&key.0, dir).await?),
+        };
+        let left = poll_interval.saturating_sub(asked.elapsed());
+        self.interval = self.interval.into_iter().chain([left]).min();
+        self.used.versions.insert(key, (asked, version.clone()));
+        Ok(version)
     }
 }
 
@@ -183,17 +224,8 @@ impl Source for Reading<'_> {
     }
 
     async fn tree(&mut self, revision: &Revision, project: &str) -> Result<Tree, Problem> {
-        let access = self.feeds.access().await?;
-        let remote = access.remote(Protocol::Git, &revision.url, &self.set.namespace, project);
-        let remote = remote.map_err(Problem::generating)?;
-        let repository = if let Some(held) = self.held.repositories.get(&remote) {
-            held.clone()
-        } else {
-            let (queue, set) = (self.feeds.queue.clone(), self.set.clone());
-            let opened = self.feeds.repositories.open(&remote, move || queue.add(set.clone()));
-            opened.map_err(Problem::unreadable)?
-        };
-        self.used.repositories.insert(remote, repository.clone());
+        let remote = self.remote(Protocol::Git, &revision.url, project).await?;
+        let repository = self.repository(remote)?;
         self.interval = self.interval.into_iter().chain(revision.interval).min();
         let oldest = revision.interval.and_then(|interval| Instant::now().checked_sub(interval));
         self.awaited.replace(Some(format!("the repository {}", revision.url)));
@@ -225,5 +257,21 @@ impl Source for Reading<'_> {
         self.interval = self.interval.into_iter().chain(left).min();
         self.used.answers.insert(query.clone(), kept.clone());
         kept.answer
+    }
+
+    async fn resolve(&mut self, pointer: &Pointer, project: &str) -> Result<String, Problem> {
+        let remote = self.remote(pointer.protocol(), &pointer.url, project).await?;
+        self.awaited.replace(Some(format!("the repository {}", remote.url())));
+        let pin = if pointer.protocol() == Protocol::Git {
+            let repository = self.repository(remote)?;
+            if let Some(since) = self.live_since {
+                repository.refresh(since).await;
+            }
+            pointer.commit_in(&repository).await
+        } else {
+            self.version(remote, pointer).await
+        };
+        self.awaited.take();
+        pin
     }
 }

@@ -16,6 +16,7 @@ use crate::{
     Problem,
     budget::Budget,
     generator::Tree,
+    rollout::Pointer,
     service::{Answer, Query},
 };
 
@@ -95,7 +96,7 @@ impl Revision {
     pub(crate) async fn check_out(&self, repository: &Repository) -> Result<Tree, Problem> {
         let commit = repository.resolve(&self.name).await.map_err(Problem::unreadable)?;
         let files = repository.checkout_with_submodules(&commit, &Remote::public).await;
-        Ok(Tree::new(files.map_err(Problem::unreadable)?))
+        Ok(Tree::new(commit, files.map_err(Problem::unreadable)?))
     }
 }
 
@@ -218,4 +219,6 @@ pub(crate) trait Source {
     async fn objects(&mut self, collection: &Collection) -> Result<Objects, Problem>;
     async fn tree(&mut self, revision: &Revision, project: &str) -> Result<Tree, Problem>;
     async fn answer(&mut self, query: &Query) -> Result<Arc<Answer>, Problem>;
+    /// The commit, version or digest that the source of an Application in `project` names now.
+    async fn resolve(&mut self, pointer: &Pointer, project: &str) -> Result<String, Problem>;
 }

@@ -8,6 +8,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use serde_json::Value;
 use towline_schema::{
     argo::{
         self, Application, ApplicationSet,
@@ -47,6 +48,8 @@ pub(crate) struct Write {
     pub(crate) live: Option<Arc<Application>>,
     pub(crate) body: Body,
     pub(crate) owners: Vec<OwnerReference>,
+    /// A sync to request of one that exists.
+    pub(crate) operation: Option<Value>,
 }
 
 pub(crate) fn plan(
@@ -64,7 +67,7 @@ pub(crate) fn plan(
     for (name, mut body) in applications {
         body.mark(set.name());
         match live.get(&name) {
-            None => plan.writes.push(Write { name, live: None, body, owners: vec![owner(set)] }),
+            None => plan.writes.push(Write { name, live: None, body, owners: vec![owner(set)], operation: None }),
             Some(app) if app.is_deleting() => plan.awaited.push(name),
             Some(app) if !is_ours(set, app) => foreign.push(name),
             Some(app) => {
@@ -72,7 +75,7 @@ pub(crate) fn plan(
                 let mut owners = other_owners(app);
                 owners.push(owner(set));
                 if !body.is_on(app) || !has_owner(app, set) {
-                    plan.writes.push(Write { name, live: Some(Arc::clone(app)), body, owners });
+                    plan.writes.push(Write { name, live: Some(Arc::clone(app)), body, owners, operation: None });
                 }
             }
         }
@@ -120,6 +123,7 @@ impl Write {
             live: Some(Arc::clone(app)),
             body: Body::of(app),
             owners: owners_of(app).cloned().collect(),
+            operation: None,
         }
     }
 
@@ -167,7 +171,7 @@ fn updated(
 }
 
 /// Marked by this set or a namesake before it, as after a restore, and controlled by nothing else.
-fn is_ours(set: &ApplicationSet, app: &Application) -> bool {
+pub(crate) fn is_ours(set: &ApplicationSet, app: &Application) -> bool {
     app.annotation(GENERATED_BY) == Some(set.name())
         && app.application_set().is_none_or(|owner| owner == set.name())
         && !other_owners(app).iter().any(|owner| owner.controller == Some(true))

@@ -10,6 +10,7 @@ use towline_runtime::{Api, Client, Scope};
 use towline_schema::{
     argo::{Application, ApplicationSet, set::GENERATED_BY},
     meta::{Meta, ObjectKey},
+    rollout::annotation::MARK,
 };
 
 use crate::{
@@ -20,6 +21,7 @@ use crate::{
     inputs::{Collection, Objects, Revision, Source},
     options::{Options, Site},
     plan::{Live, Write, has_owner, owner, plan},
+    rollout::{Pointer, Policy, pinned},
     service::{Answer, Query, Services},
     spec::Spec,
 };
@@ -86,8 +88,18 @@ impl Previewer {
         let (spec, namespace) = (Arc::new(Spec::of(set, self.options.site)?), set.key().namespace);
         let mut reading =
             Reading { of: self, namespace: &namespace, access: None, open: Vec::new() };
-        let generated = generate(&spec, &mut reading).await?;
+        // The hub's Applications are pinned, so only pinned ones can be compared with them.
+        let is_pinned = Policy::of(set)?.is_some() && self.hub.is_some();
+        let mut generated = if is_pinned {
+            pinned(&spec, &mut reading).await?.0
+        } else {
+            generate(&spec, &mut reading).await?
+        };
         let (set, live) = self.on_the_hub(set).await.map_err(Problem::unreadable)?;
+        for (name, body) in generated.applications.iter_mut().filter(|_| is_pinned) {
+            let mark = live.get(name).and_then(|app| app.annotation(MARK));
+            body.annotations.extend(mark.map(|mark| (MARK.into(), mark.into())));
+        }
 
         let names = generated.applications.keys();
         let mut after: BTreeMap<_, _> =
@@ -141,6 +153,26 @@ struct Reading<'a> {
     open: Vec<Repository>,
 }
 
+impl Reading<'_> {
+    async fn remote(&mut self, protocol: Protocol, url: &str, project: &str) -> Result<Remote, Problem> {
+        if let Some(hub) = self.of.hub.as_ref().filter(|_| self.access.is_none()) {
+            let access = self.access.insert(Access::start(hub, &Scope::namespace(self.namespace)));
+            drop(timeout(ACCESS_PATIENCE, access.synced()).await);
+        }
+        let remote = match &self.access {
+            Some(access) => access.remote(protocol, url, self.namespace, project),
+            None => Remote::public(url),
+        };
+        remote.map_err(Problem::unreadable)
+    }
+
+    fn repository(&mut self, remote: &Remote) -> Result<Repository, Problem> {
+        let repository = self.of.repositories.open(remote, || {}).map_err(Problem::unreadable)?;
+        self.open.push(repository.clone());
+        Ok(repository)
+    }
+}
+
 impl Source for Reading<'_> {
     async fn objects(&mut self, collection: &Collection) -> Result<Objects, Problem> {
         let is_meant = |object: &&Arc<DynamicObject>| {
@@ -167,19 +199,16 @@ impl Source for Reading<'_> {
     }
 
     async fn tree(&mut self, revision: &Revision, project: &str) -> Result<Tree, Problem> {
-        if let Some(hub) = self.of.hub.as_ref().filter(|_| self.access.is_none()) {
-            let access = self.access.insert(Access::start(hub, &Scope::namespace(self.namespace)));
-            drop(timeout(ACCESS_PATIENCE, access.synced()).await);
+        let remote = self.remote(Protocol::Git, &revision.url, project).await?;
+        revision.check_out(&self.repository(&remote)?).await
+    }
+
+    async fn resolve(&mut self, pointer: &Pointer, project: &str) -> Result<String, Problem> {
+        let remote = self.remote(pointer.protocol(), &pointer.url, project).await?;
+        match pointer.protocol() {
+            Protocol::Git => pointer.commit_in(&self.repository(&remote)?).await,
+            _ => pointer.version_at(&remote, &self.of.options.repositories.dir).await,
         }
-        let remote = match &self.access {
-            Some(access) => access.remote(Protocol::Git, &revision.url, self.namespace, project),
-            None => Remote::public(&revision.url),
-        };
-        let repository = remote.and_then(|remote| self.of.repositories.open(&remote, || {}));
-        let repository = repository.map_err(Problem::unreadable)?;
-        let tree = revision.check_out(&repository).await;
-        self.open.push(repository);
-        tree
     }
 
     async fn answer(&mut self, query: &Query) -> Result<Arc<Answer>, Problem> {

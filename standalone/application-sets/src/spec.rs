@@ -1,9 +1,7 @@
 //! A set's spec, checked. A field that is not known is refused: a typo must not prune anything.
 
-use std::collections::BTreeMap;
-
 use gotmpl::MissingKey;
-use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned, de::Error as _};
 use serde_json::Value;
 use towline_expr::{FieldSelector, Syntax};
 use towline_schema::{
@@ -11,7 +9,7 @@ use towline_schema::{
     meta::Meta,
 };
 
-use crate::{Problem, generator::Generator, options::Site, template::Dialect};
+use crate::{Problem, generator::Generator, options::Site, rollout::Strategy, template::Dialect};
 
 pub(crate) struct Spec {
     /// The set's, which plugins are told.
@@ -24,6 +22,8 @@ pub(crate) struct Spec {
     pub(crate) policy: SyncPolicy,
     pub(crate) preserved: PreservedFields,
     pub(crate) ignored: Vec<Ignored>,
+    /// `None` if every Application is updated at once.
+    pub(crate) strategy: Option<Strategy>,
 }
 
 #[derive(Deserialize)]
@@ -41,8 +41,9 @@ struct Written {
     preserved_fields: PreservedFields,
     #[serde(default)]
     ignore_application_differences: Vec<WrittenIgnored>,
-    #[serde(default)]
-    strategy: BTreeMap<String, Value>,
+    /// [`Strategy`] reads it.
+    #[serde(default, rename = "strategy")]
+    _strategy: Value,
     #[serde(default)]
     template_patch: String,
     /// Argo CD no longer reads it either: nested selectors always apply.
@@ -115,7 +116,11 @@ impl Spec {
         let mut spec = set.spec.as_ref().and_then(|spec| spec.parse().ok()).unwrap_or_default();
         argo::drop_unset(&mut spec);
         let written: Written = read(&spec).map_err(|cause| Problem::invalid(cause).at("spec"))?;
-        written.refuse_unsupported().map_err(Problem::invalid)?;
+        let strategy = Strategy::of(set)?;
+        if strategy.is_some() && !written.sync_policy.updates() {
+            let cause = "a rollout has to update Applications; write create-update or sync";
+            return Err(Problem::invalid(cause).at("spec.syncPolicy.applicationsSync"));
+        }
         let generators = (written.generators.iter().enumerate()).map(|(n, generator)| {
             Generator::parse_entry(&format!("spec.generators[{n}]"), generator, 0)
         });
@@ -129,6 +134,7 @@ impl Spec {
             site,
             policy: written.sync_policy,
             preserved: written.preserved_fields,
+            strategy,
         })
     }
 
@@ -153,22 +159,6 @@ impl Spec {
 }
 
 impl Written {
-    fn refuse_unsupported(&self) -> Result<(), String> {
-        let is_plain = |(field, value): &(&String, &Value)| {
-            // These two mean something only beside the type RollingSync.
-            ["rollingSync", "deletionOrder"].contains(&field.as_str())
-                || **value == "AllAtOnce"
-                || **value == ""
-        };
-        if let Some((field, value)) = self.strategy.iter().find(|entry| !is_plain(entry)) {
-            return Err(format!(
-                "spec.strategy.{field}: {value} is not supported, as every Application is updated \
-                 at once; remove the strategy"
-            ));
-        }
-        Ok(())
-    }
-
     fn dialect(&self) -> Result<Dialect, String> {
         let mut missing_key = MissingKey::default();
         for option in &self.go_template_options {
@@ -205,7 +195,7 @@ pub(crate) fn read<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
 }
 
 /// A string, which may have been typed as `true` or `7` without quotes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub(crate) struct Text(pub(crate) String);
 
 impl<'de> Deserialize<'de> for Text {

@@ -9,7 +9,7 @@ use std::{
 use gotmpl::Value;
 use serde::Deserialize;
 use serde_json::Value as Json;
-use towline_git::{Checkout, Error, Glob};
+use towline_git::{Checkout, Commit, Error, Glob};
 use towline_schema::yaml;
 
 use crate::{
@@ -63,6 +63,7 @@ impl Settings {
 
 /// A commit's files, listed on first use.
 pub(crate) struct Tree {
+    pub(crate) commit: Commit,
     checkout: Arc<Checkout>,
     listing: OnceLock<Result<Listing, Error>>,
 }
@@ -75,8 +76,8 @@ struct Listing {
 }
 
 impl Tree {
-    pub(crate) fn new(checkout: Arc<Checkout>) -> Self {
-        Self { checkout, listing: OnceLock::new() }
+    pub(crate) fn new(commit: Commit, checkout: Arc<Checkout>) -> Self {
+        Self { commit, checkout, listing: OnceLock::new() }
     }
 
     fn listing(&self) -> Result<&Listing, String> {

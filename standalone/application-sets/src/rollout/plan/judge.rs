@@ -1,0 +1,140 @@
+//! How one Application has taken the change that it was handed.
+
+use jiff::{SignedDuration, Timestamp};
+use towline_schema::rollout::{Before, Mark, Reach, Record, SyncPhase, Wellbeing};
+
+use super::{Member, Policy};
+
+/// How long what was wrong before a change may go on showing after it, and how long the delivery of
+/// a change may be refused.
+pub(super) const GRACE: SignedDuration = SignedDuration::from_secs(30);
+/// How long a cluster gets to try again after a standstill, such as an outage of a repository.
+const RECOVERY: SignedDuration = SignedDuration::from_secs(45);
+/// How long an automated policy gets to follow a failed sync with another by itself.
+pub(super) const AUTOMATION: SignedDuration = SignedDuration::from_secs(5);
+/// A soak that keeps being interrupted fails after this many times its length, and the deadline.
+const SOAK_ATTEMPTS: i32 = 3;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Verdict {
+    Ready,
+    /// Unless there is news, it is judged otherwise at this time of the set's clock.
+    Underway(Timestamp),
+    Held(String),
+    Failed(Cause, String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    Silence,
+    Degraded,
+    Sync,
+    Error,
+    Deadline,
+}
+
+/// All times here are on the set's clock.
+pub(super) struct Judge {
+    pub(super) now: Timestamp,
+    deadline: SignedDuration,
+    resumed: Option<Timestamp>,
+    /// When an Application that keeps leaving Ready has had its last chance.
+    last_chance: Timestamp,
+}
+
+impl Judge {
+    pub(super) fn new(record: &Record, policy: &Policy, real: Timestamp) -> Self {
+        let patience = policy.soak * SOAK_ATTEMPTS + policy.deadline;
+        let soak = record.turn.and_then(|turn| turn.soak);
+        Self {
+            now: record.clock.read(real),
+            deadline: policy.deadline,
+            resumed: record.clock.resumed(),
+            last_chance: soak.map_or(Timestamp::MAX, |soak| after(soak.first, patience)),
+        }
+    }
+
+    pub(super) fn verdict(&self, member: &Member, mark: &Mark) -> Verdict {
+        let report = &member.report;
+        let because = |what: &str| match &report.reason {
+            Some(reason) => format!("{what}: {reason}"),
+            None => what.into(),
+        };
+        if report.reach == Reach::Silent {
+            return Verdict::Failed(Cause::Silence, because("it fell silent after the change"));
+        } else if report.is_ready() && report.sync != Some(SyncPhase::Failed) {
+            return Verdict::Ready;
+        }
+        let faults = self.faults(member, mark);
+        let due = faults.iter().filter(|(_, from)| *from <= self.now);
+        // Waiting for a person explains a missed deadline, and nothing else.
+        let cause = due.map(|(cause, _)| *cause).find(|cause| {
+            *cause != Cause::Deadline || report.hold.is_none()
+        });
+        let reason = match (cause, &report.hold) {
+            (None, Some(hold)) => return Verdict::Held(hold.clone()),
+            (None, None) => {
+                let next = faults.iter().map(|(_, from)| *from).min();
+                return Verdict::Underway(next.unwrap_or(Timestamp::MAX));
+            }
+            (Some(Cause::Degraded), _) => report.reason.clone().unwrap_or("it is Degraded".into()),
+            (Some(Cause::Sync), _) => because("its sync failed"),
+            (Some(Cause::Error), _) => report.error.clone().unwrap_or_default(),
+            (Some(_), _) => because(&format!("it was not Ready within {:#}", self.deadline)),
+        };
+        Verdict::Failed(cause.unwrap_or(Cause::Deadline), reason)
+    }
+
+    /// What speaks against it, each with the time from which it counts.
+    fn faults(&self, member: &Member, mark: &Mark) -> Vec<(Cause, Timestamp)> {
+        let report = &member.report;
+        let (is_reported, was_unready) =
+            (report.reach == Reach::Reported, mark.before == Before::Unready);
+        let grace = |applies| if applies { after(mark.at, GRACE) } else { mark.at };
+        let resumed = self.resumed.filter(|resumed| mark.at < *resumed);
+        let recovered = |from: Timestamp| match resumed {
+            Some(resumed) if from <= resumed => after(resumed, RECOVERY),
+            _ => from,
+        };
+        let has_synced = has_synced(member, mark);
+
+        let mut faults = Vec::new();
+        // Start times are whole seconds. If the sync before had not failed, this is another.
+        if is_reported && report.sync == Some(SyncPhase::Failed) && (has_synced || !was_unready) {
+            faults.push((Cause::Sync, grace(was_unready && mark.last_sync.is_none())));
+        }
+        // Until it has been synced, its health is that of the change before.
+        if report.health == Wellbeing::Degraded
+            && (has_synced || (is_reported && report.is_synced == Some(true)))
+        {
+            faults.push((Cause::Degraded, grace(was_unready)));
+        }
+        if report.error.is_some() {
+            faults.push((Cause::Error, recovered(grace(!is_reported))));
+        }
+        let again = member.ready_at.map(|at| after(at, self.deadline).min(self.last_chance));
+        let deadline = again.into_iter().fold(after(mark.at, self.deadline), Timestamp::max);
+        faults.push((Cause::Deadline, recovered(deadline)));
+        faults
+    }
+
+    /// Until when one that is under way counts toward `maxUpdate`.
+    pub(super) fn first_deadline(&self, mark: &Mark) -> Timestamp {
+        after(mark.at, self.deadline)
+    }
+}
+
+/// Whether a sync has begun since the mark was made.
+pub(super) fn has_synced(Member { report, .. }: &Member, mark: &Mark) -> bool {
+    report.reach == Reach::Reported && report.sync.is_some() && report.sync_started != mark.last_sync
+}
+
+/// Whether it still runs just what the last good change deployed, so there is nothing to soak.
+pub(super) fn is_unaffected(member: &Member) -> bool {
+    let is_untouched = |mark: &Mark| mark.before == Before::Good && !has_synced(member, mark);
+    member.report.is_ready() && member.mark.as_ref().is_some_and(is_untouched)
+}
+
+pub(super) fn after(time: Timestamp, duration: SignedDuration) -> Timestamp {
+    time.checked_add(duration).unwrap_or(Timestamp::MAX)
+}
