@@ -16,5 +16,6 @@ mod git_sync;
 mod harness;
 mod hub;
 mod packaging;
+mod rollouts;
 mod sandbox;
 mod status;

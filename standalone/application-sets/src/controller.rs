@@ -13,7 +13,10 @@ use towline_schema::{
     argo::{self, Application, ApplicationSet, set::REFRESH},
     meta::{Meta, ObjectKey},
     patch::{guarded, without_finalizers},
-    rollout::{Record, annotation::{MARK, PAUSED}},
+    rollout::{
+        Record,
+        annotation::{MARK, PAUSED},
+    },
     sync::annotation::{PRUNE_APPROVED, PRUNE_LIMIT},
 };
 
@@ -43,7 +46,7 @@ pub async fn run(
     options: impl Into<Options>,
     shutdown: &Shutdown,
 ) {
-    control(client, applications, options.into(), None, shutdown).await;
+    Box::pin(control(client, applications, options.into(), None, shutdown)).await;
 }
 
 /// As [`run`], where rollouts go by what the clusters of a `fleet` report.
@@ -54,7 +57,7 @@ pub async fn run_on_hub(
     fleet: Fleet,
     shutdown: &Shutdown,
 ) {
-    control(client, applications, options, Some(fleet), shutdown).await;
+    Box::pin(control(client, applications, options, Some(fleet), shutdown)).await;
 }
 
 async fn control(

@@ -72,7 +72,11 @@ impl Executor<'_> {
                 (reason::UPDATE, api.json_patch(&key, &patch).await)
             }
         };
-        Ok(self.applications.record(written.map_err(|error| Failed { reason, application: key.name, error })?))
+        Ok(self.applications.record(written.map_err(|error| Failed {
+            reason,
+            application: key.name,
+            error,
+        })?))
     }
 
     async fn prune(&self, app: &Arc<Application>, preserves_workloads: bool) -> Result<(), Failed> {
@@ -84,7 +88,11 @@ impl Executor<'_> {
         let resource_version = app.metadata.resource_version.as_deref();
         let unchanged = Preconditions { uid: app.uid_str(), resource_version };
         let deleted = self.applications.api().delete(&app.key(), unchanged).await;
-        deleted.map_err(|error| Failed { reason: reason::DELETE, application: app.name().into(), error })?;
+        deleted.map_err(|error| Failed {
+            reason: reason::DELETE,
+            application: app.name().into(),
+            error,
+        })?;
         tracing::info!(application = %app.key(), "pruned, as its set no longer wants it");
         Ok(())
     }

@@ -175,7 +175,12 @@ impl<'a> Reading<'a> {
         interval
     }
 
-    async fn remote(&self, protocol: Protocol, url: &str, project: &str) -> Result<Remote, Problem> {
+    async fn remote(
+        &self,
+        protocol: Protocol,
+        url: &str,
+        project: &str,
+    ) -> Result<Remote, Problem> {
         let access = self.feeds.access().await?;
         access.remote(protocol, url, &self.set.namespace, project).map_err(Problem::generating)
     }

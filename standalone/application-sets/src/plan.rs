@@ -67,7 +67,13 @@ pub(crate) fn plan(
     for (name, mut body) in applications {
         body.mark(set.name());
         match live.get(&name) {
-            None => plan.writes.push(Write { name, live: None, body, owners: vec![owner(set)], operation: None }),
+            None => plan.writes.push(Write {
+                name,
+                live: None,
+                body,
+                owners: vec![owner(set)],
+                operation: None,
+            }),
             Some(app) if app.is_deleting() => plan.awaited.push(name),
             Some(app) if !is_ours(set, app) => foreign.push(name),
             Some(app) => {
@@ -75,7 +81,13 @@ pub(crate) fn plan(
                 let mut owners = other_owners(app);
                 owners.push(owner(set));
                 if !body.is_on(app) || !has_owner(app, set) {
-                    plan.writes.push(Write { name, live: Some(Arc::clone(app)), body, owners, operation: None });
+                    plan.writes.push(Write {
+                        name,
+                        live: Some(Arc::clone(app)),
+                        body,
+                        owners,
+                        operation: None,
+                    });
                 }
             }
         }

@@ -154,7 +154,12 @@ struct Reading<'a> {
 }
 
 impl Reading<'_> {
-    async fn remote(&mut self, protocol: Protocol, url: &str, project: &str) -> Result<Remote, Problem> {
+    async fn remote(
+        &mut self,
+        protocol: Protocol,
+        url: &str,
+        project: &str,
+    ) -> Result<Remote, Problem> {
         if let Some(hub) = self.of.hub.as_ref().filter(|_| self.access.is_none()) {
             let access = self.access.insert(Access::start(hub, &Scope::namespace(self.namespace)));
             drop(timeout(ACCESS_PATIENCE, access.synced()).await);

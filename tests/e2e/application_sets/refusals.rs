@@ -28,7 +28,7 @@ fn a_bad_edit_is_named_and_changes_nothing() {
         (and(json!({"matrix": {"generators": [many, many]}})), generation, "the limit is 20000"),
         (and(list(&["a"])[0].take()), validation, "duplicate name"),
         (and(list(&["Not_Valid"])[0].take()), validation, "its name is not valid"),
-        (json!({"strategy": {"type": "RollingSync"}}), validation, "RollingSync"),
+        (json!({"strategy": {"type": "RollingSync"}}), validation, "give 1 to 100 steps"),
         (go("{{ .name | randAlpha }}"), rendering, "\"randAlpha\" is not supported"),
         (go("{{ .nmae }}"), rendering, "no parameter \"nmae\""),
     ];

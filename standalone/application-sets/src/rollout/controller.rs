@@ -13,9 +13,7 @@ use towline_schema::{
 };
 
 use super::{Fleet, Policy, Proposal, memory::Memory, pass::Pass, proposal::propose, store::Store};
-use crate::{
-    Options, Problem, inputs::Source, plan::Live, resources::generated_by, spec::Spec,
-};
+use crate::{Options, Problem, inputs::Source, plan::Live, resources::generated_by, spec::Spec};
 
 const WORKERS: usize = 8;
 /// How soon a pass that has lost a race is made again.
@@ -90,7 +88,8 @@ impl Rollouts {
     fn follow(&self) {
         let queue = self.queue.clone();
         self.sets.subscribe(move |old, new| {
-            let intent = |set: &ApplicationSet| (set.generation(), set.metadata.annotations.clone());
+            let intent =
+                |set: &ApplicationSet| (set.generation(), set.metadata.annotations.clone());
             if let Some(set) = new.or(old).filter(|_| old.map(intent) != new.map(intent)) {
                 queue.add(set.key());
             }
@@ -108,14 +107,18 @@ impl Rollouts {
         let wake_set = wake.clone();
         fleet.reports.subscribe(Box::new(move |set| wake_set(Some(set))));
         fleet.clusters.subscribe(move |old, new| {
-            if old.is_some_and(ManagedCluster::is_unreachable) != new.is_some_and(ManagedCluster::is_unreachable) {
+            if old.is_some_and(ManagedCluster::is_unreachable)
+                != new.is_some_and(ManagedCluster::is_unreachable)
+            {
                 wake(None);
             }
         });
     }
 
     async fn follow_switch(&self) {
-        let Some(mut switch) = self.fleet.as_ref().map(|fleet| fleet.switch.clone()) else { return };
+        let Some(mut switch) = self.fleet.as_ref().map(|fleet| fleet.switch.clone()) else {
+            return;
+        };
         while switch.changed().await.is_ok() {
             self.recorded.keys(&None).into_iter().for_each(|set| self.queue.add(set));
         }
@@ -154,7 +157,11 @@ impl Rollouts {
     }
 
     /// The Applications that a set has marked, and those that have a name which it wants.
-    pub(crate) fn live<'a>(&self, set: &ObjectKey, wanted: impl IntoIterator<Item = &'a String>) -> Live {
+    pub(crate) fn live<'a>(
+        &self,
+        set: &ObjectKey,
+        wanted: impl IntoIterator<Item = &'a String>,
+    ) -> Live {
         let get = |name: &String| self.applications.get(&ObjectKey::new(&set.namespace, name));
         let all = wanted.into_iter().filter_map(get).chain(self.by_set.get(set));
         all.map(|app| (app.name().to_owned(), app)).collect()
@@ -201,4 +208,3 @@ impl Rollouts {
         exchange.filter(|it| (it.about.0.as_str(), it.about.1) == (set.uid_str(), set.generation()))
     }
 }
-

@@ -29,7 +29,8 @@ pub(super) fn guard(set: &ApplicationSet, strategy: &Strategy) -> Option<Value> 
 /// The Applications that must have gone before any other of a deleted set goes. Those that no step
 /// selects are first.
 pub(crate) fn next(set: &ApplicationSet, live: &Live) -> Vec<Arc<Application>> {
-    let deletes = SyncPolicy::of(set).is_some_and(SyncPolicy::deletes) && !set.has_finalizer(ORPHAN);
+    let deletes =
+        SyncPolicy::of(set).is_some_and(SyncPolicy::deletes) && !set.has_finalizer(ORPHAN);
     let strategy = Strategy::of(set).ok().flatten();
     let Some(strategy) = strategy.filter(|it| it.deletes_in_reverse && deletes) else {
         return Vec::new();

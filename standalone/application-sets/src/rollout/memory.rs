@@ -39,7 +39,9 @@ impl Memory {
         for member in members {
             let (name, change) = (&member.name, member.mark.as_ref().map(|mark| mark.change));
             member.ready_at = match &self.ready {
-                Some(ready) => ready.get(name).filter(|it| Some(it.0) == change).map(|it| it.1.min(now)),
+                Some(ready) => {
+                    ready.get(name).filter(|it| Some(it.0) == change).map(|it| it.1.min(now))
+                }
                 None => listed
                     .binary_search_by(|entry| entry.application.cmp(name))
                     .ok()

@@ -116,15 +116,17 @@ pub(super) fn members(
 }
 
 fn describe(member: &mut Member, app: &Application, mut report: Report) {
-    let outline = app.spec.as_ref().and_then(|spec| spec.parse::<Outline>().ok()).unwrap_or_default();
+    let outline =
+        app.spec.as_ref().and_then(|spec| spec.parse::<Outline>().ok()).unwrap_or_default();
     let automated = &outline.sync_policy["automated"];
     member.is_automated = automated.is_object() && automated["enabled"] != false;
     member.mark = Mark::of(app);
     // OCM's agent does not say which spec its feedback is about, but it does name the commit.
     let mut commits = outline.pointers().iter().map(Pointer::revision).filter(|it| is_commit(it));
-    let is_about_another = report.revision.as_ref().is_some_and(|reported| {
-        commits.any(|commit| !reported.contains(&commit.to_lowercase()))
-    });
+    let is_about_another = report
+        .revision
+        .as_ref()
+        .is_some_and(|reported| commits.any(|commit| !reported.contains(&commit.to_lowercase())));
     if report.reach == Reach::Reported && report.error.is_none() && is_about_another {
         report.reach = Reach::Unreported;
     }

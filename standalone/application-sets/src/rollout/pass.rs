@@ -97,7 +97,8 @@ impl Pass<'_> {
         let pause = self.show(record, fault.as_deref(), progress).await?;
         written?;
         self.tidy(record).await?;
-        let wake = wake.map(|wake| Timestamp::now().duration_until(wake).try_into().unwrap_or_default());
+        let wake =
+            wake.map(|wake| Timestamp::now().duration_until(wake).try_into().unwrap_or_default());
         let soonest = wake.into_iter().chain(pause).min();
         Ok(soonest.map_or(Next::Idle, |delay| Next::After(delay.min(LONGEST_SLEEP))))
     }
@@ -132,13 +133,18 @@ impl Pass<'_> {
     fn spec(&mut self) -> Option<Arc<Spec>> {
         let generation = self.set.generation();
         let known = self.memory.spec.take().filter(|known| known.0 == generation);
-        let read = || Some((generation, Arc::new(Spec::of(&self.set, self.rollouts.options.site).ok()?)));
+        let read =
+            || Some((generation, Arc::new(Spec::of(&self.set, self.rollouts.options.site).ok()?)));
         self.memory.spec = known.or_else(read);
         self.memory.spec.as_ref().map(|known| Arc::clone(&known.1))
     }
 
     /// Fetches the record's snapshots, and has it name those that the proposal has amended.
-    async fn load(&self, record: &mut Record, proposal: Option<&Proposal>) -> Result<Changes, Error> {
+    async fn load(
+        &self,
+        record: &mut Record,
+        proposal: Option<&Proposal>,
+    ) -> Result<Changes, Error> {
         let (store, key) = (&self.rollouts.store, self.set.key());
         let fetch = async |change: &mut Change| {
             if let Some(amended) = proposal.and_then(|it| it.amended.get(&change.snapshot)) {
@@ -152,7 +158,9 @@ impl Pass<'_> {
             return Ok(changes);
         }
         changes.current = fetch(&mut record.current.change).await?;
-        if let Some(good) = record.good.as_mut().filter(|_| record.current.phase != Phase::Completed) {
+        if let Some(good) =
+            record.good.as_mut().filter(|_| record.current.phase != Phase::Completed)
+        {
             changes.good = fetch(good).await?;
             record.good.take_if(|_| changes.good.is_none());
         }
@@ -161,7 +169,9 @@ impl Pass<'_> {
             Phase::Progressing if changes.current.is_none() && proposal.is_some() => {
                 record.end(Phase::Replaced, Timestamp::now());
             }
-            Phase::RollingBack if changes.good.is_none() => record.end(Phase::Halted, Timestamp::now()),
+            Phase::RollingBack if changes.good.is_none() => {
+                record.end(Phase::Halted, Timestamp::now())
+            }
             _ => {}
         }
         Ok(changes)
@@ -187,7 +197,8 @@ impl Pass<'_> {
         let (key, fleet) = (self.set.key(), self.rollouts.fleet.as_ref());
         let live = self.rollouts.live(&key, changes.bodies().into_keys());
         let heard = fleet.map(|fleet| Heard::from(fleet, &key, changes)).unwrap_or_default();
-        let (set, strategy, changes) = (Arc::clone(&self.set), policy.strategy.clone(), changes.clone());
+        let (set, strategy, changes) =
+            (Arc::clone(&self.set), policy.strategy.clone(), changes.clone());
         off_thread(move || {
             let members = members(&set, &strategy, &changes, proposal.as_deref(), &live, heard);
             (live, members)
@@ -202,8 +213,10 @@ impl Pass<'_> {
     }
 
     fn standstill(&self, changes: &Changes) -> Option<Wait> {
-        let is_off = self.rollouts.fleet.as_ref().is_some_and(|it| !it.switch.borrow().is_enabled());
-        let is_delivered = || changes.bodies().values().any(|it| it.annotations.contains_key(CLUSTER));
+        let is_off =
+            self.rollouts.fleet.as_ref().is_some_and(|it| !it.switch.borrow().is_enabled());
+        let is_delivered =
+            || changes.bodies().values().any(|it| it.annotations.contains_key(CLUSTER));
         let paused = self.set.is_paused().then_some(Wait::Resume);
         paused.or((is_off && is_delivered()).then_some(Wait::Switch))
     }
@@ -251,7 +264,8 @@ impl Pass<'_> {
         // They may have been orphaned a moment ago, so that they outlive the set.
         if plan.adopts(&self.set) {
             let live = sets.api().get(&key).await?;
-            if !live.is_some_and(|live| live.uid_str() == self.set.uid_str() && !live.is_deleting()) {
+            if !live.is_some_and(|live| live.uid_str() == self.set.uid_str() && !live.is_deleting())
+            {
                 return Ok(());
             }
         }
@@ -271,7 +285,9 @@ impl Pass<'_> {
     ) -> Result<Option<Duration>, Error> {
         // The pass that generates may have written its own conditions while we wrote Applications.
         let is_same = |set: &Arc<ApplicationSet>| set.uid_str() == self.set.uid_str();
-        let Some(set) = self.rollouts.sets.get(&self.set.key()).filter(is_same) else { return Ok(None) };
+        let Some(set) = self.rollouts.sets.get(&self.set.key()).filter(is_same) else {
+            return Ok(None);
+        };
         self.set = set;
         let conditions = status::conditions(&self.set, record, fault, Timestamp::now());
         if conditions == self.set.status.conditions {
@@ -310,7 +326,8 @@ impl Pass<'_> {
     }
 
     async fn patch_status(&mut self, status: Value) -> Result<(), Error> {
-        let (sets, patch) = (&self.rollouts.sets, guarded(&self.set.metadata, json!({"status": status})));
+        let (sets, patch) =
+            (&self.rollouts.sets, guarded(&self.set.metadata, json!({"status": status})));
         self.set = sets.record(sets.api().merge_patch_status(&self.set.key(), &patch).await?);
         Ok(())
     }

@@ -63,7 +63,8 @@ impl Pointer {
     pub(crate) async fn version_at(&self, remote: &Remote, dir: &Path) -> Result<String, Problem> {
         let range = VersionRange::of_revision(self.revision()).filter(|_| !self.chart.is_empty());
         let Some(range) = range else {
-            let digest = async { Registry::open(remote, dir).await?.resolve(self.revision()).await };
+            let digest =
+                async { Registry::open(remote, dir).await?.resolve(self.revision()).await };
             return digest.await.map_err(Problem::unreadable);
         };
         // Argo CD takes an address with `oci://` for that of the chart itself.
@@ -123,12 +124,12 @@ pub(crate) async fn pinned(
     })
     .await;
     let Pinning { source, mut pins, .. } = noting;
-    for (pointer, (name, project)) in wanted? {
-        if !pins.contains_key(&pointer) {
-            let place = format!("cannot pin Application {name:?}");
-            let pin = source.resolve(&pointer, &project).await;
-            pins.insert(pointer, pin.map_err(|problem| problem.at(&place))?);
-        }
+    let mut wanted = wanted?;
+    wanted.retain(|pointer, _| !pins.contains_key(pointer));
+    for (pointer, (name, project)) in wanted {
+        let place = format!("cannot pin Application {name:?}");
+        let pin = source.resolve(&pointer, &project).await;
+        pins.insert(pointer, pin.map_err(|problem| problem.at(&place))?);
     }
     off_thread(move || {
         let Generated { applications, doubt } = generated;
@@ -156,7 +157,9 @@ fn unfixed(
     for (name, body) in applications {
         let outline = Outline::of(name, body)?;
         for pointer in outline.pointers().iter().filter(|pointer| !pointer.is_fixed()) {
-            wanted.entry(pointer.clone()).or_insert_with(|| (name.clone(), outline.project.clone()));
+            wanted
+                .entry(pointer.clone())
+                .or_insert_with(|| (name.clone(), outline.project.clone()));
         }
     }
     if wanted.len() > MAX_INPUTS {
@@ -169,7 +172,8 @@ fn unfixed(
 
 /// `None` if one of its sources has no pin.
 pub(super) fn with_pins(body: &Body, pins: &Pins) -> Option<Body> {
-    let (outline, mut spec) = (body.spec.parse::<Outline>().ok()?, body.spec.parse::<Value>().ok()?);
+    let (outline, mut spec) =
+        (body.spec.parse::<Outline>().ok()?, body.spec.parse::<Value>().ok()?);
     let is_listed = outline.sources.as_ref().is_some_and(|sources| !sources.is_empty());
     for (n, pointer) in outline.pointers().iter().enumerate().filter(|(_, it)| !it.is_fixed()) {
         let place = if is_listed { format!("/sources/{n}") } else { "/source".into() };
@@ -243,11 +247,17 @@ mod tests {
             (format!("repoURL: 'oci://r', targetRevision: '{digest}'"), &digest),
         ];
         for (source, expected) in cases {
-            for spec in [format!("{{source: {{{source}}}}}"), format!("{{sources: [{{{source}}}]}}")] {
+            for spec in
+                [format!("{{source: {{{source}}}}}"), format!("{{sources: [{{{source}}}]}}")]
+            {
                 let wanted = unfixed(&[("web".into(), body(&spec))].into()).unwrap();
                 assert_eq!(with_pins(&body(&spec), &Pins::new()).is_none(), expected == "pin");
                 let pins = wanted.into_keys().map(|pointer| (pointer, "pin".into())).collect();
-                assert_eq!(revisions(&with_pins(&body(&spec), &pins).unwrap()), [expected], "{spec}");
+                assert_eq!(
+                    revisions(&with_pins(&body(&spec), &pins).unwrap()),
+                    [expected],
+                    "{spec}"
+                );
             }
         }
     }

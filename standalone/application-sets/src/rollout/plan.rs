@@ -43,6 +43,7 @@ pub(super) enum Inputs {
 
 /// An Application of the current change, or of the last good one.
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "the facts are independent")]
 pub(super) struct Member {
     pub(super) name: String,
     /// From 1.
@@ -109,7 +110,8 @@ impl Member {
 }
 
 pub(super) fn plan(seen: Observed<'_>) -> Plan {
-    let Observed { record, policy, members, highest_mark, newer, request, inputs, standstill, now } = seen;
+    let Observed { record, policy, members, highest_mark, newer, request, inputs, standstill, now } =
+        seen;
     let number = record.current.change.number;
     let mut plan = Plan { record, ..Plan::default() };
     adopt_steps(&mut plan.record, policy);

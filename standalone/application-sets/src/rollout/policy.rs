@@ -97,9 +97,8 @@ impl Strategy {
         let part = set.spec.as_ref().and_then(|spec| spec.parse::<Part>().ok());
         let Some(mut strategy) = part.and_then(|part| part.strategy) else { return Ok(None) };
         argo::drop_unset(&mut strategy);
-        let refuse = |field: &str, cause: &str| {
-            Problem::invalid(cause).at(&format!("spec.strategy{field}"))
-        };
+        let refuse =
+            |field: &str, cause: &str| Problem::invalid(cause).at(&format!("spec.strategy{field}"));
         let written: Written = read(&strategy).map_err(|cause| refuse("", &cause))?;
         match written.type_.as_str() {
             "" | "AllAtOnce" => return Ok(None),
@@ -266,10 +265,11 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::testing::set;
+    use crate::testing::{parse, set};
 
     fn policy(steps: &str, annotations: &[(&str, &str)]) -> Result<Policy, String> {
-        let mut set = set(&format!("strategy: {{type: RollingSync, rollingSync: {{steps: {steps}}}}}"));
+        let mut set =
+            set(&format!("strategy: {{type: RollingSync, rollingSync: {{steps: {steps}}}}}"));
         let named = |(key, value): &(&str, &str)| (format!("towline.dev/{key}"), (*value).into());
         set.metadata.annotations = Some(annotations.iter().map(named).collect());
         Policy::of(&set).map(Option::unwrap).map_err(|problem| problem.message)
@@ -281,16 +281,16 @@ mod tests {
                      {key: tier, operator: NotIn, values: [db]}]}, \
                      {matchExpressions: [{key: env, operator: NotIn, values: [prod]}]}]";
         let strategy = policy(steps, &[]).unwrap().strategy;
-        let cases: [(&[(&str, &str)], &[usize]); 5] = [
-            (&[("env", "dev")], &[1, 2]),
-            (&[("env", "1"), ("tier", "web")], &[1, 2]),
-            (&[("env", "dev"), ("tier", "db")], &[2]),
-            (&[], &[2]),
-            (&[("env", "prod")], &[]),
+        let cases = [
+            ("{env: dev}", vec![1, 2]),
+            ("{env: '1', tier: web}", vec![1, 2]),
+            ("{env: dev, tier: db}", vec![2]),
+            ("{}", vec![2]),
+            ("{env: prod}", vec![]),
         ];
         for (labels, expected) in cases {
-            let labels = labels.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-            assert_eq!(Vec::from_iter(strategy.selecting(&labels)), expected, "{labels:?}");
+            let selecting: Vec<_> = strategy.selecting(&read(&parse(labels)).unwrap()).collect();
+            assert_eq!(selecting, expected, "{labels}");
         }
     }
 

@@ -85,7 +85,10 @@ impl Proposal {
 
     /// The newest change's Applications.
     pub(crate) fn generated(&self) -> Generated {
-        Generated { applications: self.head.content.applications.clone(), doubt: self.doubt.clone() }
+        Generated {
+            applications: self.head.content.applications.clone(),
+            doubt: self.doubt.clone(),
+        }
     }
 
     /// Whether an Application that the newest change lacks must stay, as its turn has not come.
@@ -131,13 +134,17 @@ impl Proposal {
         content.applications.retain(|name, _| !left.contains(name));
         let mut then = ApplicationSet::clone(set);
         then.spec = with_generators(stored.content.spec.as_ref(), set.spec.as_ref());
-        let again = async { generate_at(&Arc::new(Spec::of(&then, spec.site)?), &pins, source).await };
+        let again =
+            async { generate_at(&Arc::new(Spec::of(&then, spec.site)?), &pins, source).await };
         // The old template may not fit the new generators. Joiners then wait for their step.
         let again = again.await.ok().filter(|again| again.doubt.is_none());
         if let Some(Generated { applications, .. }) = &again {
             let is_there = |name: &String| self.head.get(name).is_some();
-            content.applications.retain(|name, _| is_there(name) || applications.contains_key(name));
-            let joined = applications.iter().filter(|(it, _)| is_there(it) && stored.get(it).is_none());
+            content
+                .applications
+                .retain(|name, _| is_there(name) || applications.contains_key(name));
+            let joined =
+                applications.iter().filter(|(it, _)| is_there(it) && stored.get(it).is_none());
             let pin = |(name, body): (&String, _)| Some((name.clone(), with_pins(body, &pins)?));
             content.applications.extend(joined.filter_map(pin));
         }

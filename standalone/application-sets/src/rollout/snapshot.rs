@@ -10,7 +10,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use towline_schema::{argo::ApplicationSet, json::RawJson, meta::Meta, rollout::Change, text::prefix};
+use towline_schema::{
+    argo::ApplicationSet, json::RawJson, meta::Meta, rollout::Change, text::prefix,
+};
 
 use super::{
     Pointer,
@@ -41,7 +43,11 @@ pub(super) struct Content {
 }
 
 impl Content {
-    pub(super) fn new(set: &ApplicationSet, pins: Pins, applications: BTreeMap<String, Body>) -> Self {
+    pub(super) fn new(
+        set: &ApplicationSet,
+        pins: Pins,
+        applications: BTreeMap<String, Body>,
+    ) -> Self {
         Self { spec: set.spec.clone(), pins: pins.into_iter().collect(), applications }
     }
 

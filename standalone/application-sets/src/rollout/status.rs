@@ -75,7 +75,7 @@ pub(super) fn oddity(strategy: &Strategy, changes: &Changes) -> Option<String> {
     let twice = (!twice.is_empty())
         .then(|| format!("More than one step selects {twice}, and the first counts."));
     let empty = empty.map(|step| format!("Step {step} has no Application."));
-    Some(Vec::from_iter(twice.into_iter().chain(empty)).join(" ")).filter(|all| !all.is_empty())
+    twice.into_iter().chain(empty).reduce(|one, other| format!("{one} {other}"))
 }
 
 /// The set's conditions, with those of its rollout brought up to date.

@@ -32,13 +32,13 @@ impl Store {
         Self { api: Api::new(client), known: Mutex::default() }
     }
 
-    fn known(&self, set: &ObjectKey, name: &str) -> Option<Option<Arc<Snapshot>>> {
-        self.known.lock().get(set)?.get(name).cloned()
-    }
-
-    pub(super) async fn get(&self, set: &ObjectKey, name: &str) -> Result<Option<Arc<Snapshot>>, Error> {
-        if let Some(known) = self.known(set, name) {
-            return Ok(known);
+    pub(super) async fn get(
+        &self,
+        set: &ObjectKey,
+        name: &str,
+    ) -> Result<Option<Arc<Snapshot>>, Error> {
+        if let Some(known) = self.known.lock().get(set).and_then(|known| known.get(name)) {
+            return Ok(known.clone());
         }
         let stored = self.api.get(&ObjectKey::new(&set.namespace, name)).await?;
         let packed = stored.and_then(|stored| Some(stored.data?.0[FIELD].as_str()?.to_owned()));
@@ -51,9 +51,14 @@ impl Store {
         Ok(known.entry(set.clone()).or_default().entry(name.into()).or_insert(snapshot).clone())
     }
 
-    pub(super) async fn put(&self, set: &ApplicationSet, snapshot: &Arc<Snapshot>) -> Result<(), Error> {
+    pub(super) async fn put(
+        &self,
+        set: &ApplicationSet,
+        snapshot: &Arc<Snapshot>,
+    ) -> Result<(), Error> {
         let key = set.key();
-        if self.known(&key, &snapshot.name).flatten().is_some() {
+        let is_stored = |known: &Known| known.get(&snapshot.name).is_some_and(Option::is_some);
+        if self.known.lock().get(&key).is_some_and(is_stored) {
             return Ok(());
         }
         let revision = ControllerRevision {
@@ -78,9 +83,11 @@ impl Store {
     /// Deletes the snapshots that no rollback could return to, and forgets all but two.
     pub(super) async fn tidy(&self, set: &ApplicationSet, record: &Record) -> Result<(), Error> {
         let (key, current) = (set.key(), &record.current.change);
-        let is_in_use = |name: &str| record.good.iter().chain([current]).any(|it| it.snapshot == name);
+        let is_in_use =
+            |name: &str| record.good.iter().chain([current]).any(|it| it.snapshot == name);
         self.known.lock().entry(key.clone()).or_default().retain(|name, _| is_in_use(name));
-        let scope = Scope::namespace(&key.namespace).labels(format!("{SET_UID_LABEL}={}", set.uid_str()));
+        let scope =
+            Scope::namespace(&key.namespace).labels(format!("{SET_UID_LABEL}={}", set.uid_str()));
         let listing = self.api.decoded_as::<PartialObjectMeta<ControllerRevision>>();
         for stored in listing.list(&scope).await? {
             if record.completed().chain([current]).all(|change| change.snapshot != stored.name()) {

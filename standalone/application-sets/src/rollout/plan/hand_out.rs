@@ -29,7 +29,8 @@ pub(super) fn give_orders(
         let load = loads.entry(member.step).or_default();
         load.size += usize::from(member.is_in_current);
         let target = target(record, member);
-        let mark = member.mark.as_ref().filter(|_| target.is_some_and(|it| has(record, member, it)));
+        let mark =
+            member.mark.as_ref().filter(|_| target.is_some_and(|it| has(record, member, it)));
         let verdict = mark.map(|mark| judge.verdict(member, mark));
         let mut action = target.filter(|_| mark.is_some()).map_or(Action::Leave, Action::Keep);
         match (target, mark, &verdict) {
@@ -69,7 +70,9 @@ pub(super) fn give_orders(
     }
 
     if is_still {
-        orders.iter_mut().for_each(|order| order.action = Action::Leave);
+        for order in &mut orders {
+            order.action = Action::Leave;
+        }
     } else if !matches!(record.waiting, Some(Wait::Held { .. })) {
         let next = wakes.into_iter().filter(|time| *time > judge.now).min();
         plan.wake = plan.wake.into_iter().chain(next.map(|time| record.clock.real(time))).min();
@@ -144,7 +147,9 @@ fn is_skipped(record: &Record, member: &Member, which: Which) -> bool {
 
 /// Whether the rollback has yet to hand it the last good change.
 pub(super) fn is_owed_a_rollback(record: &Record, member: &Member) -> bool {
-    member.is_in_good && !has(record, member, Which::Good) && !is_skipped(record, member, Which::Good)
+    member.is_in_good
+        && !has(record, member, Which::Good)
+        && !is_skipped(record, member, Which::Good)
 }
 
 fn mark(record: &Record, member: &Member, which: Which, at: Timestamp) -> Mark {
@@ -157,7 +162,8 @@ fn mark(record: &Record, member: &Member, which: Which, at: Timestamp) -> Mark {
         Which::Current => None,
     };
     mark.last_sync = report.sync_started;
-    mark.before = if member.exists && (!report.is_ready() || report.sync == Some(SyncPhase::Failed)) {
+    mark.before = if member.exists && (!report.is_ready() || report.sync == Some(SyncPhase::Failed))
+    {
         Before::Unready
     } else if has(record, member, Which::Good) || is_unaffected(member) {
         Before::Good

@@ -68,9 +68,9 @@ impl Judge {
         let faults = self.faults(member, mark);
         let due = faults.iter().filter(|(_, from)| *from <= self.now);
         // Waiting for a person explains a missed deadline, and nothing else.
-        let cause = due.map(|(cause, _)| *cause).find(|cause| {
-            *cause != Cause::Deadline || report.hold.is_none()
-        });
+        let cause = due
+            .map(|(cause, _)| *cause)
+            .find(|cause| *cause != Cause::Deadline || report.hold.is_none());
         let reason = match (cause, &report.hold) {
             (None, Some(hold)) => return Verdict::Held(hold.clone()),
             (None, None) => {
@@ -126,7 +126,9 @@ impl Judge {
 
 /// Whether a sync has begun since the mark was made.
 pub(super) fn has_synced(Member { report, .. }: &Member, mark: &Mark) -> bool {
-    report.reach == Reach::Reported && report.sync.is_some() && report.sync_started != mark.last_sync
+    report.reach == Reach::Reported
+        && report.sync.is_some()
+        && report.sync_started != mark.last_sync
 }
 
 /// Whether it still runs just what the last good change deployed, so there is nothing to soak.

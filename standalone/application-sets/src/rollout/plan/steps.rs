@@ -137,11 +137,13 @@ impl<'a> Step<'a> {
         let mut tally = Tally::default();
         for member in self.of_the_change(step) {
             tally.size += 1;
-            let mark = member.mark.as_ref().filter(|_| member.has(&self.plan.record.current.change));
+            let mark =
+                member.mark.as_ref().filter(|_| member.has(&self.plan.record.current.change));
             let Some(mark) = mark else {
                 if member.report.reach != Reach::Silent {
                     tally.waiting += 1;
-                    tally.held = tally.held.or(member.obstacle.clone().map(|why| held(member, why)));
+                    tally.held =
+                        tally.held.or(member.obstacle.clone().map(|why| held(member, why)));
                 }
                 continue;
             };
@@ -230,9 +232,7 @@ fn returning(record: &Record, member: &Member, judge: &Judge) -> Verdict {
     match (&member.mark, &member.obstacle) {
         (_, Some(obstacle)) if is_owed_a_rollback(record, member) => failed(obstacle),
         _ if is_owed_a_rollback(record, member) => Verdict::Underway(Timestamp::MAX),
-        (Some(mark), _) if mark.rollback_of == Some(change.number) => {
-            judge.verdict(member, mark)
-        }
+        (Some(mark), _) if mark.rollback_of == Some(change.number) => judge.verdict(member, mark),
         _ if member.has(change) => failed(NOT_IN_GOOD),
         _ => Verdict::Ready,
     }

@@ -1,0 +1,13 @@
+//! Sets with the strategy `RollingSync`, from a commit to the Pods and back.
+
+#![expect(clippy::needless_pass_by_value, reason = "callers pass `json!` literals")]
+
+mod estate;
+mod failing;
+mod members;
+mod standstills;
+mod steps;
+
+use estate::*;
+
+use crate::harness::*;
