@@ -236,7 +236,11 @@ fn bad_input_is_refused_with_its_place_and_cause() {
         ("generators: null", "missing field `generators`"),
         ("syncpolicy: {}", "unknown field `syncpolicy`"),
         ("syncPolicy: {applicationsSync: create_only}", "unknown variant `create_only`"),
-        ("strategy: {type: RollingSync}", r#"spec.strategy.type: "RollingSync" is not supported"#),
+        ("strategy: {type: Rolling}", r#"spec.strategy.type: "Rolling" is not a type"#),
+        (
+            "{strategy: {type: RollingSync, rollingSync: {steps: [{}]}}, syncPolicy: {applicationsSync: create-only}}",
+            "spec.syncPolicy.applicationsSync: a rollout has to update",
+        ),
         ("templatePatch: 'a: b'", "unknown field `a`"),
         ("templatePatch: '[1]'", "templatePatch: expected an object"),
         ("templatePatch: 'spec: ['", "templatePatch: line 1"),

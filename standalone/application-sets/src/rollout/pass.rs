@@ -170,7 +170,7 @@ impl Pass<'_> {
                 record.end(Phase::Replaced, Timestamp::now());
             }
             Phase::RollingBack if changes.good.is_none() => {
-                record.end(Phase::Halted, Timestamp::now())
+                record.end(Phase::Halted, Timestamp::now());
             }
             _ => {}
         }
