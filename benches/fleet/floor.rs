@@ -58,7 +58,7 @@ impl<'a> Floor<'a> {
             .take();
         let listed = json!({"group": "argoproj.io", "version": "v1alpha1", "resource": "applications", "namespace": NAMESPACE, "name": name, "uid": uid});
         record.patch_status(&json!({"status": {"appliedResources": [listed]}})).await?;
-        work.patch_status(&simulated::work_status(&name, 1, false)).await?;
+        work.patch_status(&simulated::work_status(&name, 1, None)).await?;
         self.write_report(app, false).await
     }
 
@@ -66,7 +66,8 @@ impl<'a> Floor<'a> {
     pub(crate) async fn report(&self, app: &App) -> anyhow::Result<()> {
         let (name, hub) = (app.name(), self.fleet.hub.client());
         let work = hub.object(Kind::of::<ManifestWork>(), &app.cluster, &name);
-        work.patch_status(&simulated::work_status(&name, 1, true)).await?;
+        work.patch_status(&simulated::work_status(&name, 1, Some(simulated::Feedback::healthy())))
+            .await?;
         self.write_report(app, true).await?;
         for health in [argo::PROGRESSING, argo::HEALTHY] {
             let status = json!({"health": {"status": health}, "sync": {"status": argo::SYNCED, "revision": REVISION}});

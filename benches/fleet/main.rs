@@ -7,6 +7,7 @@ mod git_sync;
 mod objects;
 mod race;
 mod render;
+mod rollout;
 mod scale;
 mod simulated;
 mod table;
@@ -41,6 +42,8 @@ enum Benchmark {
     Scale(scale::Args),
     /// One agent that syncs many Applications from one repository
     GitSync(git_sync::Args),
+    /// One set that is rolled out over very many clusters and back, with simulated agents
+    Rollout(rollout::Args),
 }
 
 /// What every run needs.
@@ -58,6 +61,7 @@ async fn main() -> anyhow::Result<()> {
     let results = match args.benchmark {
         Some(Benchmark::Scale(args)) => Box::pin(scale::run(&setup, &args)).await?,
         Some(Benchmark::GitSync(args)) => Box::pin(git_sync::run(&setup, &args)).await?,
+        Some(Benchmark::Rollout(args)) => Box::pin(rollout::run(&setup, &args)).await?,
         None => Box::pin(race::run(&setup, &args.race)).await?,
     };
     println!("{}", serde_json::to_string_pretty(&results)?);

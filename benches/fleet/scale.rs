@@ -7,7 +7,7 @@ use anyhow::Context;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::time::sleep;
-use towline_runtime::{Api, Cache, Next, Queue, Scope, Shutdown};
+use towline_runtime::{Api, Cache, Scope};
 use towline_sandbox::{Kind, Process};
 use towline_schema::{
     argo::{self, Application},
@@ -56,7 +56,7 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
         results: Results::default(),
         fleet: &fleet,
     };
-    let agents = simulate_agents(run.works.clone());
+    let agents = simulated::agents(run.works.clone(), |_| simulated::Feedback::healthy());
     let steps = async {
         let rendering = render::seconds(&setup.towline, fleet.sandbox.dir(), &clusters)?;
         run.results.note("One set over all clusters: `towline render` (s)", rendering);
@@ -74,25 +74,6 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
     Ok(
         json!({"agents": "simulated", "clusters": args.clusters, "sets": args.sets, "figures": figures}),
     )
-}
-
-/// Answers each generation of each work with Applied, Synced and Healthy.
-async fn simulate_agents(works: Cache<ManifestWork>) {
-    let queue = Queue::new("simulated agents");
-    let events = queue.clone();
-    works.subscribe(move |_, new| new.into_iter().for_each(|work| events.add(work.key())));
-    let answer = async |key: ObjectKey| {
-        let work = works.get(&key);
-        if let Some((work, pull)) =
-            work.as_deref().and_then(|work| Some((work, PullWork::new(work)?)))
-            && !pull.is_confirmed()
-        {
-            let status = simulated::work_status(&pull.application().name, work.generation(), true);
-            works.record(works.api().merge_patch_status(&key, &status).await?);
-        }
-        Ok::<_, towline_runtime::Error>(Next::Idle)
-    };
-    queue.run(CLIENTS, &Shutdown::new(), answer).await;
 }
 
 struct Run<'a> {

@@ -1,20 +1,63 @@
 //! What an agent writes to the hub, for where the benchmark stands in for one.
 
 use serde_json::{Value, json};
+use towline_runtime::{Cache, Next, Queue, Shutdown};
 use towline_schema::{
     argo,
-    pull::wire::feedback,
-    work::wire::{WORK_FINALIZER, condition, reason},
+    meta::{Meta, ObjectKey},
+    pull::{PullWork, wire::feedback},
+    work::{
+        ManifestWork,
+        wire::{WORK_FINALIZER, condition, reason},
+    },
 };
 
-use crate::objects::{NAMESPACE, REVISION, STARTED_AT};
+use crate::{
+    fleet::CLIENTS,
+    objects::{NAMESPACE, REVISION, STARTED_AT},
+};
 
 pub(crate) fn finalizer() -> Value {
     json!({"metadata": {"finalizers": [WORK_FINALIZER]}})
 }
 
-/// The status patch for a work whose Application is applied, and perhaps Synced and Healthy.
-pub(crate) fn work_status(application: &str, generation: i64, is_healthy: bool) -> Value {
+/// What a cluster says of an Application that it has synced.
+pub(crate) struct Feedback {
+    pub(crate) health: &'static str,
+    pub(crate) revision: String,
+}
+
+impl Feedback {
+    pub(crate) fn healthy() -> Self {
+        Self { health: argo::HEALTHY, revision: REVISION.into() }
+    }
+}
+
+/// Answers each generation of each work with Applied, Synced and the `feedback`.
+pub(crate) async fn agents(
+    works: Cache<ManifestWork>,
+    feedback: impl Fn(PullWork<'_>) -> Feedback,
+) {
+    let queue = Queue::new("simulated agents");
+    let events = queue.clone();
+    works.subscribe(move |_, new| new.into_iter().for_each(|work| events.add(work.key())));
+    let answer = async |key: ObjectKey| {
+        let work = works.get(&key);
+        if let Some((work, pull)) =
+            work.as_deref().and_then(|work| Some((work, PullWork::new(work)?)))
+            && !pull.is_confirmed()
+        {
+            let status =
+                work_status(&pull.application().name, work.generation(), Some(feedback(pull)));
+            works.record(works.api().merge_patch_status(&key, &status).await?);
+        }
+        Ok::<_, towline_runtime::Error>(Next::Idle)
+    };
+    queue.run(CLIENTS, &Shutdown::new(), answer).await;
+}
+
+/// The status patch for a work whose Application is applied, and perhaps `synced`.
+pub(crate) fn work_status(application: &str, generation: i64, synced: Option<Feedback>) -> Value {
     let holds = |type_, reason| {
         json!({
             "type": type_, "status": "True", "reason": reason, "message": "",
@@ -35,13 +78,13 @@ pub(crate) fn work_status(application: &str, generation: i64, is_healthy: bool) 
         json!({"resourceMeta": meta, "conditions": conditions})
     };
     let mut copy = entry(2, "argoproj.io", "Application", NAMESPACE, application);
-    if is_healthy {
+    if let Some(Feedback { health, revision }) = synced {
         let values = [
-            (feedback::HEALTH, argo::HEALTHY),
+            (feedback::HEALTH, health),
             (feedback::SYNC, argo::SYNCED),
             (feedback::OPERATION_STARTED_AT, STARTED_AT),
             (feedback::OPERATION_PHASE, "Succeeded"),
-            (feedback::REVISION, REVISION),
+            (feedback::REVISION, &revision),
         ];
         let values = values.map(
             |(name, text)| json!({"name": name, "fieldValue": {"type": "String", "string": text}}),
