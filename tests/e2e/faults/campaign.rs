@@ -3,6 +3,7 @@
 mod accidents;
 mod changes;
 mod failures;
+mod rollouts;
 mod verdict;
 
 use std::{
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::harness::*;
 
-const STEPS: usize = 60;
+const STEPS: usize = 70;
 const SET: &str = "fleet";
 
 /// The one spoke that the campaign may restart.
@@ -34,6 +35,8 @@ pub(super) struct Campaign {
     ledger: Arc<Mutex<Ledger>>,
     rng: Rng,
     repo: Repo,
+    /// The UIDs of the rolling set's Applications and Deployments, which must last.
+    rolled: Vec<[String; 2]>,
     sites: [Site; 2],
     tenant: Tenant,
     own: OwnHub,
@@ -48,7 +51,9 @@ impl Campaign {
         let mut launches = vec![
             own.hub()
                 .flag("--kubeconfig", &proxies[0].kubeconfig)
-                .flag("--deletion-settle", "200ms"),
+                .flag("--deletion-settle", "200ms")
+                .flag("--allow-local-repositories", "true")
+                .flag("--git-poll-interval", "500ms"),
         ];
         for (index, site) in sites.iter().enumerate() {
             let witness = ledger::Witness::new(&ledger, site, index);
@@ -71,19 +76,24 @@ impl Campaign {
         };
         let processes = launches.into_iter().map(start).collect();
         let (rng, repo) = (Rng::with_seed(seed), Repo::new());
-        let mut campaign = Self { processes, proxies, ledger, rng, repo, sites, tenant, own };
+        let rolled = Vec::new();
+        let mut campaign =
+            Self { processes, proxies, ledger, rng, repo, rolled, sites, tenant, own };
         for _ in 0..4 {
             campaign.create();
         }
+        campaign.create_rolling_set();
         campaign.converge();
+        campaign.rolled = campaign.rolled_uids();
         campaign
     }
 
     pub(super) fn wreak_havoc(&mut self) {
         for _ in 0..STEPS {
-            let done = match self.rng.u8(..12) {
+            let done = match self.rng.u8(..14) {
                 0 => self.accident(),
                 1..8 => self.change(),
+                8..10 => self.roll(),
                 _ => self.failure(),
             };
             eprintln!("{} {done}", jiff::Timestamp::now());
@@ -95,6 +105,7 @@ impl Campaign {
     pub(super) fn recover(&mut self) {
         self.heal();
         self.own.set_disabled(false);
+        self.roll_out_a_good_commit();
         for site in &self.sites {
             let namespace = site.hub.object(NAMESPACE, "", &site.name);
             if namespace.get().is_none_or(|namespace| namespace["status"]["phase"] != "Active") {

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use http::Method;
 use parking_lot::Mutex;
 
-use crate::harness::{Cluster, Site, Value, WORK, condition};
+use crate::harness::{CRASHING_IMAGE, Cluster, Site, Value, WORK, condition};
+
+/// The Applications of the rolling set, one for each step, and the names of their Deployments.
+pub(super) const ROLLED: [&str; 3] = ["rolled-first", "rolled-second", "rolled-third"];
 
 #[derive(Clone, Default)]
 pub(super) struct Ledger {
@@ -92,6 +95,9 @@ impl Witness {
         };
         if method == Method::DELETE && !is_meant {
             self.object_to(&format!("nobody meant to delete {path}"));
+        }
+        if ROLLED[1..].contains(&name) && body.to_string().contains(CRASHING_IMAGE) {
+            self.object_to(&format!("a bad commit got past the first step, to {path}"));
         }
         // A frozen copy may lose its owner and its resources finalizer, and goes on being synced.
         let enforces = method == Method::DELETE

@@ -3,7 +3,7 @@
 use super::{Campaign, SET};
 use crate::{faults::ledger::App, harness::*};
 
-const CLUSTER: &str = "apps.open-cluster-management.io/ocm-managed-cluster";
+pub(super) const CLUSTER: &str = "apps.open-cluster-management.io/ocm-managed-cluster";
 
 impl Campaign {
     /// Makes a change, and says which.

@@ -9,7 +9,7 @@ impl Campaign {
         eventually("the fleet converges", || {
             assert_eq!(self.ledger.lock().violations, [""; 0]);
             let works = self.tenant.hub.list(WORK, "");
-            let difference = self.difference(&works);
+            let difference = self.difference(&works).or_else(|| self.rollout_difference());
             if works.iter().any(|work| work["spec"].to_string().contains("ReadOnly")) {
                 self.command("thaw --all");
             }
@@ -93,6 +93,7 @@ impl Campaign {
 
         let ledger = self.ledger.lock().clone();
         assert_eq!(ledger.violations, [""; 0]);
+        assert_eq!(self.rolled_uids(), self.rolled);
         for (name, app) in &ledger.apps {
             for site in [0, 1] {
                 if let Some(first) =
