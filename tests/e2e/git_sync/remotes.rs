@@ -1,6 +1,7 @@
 //! Repositories on servers, with Argo CD's Secrets.
 
 mod git;
+mod pins;
 mod registries;
 mod servers;
 mod spy;

@@ -73,3 +73,28 @@ fn a_pause_a_bad_setting_and_a_lost_repository_change_nothing() {
     e.release("prod");
     assert_eq!(e.wait_for_phase(2, "Completed")["current"]["failures"], json!([]));
 }
+
+#[test]
+fn a_lost_record_or_snapshot_skips_no_step() {
+    let mut e = Estate::open();
+    let first = &*e.running(&THREE, json!({}));
+    e.annotate(json!({"approve-steps": "2"}));
+    let second = &*e.commit(NEXT_IMAGE);
+    e.wait_at(2, 2, "Approval");
+
+    // The current change is what the set generates, so it is stored again. The good one is not.
+    e.hub.kill();
+    let kind = Kind::new("apps/v1", "ControllerRevision");
+    for stored in e.tenant.hub.list(kind.clone(), &e.tenant.namespace) {
+        let name = stored["metadata"]["name"].as_str().unwrap();
+        e.tenant.hub.object(kind.clone(), &e.tenant.namespace, name).delete();
+    }
+    e.hub.restart();
+    e.wait("it has no good change", |record| record["good"].is_null());
+    e.wait_at(2, 2, "Approval");
+
+    // A new change 1 would seem to have reached the Applications that have the old one.
+    e.annotate(json!({"rollout": null}));
+    e.wait_at(3, 2, "Approval");
+    assert_eq!(e.pins(THREE), [second, first, first]);
+}

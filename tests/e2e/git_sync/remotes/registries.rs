@@ -5,7 +5,7 @@ use std::process::Command;
 use super::*;
 
 /// Pushes to a registry with the real programs.
-struct Publisher<'a> {
+pub(super) struct Publisher<'a> {
     host: &'a str,
     /// The option that both programs need for this registry.
     transport: String,
@@ -13,7 +13,7 @@ struct Publisher<'a> {
 }
 
 impl<'a> Publisher<'a> {
-    fn new(registry: &'a Server, identity: Option<&Identity>) -> Self {
+    pub(super) fn new(registry: &'a Server, identity: Option<&Identity>) -> Self {
         let files = Repo::new();
         let transport = identity.map_or("--plain-http".into(), |identity| {
             files.write("authority", identity.cert.pem());
@@ -32,7 +32,7 @@ impl<'a> Publisher<'a> {
         printed.split_once("Digest: ").expect(&printed).1.lines().next().unwrap().into()
     }
 
-    fn chart(&self, version: &str) -> String {
+    pub(super) fn chart(&self, version: &str) -> String {
         package_chart(&self.files, version);
         self.push(
             Tool::Helm,
@@ -41,7 +41,7 @@ impl<'a> Publisher<'a> {
     }
 
     /// The ConfigMap `plain`, in the directory `base`.
-    fn manifests(&self, tag: &str, value: &str) -> String {
+    pub(super) fn manifests(&self, tag: &str, value: &str) -> String {
         self.files.write("manifests/base/a.yaml", config("plain", value));
         let mut tar = Command::new("tar");
         stdout(tar.current_dir(self.files.path()).args(["-czf", "a.tgz", "-C", "manifests", "."]));
