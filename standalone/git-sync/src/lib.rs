@@ -14,8 +14,8 @@
 //!
 //! `check` takes the steps up to `render` with no cluster, for `towline check`.
 //!
-//! No permit is held while an outside server is awaited, and each such wait goes through
-//! `StatusWriter::waiting_for`.
+//! No permit is held while an outside server is awaited, but Helm renders share one reading of the
+//! cluster's APIs. Each such wait goes through `StatusWriter::waiting_for`.
 
 mod check;
 mod cluster;
