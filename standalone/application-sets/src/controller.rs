@@ -250,7 +250,7 @@ impl Controller {
         off_thread(move || {
             let rollout = proposal.zip(spec.strategy.as_ref());
             if let Some((proposal, strategy)) = &rollout {
-                live.retain(|_, app| !proposal.retains(app, strategy));
+                proposal.spare(&mut live, strategy);
             }
             let mut plan = plan(&set, &spec, generated, &live)?;
             // A rollout writes each Application in its turn.

@@ -92,10 +92,8 @@ fn each_kind_of_failure_halts_at_the_first_step_and_a_newer_change_takes_over() 
     e.annotate(json!({"deadline": null}));
     e.edit(json!({"template": {"spec": {"source": {"path": "absent"}}}}));
     assert_failed(&e.wait_for_phase(6, "Halted"), "dev", "absent");
-    let project = e.tenant.hub.object(APP_PROJECT, &e.tenant.namespace, "default");
+    let project = e.near.spoke.object(APP_PROJECT, &e.tenant.namespace, "default");
     project.patch(json!({"spec": {"destinations": [{"server": "*", "namespace": "tenant-*"}]}}));
-    let on_cluster = e.near.spoke.object(APP_PROJECT, &e.tenant.namespace, "default");
-    on_cluster.wait_for("/spec/destinations/0/namespace", "tenant-*");
     let elsewhere = json!({"source": {"path": "web"}, "destination": {"namespace": "elsewhere"}});
     e.edit(json!({"template": {"spec": elsewhere}}));
     assert_failed(&e.wait_for_phase(7, "Halted"), "dev", "elsewhere");

@@ -50,18 +50,18 @@ fn a_joiner_gets_the_last_good_change_unless_its_step_has_passed() {
     let second = &*e.commit(NEXT_IMAGE);
     e.wait_at(2, 3, "Approval");
 
-    let apps = ["dev", "dev-new", "prod", "prod-new", "lab"];
+    let apps = ["dev", "dev-new", "prod", "prod-new", "lab-far"];
     e.edit(json!({"generators": e.generators(&apps)}));
     e.deployment("dev-new").wait_for(DEPLOYED_IMAGE, NEXT_IMAGE);
     e.deployment("prod-new").wait_for(DEPLOYED_IMAGE, IMAGE);
     e.app("prod-leaving").wait_until_gone();
-    assert_eq!(e.wait_at(2, 3, "Approval")["unselected"]["first"], json!(["lab"]));
+    assert_eq!(e.wait_at(2, 3, "Approval")["unselected"]["first"], json!(["lab-far"]));
     assert_eq!(e.pins(apps), [second, second, first, first, ""]);
     e.set().wait_for("/status/applicationStatus/2/step", "-1");
 
     e.request("undo 2");
     e.wait_for_phase(2, "RolledBack");
-    assert_eq!(e.pins(["dev", "dev-new", "prod-leaving", "lab"]), [first, first, "", ""]);
+    assert_eq!(e.pins(["dev", "dev-new", "prod-leaving", "lab-far"]), [first, first, "", ""]);
 }
 
 #[test]
@@ -78,11 +78,11 @@ fn what_a_commit_adds_or_drops_waits_for_its_step_and_deletion_can_go_in_reverse
     let first = &*e.running(&[], changes);
     e.annotate(json!({"approve-steps": "3"}));
 
-    ["dev-new", "prod-new"].into_iter().for_each(describe);
+    ["dev-new", "prod-new-far"].into_iter().for_each(describe);
     let second = &*e.repo.remove("apps/dev-old.json").remove("apps/prod-old.json").commit();
     e.wait_at(2, 3, "Approval");
     e.app("dev-old").wait_until_gone();
-    assert_eq!(e.pins(["dev-new", "prod-new", "prod-old"]), [second, "", first]);
+    assert_eq!(e.pins(["dev-new", "prod-new-far", "prod-old"]), [second, "", first]);
 
     // A rollback brings back what was dropped, and deletes no Application.
     e.request("undo 2");
@@ -98,4 +98,38 @@ fn what_a_commit_adds_or_drops_waits_for_its_step_and_deletion_can_go_in_reverse
     let mut order: Vec<_> = deleted.iter().map(|app| app.name.split('-').next().unwrap()).collect();
     order.dedup();
     assert_eq!(order, ["prod", "dev"]);
+}
+
+#[test]
+fn a_commit_that_only_drops_is_staged_and_a_rename_keeps_the_old_until_the_new_exists() {
+    let (e, descriptions) = (Estate::open(), Repo::new());
+    let describe = |file: &str, app: &str| {
+        descriptions.write(file, e.generators(&[app])[0]["list"]["elements"][0].take())
+    };
+    describe("dev.json", "dev");
+    describe("prod.json", "prod");
+    describe("spare.json", "prod-spare").commit();
+    let files =
+        json!({"repoURL": descriptions.url(), "revision": "main", "files": [{"path": "*.json"}]});
+    let first = &*e.running(&[], json!({"generators": [{"git": files}]}));
+    e.annotate(json!({"approve-steps": "3"}));
+    descriptions.remove("spare.json").commit();
+    e.wait_at(2, 3, "Approval");
+    e.request("approve 2 step 3");
+    e.app("prod-spare").wait_until_gone();
+
+    // No step selects the new name. The pruning of another Application shows that time has passed.
+    let _far = e.far_agent();
+    describe("far.json", "dev-far").commit();
+    e.deployment("dev-far").wait_until_present();
+    e.annotate(json!({"approve-steps": null}));
+    describe("prod.json", "production").remove("far.json").commit();
+    e.wait_for_phase(3, "Completed");
+    e.app("dev-far").wait_until_gone();
+    assert_eq!(e.pins(["prod", "production"]), [first, ""]);
+
+    let rule = json!([{"jsonPointers": ["/spec/source/targetRevision"]}]);
+    e.edit(json!({"ignoreApplicationDifferences": rule}));
+    e.commit(NEXT_IMAGE);
+    e.wait_until_told("InvalidRolloutConfig", "dev cannot be given a change");
 }

@@ -91,6 +91,8 @@ pub(super) fn members(
             step: strategy.selecting(&body.labels).next(),
             is_in_current: is_in(Which::Current),
             is_in_good: is_in(Which::Good),
+            was_left_out: (changes.body(Which::Good, name))
+                .is_some_and(|good| strategy.selecting(&good.labels).next().is_none()),
             exists: app.is_some(),
             ..Member::default()
         };

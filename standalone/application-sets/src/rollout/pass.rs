@@ -30,6 +30,8 @@ use crate::{execute::Executor, plan::Live, spec::Spec};
 
 /// The queue's timers do not follow the real time while a machine is suspended.
 const LONGEST_SLEEP: Duration = Duration::from_hours(1);
+/// A newer change replaces one that is held, which a server's single error must not bring about.
+const REFUSALS_TO_HOLD: u32 = 5;
 
 pub(super) struct Pass<'a> {
     pub(super) rollouts: &'a Rollouts,
@@ -62,7 +64,7 @@ impl Pass<'_> {
         let (live, mut members) = self.observe(&policy, &changes, proposal.clone()).await;
         let (listed, now) = (status::listed(&self.set), Timestamp::now());
         let answered = exchange.and_then(|exchange| exchange.answered);
-        self.memory.recall(&mut members, &listed, answered, record.clock.read(now));
+        self.memory.recall(&mut members, &record, &listed, answered, now);
         let marks = live.values().filter_map(|app| Mark::of(&**app));
         let mut plan = plan(Observed {
             record,
@@ -182,7 +184,7 @@ impl Pass<'_> {
         let names = [head.name.clone(), current.map(|it| it.name.clone()).unwrap_or_default()];
         let known = self.memory.newer.take().filter(|known| known.0 == names);
         let known = known.unwrap_or_else(|| {
-            let is_same = current.is_some_and(|current| current.is_same_change(head));
+            let is_same = current.is_some_and(|current| current.grows_into(head));
             (names, (!is_same).then(|| head.change(current)))
         });
         self.memory.newer.insert(known).1.clone()
@@ -271,8 +273,11 @@ impl Pass<'_> {
         }
         let executor = Executor { applications, namespace: &key.namespace };
         let failed = executor.write_all(&plan.writes).await.err();
+        let refused = failed.as_ref().filter(|failed| failed.error.is_lasting());
+        self.memory.refusals = refused.map_or(0, |_| self.memory.refusals.saturating_add(1));
+        let refused = refused.filter(|_| self.memory.refusals >= REFUSALS_TO_HOLD);
         self.memory.refused =
-            failed.as_ref().and_then(|it| Some((it.application.clone(), it.problem()?.message)));
+            refused.and_then(|it| Some((it.application.clone(), it.problem()?.message)));
         failed.map_or(Ok(()), |failed| Err(failed.error))
     }
 

@@ -10,6 +10,8 @@ mod tests;
 #[cfg(test)]
 mod world;
 
+use std::{mem, ops::ControlFlow};
+
 use jiff::Timestamp;
 use towline_schema::rollout::{
     Change, Mark, Phase, ProgressStatus, Record, Refusal, Report, Request, Wait,
@@ -50,12 +52,16 @@ pub(super) struct Member {
     pub(super) step: Option<usize>,
     pub(super) is_in_current: bool,
     pub(super) is_in_good: bool,
+    /// Whether no step selected it in the last good change, which so proved nothing for it.
+    pub(super) was_left_out: bool,
     pub(super) exists: bool,
     pub(super) mark: Option<Mark>,
     pub(super) is_automated: bool,
     pub(super) report: Report,
     /// When it was last seen Ready under this mark, on the set's clock.
     pub(super) ready_at: Option<Timestamp>,
+    /// Since when this leader has followed it, on the set's clock.
+    pub(super) known_since: Timestamp,
     /// Whether the set's repositories have answered since it became one of [`Plan::suspects`].
     pub(super) is_confirmed: bool,
     /// Why it could not be written.
@@ -114,9 +120,9 @@ pub(super) fn plan(seen: Observed<'_>) -> Plan {
         seen;
     let number = record.current.change.number;
     let mut plan = Plan { record, ..Plan::default() };
-    adopt_steps(&mut plan.record, policy);
-    if let Some(request) = request {
-        plan.refusal = plan.record.grant(request, now).err();
+    let adoption = adopt_steps(&mut plan.record, policy, members);
+    if request.is_some() || adoption.is_break() {
+        plan.refusal = request.and_then(|request| plan.record.grant(request, now).err());
         return renumbered(plan, number, highest_mark);
     }
 
@@ -154,20 +160,25 @@ pub(super) fn stand_still(record: &mut Record, cause: Wait, has_newer: bool, now
 }
 
 /// Once the steps select others, neither the passed steps nor the approvals mean what they did.
-fn adopt_steps(record: &mut Record, policy: &Policy) {
+/// It breaks if a completed rollout goes on again, as the last good change is then needed.
+fn adopt_steps(record: &mut Record, policy: &Policy, members: &[Member]) -> ControlFlow<()> {
+    record.steps = policy.strategy.steps.len();
+    record.current.step = record.current.step.clamp(1, record.steps);
     let selectors = policy.strategy.selectors();
-    if record.selectors == selectors {
-        return;
+    if mem::replace(&mut record.selectors, selectors) == record.selectors {
+        return ControlFlow::Continue(());
     }
-    (record.selectors, record.steps) = (selectors, policy.strategy.steps.len());
-    match record.current.phase {
-        Phase::Progressing => {
-            (record.current.step, record.turn) = (1, None);
-            record.current.approved.clear();
-        }
-        Phase::RollingBack => record.roll_back(),
-        _ => record.current.step = record.current.step.min(record.steps),
+    let current = &mut record.current;
+    let lacks_it = |it: &Member| it.is_in_current && it.step.is_some() && !it.has(&current.change);
+    let reopens = current.phase == Phase::Completed && members.iter().any(lacks_it);
+    if reopens || current.phase == Phase::Progressing {
+        (current.phase, current.step, current.ended) = (Phase::Progressing, 1, None);
+        current.approved.clear();
+        record.turn = None;
+    } else if current.phase == Phase::RollingBack {
+        record.roll_back();
     }
+    if reopens { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }
 
 /// Whether a newer change takes the place of the current one now. One that is only waiting for time

@@ -14,6 +14,7 @@ use towline_schema::{
     argo::{Application, ApplicationSet},
     json::RawJson,
     meta::Meta,
+    pull::wire::annotation::CLUSTER,
     rollout::{Phase, Record},
 };
 
@@ -23,7 +24,7 @@ use super::{
     snapshot::{Content, Snapshot},
     store::Store,
 };
-use crate::{Problem, generate::Generated, inputs::Source, spec::Spec};
+use crate::{Problem, generate::Generated, inputs::Source, plan::Live, spec::Spec};
 
 pub(crate) struct Proposal {
     /// What the set generates now.
@@ -54,20 +55,26 @@ pub(super) async fn propose(
 
     let (key, head) = (set.key(), Arc::clone(&proposal.head));
     let name = &record.current.change.snapshot;
-    let mut left = BTreeSet::new();
     proposal.current = match store.get(&key, name).await.map_err(Problem::unreadable)? {
-        Some(stored) if stored.is_same_change(&head) => {
-            left.extend(stored.names().filter(|name| head.get(name).is_none()).cloned());
-            let has_same_members = stored.names().eq(head.names());
-            Some(proposal.vet(name, if has_same_members { stored } else { head }))
+        Some(stored) if stored.is_same_change(&head) && stored.names().eq(head.names()) => {
+            Some(proposal.vet(name, stored))
         }
-        Some(stored) => Some(proposal.amend(stored, &left, set, spec, source).await?),
+        // With the same pins, no commit can have dropped an Application, so it has left.
+        Some(stored)
+            if stored.is_same_change(&head) && stored.content.pins() == head.content.pins() =>
+        {
+            Some(proposal.vet(name, head))
+        }
+        Some(stored) => {
+            let amended = proposal.amend(stored, set, spec, source).await?;
+            Some(if amended.grows_into(&head) { proposal.vet(name, head) } else { amended })
+        }
         None => head.could_be(name).then(|| proposal.vet(name, head)),
     };
     if let Some(good) = record.good.as_ref().filter(|_| record.current.phase != Phase::Completed)
         && let Some(stored) = store.get(&key, &good.snapshot).await.map_err(Problem::unreadable)?
     {
-        proposal.good = Some(proposal.amend(stored, &left, set, spec, source).await?);
+        proposal.good = Some(proposal.amend(stored, set, spec, source).await?);
     }
     proposal.record = Some(record);
     Ok(proposal)
@@ -91,12 +98,22 @@ impl Proposal {
         }
     }
 
-    /// Whether an Application that the newest change lacks must stay, as its turn has not come.
-    pub(crate) fn retains(&self, app: &Application, strategy: &Strategy) -> bool {
+    /// Takes out of `live` the Applications that the newest change lacks, and that must not be
+    /// pruned yet.
+    pub(crate) fn spare(&self, live: &mut Live, strategy: &Strategy) {
+        // One that is renamed stays until its new self exists, which may be any on its cluster.
+        let unborn = self.head.content.applications.iter().filter(|it| !live.contains_key(it.0));
+        let awaiting: BTreeSet<_> =
+            unborn.map(|(_, body)| body.annotations.get(CLUSTER).map(String::as_str)).collect();
+        live.retain(|name, app| {
+            self.is_empty()
+                || self.head.get(name).is_some()
+                || !(awaiting.contains(&app.annotation(CLUSTER)) || self.awaits_turn(app, strategy))
+        });
+    }
+
+    fn awaits_turn(&self, app: &Application, strategy: &Strategy) -> bool {
         let has_it = |snapshot: &Arc<Snapshot>| snapshot.get(app.name()).is_some();
-        if has_it(&self.head) || self.is_empty() {
-            return false;
-        }
         let (Some(record), Some(current)) = (&self.record, &self.current) else { return true };
         let step = strategy.selecting(&app.metadata.labels.clone().unwrap_or_default()).next();
         has_it(current) || (self.good.as_ref().is_none_or(has_it) && !record.has_reached(step))
@@ -120,7 +137,6 @@ impl Proposal {
     async fn amend(
         &mut self,
         stored: Arc<Snapshot>,
-        left: &BTreeSet<String>,
         set: &Arc<ApplicationSet>,
         spec: &Spec,
         source: &mut impl Source,
@@ -131,7 +147,6 @@ impl Proposal {
         }
         let mut content = stored.content.clone();
         let pins = content.pins();
-        content.applications.retain(|name, _| !left.contains(name));
         let mut then = ApplicationSet::clone(set);
         then.spec = with_generators(stored.content.spec.as_ref(), set.spec.as_ref());
         let again =

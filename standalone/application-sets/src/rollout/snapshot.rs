@@ -103,6 +103,11 @@ impl Snapshot {
         pairs.peek().is_some() && pairs.all(|(own, other)| own == other)
     }
 
+    /// Whether `other` is this change, which some Applications may have joined.
+    pub(super) fn grows_into(&self, other: &Self) -> bool {
+        self.is_same_change(other) && self.names().all(|name| other.get(name).is_some())
+    }
+
     /// It is known by the revisions that are new since the change `before`, and then by the rest.
     pub(super) fn change(&self, before: Option<&Self>) -> Change {
         let all = |snapshot: &Self| -> BTreeSet<String> {

@@ -12,7 +12,7 @@ use towline_schema::{
 
 use super::{
     observe::Changes,
-    pins::Outline,
+    pins::{Outline, revisions},
     plan::{Action, Member, Order},
 };
 use crate::{
@@ -38,6 +38,7 @@ pub(super) fn writes(
     live: &Live,
 ) -> Result<Plan, Problem> {
     let (mut applications, mut operations, mut handed) = (BTreeMap::new(), BTreeMap::new(), 0);
+    let mut handed_out = BTreeMap::new();
     for (Member { name, obstacle, .. }, Order { action, .. }) in members.iter().zip(orders) {
         let (which, mark) = match action {
             Action::Leave => continue,
@@ -55,13 +56,29 @@ pub(super) fn writes(
         if matches!(action, Action::Sync(..)) {
             operations.insert(name, sync_request(&body));
         }
+        if matches!(action, Action::Hand(..)) {
+            handed_out.insert(name, essence(&body));
+        }
         applications.insert(name.clone(), body);
     }
     let mut plan = plan(set, spec, Generated { applications, doubt: None }, live)?;
     for write in &mut plan.writes {
+        // Its step would pass on the old revision, and prove nothing.
+        if handed_out.get(&write.name).is_some_and(|meant| *meant != essence(&write.body)) {
+            return Err(Problem::invalid(format!(
+                "Application {} cannot be given a change, as the set preserves or ignores its \
+                 targetRevision or its annotation {MARK}; remove that rule",
+                write.name
+            )));
+        }
         write.operation = operations.remove(&write.name);
     }
     Ok(plan)
+}
+
+/// What a body must keep to count as handed a change.
+fn essence(body: &Body) -> (Vec<String>, Option<String>) {
+    (revisions(body), body.annotations.get(MARK).cloned())
 }
 
 /// The request that Argo CD's RollingSync makes. It names no revision, since the spec does.

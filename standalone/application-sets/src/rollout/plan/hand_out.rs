@@ -43,7 +43,8 @@ pub(super) fn give_orders(
                     action = Action::Sync(which, with_request(member, mark));
                 }
             }
-            (_, _, Some(Verdict::Held(_))) => load.busy += 1,
+            // A rollback waits for no person, or a held prune would strand the rest of its step.
+            (Some(Which::Current), _, Some(Verdict::Held(_))) => load.busy += 1,
             // Its failure has not been confirmed, so its place is not free yet.
             (_, _, Some(Verdict::Failed(..))) if !member.is_confirmed => {
                 load.busy += usize::from(plan.suspects.contains(&member.name));
@@ -64,7 +65,7 @@ pub(super) fn give_orders(
         let is_proven = which == Which::Good || record.current.phase == Phase::Completed;
         // The cap limits what can break at once, and a proven change breaks nothing that is down.
         if load.busy < cap || (is_proven && !member.report.is_ready()) {
-            load.busy += 1;
+            load.busy += usize::from(!is_proven || member.obstacle.is_none());
             orders[index].action = Action::Hand(which, mark(record, member, which, judge.now));
         }
     }
@@ -126,7 +127,8 @@ fn target(record: &Record, member: &Member) -> Option<Which> {
         Phase::RollingBack | Phase::RolledBack => good.or(kept),
         // The change has dropped it, and it is being pruned.
         _ if current.is_none() && record.has_reached(member.step) => None,
-        _ => kept.or(good.filter(|_| !is_on_unfinished_change(record, member))),
+        _ => kept
+            .or(good.filter(|_| !member.was_left_out && !is_on_unfinished_change(record, member))),
     }
 }
 
@@ -180,13 +182,14 @@ fn sync_time(member: &Member, mark: &Mark) -> Option<Timestamp> {
     if mark.requested || member.ready_at.is_some() || !is_idle || report.error.is_some() {
         return None;
     }
-    // An automated policy repeats no failed sync, and does not sync for the sake of a hook.
-    let failed_before = report.sync == Some(SyncPhase::Failed)
-        && (mark.last_sync.is_none() || !has_synced(member, mark));
+    // An automated policy repeats no sync of the same manifests, however that ended, and does not
+    // sync for the sake of a hook.
+    let is_old =
+        mark.before == Before::Unready && (mark.last_sync.is_none() || !has_synced(member, mark));
     match report.is_synced? {
         false if !member.is_automated => Some(mark.at),
-        false => failed_before.then(|| after(mark.at, AUTOMATION)),
-        true => failed_before.then_some(mark.at),
+        false => is_old.then(|| after(mark.at, AUTOMATION)),
+        true => (is_old && report.sync == Some(SyncPhase::Failed)).then_some(mark.at),
     }
 }
 

@@ -10,7 +10,7 @@ use super::{Member, Policy};
 pub(super) const GRACE: SignedDuration = SignedDuration::from_secs(30);
 /// How long a cluster gets to try again after a standstill, such as an outage of a repository.
 const RECOVERY: SignedDuration = SignedDuration::from_secs(45);
-/// How long an automated policy gets to follow a failed sync with another by itself.
+/// How long an automated policy gets to begin a sync by itself.
 pub(super) const AUTOMATION: SignedDuration = SignedDuration::from_secs(5);
 /// A soak that keeps being interrupted fails after this many times its length, and the deadline.
 const SOAK_ATTEMPTS: i32 = 3;
@@ -104,16 +104,24 @@ impl Judge {
             faults.push((Cause::Sync, grace(was_unready && mark.last_sync.is_none())));
         }
         // Until it has been synced, its health is that of the change before.
+        let is_being_mended = was_unready && report.sync == Some(SyncPhase::Running);
         if report.health == Wellbeing::Degraded
             && (has_synced || (is_reported && report.is_synced == Some(true)))
+            && !is_being_mended
         {
             faults.push((Cause::Degraded, grace(was_unready)));
         }
         if report.error.is_some() {
-            faults.push((Cause::Error, recovered(grace(!is_reported))));
+            // A change that has been Ready can be rendered, so this may be a passing outage.
+            let from = member.ready_at.map_or(grace(!is_reported), |at| after(at, RECOVERY));
+            faults.push((Cause::Error, recovered(from)));
         }
         let again = member.ready_at.map(|at| after(at, self.deadline).min(self.last_chance));
-        let deadline = again.into_iter().fold(after(mark.at, self.deadline), Timestamp::max);
+        let mut deadline = again.into_iter().fold(after(mark.at, self.deadline), Timestamp::max);
+        // It ran out while no hub was there to deliver the change, or to hear of it.
+        if !is_reported && deadline <= member.known_since {
+            deadline = after(member.known_since, RECOVERY);
+        }
         faults.push((Cause::Deadline, recovered(deadline)));
         faults
     }

@@ -57,6 +57,7 @@ struct Step<'a> {
 #[derive(Default)]
 struct Tally {
     size: usize,
+    skipped: usize,
     /// They have not been handed the change, and their clusters are not silent.
     waiting: usize,
     /// They are on their way, and have not been Ready yet.
@@ -79,6 +80,10 @@ impl<'a> Step<'a> {
         if let Some(failures) = (1..step).find_map(|passed| self.relapses(passed)) {
             return self.fail(failures);
         }
+        // Steps that select nothing at all would complete a change that nobody has run.
+        if !self.members.iter().any(|member| member.is_in_current && member.step.is_some()) {
+            return Break(Wait::Answer);
+        }
         let record = &mut self.plan.record;
         let was_open = record.turn.is_some();
         if !was_open {
@@ -89,7 +94,7 @@ impl<'a> Step<'a> {
         }
 
         let mut tally = self.tally(step);
-        let tolerated = self.policy.max_failures.of(tally.size);
+        let tolerated = self.policy.max_failures.of(tally.size - tally.skipped);
         let failed = tally.failures.len();
         self.plan.record.current.failures.retain(|failure| failure.step < step);
         if failed > tolerated {
@@ -140,7 +145,9 @@ impl<'a> Step<'a> {
             let mark =
                 member.mark.as_ref().filter(|_| member.has(&self.plan.record.current.change));
             let Some(mark) = mark else {
-                if member.report.reach != Reach::Silent {
+                if member.report.reach == Reach::Silent {
+                    tally.skipped += 1;
+                } else {
                     tally.waiting += 1;
                     tally.held =
                         tally.held.or(member.obstacle.clone().map(|why| held(member, why)));

@@ -176,3 +176,77 @@ fn a_lost_record_counts_on_from_the_marks() {
     });
     assert_eq!(plan.record.current.change.number, 8);
 }
+
+#[test]
+fn a_change_that_no_step_selects_waits_and_new_selectors_stage_it() {
+    let mut world = World::new(&THREE, &[]);
+    let select = |world: &mut World, steps: [Option<usize>; 3]| {
+        world.apps.iter_mut().zip(steps).for_each(|(app, step)| app.member.step = step);
+        world.record.selectors.clear();
+        world.settle().state()
+    };
+    select(&mut world, [None; 3]);
+    assert_eq!(world.commit(Works).wait(9999).state(), "Progressing 1: ---");
+    select(&mut world, [Some(1), None, None]);
+    assert_eq!(world.answer(0).state(), "Completed 3: 0--");
+    assert_eq!(select(&mut world, [Some(1), Some(2), Some(3)]), "Progressing 2: 00-");
+}
+
+#[test]
+fn a_held_prune_holds_up_no_rollback() {
+    let mut world = World::running(&[(1, "null"), (2, "1")], &[]);
+    world.commit(Works).finish(|_| {});
+    world.request = Some(Request::Undo { change: 2, to: None });
+    assert_eq!(world.settle().state(), "RollingBack 2: 101");
+    for app in [1, 2] {
+        world.hear(app);
+        world.tell(app, |it| (it.is_synced, it.hold) = (Some(false), Some("a claim".into())));
+    }
+    assert_eq!(world.answer(0).state(), "RolledBack 1: 000");
+    assert_eq!(world.record.current.unrecovered.len(), 2);
+}
+
+#[test]
+fn what_is_no_fault_of_a_change_gets_time_to_pass() {
+    // A fetch fails during the soak.
+    let mut world = World::running(&THREE, &[("soak", "1h")]);
+    world
+        .commit(Works)
+        .answer(0)
+        .wait(99)
+        .tell(0, |it| (it.is_synced, it.error) = (None, Some("?".into())));
+    assert_eq!(world.wait(44).state(), "Progressing 1: 100");
+    assert_eq!(world.wait(1).state(), "Halted 1: 100");
+
+    // The sync of a fix takes long.
+    let mut world = World::running(&THREE, &[]);
+    world
+        .commit(Degrades)
+        .answer(0)
+        .commit(Degrades)
+        .answer(0)
+        .tell(0, |it| it.sync = Some(SyncPhase::Running));
+    assert_eq!(world.wait(800).state(), "Progressing 1: 200");
+
+    // The hub was away until after the deadline.
+    let mut world = World::running(&THREE, &[]);
+    world.commit(Works).now += jiff::SignedDuration::from_hours(1);
+    world.apps[0].member.known_since = world.now;
+    assert_eq!(world.settle().wait(44).state(), "Progressing 1: 100");
+    assert_eq!(world.wait(1).state(), "Halted 1: 100");
+}
+
+#[test]
+fn drift_that_the_policy_would_leave_is_synced() {
+    let mut world = World::running(&THREE, &[]);
+    let drifted = world.tell(0, |it| it.is_synced = Some(false)).apps[0].member.report.clone();
+    assert_eq!(world.commit(Works).tell(0, |it| *it = drifted).wait(5).syncs, [0]);
+}
+
+#[test]
+fn an_edited_record_stays_within_the_steps() {
+    let mut world = World::running(&THREE, &[]);
+    world.commit(Works);
+    (world.record.steps, world.record.current.step) = (usize::MAX, usize::MAX - 1);
+    assert_eq!(world.settle().record.current.step, 3);
+}
