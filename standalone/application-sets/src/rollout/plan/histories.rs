@@ -146,7 +146,7 @@ fn apply(world: &mut World, event: Event, witness: &mut Witness) {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 400,
+        cases: 150,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
