@@ -9,6 +9,18 @@ fn assert_failed(record: &Value, app: &str, words: &str) {
     assert!(failure["reason"].as_str().unwrap().contains(words), "{failure}");
 }
 
+/// Makes an Application Degraded, once its Deployment waits for a Pod of [`PENDING_IMAGE`].
+#[track_caller]
+fn break_down(e: &Estate, app: &str) {
+    let deployment = e.deployment(app);
+    // A Deployment that its controller last called complete never runs into its deadline.
+    deployment.wait("it waits for its new Pod", |it| {
+        let is_updated = |progress: &Value| progress["reason"] == "ReplicaSetUpdated";
+        it["status"]["replicas"] == 2 && condition(it, "Progressing").is_some_and(is_updated)
+    });
+    deployment.patch(json!({"spec": {"progressDeadlineSeconds": 1}}));
+}
+
 #[test]
 fn a_rollback_returns_the_latest_step_first_and_what_was_pruned_comes_back() {
     let e = Estate::open();
@@ -18,22 +30,13 @@ fn a_rollback_returns_the_latest_step_first_and_what_was_pruned_comes_back() {
     e.annotate(json!({"on-failure": "rollback", "soak": "1h"}));
 
     e.repo.remove("web/settings.json");
-    let bad = &*e.commit(NEXT_IMAGE);
+    let bad = &*e.commit(PENDING_IMAGE);
+    e.release("dev");
     e.wait_at(2, 1, "Soak");
     e.deployed("dev", CONFIG_MAP, "settings").wait_until_gone();
-    // Only in staging is the change refused, by a quota.
-    let staging = format!("{}-staging", e.tenant.namespace);
-    e.near.spoke.apply(json!({
-        "apiVersion": "v1", "kind": "ResourceQuota",
-        "metadata": {"namespace": staging, "name": "pods"}, "spec": {"hard": {"pods": "1"}},
-    }));
-    e.deployed("staging", Kind::new("v1", "ResourceQuota"), "pods")
-        .patch_status(json!({"status": {"hard": {"pods": "1"}, "used": {"pods": "1"}}}));
     let audit = e.tenant.hub.audit();
     e.annotate(json!({"soak": "0s"}));
-    e.app("staging").wait_for(REVISION, bad);
-    e.deployment("staging").wait_for(DEPLOYED_IMAGE, NEXT_IMAGE);
-    e.deployment("staging").patch(json!({"spec": {"progressDeadlineSeconds": 1}}));
+    break_down(&e, "staging");
 
     let record = e.wait_for_phase(2, "RolledBack");
     assert_failed(&record, "staging", "Deployment web");
@@ -56,9 +59,11 @@ fn a_rollback_returns_the_latest_step_first_and_what_was_pruned_comes_back() {
     let set =
         e.set().wait("it is refreshed", |set| set["metadata"]["annotations"][refresh].is_null());
     assert_eq!(record_of(&set), record);
-    e.deployed("staging", Kind::new("v1", "ResourceQuota"), "pods").delete();
     e.deployment("staging").patch(json!({"spec": {"progressDeadlineSeconds": 600}}));
     e.request("retry 2");
+    for app in THREE {
+        e.release(app);
+    }
     e.wait_for_phase(3, "Completed");
     assert_eq!(e.pins(THREE), [bad; 3]);
 
@@ -112,18 +117,14 @@ fn a_step_tolerates_what_it_is_told_to_and_a_failure_counts_during_the_soak() {
     assert_eq!(told["status"], "True");
     e.annotate(json!({"max-failures": "50%", "soak": "1h"}));
     let next = &*e.commit(PENDING_IMAGE);
-    let break_down = |app| {
-        e.deployment(app).wait_for(DEPLOYED_IMAGE, PENDING_IMAGE);
-        e.deployment(app).patch(json!({"spec": {"progressDeadlineSeconds": 1}}));
-    };
-    break_down("dev-1");
+    break_down(&e, "dev-1");
     e.release("dev-2");
     assert_failed(&e.wait_at(2, 1, "Soak"), "dev-1", "Deployment web");
 
     // Its Pods are made anew, and stay Pending.
     e.deployment("dev-2")
         .patch(json!({"spec": {"template": {"metadata": {"labels": {"again": "yes"}}}}}));
-    break_down("dev-2");
+    break_down(&e, "dev-2");
     let record = e.wait_for_phase(2, "Halted");
     assert_eq!(record["current"]["failures"].as_array().unwrap().len(), 2);
     assert_eq!(e.pins(apps), [next, next, good]);
