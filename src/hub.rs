@@ -12,7 +12,9 @@ pub(crate) use flags::{HubArgs, ManifestLimit};
 use futures::{FutureExt, future::join};
 use towline_clusters::Heartbeats;
 use towline_propagation::Caches;
-use towline_runtime::{Client, Shutdown, own_namespace, probes, shutdown_on_signal};
+use towline_runtime::{
+    Api, Cache, Client, Scope, Shutdown, own_namespace, probes, shutdown_on_signal,
+};
 use towline_schema::{meta::ObjectKey, pull::wire::HUB_LEASE};
 use towline_status_aggregator::{Aggregator, Board, Dashboard, History, Position, Sources};
 use towline_switch::Switch;
@@ -31,7 +33,9 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     // A standby fills its caches too, so that it can take over at once.
     let caches = Caches::start(&client);
     let Caches { applications, works, clusters, .. } = caches.clone();
-    let board = Board::new(Sources::new(&client, applications, works, clusters));
+    let all_sets = Cache::start(Api::new(&client), Scope::all());
+    let sources = Sources::new(&client, applications, works, clusters);
+    let board = Board::new(sources.with_sets(all_sets));
     let history =
         History::new(args.dashboard.retention(args.state_dir.clone().filter(|_| !args.dry_run)));
     let position = Position::watch(&client, &namespace);

@@ -27,6 +27,9 @@ pub(crate) struct HistoryArgs {
         value_name = "N"
     )]
     limit: u16,
+    /// Show only a set's rollouts, and not its Applications
+    #[arg(long)]
+    rollouts: bool,
     #[command(flatten)]
     server: ServerArgs,
     #[command(flatten)]
@@ -37,7 +40,8 @@ impl HistoryArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let (hub, key) = (self.server.connect()?, self.key().await?);
         let (namespace, name) = (encode(&key.namespace), encode(&key.name));
-        let path = format!("history/{namespace}/{name}?limit={}", self.limit);
+        let only = if self.rollouts { "&only=rollouts" } else { "" };
+        let path = format!("history/{namespace}/{name}?limit={}{only}", self.limit);
         let timeline: Timeline = hub.get(&path).await?;
         if timeline.events.is_empty() {
             require_known(&hub, &key).await?;
@@ -89,13 +93,13 @@ fn describe(key: &ObjectKey, timeline: &Timeline) -> String {
     if timeline.events.is_empty() {
         return format!("The history holds no events of {key}.");
     }
-    let cells = |Event { at, delivery, change, message, .. }: &Event| {
+    let cells = |Event { at, delivery, rollout, change, message, .. }: &Event| {
         let or_dash = |cell: Option<&String>| cell.map_or_else(|| "-".to_owned(), String::clone);
         let (sync, health, revision) = match change {
             Change::Status { sync, health, revision, .. } => {
                 (Some(sync), Some(health), revision.as_deref().map(short_revision))
             }
-            _ => (None, None, None),
+            _ => (None, None, rollout.as_ref().map(|it| short_revision(&it.revisions.join(",")))),
         };
         [
             change.title().to_owned(),

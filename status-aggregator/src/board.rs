@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 use towline_runtime::{Api, Cache, Client, Index, Scope};
 use towline_schema::{
-    argo::Application,
+    argo::{Application, ApplicationSet},
     cluster::{HEARTBEAT_LEASE, ManagedCluster},
     meta::{Meta, ObjectKey},
     pull::{self, PullWork},
@@ -19,6 +19,7 @@ use towline_schema::{
 
 use crate::{
     HeldDeletion,
+    rollout::{Chart, RollingSet},
     standing::{Evidence, Standing, Tenure, judge},
 };
 
@@ -34,6 +35,8 @@ pub struct Sources {
     pub clusters: Cache<ManagedCluster>,
     /// The clusters' heartbeats. They only tell when a silent cluster was last seen.
     pub heartbeats: Cache<Lease>,
+    /// The sets, if their rollouts are to be told of. No standing depends on them.
+    pub sets: Option<Cache<ApplicationSet>>,
 }
 
 impl Sources {
@@ -46,7 +49,12 @@ impl Sources {
     ) -> Self {
         let in_every_namespace = Scope::object(&ObjectKey::cluster_scoped(HEARTBEAT_LEASE));
         let heartbeats = Cache::start(Api::new(client), in_every_namespace);
-        Self { applications, works, clusters, heartbeats }
+        Self { applications, works, clusters, heartbeats, sets: None }
+    }
+
+    /// Adds the sets.
+    pub fn with_sets(self, sets: Cache<ApplicationSet>) -> Self {
+        Self { sets: Some(sets), ..self }
     }
 }
 
@@ -151,6 +159,38 @@ impl Board {
         self.0.held_works.get(&()).iter().filter_map(|work| HeldDeletion::of(work)).collect()
     }
 
+    /// The sets that are rolled out in steps, with the most urgent first.
+    pub(crate) fn rolling_sets(&self, namespace: Option<&str>) -> Vec<RollingSet> {
+        let is_in_view = |set: &Arc<ApplicationSet>| {
+            namespace.is_none() || set.metadata.namespace.as_deref() == namespace
+        };
+        let sets = self.sources().sets.iter().flat_map(Cache::all).filter(is_in_view);
+        let mut sets: Vec<_> = sets.filter_map(|set| RollingSet::of(&set)).collect();
+        sets.sort_unstable_by(|a, b| (a.state(), &a.key).cmp(&(b.state(), &b.key)));
+        sets
+    }
+
+    pub(crate) fn rolling_set(&self, key: &ObjectKey) -> Option<RollingSet> {
+        RollingSet::of(&*self.sources().sets.as_ref()?.get(key)?)
+    }
+
+    pub(crate) fn chart(&self, set: &RollingSet) -> Chart {
+        set.chart(|application| self.get(application))
+    }
+
+    /// As [`Board::subscribe`], for the sets that are rolled out in steps.
+    pub(crate) fn subscribe_to_rollouts(
+        &self,
+        listener: impl Fn(Option<RollingSet>, Option<RollingSet>) + Send + 'static,
+    ) {
+        if let Some(sets) = &self.sources().sets {
+            sets.subscribe(move |old, new| match [old, new].map(|set| RollingSet::of(set?)) {
+                [None, None] => {}
+                [old, new] => listener(old, new),
+            });
+        }
+    }
+
     /// Tells that some standing has changed since the receiver last looked.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.changed.subscribe()
@@ -187,7 +227,7 @@ fn handler<T>(
 
 impl Shared {
     fn follow(shared: &Arc<Self>) {
-        let Sources { applications, works, clusters, heartbeats } = &shared.sources;
+        let Sources { applications, works, clusters, heartbeats, .. } = &shared.sources;
         applications.subscribe(handler::<Application>(shared, |board, old, new| {
             new.or(old).into_iter().for_each(|app| board.update(app.key()));
         }));

@@ -18,7 +18,7 @@ use axum::{
 use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::{sync::watch, time::timeout};
-use towline_runtime::Client;
+use towline_runtime::{Cache, Client};
 
 pub use self::access::Access;
 use self::access::Guard;
@@ -77,6 +77,9 @@ impl Dashboard {
             .route("/", get(pages::fleet))
             .route("/applications", get(pages::list))
             .route("/applications/{namespace}/{name}", get(pages::application))
+            .route("/rollouts", get(pages::rollouts))
+            .route("/rollouts/{namespace}/{name}", get(pages::rollout))
+            .route("/api/v1/rollouts", get(api::rollouts))
             .route("/api/v1/status", get(api::status))
             .route("/api/v1/history/{namespace}/{name}", get(api::history))
             .route("/live.js", asset("text/javascript", include_str!("dashboard/assets/live.js")))
@@ -96,6 +99,8 @@ impl Dashboard {
                 on_hold.send_modify(|version| *version += 1);
             }
         });
+        let on_rollout = version.clone();
+        board.subscribe_to_rollouts(move |_, _| on_rollout.send_modify(|version| *version += 1));
         tokio::join!(
             self.announce(board.changes()),
             self.announce(history.writes()),
@@ -134,7 +139,9 @@ impl Dashboard {
         let sources = self.0.board.sources();
         let failures =
             [sources.applications.failure(), sources.works.failure(), sources.clusters.failure()];
-        let stale = failures.into_iter().flatten().next();
+        // A hub may lack the sets' CRD, and then has no rollouts to be wrong about.
+        let sets = sources.sets.as_ref().and_then(Cache::failure).filter(|it| !it.is_not_found());
+        let stale = failures.into_iter().flatten().chain(sets).next();
         let stale = stale.map(|error| format!("This may be out of date: the hub {error}."));
         stale.into_iter().chain(self.0.history.failure()).collect()
     }

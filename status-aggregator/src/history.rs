@@ -26,7 +26,7 @@ use self::{
     event::Sighting,
     store::{Error, Store},
 };
-use crate::{Board, HeldDeletion, Position, metrics::METRICS};
+use crate::{Board, HeldDeletion, Position, metrics::METRICS, rollout::RollingSet};
 
 const FILE: &str = "history.db";
 /// Where a damaged file is put, in place of any earlier one.
@@ -63,7 +63,15 @@ impl Default for Retention {
     }
 }
 
-/// Each change of status, each hold and each move of the switch. Clones share it.
+/// Which events a timeline has.
+#[derive(Clone, Copy)]
+pub(crate) enum Topic {
+    Everything,
+    /// Those of a set's rollouts alone, which its Applications' would otherwise drown.
+    Rollouts,
+}
+
+/// Each change of status, each rollout, each hold and each move of the switch. Clones share it.
 #[derive(Clone)]
 pub struct History(Arc<Shared>);
 
@@ -122,7 +130,9 @@ impl History {
             let (now, standings, holds) = (Timestamp::now(), board.all(), board.held_deletions());
             let standings = standings.iter().map(|standing| Sighting::of_standing(standing, now));
             let holds = holds.iter().map(|hold| Sighting::of_hold(hold, now));
-            of_switch().into_iter().chain(standings).chain(holds).collect()
+            let sets = board.rolling_sets(None);
+            let rollouts = sets.iter().flat_map(|set| Sighting::of_rollouts(set, now));
+            of_switch().into_iter().chain(rollouts).chain(standings).chain(holds).collect()
         };
         let patience = async {
             shutdown.run_until_cancelled(follow_switch).await;
@@ -136,13 +146,18 @@ impl History {
     }
 
     /// The latest events of an Application or set, or why there are none to be had.
-    pub(crate) async fn timeline(&self, key: &ObjectKey, limit: u16) -> Result<Timeline, String> {
+    pub(crate) async fn timeline(
+        &self,
+        key: &ObjectKey,
+        topic: Topic,
+        limit: u16,
+    ) -> Result<Timeline, String> {
         let mut store = self.0.store.lock().await;
         let Some(open) = store.as_mut() else {
             let opening = || "The history is being opened. Try again.".into();
             return Err(self.failure().unwrap_or_else(opening));
         };
-        match open.timeline(key, limit).await {
+        match open.timeline(key, topic, limit).await {
             Ok(timeline) => Ok(Timeline { warning: self.failure(), ..timeline }),
             Err(error) => {
                 if error.is_corruption() {
@@ -179,6 +194,10 @@ impl History {
             };
             history.note_change(hold(old), hold(new));
         });
+        let history = self.clone();
+        board.subscribe_to_rollouts(move |old, new| {
+            history.note_rollouts(old.as_ref(), new.as_ref());
+        });
         // Subscribing has replayed the present, which the first write takes in whole anyway.
         *self.0.backlog.lock() = Backlog::default();
     }
@@ -187,6 +206,13 @@ impl History {
         if let Some(news) = Sighting::news(old, new) {
             self.note(news);
         }
+    }
+
+    fn note_rollouts(&self, old: Option<&RollingSet>, new: Option<&RollingSet>) {
+        let see = |set| Sighting::of_rollouts(set, Timestamp::now());
+        let [old, new] = [old, new].map(|set| set.map(see).unwrap_or_default());
+        let is_news = |new: &Sighting| old.iter().all(|old| old.state() != new.state());
+        new.into_iter().filter(is_news).for_each(|news| self.note(news));
     }
 
     fn note(&self, sighting: Sighting) {

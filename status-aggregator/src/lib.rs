@@ -15,6 +15,7 @@ mod overview;
 mod position;
 mod reflect;
 mod report;
+mod rollout;
 mod standing;
 #[cfg(test)]
 mod testing;
@@ -26,5 +27,6 @@ pub use held::HeldDeletion;
 pub use history::{Change, Delivery, Event, History, Retention, Timeline};
 pub use overview::{Overview, Row, SetTotals, age};
 pub use position::Position;
+pub use rollout::Attempt;
 pub use standing::{Operation, Stage, Standing, Verdict};
 pub use towline_schema::text::short_revision;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Change, Failure, Names, Phase, Record, Wait};
+use super::{Change, Failure, Names, Phase, Record, Rollout, Wait};
 use crate::{meta::ObjectKey, text::short_revision};
 
 impl Phase {
@@ -115,6 +115,18 @@ impl Record {
             (Phase::Halted, None) => format!("{how} at step {step} of {steps}."),
             (_, None) => format!("{how}."),
         }
+    }
+
+    /// What has become of one of its rollouts, and why.
+    pub fn outcome_of(&self, rollout: &Rollout) -> String {
+        let mut told = Self { current: rollout.clone(), steps: self.steps, ..Self::default() };
+        if *rollout != self.current {
+            // What was good or skipped in its time is no longer known.
+            let failures = rollout.failures.iter().map(|failure| format!("Failed: {failure}."));
+            return [vec![told.headline()], failures.collect()].concat().join(" ");
+        }
+        (told.good, told.skipped) = (self.good.clone(), self.skipped.clone());
+        [vec![told.headline()], told.remarks()].concat().join(" ")
     }
 
     /// What else a person should know, in a sentence each.

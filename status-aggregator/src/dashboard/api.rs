@@ -13,7 +13,7 @@ use super::{
     Dashboard, View,
     request::{Query, Refusal},
 };
-use crate::{HeldDeletion, Overview, Timeline};
+use crate::{HeldDeletion, Overview, Timeline, history::Topic, rollout::Chart};
 
 const DEFAULT_EVENTS: u16 = 100;
 
@@ -43,6 +43,27 @@ pub(super) async fn status(State(hub): State<Dashboard>, uri: Uri, headers: Head
     respond(status.await)
 }
 
+pub(super) async fn rollouts(
+    State(hub): State<Dashboard>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
+    #[derive(Serialize)]
+    struct Rollouts {
+        rollouts: Vec<Chart>,
+        warnings: Vec<String>,
+    }
+    let rollouts = async {
+        let (query, board) = (Query::of(&uri)?, &hub.0.board);
+        hub.admit(&headers, query.get("namespace")).await?;
+        let mut sets = board.rolling_sets(query.get("namespace"));
+        sets.retain(|set| query.get("name").is_none_or(|name| name == set.key.name));
+        let rollouts = sets.iter().map(|set| board.chart(set)).collect();
+        Ok(Rollouts { rollouts, warnings: hub.warnings() })
+    };
+    respond(rollouts.await)
+}
+
 pub(super) async fn history(
     State(hub): State<Dashboard>,
     Path((namespace, name)): Path<(String, String)>,
@@ -50,13 +71,22 @@ pub(super) async fn history(
     headers: HeaderMap,
 ) -> Response {
     let timeline = async {
-        let limit = Query::of(&uri)?.number("limit")?.unwrap_or(DEFAULT_EVENTS);
+        let query = Query::of(&uri)?;
+        let topic = match query.get("only") {
+            None => Topic::Everything,
+            Some("rollouts") => Topic::Rollouts,
+            Some(_) => {
+                return Err(Refusal::new(StatusCode::BAD_REQUEST, "`only` must be `rollouts`."));
+            }
+        };
+        let limit = query.number("limit")?.unwrap_or(DEFAULT_EVENTS);
         if !(1..=Timeline::MAX_EVENTS).contains(&limit) {
             let why = format!("`limit` must be from 1 to {}.", Timeline::MAX_EVENTS);
             return Err(Refusal::new(StatusCode::BAD_REQUEST, why));
         }
         hub.admit(&headers, Some(&namespace)).await?;
-        let timeline = hub.0.history.timeline(&ObjectKey::new(&namespace, &name), limit).await;
+        let key = ObjectKey::new(&namespace, &name);
+        let timeline = hub.0.history.timeline(&key, topic, limit).await;
         timeline.map_err(|why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why))
     };
     respond(timeline.await)

@@ -3,6 +3,7 @@
 mod application;
 mod fleet;
 mod parts;
+mod rollouts;
 
 use axum::{
     extract::{Path, State},
@@ -16,6 +17,7 @@ use super::{
     Dashboard, View,
     request::{Query, Refusal},
 };
+use crate::{history::Topic, rollout::RollingSet};
 
 /// The request of an open page for its next version, and the answer's version.
 const VERSION: &str = "towline-version";
@@ -23,7 +25,11 @@ const TIMELINE_EVENTS: u16 = 100;
 
 pub(super) async fn fleet(State(hub): State<Dashboard>, uri: Uri, headers: HeaderMap) -> Response {
     let page = Page::new(&hub, "Fleet", &uri, &headers);
-    page.show(async |query: &Query| fleet::overview(&chosen(&hub, query), query)).await
+    let content = async |query: &Query| {
+        let rollouts = rollouts::unfinished(&hub.0.board, chosen_sets(&hub, query), query);
+        fleet::overview(&chosen(&hub, query), &rollouts, query)
+    };
+    page.show(content).await
 }
 
 pub(super) async fn list(State(hub): State<Dashboard>, uri: Uri, headers: HeaderMap) -> Response {
@@ -41,12 +47,47 @@ pub(super) async fn application(
     let mut page = Page::new(&hub, &key.name, &uri, &headers);
     page.query = page.query.map(|query| query.with("namespace", &key.namespace));
     let content = async |_: &Query| {
-        let timeline = hub.0.history.timeline(&key, TIMELINE_EVENTS).await;
+        let timeline = hub.0.history.timeline(&key, Topic::Everything, TIMELINE_EVENTS).await;
         let mut held = hub.0.board.held_deletions();
         held.retain(|held| held.namespace == key.namespace && held.name == key.name);
         application::page(&key, hub.0.board.get(&key).as_deref(), &held, timeline)
     };
     page.show(content).await
+}
+
+pub(super) async fn rollouts(
+    State(hub): State<Dashboard>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
+    let page = Page::new(&hub, "Rollouts", &uri, &headers);
+    page.show(async |query: &Query| rollouts::list(&hub.0.board, &chosen_sets(&hub, query), query))
+        .await
+}
+
+pub(super) async fn rollout(
+    State(hub): State<Dashboard>,
+    Path((namespace, name)): Path<(String, String)>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
+    let key = ObjectKey::new(namespace, name);
+    let mut page = Page::new(&hub, &key.name, &uri, &headers);
+    page.query = page.query.map(|query| query.with("namespace", &key.namespace));
+    let content = async |_: &Query| {
+        let timeline = hub.0.history.timeline(&key, Topic::Rollouts, TIMELINE_EVENTS).await;
+        let chart = hub.0.board.rolling_set(&key).map(|set| hub.0.board.chart(&set));
+        rollouts::page(&key, chart.as_ref(), &timeline)
+    };
+    page.show(content).await
+}
+
+/// The rolling sets that are in view, and whose names match the search.
+fn chosen_sets(hub: &Dashboard, query: &Query) -> Vec<RollingSet> {
+    let word = query.get("q").unwrap_or_default().to_lowercase();
+    let mut sets = hub.0.board.rolling_sets(query.get("namespace"));
+    sets.retain(|set| set.key.name.contains(&word));
+    sets
 }
 
 /// What is in view, and matches the search.
@@ -115,6 +156,7 @@ impl<'a> Page<'a> {
                         nav {
                             a href=(scope.link("/")) { "Fleet" }
                             a href=(scope.link("/applications")) { "Applications" }
+                            a href=(scope.link("/rollouts")) { "Rollouts" }
                         }
                         form action="/" role="search" {
                             input name="namespace" value=[get("namespace")]
@@ -139,7 +181,8 @@ fn notices(hub: &Dashboard) -> Markup {
         @match hub.0.switch.get() {
             Some(towline_switch::State::Enabled) => p #switch .quiet { "The pull model is on." },
             Some(towline_switch::State::Disabled) => p #switch .notice {
-                "The pull model is switched off, so no edit is delivered; commits still deploy. "
+                "The pull model is switched off, so no edit is delivered and rollouts wait. "
+                "Other commits still deploy. "
                 code { "towline pull-model enable --thaw" } " resumes it."
             },
             Some(towline_switch::State::Doubt(doubt)) => p #switch .notice {

@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 use towline_schema::meta::ObjectKey;
 use towline_switch::State;
 
-use crate::{HeldDeletion, Standing, Verdict};
+use crate::{
+    Attempt, HeldDeletion, Standing, Verdict,
+    rollout::{Milestone, RollingSet},
+};
 
 /// Something that the hub saw happen.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,9 +16,12 @@ use crate::{HeldDeletion, Standing, Verdict};
 pub struct Event {
     /// When the hub saw it.
     pub at: Timestamp,
-    /// What it happened to. `None` stands for the whole hub.
+    /// What it happened to. `None` stands for a rollout, or for the whole hub.
     #[serde(flatten)]
     pub delivery: Option<Delivery>,
+    /// The rollout that it happened to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Attempt>,
     /// What happened.
     #[serde(flatten)]
     pub change: Change,
@@ -68,6 +74,22 @@ pub enum Change {
     SwitchDisabled,
     /// The switch could not be read or understood.
     SwitchInDoubt,
+    /// A change began to roll out.
+    RolloutBegan,
+    /// One of its steps opened.
+    StepOpened,
+    /// Its next step waits for a person.
+    ApprovalNeeded,
+    /// It passed its last step.
+    RolloutCompleted,
+    /// A step failed, and the rollout stopped there.
+    RolloutHalted,
+    /// The set began to return to an earlier change.
+    RollbackBegan,
+    /// The set has returned.
+    RolledBack,
+    /// A newer change took the place of one that had not ended.
+    RolloutReplaced,
     /// Events before this one may be missing.
     Gap,
     /// A kind that a later release has added.
@@ -87,6 +109,14 @@ impl Change {
             Self::SwitchEnabled => "Switch on",
             Self::SwitchDisabled => "Switch off",
             Self::SwitchInDoubt => "Switch in doubt",
+            Self::RolloutBegan => "Rollout began",
+            Self::StepOpened => "Step opened",
+            Self::ApprovalNeeded => "Needs approval",
+            Self::RolloutCompleted => "Completed",
+            Self::RolloutHalted => "Halted",
+            Self::RollbackBegan => "Rolling back",
+            Self::RolledBack => "Rolled back",
+            Self::RolloutReplaced => "Replaced",
             Self::Gap => "Gap",
             Self::Other => "Other",
         }
@@ -130,6 +160,7 @@ impl Sighting {
         let event = Event {
             at,
             delivery: Some(Delivery { namespace, name, set, cluster }),
+            rollout: None,
             change: Change::Status { verdict, sync, health, revision },
             message: message.map(str::to_owned),
         };
@@ -143,6 +174,7 @@ impl Sighting {
         let event = Event {
             at,
             delivery: Some(Delivery { namespace, name, set, cluster }),
+            rollout: None,
             change: if approved { Change::Approved } else { Change::Held },
             message: Some(message).filter(|_| !approved),
         };
@@ -155,17 +187,49 @@ impl Sighting {
             State::Disabled => (Change::SwitchDisabled, None),
             State::Doubt(doubt) => (Change::SwitchInDoubt, Some(doubt.to_string())),
         };
-        Self { subject: "switch".into(), event: Event { at, delivery: None, change, message } }
+        let event = Event { at, delivery: None, rollout: None, change, message };
+        Self { subject: "switch".into(), event }
+    }
+
+    /// The milestones that a set shows now, in the order in which they came. Each sort is a
+    /// subject of its own, so that a pause does not make news of what was seen before it.
+    pub(super) fn of_rollouts(set: &RollingSet, now: Timestamp) -> Vec<Self> {
+        let milestones = [
+            ("beginning", Some(set.beginning())),
+            ("approval", set.awaited_approval()),
+            ("step", set.open_step()),
+            ("outcome", set.outcomes().next()),
+        ];
+        let mut seen: Vec<_> =
+            milestones.into_iter().filter_map(|(sort, it)| Some((sort, it?))).collect();
+        seen.sort_by_key(|(_, milestone)| milestone.attempt.change);
+        let sighting = |(sort, Milestone { kind, attempt, at, message })| Self {
+            subject: format!("rollout {} {sort}", set.key),
+            event: Event {
+                at: at.unwrap_or(now),
+                delivery: None,
+                rollout: Some(attempt),
+                change: kind,
+                message: Some(message),
+            },
+        };
+        seen.into_iter().map(sighting).collect()
     }
 
     pub(super) fn gap(why: String, at: Timestamp) -> Self {
-        let event = Event { at, delivery: None, change: Change::Gap, message: Some(why) };
+        let (change, message) = (Change::Gap, Some(why));
+        let event = Event { at, delivery: None, rollout: None, change, message };
         Self { subject: "gap".into(), event }
     }
 
     /// What must differ for a sighting to be news. A message alone does not: some count or tick.
-    pub(super) fn state(&self) -> (Option<&str>, &Change) {
-        (self.event.delivery.as_ref().map(|delivery| delivery.cluster.as_str()), &self.event.change)
+    pub(super) fn state(&self) -> (Option<String>, &Change) {
+        let Event { delivery, rollout, change, .. } = &self.event;
+        let cluster = delivery.as_ref().map(|delivery| delivery.cluster.clone());
+        let occasion = rollout.as_ref().map(|Attempt { change, started, step, .. }| {
+            format!("{change} {started} {}", step.unwrap_or_default())
+        });
+        (cluster.or(occasion), change)
     }
 
     /// Whether it says that the subject is no more.

@@ -11,7 +11,10 @@ use sqlx::{
 };
 use towline_schema::meta::ObjectKey;
 
-use super::event::{Change, Event, Sighting, Timeline};
+use super::{
+    Topic,
+    event::{Change, Event, Sighting, Timeline},
+};
 
 const MIGRATIONS: [(i64, &str, &str); 1] =
     [(1, "history", include_str!("../../migrations/0001_history.sql"))];
@@ -138,6 +141,7 @@ impl Store {
     pub(super) async fn timeline(
         &mut self,
         key: &ObjectKey,
+        topic: Topic,
         limit: u16,
     ) -> Result<Timeline, Error> {
         // Each branch stops at the limit, so that a long history costs no more than a short one.
@@ -156,7 +160,14 @@ impl Store {
             )
             SELECT event FROM events WHERE id IN (SELECT id FROM own UNION SELECT id FROM hubs)
             ORDER BY id DESC LIMIT ?3";
-        let rows = query_scalar(TIMELINE).bind(&key.namespace).bind(&key.name);
+        const ROLLOUTS: &str = "
+            SELECT event FROM events INDEXED BY events_by_application
+            WHERE namespace = ?1 AND application = '' AND set_name = ?2 ORDER BY id DESC LIMIT ?3";
+        let sql = match topic {
+            Topic::Everything => TIMELINE,
+            Topic::Rollouts => ROLLOUTS,
+        };
+        let rows = query_scalar(sql).bind(&key.namespace).bind(&key.name);
         let rows: Vec<String> = rows.bind(i64::from(limit) + 1).fetch_all(&mut self.0).await?;
         let latest = rows.iter().take(limit.into()).rev().map(|row| serde_json::from_str(row));
         let events = latest.collect::<Result<_, _>>()?;
@@ -182,12 +193,17 @@ async fn is_news(connection: &mut SqliteConnection, sighting: &Sighting) -> Resu
 }
 
 async fn insert(connection: &mut SqliteConnection, event: &Event) -> Result<(), Error> {
-    let delivery = event.delivery.as_ref();
+    // The event of a rollout is filed under its set, with an empty Application.
+    let (namespace, application, set) = match (&event.delivery, &event.rollout) {
+        (Some(it), _) => (it.namespace.as_str(), it.name.as_str(), it.set.as_deref()),
+        (None, Some(it)) => (it.namespace.as_str(), "", Some(it.set.as_str())),
+        (None, None) => ("", "", None),
+    };
     query("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)")
         .bind(event.at.as_millisecond())
-        .bind(delivery.map_or("", |delivery| delivery.namespace.as_str()))
-        .bind(delivery.map_or("", |delivery| delivery.name.as_str()))
-        .bind(delivery.and_then(|delivery| delivery.set.as_deref()))
+        .bind(namespace)
+        .bind(application)
+        .bind(set)
         .bind(serde_json::to_string(event)?)
         .execute(connection)
         .await?;

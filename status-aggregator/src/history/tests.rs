@@ -1,9 +1,14 @@
 use std::fs;
 
+use serde_json::json;
 use towline_switch::State;
 
 use super::*;
-use crate::{Standing, testing::reported};
+use crate::{
+    Standing,
+    rollout::tests::{in_phase, shop, waiting_for},
+    testing::reported,
+};
 
 fn web(sync: &str, revision: &str) -> Sighting {
     let standing =
@@ -20,7 +25,8 @@ async fn write(history: &History, present: &[Sighting]) -> Result<(), Error> {
 }
 
 async fn titles(history: &History, name: &str) -> Vec<&'static str> {
-    let timeline = history.timeline(&ObjectKey::new("team", name), u16::MAX).await.unwrap();
+    let timeline =
+        history.timeline(&ObjectKey::new("team", name), Topic::Everything, u16::MAX).await.unwrap();
     timeline.events.iter().map(|event| event.change.title()).collect()
 }
 
@@ -84,7 +90,8 @@ async fn age_and_size_bound_the_file_and_the_newest_stay() {
     (1..=3000).for_each(|number| history.note(web("Synced", &format!("r{number}"))));
     write(&history, &[]).await.unwrap();
     assert!(fs::metadata(dir.path().join(FILE)).unwrap().len() <= MAX_BYTES);
-    let timeline = history.timeline(&ObjectKey::new("team", "web"), 1).await.unwrap();
+    let timeline =
+        history.timeline(&ObjectKey::new("team", "web"), Topic::Everything, 1).await.unwrap();
     assert_eq!(timeline.events[0].change, web("Synced", "r3000").event.change);
     assert!(timeline.truncated);
 }
@@ -125,4 +132,46 @@ async fn a_damaged_file_is_kept_and_a_new_one_begun() {
         assert_eq!(titles(&history, "web").await, ["Gap", "Ready"]);
         assert_eq!(fs::read(dir.path().join(DAMAGED_FILE)).unwrap(), bytes);
     }
+}
+
+#[tokio::test]
+async fn each_milestone_of_a_rollout_is_recorded_once() {
+    let dir = tempfile::tempdir().unwrap();
+    let next = json!({"current": {"change": {"number": 3}, "step": 1}, "history": [
+        {"change": {"number": 2, "revisions": ["r2"]}, "phase": "RolledBack"},
+    ]});
+    let course = [
+        (waiting_for("Approval"), vec!["Completed", "Rollout began", "Needs approval"]),
+        (waiting_for("Resume"), vec![]),
+        (waiting_for("Approval"), vec![]),
+        (json!({}), vec!["Step opened"]),
+        (json!({"current": {"step": 3}}), vec!["Step opened"]),
+        (in_phase("Halted"), vec!["Halted"]),
+        (in_phase("RollingBack"), vec!["Rolling back"]),
+        (next, vec!["Rolled back", "Rollout began", "Step opened"]),
+    ];
+    let (running, mut before, mut expected) = (on_disk(&dir), None, Vec::<&str>::new());
+    for (changes, news) in course {
+        // The record's times are in 1970.
+        let retention = Retention { max_age: Duration::MAX, ..on_disk(&dir).0.retention.clone() };
+        let (set, restarted) = (shop(&changes), History::new(retention));
+        write(&restarted, &Sighting::of_rollouts(&set, Timestamp::now())).await.unwrap();
+        expected.extend(&news);
+        assert_eq!(titles(&restarted, "shop").await, expected, "{changes}");
+
+        running.note_rollouts(before.as_ref(), Some(&set));
+        let noted = std::mem::take(&mut running.0.backlog.lock().sightings);
+        let noted: Vec<_> = noted.iter().map(|it| it.event.change.title()).collect();
+        assert!(news.iter().all(|title| noted.contains(title)), "{changes}: {noted:?}");
+        before = Some(set);
+    }
+}
+
+#[test]
+fn a_state_is_spelled_as_in_released_files() {
+    let state = json!(web("Synced", "r1").state());
+    let status = json!({
+        "kind": "Status", "verdict": "Ready", "sync": "Synced", "health": "Healthy", "revision": "r1",
+    });
+    assert_eq!(state, json!(["east", status]));
 }

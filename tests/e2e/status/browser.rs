@@ -5,7 +5,11 @@ use std::{env, process::Command};
 use http::Method;
 use towline_sandbox::Process;
 
-use super::{web::readers_token, *};
+use super::{
+    rollouts::{MARKUP, awaiting_approval, halt, hub_for_readers},
+    web::readers_token,
+    *,
+};
 
 const FLAGS: [&str; 8] = [
     "--headless",
@@ -97,7 +101,6 @@ impl Drop for Browser {
 #[test]
 #[ignore = "needs Chromium, and chromedriver on PATH or in CHROMEDRIVER; .ci/run runs it"]
 fn a_reader_signs_in_and_watches_the_fleet_change() {
-    const MARKUP: &str = r#"<img src=x onerror="document.title='ran'"><b>crash</b>"#;
     let browser = Browser::start();
     let own = OwnHub::take();
     let web = Web::reserve();
@@ -140,4 +143,39 @@ fn a_reader_signs_in_and_watches_the_fleet_change() {
     browser.wait_for("#link", "No answer since");
     hub.restart();
     browser.wait_for("#link", "Live");
+}
+
+#[test]
+#[ignore = "needs Chromium, and chromedriver on PATH or in CHROMEDRIVER; .ci/run runs it"]
+fn a_reader_watches_a_rollout_on_a_phone() {
+    let browser = Browser::start();
+    let screen = json!({"width": 390, "height": 844, "deviceScaleFactor": 1, "mobile": false});
+    let emulate = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen});
+    browser.try_to("goog/cdp/execute", &emulate).unwrap();
+    let fits = || {
+        let widths = browser.evaluate("[innerWidth, document.documentElement.scrollWidth <= 390]");
+        assert_eq!(widths, Ok(json!([390, true])));
+    };
+    let own = OwnHub::take();
+    let web = Web::reserve();
+    let _hub = web.start(hub_for_readers(&own));
+    let tenant = own.tenant();
+    let site = tenant.site();
+    let set = awaiting_approval(&tenant, &site);
+
+    browser.open(&web.url(&format!("/?namespace={}", tenant.namespace)));
+    browser.submit("#token", &readers_token(&tenant));
+    browser.wait_for("#rollouts .passed", &site.name);
+    browser.wait_for("#rollouts .command", "towline rollout approve shop");
+    fits();
+
+    browser.act("#rollouts h3 a", "click", &json!({}));
+    browser.wait_for("#timeline", "Needs approval");
+    browser.evaluate("window.sameDocument = true").unwrap();
+    halt(&set);
+    browser.wait_for(".steps .failed", "Step 2: Failed");
+    browser.wait_for(".remark", MARKUP);
+    browser.wait_for("#timeline", "Halted");
+    assert_eq!(browser.evaluate("window.sameDocument"), Ok(json!(true)));
+    fits();
 }

@@ -9,6 +9,7 @@ mod dashboard;
 mod heartbeats;
 mod history;
 mod reports;
+mod rollouts;
 mod web;
 
 use self::web::Web;

@@ -20,7 +20,8 @@ pub(super) fn page(
     let events = timeline.as_mut().map(|timeline| {
         // A set may have the same name.
         timeline.events.retain(|event| {
-            event.delivery.as_ref().is_none_or(|delivery| delivery.name == key.name)
+            event.rollout.is_none()
+                && event.delivery.as_ref().is_none_or(|delivery| delivery.name == key.name)
         });
         timeline.events.iter().any(|event| event.delivery.is_some())
     });
@@ -70,7 +71,7 @@ fn facts(it: &Standing) -> Markup {
 
 fn events_of(timeline: &Timeline) -> Markup {
     let rows = html! {
-        @for Event { at, delivery, change, message } in timeline.events.iter().rev() {
+        @for Event { at, delivery, change, message, .. } in timeline.events.iter().rev() {
             tr {
                 td { time datetime=(at) { (at.strftime("%F %T")) } }
                 @if let Change::Status { verdict, sync, health, revision: whole } = change {

@@ -20,7 +20,7 @@ const LIST: &str = "/applications";
 /// Stands for "no set" in a query. No set can have this name.
 const NO_SET: &str = "-";
 
-pub(super) fn overview(view: &View, query: &Query) -> Result<Markup, Refusal> {
+pub(super) fn overview(view: &View, rollouts: &Markup, query: &Query) -> Result<Markup, Refusal> {
     let keep = |scope: Query, name| scope.with(name, query.get(name).unwrap_or_default());
     let scope = ["namespace", "q"].into_iter().fold(Query::default(), keep);
     let unwell = view.standings.iter().filter(|standing| standing.verdict() != Verdict::Ready);
@@ -41,6 +41,7 @@ pub(super) fn overview(view: &View, query: &Query) -> Result<Markup, Refusal> {
             }
         }
         (held_deletions(&view.held))
+        (rollouts)
         @if !unwell.is_empty() {
             section #problems {
                 h2 { "Not ready " span.count { (unwell.len()) } }
@@ -157,13 +158,13 @@ mod tests {
     #[test]
     fn a_page_stays_small_with_a_thousand_clusters_and_leads_with_the_failure() {
         let view = fleet(1000);
-        let first = overview(&view, &Query::default()).unwrap().into_string();
+        let first = overview(&view, &html! {}, &Query::default()).unwrap().into_string();
         assert!(first.len() < 300 * 1024, "{}", first.len());
         assert!(first.contains("Clusters 1–100 of 1000") && first.contains("Sets 1–12 of 20"));
         let first_row = first.split(r#"<th scope="row">"#).nth(1).unwrap();
         assert!(first_row.contains(">edge-999<"), "{first_row}");
 
-        let beyond = overview(&view, &Query::default().with("page", "99")).unwrap();
+        let beyond = overview(&view, &html! {}, &Query::default().with("page", "99")).unwrap();
         assert!(beyond.into_string().contains("Clusters 901–1000 of 1000"));
     }
 }

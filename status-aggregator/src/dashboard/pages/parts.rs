@@ -14,19 +14,32 @@ const SHOWN_HOLDS: usize = 20;
 
 /// Each verdict has a shape and a word of its own, so colour only repeats them.
 pub(super) fn badge(verdict: Verdict) -> Markup {
+    badge_saying(verdict, verdict.as_str())
+}
+
+/// A verdict's shape and colour, with other words.
+pub(super) fn badge_saying(verdict: Verdict, words: &str) -> Markup {
     let mark = match verdict {
         Verdict::Failing => "✕",
         Verdict::Silent => "?",
         Verdict::Pending => "…",
         Verdict::Ready => "✓",
     };
-    html! { span.badge.(verdict.as_str()) { b aria-hidden="true" { (mark) } (verdict.as_str()) } }
+    html! { span.badge.(verdict.as_str()) { b aria-hidden="true" { (mark) } (words) } }
 }
 
 pub(super) fn application_link(namespace: &str, name: &str) -> String {
+    link("applications", namespace, name)
+}
+
+pub(super) fn rollout_link(namespace: &str, set: &str) -> String {
+    link("rollouts", namespace, set)
+}
+
+fn link(pages: &str, namespace: &str, name: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
     let [namespace, name] = [namespace, name].map(|part| utf8_percent_encode(part, RESERVED));
-    format!("/applications/{namespace}/{name}")
+    format!("/{pages}/{namespace}/{name}")
 }
 
 pub(super) fn ago(time: Option<Timestamp>) -> Markup {
