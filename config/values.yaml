@@ -4,6 +4,9 @@ imagePullSecrets: []
 replicas: 2
 # Further flags of `towline hub`.
 extraArgs: []
+# A Secret of yours, which need not exist. Its keys push-secret, notify-url and notify-format turn
+# the webhooks on.
+webhookSecret: towline-webhooks
 resources:
   requests: {cpu: 50m, memory: 128Mi}
 nodeSelector: {}

@@ -6,12 +6,17 @@ mod flags;
 mod fleet;
 mod sets;
 mod upstream;
+mod webhooks;
 
 use anyhow::{Context, bail};
 pub(crate) use flags::{HubArgs, ManifestLimit};
-use futures::{FutureExt, future::join};
+use futures::{
+    FutureExt,
+    future::{OptionFuture, join, join3},
+};
 use towline_clusters::Heartbeats;
 use towline_propagation::Caches;
+use towline_pushes::Receiver;
 use towline_runtime::{
     Api, Cache, Client, Scope, Shutdown, own_namespace, probes, shutdown_on_signal,
 };
@@ -22,6 +27,8 @@ use towline_switch::Switch;
 pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let shutdown = shutdown_on_signal()?;
     args.warn_of_inert_flags();
+    let notifier = args.webhooks.notifier().await?;
+    let receiver = args.webhooks.receiver().await?.filter(|_| !args.dry_run);
     let client = Client::connect(args.client()).await?;
     let namespace = args.namespace.clone().or_else(own_namespace).context(
         "the hub's namespace, which holds its switch and lease, is not known; \
@@ -35,7 +42,7 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let Caches { applications, works, clusters, .. } = caches.clone();
     let all_sets = Cache::start(Api::new(&client), Scope::all());
     let sources = Sources::new(&client, applications, works, clusters);
-    let board = Board::new(sources.with_sets(all_sets));
+    let board = Board::new(sources.with_sets(all_sets.clone()));
     let history =
         History::new(args.dashboard.retention(args.state_dir.clone().filter(|_| !args.dry_run)));
     let position = Position::watch(&client, &namespace);
@@ -50,8 +57,13 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     });
 
     let lease = ObjectKey::new(&namespace, HUB_LEASE);
-    let serve = server.serve_with_private(probes, dashboard.routes());
+    let push_routes = receiver.as_ref().map(Receiver::routes).unwrap_or_default();
+    let serve = server.serve_with_private(probes, dashboard.routes().merge(push_routes));
+    let pushes =
+        receiver.as_ref().map(|it| it.run(&client, &caches.applications, &all_sets, &shutdown));
+    let notify = notifier.as_ref().map(|it| it.run(&client, &namespace, &board, &shutdown));
     let controllers = control(&args, &client, &namespace, &caches, &board, &position, &shutdown);
+    let controllers = join(controllers, OptionFuture::from(notify)).map(|(result, _)| result);
     let controllers = upstream::in_its_absence(&client, &shutdown, Box::pin(controllers));
     let lead = async {
         if args.dry_run {
@@ -61,8 +73,9 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
         Box::pin(args.election.lead(&client, &[], lease, &shutdown, controllers)).await
     };
     let lead = lead.inspect(|_| shutdown.cancel());
+    let record = history.run(&board, &position, &shutdown);
     tokio::select! {
-        (result, ()) = join(lead, history.run(&board, &position, &shutdown)) => result,
+        (result, ..) = join3(lead, record, Box::pin(OptionFuture::from(pushes))) => result,
         _ = join(serve, dashboard.follow()) => bail!("stopped listening"),
         () = client.moved() => bail!("the kubeconfig now names another server; exiting, so that a restart can follow it"),
     }

@@ -40,6 +40,17 @@ spec:
             - --leader-election-lease-duration=15s
             - --leader-election-renew-deadline=10s
             - --leader-election-retry-period=2s
+          # Each webhook is off unless this Secret has its key.
+          env:
+            - name: TOWLINE_PUSH_SECRET
+              valueFrom:
+                secretKeyRef: {name: towline-webhooks, key: push-secret, optional: true}
+            - name: TOWLINE_NOTIFY_URL
+              valueFrom:
+                secretKeyRef: {name: towline-webhooks, key: notify-url, optional: true}
+            - name: TOWLINE_NOTIFY_FORMAT
+              valueFrom:
+                secretKeyRef: {name: towline-webhooks, key: notify-format, optional: true}
           ports:
             - name: http
               containerPort: 8080

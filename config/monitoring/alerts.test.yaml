@@ -9,6 +9,11 @@ tests:
       - {series: 'towline_clusters{state="unheard"}', values: 3x90}
       - {series: 'towline_applications{verdict="Pending"}', values: 2x90}
       - {series: 'towline_held_deletions{reason="Brake"}', values: 0x90}
+      - {series: 'towline_rollouts{state="Progressing"}', values: 2x90}
+      - {series: 'towline_rollouts{state="Halted"}', values: 0x90}
+      - {series: 'towline_rollouts{state="NeedsApproval"}', values: 1x30 0x60}
+      - {series: 'towline_notifications_total{result="retried"}', values: 0+1x90}
+      - {series: 'towline_notifications_total{result="dropped"}', values: 0x10 1x80}
       - {series: towline_agent_hub_connected, values: 1x90}
       - {series: towline_agent_drift_repairs_total, values: 0x10 40x80}
       - {series: 'towline_api_requests_total{server="hub",code="404"}', values: 0+9x90}
@@ -24,6 +29,11 @@ tests:
       - {series: 'towline_applications{verdict="Failing"}', values: 1x90}
       - {series: 'towline_held_deletions{reason="Brake"}', values: 11x90}
       - {series: 'towline_held_deletions{reason="Frozen"}', values: 1x90}
+      - {series: 'towline_rollouts{state="RollingBack"}', values: 1x2 0x88}
+      - {series: 'towline_rollouts{state="RolledBack"}', values: 0x2 1x88}
+      - {series: 'towline_rollouts{state="Blocked"}', values: 1x90}
+      - {series: 'towline_rollouts{state="NeedsApproval"}', values: 1x90}
+      - {series: 'towline_notifications_total{result="dropped"}', values: 0x60 1x30}
       - {series: towline_history_failing, values: 1x90}
       - {series: towline_agent_hub_connected, values: 0x90}
       - {series: towline_agent_evictions_held, values: 1x90}
@@ -35,7 +45,7 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 90m
-        exp_samples: [{labels: "{}", value: 12}]
+        exp_samples: [{labels: "{}", value: 16}]
     alert_rule_test:
       - alertname: TowlineClustersSilent
         eval_time: 6m
@@ -44,6 +54,14 @@ tests:
             exp_annotations:
               summary: "Clusters without a heartbeat: 1"
               description: "`towline cluster list` shows which, and when they were last seen."
+      - alertname: TowlineRolloutFailed
+        # It stays one alert when the rollback ends.
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Sets whose newest change was halted or rolled back: 1"
+              description: "The dashboard's /rollouts lists them, and `towline rollout status NAME` says why."
       - alertname: TowlineDeletionsHeld
         eval_time: 6m
         exp_alerts:

@@ -45,6 +45,33 @@ groups:
         annotations:
           summary: "Deletions that wait for a person: {{ $value }}"
           description: "`towline deletions list -A` shows what each would remove."
+      - alert: TowlineRolloutFailed
+        expr: sum without (state) (towline_rollouts{state=~"Halted|RollingBack|RolledBack"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Sets whose newest change was halted or rolled back: {{ $value }}"
+          description: "The dashboard's /rollouts lists them, and `towline rollout status NAME` says why."
+      - alert: TowlineRolloutBlocked
+        expr: towline_rollouts{state="Blocked"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Rollouts that cannot go on: {{ $value }}"
+          description: "The dashboard's /rollouts says what each waits for."
+      - alert: TowlineRolloutAwaitsPerson
+        expr: sum without (state) (towline_rollouts{state=~"NeedsApproval|Paused"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "Rollouts that are paused or need approval: {{ $value }}"
+          description: "The dashboard's /rollouts has the command that moves each."
+      - alert: TowlineNotificationsDropped
+        expr: increase(towline_notifications_total{result="dropped"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Notifications have not reached their webhook
+          description: The hub's log says why. Delivery is not affected.
       - alert: TowlineHistoryFailing
         expr: towline_history_failing == 1
         for: 10m

@@ -50,6 +50,17 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          # Each webhook is off unless this Secret has its key.
+          env:
+            - name: TOWLINE_PUSH_SECRET
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.webhookSecret }}, key: push-secret, optional: true}
+            - name: TOWLINE_NOTIFY_URL
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.webhookSecret }}, key: notify-url, optional: true}
+            - name: TOWLINE_NOTIFY_FORMAT
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.webhookSecret }}, key: notify-format, optional: true}
           ports:
             - name: http
               containerPort: 8080

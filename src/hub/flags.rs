@@ -56,6 +56,8 @@ pub(crate) struct HubArgs {
     #[command(flatten)]
     pub(super) dashboard: DashboardArgs,
     #[command(flatten)]
+    pub(super) webhooks: super::webhooks::WebhookArgs,
+    #[command(flatten)]
     pub(super) election: ElectionArgs,
     #[command(flatten)]
     inert: InertArgs,

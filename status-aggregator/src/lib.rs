@@ -2,7 +2,8 @@
 //!
 //! The [`Board`] keeps a [`Standing`] for every pull-model Application: all that is known of it,
 //! and no more. The [`Aggregator`] writes those to the Applications and to a report per set,
-//! the [`History`] remembers their changes, and the [`Dashboard`] shows both.
+//! the [`History`] remembers their changes, and the [`Dashboard`] shows both. The [`Notifier`]
+//! tells a webhook of what needs a person. These three also follow the sets' rollouts.
 
 mod aggregator;
 mod board;
@@ -11,6 +12,7 @@ mod gate;
 mod held;
 mod history;
 mod metrics;
+mod notifier;
 mod overview;
 mod position;
 mod reflect;
@@ -25,6 +27,7 @@ pub use board::{Board, Sources};
 pub use dashboard::{Access, Dashboard};
 pub use held::HeldDeletion;
 pub use history::{Change, Delivery, Event, History, Retention, Timeline};
+pub use notifier::{MessageFormat, Notifier, Webhook, WebhookError};
 pub use overview::{Overview, Row, SetTotals, age};
 pub use position::Position;
 pub use rollout::Attempt;

@@ -23,6 +23,7 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
         Gauges::default(),
     ),
     rollouts_ended: register("rollouts_ended", "Rollouts that ended, by how", Counters::default()),
+    notifications: register("notifications", "Attempts to notify, by result", Counters::default()),
     history_failing: register(
         "history_failing",
         "Whether the history cannot be written",
@@ -38,6 +39,13 @@ pub(crate) struct Metrics {
     rollouts_ended: Counters,
     pub(crate) history_failing: Gauge,
     pub(crate) history_gaps: Counter,
+    notifications: Counters,
+}
+
+impl Metrics {
+    pub(crate) fn notifications(&self, result: &'static str) -> Counter {
+        self.notifications.get_or_create_owned(&[("result", result)])
+    }
 }
 
 /// Keeps the counts of Applications, clusters and rollouts current.
@@ -51,6 +59,7 @@ pub(crate) fn count(board: &Board) {
         of_verdict(verdict);
     }
     drop(["available", "silent", "unheard"].map(in_state));
+    drop(["sent", "retried", "dropped"].map(|result| METRICS.notifications(result)));
 
     board.subscribe(move |old, new| {
         old.map(|standing| of_verdict(standing.verdict()).dec());
@@ -87,6 +96,10 @@ fn count_rollouts(board: &Board) {
             }
         }
     });
+}
+
+pub(crate) fn is_silent(cluster: &ManagedCluster) -> bool {
+    state_of(cluster) == "silent"
 }
 
 fn state_of(cluster: &ManagedCluster) -> &'static str {

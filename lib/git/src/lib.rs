@@ -34,7 +34,7 @@ pub use credentials::{
 };
 pub use error::Error;
 pub use git::{
-    refs::{Commit, Resolution},
+    refs::{Commit, PushedRef, Resolution},
     repository::{Options, Repositories, Repository},
     snapshot::Snapshot,
 };

@@ -6,6 +6,8 @@ pub const SWITCH_CONFIG_MAP: &str = "multicluster-integrations-config";
 pub const SWITCH_KEY: &str = "config.yaml";
 /// The ConfigMap, in the hub's namespace, that holds the brake's count of recent deletions.
 pub const BRAKE_CONFIG_MAP: &str = "towline-brake";
+/// The ConfigMap, in the hub's namespace, that holds digests of the notifications sent.
+pub const NOTIFIED_CONFIG_MAP: &str = "towline-notified";
 /// The Lease, in the hub's namespace, that its replicas compete for.
 pub const HUB_LEASE: &str = "towline-hub";
 

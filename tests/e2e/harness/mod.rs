@@ -11,6 +11,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod cluster;
+mod hook;
 mod kinds;
 mod launch;
 mod net;
@@ -33,9 +34,10 @@ pub(crate) use serde_json::{Value, json};
 pub(crate) use towline_sandbox::{Kind, Port, Request, User};
 
 pub(crate) use self::cluster::{Audit, Cluster};
+pub(crate) use self::hook::Hook;
 pub(crate) use self::kinds::*;
 pub(crate) use self::launch::{Daemon, Launch, Output, towline};
-pub(crate) use self::net::{Link, http_get, silent_server};
+pub(crate) use self::net::{Link, http_get, http_post, silent_server};
 pub(crate) use self::object::Object;
 pub(crate) use self::own_hub::OwnHub;
 pub(crate) use self::repo::{Repo, stdout};

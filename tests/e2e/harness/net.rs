@@ -71,9 +71,26 @@ async fn relay(listener: TcpListener, server: SocketAddr) {
 
 /// The status and body of a plain HTTP GET, or `None` if nothing answers.
 pub(crate) fn http_get(address: SocketAddr, path: &str) -> Option<(u16, String)> {
+    exchange(address, &format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n"))
+}
+
+/// The status of a plain HTTP POST.
+#[track_caller]
+pub(crate) fn http_post(
+    address: SocketAddr,
+    path: &str,
+    headers: &[(&str, &str)],
+    body: &str,
+) -> u16 {
+    let mut head = vec![format!("POST {path} HTTP/1.0"), format!("Content-Length: {}", body.len())];
+    head.extend(headers.iter().map(|(name, value)| format!("{name}: {value}")));
+    exchange(address, &format!("{}\r\n\r\n{body}", head.join("\r\n"))).unwrap().0
+}
+
+fn exchange(address: SocketAddr, request: &str) -> Option<(u16, String)> {
     let mut stream = std::net::TcpStream::connect(address).ok()?;
     stream.set_read_timeout(Some(Duration::from_secs(30))).ok()?;
-    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes()).ok()?;
+    stream.write_all(request.as_bytes()).ok()?;
     let mut response = String::new();
     stream.read_to_string(&mut response).ok()?;
     let (head, body) = response.split_once("\r\n\r\n")?;

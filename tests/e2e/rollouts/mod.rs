@@ -5,6 +5,7 @@
 mod estate;
 mod failing;
 mod members;
+mod seeing;
 mod standstills;
 mod steps;
 

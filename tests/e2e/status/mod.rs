@@ -8,6 +8,8 @@ mod commands;
 mod dashboard;
 mod heartbeats;
 mod history;
+mod notifications;
+mod pushes;
 mod reports;
 mod rollouts;
 mod web;

@@ -54,7 +54,27 @@ impl From<Commit> for Resolution {
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
+/// A branch or tag that has been pushed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PushedRef(Refs);
+
+impl PushedRef {
+    /// `name` is whole, such as `refs/heads/main`. If the repository's default branch is not
+    /// known, any branch may be it.
+    pub fn new(name: &str, default_branch: Option<&str>) -> Self {
+        let branch = name.strip_prefix("refs/heads/");
+        let is_head = branch.is_some() && (default_branch.is_none() || default_branch == branch);
+        let names = [name].into_iter().chain(is_head.then_some("HEAD"));
+        Self(Refs(names.map(|name| (name.to_owned(), Commit("".into()))).collect()))
+    }
+
+    /// Whether a revision may name another commit now. A range does for any tag within it.
+    pub fn moves(&self, revision: &str, tag_prefix: &str) -> bool {
+        self.0.find(revision, tag_prefix).is_some()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Refs(BTreeMap<String, Commit>);
 
 impl Refs {
@@ -129,6 +149,23 @@ mod tests {
                 hides_branch,
             });
             assert_eq!(refs.find(revision, prefix), expected, "{prefix} {revision}");
+        }
+    }
+
+    #[test]
+    fn a_push_moves_the_revisions_that_may_name_its_ref() {
+        let revisions = ["", "HEAD", "main", "refs/heads/main", "next", "v1.2.0", "1.x", "abcdef0"];
+        let cases: [(_, _, &[&str]); 5] = [
+            ("refs/heads/main", Some("main"), &["", "HEAD", "main", "refs/heads/main"]),
+            ("refs/heads/next", Some("main"), &["next"]),
+            ("refs/heads/next", None, &["", "HEAD", "next"]),
+            ("refs/tags/v1.2.0", None, &["v1.2.0", "1.x"]),
+            ("refs/tags/v2.0.0", Some("main"), &[]),
+        ];
+        for (name, default_branch, expected) in cases {
+            let pushed = PushedRef::new(name, default_branch);
+            let moved: Vec<_> = revisions.into_iter().filter(|it| pushed.moves(it, "")).collect();
+            assert_eq!(moved, expected, "{name}");
         }
     }
 
