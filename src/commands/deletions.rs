@@ -22,6 +22,8 @@ use super::{
 
 /// The reason that is given for objects with `Prune=confirm` or `Delete=confirm`.
 const UNCONFIRMED: &str = "Unconfirmed";
+/// The reason of a prune that is held because a rollback would lose data by it.
+const ROLLBACK: &str = "Rollback";
 
 #[derive(Args)]
 pub(crate) struct DeletionsArgs {
@@ -176,10 +178,20 @@ impl<'a> Held<'a> {
 
     fn prune(work: PullWork<'a>) -> Option<Self> {
         let prune = prune::held(work)?;
-        let message = "An automated sync would prune more objects than its limit allows. \
-                       Approve that, or revert the commit.";
+        let (reason, message) = match prune.rollback_of {
+            Some(_) => (
+                ROLLBACK,
+                "A rollback would prune volume claims or Namespaces, and their data with them. \
+                 Approve that, or give them Prune=false.",
+            ),
+            None => (
+                "PruneLimit",
+                "An automated sync would prune more objects than its limit allows. \
+                 Approve that, or revert the commit.",
+            ),
+        };
         let approved = prune::is_approved(work, &prune);
-        Some(Self { approved, ..Self::objects(work, prune, "PruneLimit", message) })
+        Some(Self { approved, ..Self::objects(work, prune, reason, message) })
     }
 
     fn unconfirmed(work: PullWork<'a>) -> Option<Self> {
@@ -219,13 +231,19 @@ fn ways_out(held: &[Held<'_>]) -> String {
          and recreating the Application cancels its hold.",
     );
     let is_prune = |held: &Held| held.prune.is_some() && !held.source.is_leaving();
-    let of_prunes = held.iter().any(is_prune).then_some(
+    let (rollbacks, prunes): (Vec<_>, Vec<_>) =
+        held.iter().filter(|held| is_prune(held)).partition(|held| held.reason == ROLLBACK);
+    let of_prunes = (!prunes.is_empty()).then_some(
         "`towline deletions approve NAME` carries out a prune, and reverting the commit cancels it.",
+    );
+    let of_rollbacks = (!rollbacks.is_empty()).then_some(
+        "`towline deletions approve NAME` lets a rollback delete these objects, and their data.",
     );
     let of_leavers = held.iter().any(|held| held.source.is_leaving()).then_some(
         "`towline deletions approve NAME` confirms the deletion of an Application's objects.",
     );
-    [of_deletions, of_prunes, of_leavers].into_iter().flatten().collect::<Vec<_>>().join("\n")
+    let ways = [of_deletions, of_prunes, of_rollbacks, of_leavers];
+    ways.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
 
 fn overview(held: &[Held<'_>]) -> String {

@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use super::{MAX_RESOURCES_BYTES, clip, list, text};
 
-/// Objects whose removal waits for a person: an automated prune that is too large, or a prune or
-/// deletion that must be confirmed. An annotation of the Application has it as JSON.
+/// Objects whose removal waits for a person: an automated prune that is too large or would lose
+/// data in a rollback, or a prune or deletion that must be confirmed. An annotation of the
+/// Application has it as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HeldPrune {
@@ -21,12 +22,16 @@ pub struct HeldPrune {
     pub total: usize,
     /// As many of the objects as fit in 8 KiB, each as `Kind namespace/name`.
     pub objects: Vec<String>,
+    /// The change that is rolled back, if that is the only reason for the hold. The objects are
+    /// then volume claims and Namespaces, and all others are pruned.
+    #[serde(default, rename = "rollbackOf", skip_serializing_if = "Option::is_none")]
+    pub rollback_of: Option<u64>,
 }
 
 impl HeldPrune {
     /// The hold of a prune of `objects`.
     pub fn new(id: String, since: Timestamp, objects: Vec<String>, total: usize) -> Self {
-        Self { id, since, count: objects.len(), total, objects }.bounded()
+        Self { id, since, count: objects.len(), total, objects, rollback_of: None }.bounded()
     }
 
     /// The annotation outlasts the condition while an approved prune is being carried out.

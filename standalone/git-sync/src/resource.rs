@@ -50,6 +50,11 @@ impl ResourceId {
         self.is("", "Namespace")
     }
 
+    /// Whether data may be lost with it, which no later sync brings back.
+    pub(crate) fn holds_data(&self) -> bool {
+        self.is_namespace() || self.is("", "PersistentVolumeClaim")
+    }
+
     pub(crate) fn is_crd(&self) -> bool {
         self.is("apiextensions.k8s.io", "CustomResourceDefinition")
     }

@@ -21,6 +21,7 @@ mod policy;
 mod projects;
 mod refusals;
 mod remotes;
+mod rollbacks;
 mod running;
 mod self_management;
 mod settings;

@@ -148,6 +148,11 @@ impl SyncPolicy {
         self.automated.filter(|automated| automated.enabled != Some(false))
     }
 
+    /// Whether `automated.prune` is written, even beside `enabled: false`.
+    pub(crate) fn says_prune(&self) -> bool {
+        self.automated.is_some_and(|automated| automated.prune)
+    }
+
     pub(crate) fn allows_empty(&self) -> bool {
         self.automated.is_some_and(|automated| automated.allow_empty)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
+use towline_schema::rollout::REQUESTER;
 
 use super::{
     application::{Application, Retry, tree},
@@ -66,6 +67,15 @@ impl Operation {
 
     pub(crate) fn is_automated(&self) -> bool {
         self.fields.initiated_by.automated
+    }
+
+    pub(crate) fn asks_to_prune(&self) -> bool {
+        self.fields.sync.as_ref().is_some_and(|sync| sync.prune)
+    }
+
+    /// Whether a rollout has asked for it, in place of an automated policy.
+    pub(crate) fn is_of_rollout(&self) -> bool {
+        self.is_automated() && self.written["initiatedBy"]["username"] == REQUESTER
     }
 
     /// An entry of `info`, which is the only place in Argo CD's schema for facts of our own.

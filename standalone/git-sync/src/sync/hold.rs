@@ -1,4 +1,5 @@
-//! Holding an automated prune that would remove most of an Application, until a person approves.
+//! Holding an automated prune until a person approves: one that would remove most of an
+//! Application, or one by which a rollback would lose data.
 
 #[cfg(test)]
 mod tests;
@@ -8,6 +9,7 @@ use serde_json::json;
 use towline_schema::{
     details::HeldPrune,
     meta::Meta,
+    rollout::Mark,
     sync::annotation::{HELD_PRUNE, PRUNE_APPROVED, PRUNE_LIMIT},
 };
 
@@ -24,7 +26,7 @@ pub(crate) enum Prospect<'a> {
     /// The sources cannot be rendered or trusted, so a hold stays as it is.
     Unknown,
     /// A sync that was not held is pruning, and the objects dwindle as it does.
-    UnderWay,
+    UnderWay(&'a Removal<'a>),
     Due(&'a Removal<'a>),
 }
 
@@ -61,24 +63,26 @@ impl Hold {
 
     /// The hold that follows this one.
     pub(crate) fn next(&self, app: &Application, prospect: Prospect<'_>, now: Timestamp) -> Self {
-        let removal = match prospect {
-            Prospect::Nothing => return Self::None,
-            Prospect::Unknown => return self.clone(),
-            Prospect::UnderWay => return self.prune().cloned().map_or(Self::None, Self::Approved),
-            Prospect::Due(removal) => removal,
+        let removal = match (prospect, self) {
+            (Prospect::Nothing, _) => return Self::None,
+            (Prospect::Unknown, _) | (Prospect::UnderWay(_), Self::Approved(_)) => {
+                return self.clone();
+            }
+            (Prospect::UnderWay(_), Self::Held(prune)) if self.is_of_everything() => {
+                return Self::Approved(prune.clone());
+            }
+            (Prospect::UnderWay(removal) | Prospect::Due(removal), _) => removal,
         };
         let mut doomed: Vec<_> =
             removal.doomed().filter(|resource| !resource.is_deleting()).collect();
         doomed.sort_by_key(|resource| &resource.id);
         let total = removal.total();
-        let limit = prune_limit(app).unwrap_or(0);
-        // The rest of the sync goes on, and the objects that it creates must not lift the hold.
-        let is_much = self.prune().is_some() || limit == 0 || doomed.len() * 2 > total;
-        // An ApplicationSet is one object, and may stand for any number of workloads.
-        let generated =
-            doomed.iter().filter_map(|resource| Some(resource.live.as_ref()?.generated));
-        if (doomed.len() <= limit || !is_much) && generated.fold(0, usize::saturating_add) <= limit
-        {
+        let mut rollback_of = None;
+        if !(matches!(prospect, Prospect::Due(_)) && self.is_too_much(app, &doomed, total)) {
+            rollback_of = Mark::of(app).and_then(|mark| mark.rollback_of);
+            doomed.retain(|resource| rollback_of.is_some() && resource.id.holds_data());
+        }
+        if doomed.is_empty() {
             return Self::None;
         }
         let since = self.prune().map_or(now, |prune| prune.since);
@@ -89,20 +93,47 @@ impl Hold {
             ])
         };
         let id = digest(json!([since, doomed.iter().map(identify).collect::<Vec<_>>()]));
-        let prune = self.prune().filter(|prune| prune.id == id).cloned().unwrap_or_else(|| {
+        let mut prune = self.prune().filter(|prune| prune.id == id).cloned().unwrap_or_else(|| {
             let objects = doomed.iter().map(|resource| resource.id.to_string()).collect();
             HeldPrune::new(id, since, objects, total)
         });
+        prune.rollback_of = rollback_of;
         Self::new(Some(prune), app)
+    }
+
+    /// Whether it is about the whole prune, and not just the objects that hold data.
+    pub(crate) fn is_of_everything(&self) -> bool {
+        self.prune().is_some_and(|prune| prune.rollback_of.is_none())
+    }
+
+    fn is_too_much(&self, app: &Application, doomed: &[&ManagedResource], total: usize) -> bool {
+        let limit = prune_limit(app).unwrap_or(0);
+        // The rest of the sync goes on, and the objects that it creates must not lift the hold.
+        let is_much = self.is_of_everything() || limit == 0 || doomed.len() * 2 > total;
+        // An ApplicationSet is one object, and may stand for any number of workloads.
+        let generated =
+            doomed.iter().filter_map(|resource| Some(resource.live.as_ref()?.generated));
+        (doomed.len() > limit && is_much) || generated.fold(0, usize::saturating_add) > limit
     }
 
     /// The cause and the ways out, while it waits for a person.
     pub(crate) fn message(&self) -> Option<String> {
-        let Self::Held(HeldPrune { id, count, total, .. }) = self else { return None };
+        let Self::Held(HeldPrune { id, count, total, rollback_of, .. }) = self else { return None };
+        let why = rollback_of.map(|change| {
+            format!(
+                ", because the rollback of change {change} would delete volume claims or \
+                 Namespaces, and their data with them"
+            )
+        });
+        let keep = match rollback_of {
+            Some(_) => "To keep them, give them Prune=false",
+            None => "Revert the commit to keep them",
+        };
         Some(format!(
-            "pruning {count} of {total} objects is held; see `towline deletions list -A`. \
-             Revert the commit to keep them. To prune them, run `towline deletions approve`, \
-             or annotate the Application with {PRUNE_APPROVED}={id}"
+            "pruning {count} of {total} objects is held{}; see `towline deletions list -A`. \
+             {keep}. To prune them, run `towline deletions approve`, \
+             or annotate the Application with {PRUNE_APPROVED}={id}",
+            why.unwrap_or_default()
         ))
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use towline_schema::rollout::REQUESTER;
 
 use super::{
     hold::{Hold, Prospect},
@@ -17,6 +18,7 @@ use crate::{
     fault::Fault,
     json::digest,
     render::Rendered,
+    resource::ResourceId,
     spec::{Operation, SyncPolicy},
     status::{OVERTAKEN_MESSAGE, OperationPhase, OperationState, Pinned, ResourceResult, Stage},
 };
@@ -26,7 +28,7 @@ const DEFAULT_RETRIES: u32 = 5;
 /// Names the entry of an automated operation's `info` that tells what it set out to deploy.
 const INTENT: &str = "Digest of manifests and policy";
 
-/// Why a sync prunes nothing.
+/// Why a sync prunes nothing, or not everything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NoPruning {
     EmptySource,
@@ -34,6 +36,7 @@ pub(crate) enum NoPruning {
     InvalidSetting,
     Overtaken,
     Held,
+    DataHeld,
     NotAsked,
 }
 
@@ -47,9 +50,27 @@ impl NoPruning {
             Self::InvalidSetting => "a setting that may protect it cannot be read",
             Self::Overtaken => OVERTAKEN_MESSAGE,
             Self::Held => "the prune is held",
+            Self::DataHeld => "the prune is held, as a rollback must not lose data unasked",
             Self::NotAsked => "the sync was not asked to prune",
         }
     }
+
+    pub(crate) fn spares(self, id: &ResourceId) -> bool {
+        self != Self::DataHeld || id.holds_data()
+    }
+
+    fn by(hold: &Hold) -> Option<Self> {
+        let why = if hold.is_of_everything() { Self::Held } else { Self::DataHeld };
+        matches!(hold, Hold::Held(_)).then_some(why)
+    }
+}
+
+/// What an automated sync sets out to prune.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Prunes {
+    Nothing,
+    AllButData,
+    All,
 }
 
 pub(crate) struct Observed<'a> {
@@ -96,8 +117,9 @@ pub(crate) fn decide(seen: &Observed) -> Decision {
 }
 
 fn automate(seen: &Observed) -> Decision {
-    let (Some(rendered), Some(automated)) = (seen.rendered, seen.policy.automated()) else {
-        return Decision::Nothing;
+    let Some(rendered) = seen.rendered else { return Decision::Nothing };
+    let Some(automated) = seen.policy.automated() else {
+        return approved_prune(seen, rendered).map_or(Decision::Nothing, Decision::Start);
     };
     let work = seen.work(rendered);
     if work.is_empty() || !seen.may_automate() {
@@ -115,15 +137,38 @@ fn automate(seen: &Observed) -> Decision {
     }
 }
 
+/// A rollout asks for one sync only, so the agent itself repeats that once its prune is approved.
+fn approved_prune(seen: &Observed, rendered: &Rendered) -> Option<Operation> {
+    let is_due = matches!(seen.hold, Hold::Approved(_))
+        && seen.rivalry.is_none()
+        && seen.prunes(rendered) == Prunes::All
+        && seen.state.and_then(intent_of) != Some(&seen.intent(rendered));
+    let mut operation = is_due.then(|| seen.operation(rendered, &[]))?.written;
+    operation["initiatedBy"]["username"] = REQUESTER.into();
+    Some(operation.into())
+}
+
 /// What the policy would prune, if nothing held it.
 pub(crate) fn prospect<'s>(seen: &'s Observed) -> Prospect<'s> {
-    if !seen.policy.automated().is_some_and(|automated| automated.prune) {
+    if !seen.means_to_prune() {
         return Prospect::Nothing;
     }
     let Some(rendered) = seen.trusted_render() else { return Prospect::Unknown };
-    let running = seen.running().and_then(intent_of);
-    let is_under_way = running.is_some_and(|intent| intent == seen.intent_with(rendered, true));
-    if is_under_way { Prospect::UnderWay } else { Prospect::Due(&seen.pruning) }
+    let is_pruning = |running: &OperationState| match intent_of(running) {
+        Some(intent) => intent == seen.intent_with(rendered, Prunes::All),
+        // A rollout's request tells nothing of holds, and prunes as soon as one is approved.
+        None => {
+            is_rollouts_prune(&running.operation)
+                && matches!(seen.hold, Hold::Approved(_))
+                && seen.is_at(running, rendered)
+        }
+    };
+    let is_under_way = seen.running().is_some_and(is_pruning);
+    if is_under_way { Prospect::UnderWay(&seen.pruning) } else { Prospect::Due(&seen.pruning) }
+}
+
+fn is_rollouts_prune(operation: &Operation) -> bool {
+    operation.is_of_rollout() && operation.asks_to_prune()
 }
 
 /// Whether objects that have left Git may go to other Applications now, outside any sync.
@@ -131,8 +176,7 @@ pub(crate) fn ready_to_hand_over(seen: &Observed) -> bool {
     let Some(rendered) = seen.trusted_render() else { return false };
     // A sync of another revision may still want them.
     let mut running = seen.running().into_iter();
-    seen.policy.automated().is_some()
-        && running.all(|state| state.pinned() == Some(&Pinned::new(seen.spec, &rendered.revisions)))
+    seen.policy.automated().is_some() && running.all(|state| seen.is_at(state, rendered))
 }
 
 /// Why something that the policy asks for is not being done.
@@ -173,12 +217,13 @@ pub(crate) fn reason_not_to_prune(
     rendered: &Rendered,
     current: Option<&Rendered>,
 ) -> Option<NoPruning> {
-    let is_asked = operation.fields.sync.as_ref().is_some_and(|sync| sync.prune);
-    let is_still_meant = policy.automated().is_some_and(|automated| automated.prune)
+    let is_asked = operation.asks_to_prune();
+    let is_still_meant = policy.says_prune()
+        && (policy.automated().is_some() || operation.is_of_rollout())
         && current.is_some_and(|current| current.digest == rendered.digest);
-    doubt(policy, rendered).or(match (operation.is_automated(), hold) {
+    doubt(policy, rendered).or(match (operation.is_automated(), NoPruning::by(hold)) {
         (true, _) if is_asked && !is_still_meant => Some(NoPruning::Overtaken),
-        (true, Hold::Held(_)) => Some(NoPruning::Held),
+        (true, Some(why)) if is_asked || why == NoPruning::Held => Some(why),
         _ => (!is_asked).then_some(NoPruning::NotAsked),
     })
 }
@@ -210,17 +255,41 @@ impl Observed<'_> {
         self.rendered.filter(|rendered| doubt(self.policy, rendered).is_none())
     }
 
-    fn prunes(&self, rendered: &Rendered) -> bool {
-        self.policy.automated().is_some_and(|automated| automated.prune)
-            && doubt(self.policy, rendered).is_none()
-            && !matches!(self.hold, Hold::Held(_))
+    /// Whether the policy prunes, or a rollout has asked for a prune of what the sources now hold.
+    fn means_to_prune(&self) -> bool {
+        let was_asked = |state: &OperationState| {
+            is_rollouts_prune(&state.operation)
+                && self.rendered.is_none_or(|rendered| self.is_at(state, rendered))
+        };
+        self.policy.says_prune()
+            && (self.policy.automated().is_some()
+                || self.requested.is_some_and(is_rollouts_prune)
+                || self.state.is_some_and(was_asked))
+    }
+
+    fn prunes(&self, rendered: &Rendered) -> Prunes {
+        let may_prune = self.means_to_prune() && doubt(self.policy, rendered).is_none();
+        match NoPruning::by(self.hold) {
+            None if may_prune => Prunes::All,
+            Some(NoPruning::DataHeld) if may_prune => Prunes::AllButData,
+            _ => Prunes::Nothing,
+        }
+    }
+
+    fn is_at(&self, state: &OperationState, rendered: &Rendered) -> bool {
+        state.pinned() == Some(&Pinned::new(self.spec, &rendered.revisions))
     }
 
     /// The objects that an automated sync would change.
     fn work(&self, rendered: &Rendered) -> Vec<&ManagedResource> {
         let (resources, prunes) = (self.pruning.resources.iter(), self.prunes(rendered));
         let differing = resources.filter(|resource| resource.state == ResourceState::OutOfSync);
-        let doomed = self.pruning.doomed().filter(|resource| prunes && !resource.is_deleting());
+        let goes = |resource: &&ManagedResource| match prunes {
+            Prunes::Nothing => false,
+            Prunes::AllButData => !resource.id.holds_data(),
+            Prunes::All => true,
+        };
+        let doomed = self.pruning.doomed().filter(goes).filter(|resource| !resource.is_deleting());
         differing.chain(doomed).collect()
     }
 
@@ -228,11 +297,15 @@ impl Observed<'_> {
         self.intent_with(rendered, self.prunes(rendered))
     }
 
-    fn intent_with(&self, rendered: &Rendered, prunes: bool) -> String {
+    fn intent_with(&self, rendered: &Rendered, prunes: Prunes) -> String {
         format!("{}/{}", rendered.digest, self.policy_digest(prunes))
     }
 
-    fn policy_digest(&self, prunes: bool) -> String {
+    fn policy_digest(&self, prunes: Prunes) -> String {
+        let prunes = match prunes {
+            Prunes::AllButData => json!("all but data"),
+            _ => json!(prunes == Prunes::All),
+        };
         // Turning on `selfHeal` changes nothing that a sync does.
         let policy = &self.spec["syncPolicy"];
         let options = (&policy["syncOptions"], &policy["managedNamespaceMetadata"]);
@@ -254,7 +327,7 @@ impl Observed<'_> {
 
     /// The manifests are not compared: a chart may render differently each time.
     fn has_revision_and_policy(&self, state: &OperationState, rendered: &Rendered) -> bool {
-        state.pinned() == Some(&Pinned::new(self.spec, &rendered.revisions))
+        self.is_at(state, rendered)
             && intent_of(state)
                 .is_none_or(|intent| intent.ends_with(&self.policy_digest(self.prunes(rendered))))
     }
@@ -274,7 +347,7 @@ impl Observed<'_> {
             "initiatedBy": {"automated": true},
             "info": [{"name": INTENT, "value": self.intent(rendered)}],
             "retry": retry.cloned().unwrap_or_else(|| json!({"limit": DEFAULT_RETRIES})),
-            "sync": {"prune": self.prunes(rendered)},
+            "sync": {"prune": self.prunes(rendered) != Prunes::Nothing},
         });
         let (sync, pinned) = (&mut operation["sync"], Pinned::new(self.spec, &rendered.revisions));
         match pinned.revisions.as_slice() {

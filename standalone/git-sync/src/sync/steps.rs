@@ -137,7 +137,6 @@ pub(super) fn plan_steps<'a>(pruning: &Removal<'a>, extent: &Extent) -> Vec<Step
     resources.sort_by_cached_key(|resource| (rank(&resource.id.kind), &resource.id.name));
 
     let (mut writes, mut prunes) = (Vec::new(), BTreeMap::<_, Step>::new());
-    let no_pruning = extent.no_pruning.map(NoPruning::reason);
     for resource in resources {
         let task = |phase, action| Task { resource, phase, action, state: TaskState::Pending };
         let mut add = |phase, action| writes.push(task(phase, action));
@@ -149,7 +148,9 @@ pub(super) fn plan_steps<'a>(pruning: &Removal<'a>, extent: &Extent) -> Vec<Step
                 hook.phases.iter().for_each(|phase| add(*phase, Action::RunHook));
             }
             (ResourceState::Extra, _) => {
-                let kept = no_pruning.or_else(|| pruning.reason_to_keep(resource));
+                let spared = extent.no_pruning.filter(|why| why.spares(&resource.id));
+                let kept =
+                    spared.map(NoPruning::reason).or_else(|| pruning.reason_to_keep(resource));
                 let own = resource.live.as_ref().and_then(|live| live.options.prune_last);
                 let is_last = own.or(pruning.options.prune_last) == Some(true);
                 // What stays is only reported, and must not make the sync wait.

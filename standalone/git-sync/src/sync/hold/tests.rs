@@ -1,5 +1,5 @@
 use serde_json::Value;
-use towline_schema::argo::SYNC_OPTIONS;
+use towline_schema::{argo::SYNC_OPTIONS, rollout::annotation::MARK};
 
 use super::*;
 use crate::{
@@ -85,4 +85,39 @@ fn a_hold_outlasts_a_broken_source_but_not_the_policy() {
     let held = next(&Hold::None, &json!({}), &objects(12, 13), 0);
     let after = |prospect| held.next(&app(&json!({})), prospect, Timestamp::MAX);
     assert_eq!((after(Prospect::Unknown), after(Prospect::Nothing)), (held.clone(), Hold::None));
+}
+
+#[test]
+fn a_rollback_holds_volume_claims_and_namespaces_whatever_the_limit() {
+    let marked = |mark: Value| json!({MARK: mark.to_string(), PRUNE_LIMIT: "3"});
+    let (back, forward) = (marked(json!({"rollbackOf": 7})), marked(json!({"change": 8})));
+    let with = |kind, pods| {
+        let mut resources = objects(pods, pods + 2);
+        resources.push(extra(kind, "data", json!({})));
+        resources
+    };
+    let cases = [
+        (&back, with("PersistentVolumeClaim", 1), Some((1, Some(7)))),
+        (&back, with("Namespace", 0), Some((1, Some(7)))),
+        (&back, with("PersistentVolumeClaim", 3), Some((4, None))),
+        (&back, with("ConfigMap", 1), None),
+        (&forward, with("PersistentVolumeClaim", 1), None),
+    ];
+    for (index, (annotations, resources, expected)) in cases.into_iter().enumerate() {
+        let hold = next(&Hold::None, annotations, &resources, 0);
+        let seen = hold.prune().map(|prune| (prune.count, prune.rollback_of));
+        assert_eq!(seen, expected, "case {index}");
+        assert_eq!(next(&hold, annotations, &resources, 1), hold, "case {index}");
+    }
+}
+
+#[test]
+fn a_sync_that_was_pruning_before_the_rollback_approves_no_loss_of_data() {
+    let app = app(&json!({MARK: r#"{"rollbackOf": 7}"#}));
+    let resources = &[extra("PersistentVolumeClaim", "data", json!({}))];
+    let (options, owner) = (SyncOptions::default(), &owner());
+    let removal = Removal { cause: Cause::Prune, resources, options, owner };
+    let next = |hold: &Hold| hold.next(&app, Prospect::UnderWay(&removal), Timestamp::MAX);
+    let message = next(&next(&Hold::None)).message().unwrap();
+    assert!(message.contains("the rollback of change 7"), "{message}");
 }

@@ -218,7 +218,7 @@ fn a_prune_is_weighed_and_objects_are_handed_over_only_by_sources_that_can_be_tr
     let name_of = |seen: &Observed| match prospect(seen) {
         Prospect::Nothing => "nothing",
         Prospect::Unknown => "unknown",
-        Prospect::UnderWay => "under way",
+        Prospect::UnderWay(_) => "under way",
         Prospect::Due(_) => "due",
     };
     for (name, case, expected, hands_over) in cases {
@@ -249,6 +249,49 @@ fn a_sync_prunes_only_what_is_still_meant_to_go() {
         let reason =
             reason_not_to_prune(&policy, &Hold::None, &operation.into(), rendered, current);
         assert_eq!(reason.is_none(), prunes, "case {index}: {reason:?}");
+    }
+}
+
+#[test]
+fn a_rollout_prunes_beside_enabled_false_under_the_same_holds() {
+    let prune = |rollback_of| {
+        let mut prune = HeldPrune::new("id".into(), jiff::Timestamp::UNIX_EPOCH, vec![], 1);
+        prune.rollback_of = rollback_of;
+        prune
+    };
+    let asked = |who: &str, prunes: bool, hold| Case {
+        automated: json!({"enabled": false, "prune": prunes}),
+        requested: json!({"initiatedBy": {"username": who, "automated": true}, "sync": {"prune": true}}),
+        resources: vec![extra("Pod", "old", json!({}))],
+        hold,
+        ..Case::new()
+    };
+    let cases = [
+        (asked(REQUESTER, true, Hold::None), None),
+        (asked(REQUESTER, true, Hold::Held(prune(None))), Some(NoPruning::Held)),
+        (asked(REQUESTER, true, Hold::Held(prune(Some(7)))), Some(NoPruning::DataHeld)),
+        (asked(REQUESTER, false, Hold::None), Some(NoPruning::Overtaken)),
+        (asked("ada", true, Hold::None), Some(NoPruning::Overtaken)),
+    ];
+    for (index, (case, expected)) in cases.into_iter().enumerate() {
+        let reason = case.look(|Observed { policy, hold, requested, rendered, .. }| {
+            reason_not_to_prune(policy, hold, requested.unwrap(), rendered.unwrap(), *rendered)
+        });
+        assert_eq!(reason, expected, "case {index}");
+    }
+
+    let ended = || asked(REQUESTER, true, Hold::Held(prune(None))).after(OperationPhase::Succeeded);
+    let approved = || Case { hold: Hold::Approved(prune(None)), ..ended() };
+    let cases = [
+        ("held", ended(), true, false),
+        ("approved", approved(), true, true),
+        ("tried", approved().after(OperationPhase::Failed), true, false),
+        ("another change", Case { rendered: Some(at("2", "b")), ..approved() }, false, false),
+    ];
+    for (name, case, is_weighed, starts) in cases {
+        let is_due = case.look(|seen| matches!(prospect(seen), Prospect::Due(_)));
+        let seen = (is_due, matches!(case.judge().0, Decision::Start(_)));
+        assert_eq!(seen, (is_weighed, starts), "{name}");
     }
 }
 
