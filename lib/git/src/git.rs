@@ -1,5 +1,6 @@
 //! Reading Git repositories with the `git` program.
 
+pub(crate) mod ancestry;
 mod clone;
 mod lfs;
 pub(crate) mod refs;

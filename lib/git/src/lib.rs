@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `credentials` | [`Access`] turns the address of a Git or Helm repository into a [`Remote`] |
-//! | `git` | [`Repositories`] has one clone and one poll for each remote, whatever its users |
+//! | `git` | [`Repositories`] has one clone and one poll for each remote, whatever its users. [`Ancestry`] tells which commit contains which |
 //! | `registry` | A [`Registry`] has `oras` fetch the artifacts of an OCI repository |
 //! | `charts` | [`highest_chart`] resolves a range of a chart's versions |
 //! | `workspace` | A [`Checkout`] holds files, and a [`Program`] runs on them within limits |
@@ -34,7 +34,8 @@ pub use credentials::{
 };
 pub use error::Error;
 pub use git::{
-    refs::{Commit, PushedRef, Resolution},
+    ancestry::Ancestry,
+    refs::{Commit, PushedRef, Resolution, is_hash},
     repository::{Options, Repositories, Repository},
     snapshot::Snapshot,
 };

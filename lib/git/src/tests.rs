@@ -211,6 +211,40 @@ async fn no_link_leads_out_by_way_of_a_submodule() {
 }
 
 #[tokio::test]
+async fn a_commit_contains_its_ancestors_and_nothing_else() {
+    for filters in ["true", "false"] {
+        let (fixture, dir) = (Fixture::new(NEVER), TempDir::new().unwrap());
+        fixture.git(&["config", "uploadpack.allowFilter", filters]);
+        let (before, wanted) = (fixture.commit("before"), fixture.commit("wanted"));
+        let options = Options { allow_local: true, ..Options::new(dir.path().into(), NEVER) };
+        let mut ancestry = Ancestry::new(fixture.remote(), &options).unwrap();
+        let commit = ancestry.find(&wanted[..7]).await.unwrap().unwrap();
+        assert_eq!(commit.as_str(), wanted);
+
+        let later = fixture.commit("later");
+        fixture.git(&["checkout", "--detach"]);
+        let proposed = fixture.commit("proposed");
+        fixture.git(&["update-ref", "refs/pull/7/head", &proposed]);
+        fixture.git(&["checkout", "-b", "aside", &before]);
+        let (aside, unknown) = (fixture.commit("aside"), "a".repeat(40));
+        let cases = [
+            (&*before, false),
+            (&wanted, true),
+            (&aside, false),
+            (&unknown, false),
+            (&later, true),
+            (&proposed, true),
+            ("--all", false),
+        ];
+        for (revision, expected) in cases {
+            assert_eq!(ancestry.contains(revision, &commit).await, Ok(expected), "{revision}");
+        }
+        drop(fixture);
+        assert!(ancestry.contains(&unknown, &commit).await.is_err());
+    }
+}
+
+#[tokio::test]
 async fn a_local_repository_needs_permission() {
     let fixture = Fixture::new(NEVER);
     let strict = Repositories::new(Options::new(fixture.origin.path().into(), NEVER));

@@ -52,13 +52,24 @@ enum Objects {
 impl Access {
     /// Starts to follow the Secrets and ConfigMaps in `scope`.
     pub fn start(client: &Client, scope: &Scope) -> Self {
-        let selector = format!("{SECRET_TYPE} in ({REPOSITORY},{TEMPLATE})");
-        let secrets = Cache::start(Api::<Secret>::new(client), scope.clone().labels(selector));
+        let secrets = Cache::start(Api::<Secret>::new(client), repository_secrets(scope.clone()));
         let by_namespace = secrets.index(|secret| secret.metadata.namespace.clone());
         let configs = Box::new([KNOWN_HOSTS, AUTHORITIES].map(|name| {
             Cache::start(Api::new(client), scope.clone().fields(format!("metadata.name={name}")))
         }));
         Self(Objects::Watched { secrets, by_namespace, configs })
+    }
+
+    /// Reads the objects in a namespace once, for a command. It goes without any that it cannot read.
+    pub async fn read(client: &Client, namespace: &str) -> Self {
+        let scope = repository_secrets(Scope::namespace(namespace));
+        let secrets = Api::<Secret>::new(client).list(&scope).await.unwrap_or_default();
+        let mut configs = Vec::new();
+        for name in [KNOWN_HOSTS, AUTHORITIES] {
+            let config = Api::<ConfigMap>::new(client).get(&ObjectKey::new(namespace, name)).await;
+            configs.extend(config.unwrap_or_default());
+        }
+        Self::fixed(secrets, configs)
     }
 
     /// Goes by these objects alone, with no cluster. They may be as a file has them: with
@@ -161,6 +172,10 @@ impl Access {
         };
         config.and_then(|config| config.data.as_ref()?.get(key).cloned()).unwrap_or_default()
     }
+}
+
+fn repository_secrets(scope: Scope) -> Scope {
+    scope.labels(format!("{SECRET_TYPE} in ({REPOSITORY},{TEMPLATE})"))
 }
 
 fn within<T: Meta>(objects: &[Arc<T>], namespace: &str) -> impl Iterator<Item = Arc<T>> {

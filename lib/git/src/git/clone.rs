@@ -23,6 +23,17 @@ const LOCAL_DEADLINE: Duration = Duration::from_mins(1);
 /// Each fetch leaves a pack. Starting afresh is simpler than repacking a shallow clone.
 const MAX_PACK_FILES: usize = 300;
 const PACKS: &str = "objects/pack";
+const FETCH: [&str; 9] = [
+    "-c",
+    "fetch.unpackLimit=1",
+    "-c",
+    "gc.auto=0",
+    "-c",
+    "maintenance.auto=0",
+    "fetch",
+    "--quiet",
+    "--no-tags",
+];
 
 /// Its methods that fetch must not run at the same time.
 pub(crate) struct BareClone {
@@ -74,8 +85,7 @@ impl BareClone {
         } else if alone != Some(Ok(())) {
             // Some servers hand out only what a branch or tag names, or nothing shallow.
             self.start_afresh().await?;
-            let everything = ["heads", "tags"].map(|kind| format!("+refs/{kind}/*:refs/{kind}/*"));
-            self.fetch(&[], &everything).await?;
+            self.fetch(&[], &branches_and_tags()).await?;
         }
         let missing = || Error::Invalid(format!("{} has no commit {hash}", self.url()));
         self.find(hash).await.ok_or_else(missing)
@@ -130,7 +140,7 @@ impl BareClone {
         off_thread(move || Submodule::described(pins, &String::from_utf8_lossy(&settings))).await
     }
 
-    async fn find(&self, hash: &str) -> Option<Commit> {
+    pub(super) async fn find(&self, hash: &str) -> Option<Commit> {
         let git = Some(self.git()).filter(|_| self.dir().exists())?;
         let found = git.args(["rev-parse", "--verify", "--quiet", &format!("{hash}^{{commit}}")]);
         Commit::parse(str::from_utf8(&found.run(LOCAL_DEADLINE).await.ok()?).ok()?.trim())
@@ -143,10 +153,27 @@ impl BareClone {
     }
 
     async fn fetch(&self, options: &[&str], refspecs: &[String]) -> Result<(), Error> {
-        let settings = ["-c", "fetch.unpackLimit=1", "-c", "gc.auto=0", "-c", "maintenance.auto=0"];
-        let git = self.signed_in_git().await?;
-        let git = git.args(settings).args(["fetch", "--quiet", "--no-tags"]).args(options);
+        let git = self.signed_in_git().await?.args(FETCH).args(options);
         self.download(git.args(["--", self.url()]).args(refspecs), PACKS).await
+    }
+
+    /// Fetches commits with all their ancestors, and without their files if the server allows.
+    /// A clone that is used for this serves no checkout.
+    pub(super) async fn fetch_history(&self, refspecs: &[String]) -> Result<(), Error> {
+        if !self.dir().exists() {
+            self.start_afresh().await?;
+        }
+        // Git filters only a named remote. Its address is not stored, so that Git cannot turn to
+        // the server by itself for an object that is missing.
+        let origin = format!("remote.origin.url={}", self.url());
+        let git = self.signed_in_git().await?.args(["-c", &origin]).args(FETCH);
+        self.download(git.args(["--filter=tree:0", "--", "origin"]).args(refspecs), PACKS).await
+    }
+
+    /// Whether `earlier` is `later` or an ancestor of it. Both must be here with their history.
+    pub(super) async fn leads_to(&self, earlier: &Commit, later: &Commit) -> Result<bool, Error> {
+        let only_in_earlier = ["rev-list", "--max-count=1", &format!("{later}..{earlier}")];
+        Ok(self.git().args(only_in_earlier).run(LOCAL_DEADLINE).await?.is_empty())
     }
 
     /// Runs a `git` that downloads into the clone's directory `into`, which may grow only so far.
@@ -200,6 +227,10 @@ impl BareClone {
             None => self.remote.sign_in(self.git(), &self.home.path).await,
         }
     }
+}
+
+pub(super) fn branches_and_tags() -> [String; 2] {
+    ["heads", "tags"].map(|kind| format!("+refs/{kind}/*:refs/{kind}/*"))
 }
 
 /// Git's and SSH's own advice is about files and prompts that a user of towline does not have.

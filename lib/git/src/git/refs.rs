@@ -26,7 +26,7 @@ impl fmt::Display for Commit {
 }
 
 /// Whether this may be a hash, or the start of one.
-pub(crate) fn is_hash(text: &str) -> bool {
+pub fn is_hash(text: &str) -> bool {
     (7..=40).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 

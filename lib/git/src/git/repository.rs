@@ -44,6 +44,21 @@ impl Options {
     pub fn new(dir: PathBuf, poll_interval: Duration) -> Self {
         Self { dir, poll_interval, allow_local: false, snapshots: Vec::new() }
     }
+
+    /// Fails unless `git` may read the remote.
+    pub(super) fn permit(&self, remote: &Remote) -> Result<(), Error> {
+        if remote.address.transport == Transport::Local && !self.allow_local {
+            let way_out = "start towline with --allow-local-repositories to read it";
+            return Err(Error::Invalid(format!(
+                "{} is on the local disk; {way_out}",
+                remote.url()
+            )));
+        }
+        if remote.is_oci() {
+            return Err(Error::Invalid(format!("{remote:?} is not a Git repository")));
+        }
+        Ok(())
+    }
 }
 
 /// The repositories that are in use.
@@ -99,16 +114,7 @@ impl Repositories {
         remote: &Remote,
         on_change: impl Fn() + Send + Sync + 'static,
     ) -> Result<Repository, Error> {
-        if remote.address.transport == Transport::Local && !self.options.allow_local {
-            let way_out = "start towline with --allow-local-repositories to read it";
-            return Err(Error::Invalid(format!(
-                "{} is on the local disk; {way_out}",
-                remote.url()
-            )));
-        }
-        if remote.is_oci() {
-            return Err(Error::Invalid(format!("{remote:?} is not a Git repository")));
-        }
+        self.options.permit(remote)?;
         let mut open = self.open.lock();
         let polled = if let Some(polled) = open.get(remote).and_then(Weak::upgrade) {
             polled
