@@ -34,6 +34,8 @@ enum Command {
     Sync(commands::request::SyncArgs),
     /// Ask an Application's cluster to read its source again
     Refresh(commands::request::RefreshArgs),
+    /// Follow or steer a set's staged rollout
+    Rollout(commands::rollout::RolloutArgs),
     /// Print or install the CRDs that a hub or a spoke needs
     Crds(commands::crds::CrdsArgs),
     /// Print the manifests that run the hub
@@ -50,7 +52,7 @@ enum Command {
     Status(commands::status::StatusArgs),
     /// Follow one delivery from label to workload, and say where it is stuck
     Explain(commands::explain::ExplainArgs),
-    /// Wait until the current spec is Synced and Healthy everywhere
+    /// Wait until the current spec, or a commit, is Synced and Healthy everywhere
     Wait(commands::wait::WaitArgs),
     /// Show what has happened to a set or an Application, with revisions
     History(commands::history::HistoryArgs),
@@ -70,6 +72,7 @@ impl Cli {
             Command::Deletions(args) => commands::deletions::run(args).await,
             Command::Sync(args) => commands::request::sync(args).await,
             Command::Refresh(args) => commands::request::refresh(args).await,
+            Command::Rollout(args) => Box::pin(args.run()).await,
             Command::Crds(args) => args.run().await,
             Command::Install(args) => args.run(),
             Command::Cluster(args) => Box::pin(args.run()).await,
@@ -78,7 +81,7 @@ impl Cli {
             Command::Health(args) => args.run().await,
             Command::Status(args) => args.run().await,
             Command::Explain(args) => args.run().await,
-            Command::Wait(args) => args.run().await,
+            Command::Wait(args) => Box::pin(args.run()).await,
             Command::History(args) => args.run().await,
             Command::Completions(args) => args.run(),
             Command::Demo(args) => Box::pin(args.run()).await,

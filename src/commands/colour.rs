@@ -14,10 +14,12 @@ pub(crate) fn paint(text: &str) -> String {
     let line = |line: &str| {
         let (word, rest) = line.split_once(' ').unwrap_or_default();
         let style = match word {
-            "Failing" | "STUCK" => AnsiColor::Red.on_default().bold(),
+            "Failing" | "STUCK" | "Failed" | "Halted" => AnsiColor::Red.on_default().bold(),
             "Silent" => AnsiColor::Magenta.on_default().bold(),
-            "Pending" | "WAITING" | "NOTE" => AnsiColor::Yellow.on_default(),
-            "Ready" | "OK" => AnsiColor::Green.on_default(),
+            "Pending" | "WAITING" | "NOTE" | "Open" | "Soaking" | "Unapproved" | "Returning" => {
+                AnsiColor::Yellow.on_default()
+            }
+            "Ready" | "OK" | "Passed" | "Completed" => AnsiColor::Green.on_default(),
             _ => return line.to_owned(),
         };
         format!("{style}{word}{style:#} {rest}")

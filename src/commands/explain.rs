@@ -57,7 +57,7 @@ impl ExplainArgs {
         let standing = board.get(&key);
         let cluster = standing.as_ref().map(|standing| standing.cluster.clone());
         let place = cluster.as_deref().unwrap_or_default();
-        let steps = steps::follow(&Facts {
+        let facts = Facts {
             key: &key,
             application: sources.applications.get(&key),
             standing,
@@ -66,9 +66,19 @@ impl ExplainArgs {
             cluster: sources.clusters.get(&ObjectKey::cluster_scoped(place)),
             heartbeat: sources.heartbeats.get(&ObjectKey::new(place, HEARTBEAT_LEASE)),
             now: jiff::Timestamp::now(),
-        });
+        };
+        let rollout = survey.rollouts().pop();
+        // What waits for its first change has no delivery to follow.
+        let is_unborn = facts.application.is_none()
+            && facts.works.is_empty()
+            && rollout.as_ref().is_some_and(|rollout| !rollout.applications.is_empty());
+        let delivery = if is_unborn { Vec::new() } else { steps::follow(&facts) };
         let set = survey.ungenerated().pop().map(|set| steps::ungenerated(&set));
-        let steps: Vec<_> = set.into_iter().chain(steps).collect();
+        let rollout = rollout.map(|rollout| {
+            let application = Some(&*key.name).filter(|_| !survey.is_subject(&rollout.name));
+            steps::rollout(&rollout, application)
+        });
+        let steps: Vec<_> = set.into_iter().chain(rollout).chain(delivery).collect();
         let explanation = Explanation {
             namespace: key.namespace,
             name: key.name,

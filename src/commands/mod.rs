@@ -17,6 +17,7 @@ pub(crate) mod pull_model;
 pub(crate) mod release;
 pub(crate) mod render;
 pub(crate) mod request;
+pub(crate) mod rollout;
 pub(crate) mod status;
 mod suggest;
 pub(crate) mod survey;

@@ -9,9 +9,10 @@ use towline_schema::{
     argo::{self, Application},
     meta::Meta,
     pull::{self, wire},
+    rollout::Mark,
 };
 
-use super::common::Common;
+use super::{common::Common, terminal::printable};
 
 #[derive(Args)]
 pub(crate) struct SyncArgs {
@@ -62,6 +63,11 @@ pub(crate) async fn sync(
         );
         // Argo CD takes these from the operation alone, so its own clients copy them too.
         let spec: Value = app.spec.as_ref().and_then(|spec| spec.parse().ok()).unwrap_or_default();
+        if let Some(warning) =
+            revision.as_ref().filter(|_| !dry_run).and_then(|to| undoing(app, &spec, to))
+        {
+            eprintln!("warning: {}", printable(&warning));
+        }
         // A merge patch leaves out whatever is null.
         Ok(json!({"operation": {
             "initiatedBy": {"username": "towline"},
@@ -76,6 +82,26 @@ pub(crate) async fn sync(
         }}))
     })
     .await
+}
+
+/// An automated policy returns to `targetRevision` by itself, with or without `selfHeal`.
+fn undoing(app: &Application, spec: &Value, revision: &str) -> Option<String> {
+    let automated = &spec["syncPolicy"]["automated"];
+    let is_own = spec["source"]["targetRevision"] == revision;
+    if !automated.is_object() || automated["enabled"] == false || is_own {
+        return None;
+    }
+    let key = app.key();
+    let way_back = match app.application_set().filter(|_| Mark::of(app).is_some()) {
+        Some(set) => format!("run `towline rollout undo {set} -n {}`", key.namespace),
+        None => "revert the commit or change targetRevision; \
+                 a set that is rolled out in steps has `towline rollout undo`"
+            .to_owned(),
+    };
+    Some(format!(
+        "{key} syncs automatically, so this sync will be undone as soon as it has ended. \
+         To go back and stay there, {way_back}."
+    ))
 }
 
 pub(crate) async fn refresh(RefreshArgs { name, hard, common }: RefreshArgs) -> anyhow::Result<()> {

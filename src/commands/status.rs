@@ -17,6 +17,7 @@ use towline_switch::State;
 
 use super::{
     common::{Common, Output},
+    rollout::Summary,
     survey::{Span, Survey, Ungenerated, Unselected},
     terminal::{for_terminal, table},
 };
@@ -47,6 +48,10 @@ struct Status {
     unselected: Vec<Unselected>,
     ungenerated: Vec<Ungenerated>,
     held: Vec<HeldDeletion>,
+    rollouts: Vec<Summary>,
+    /// That the Application which was asked for waits for its turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    turn: Option<String>,
 }
 
 impl StatusArgs {
@@ -108,7 +113,8 @@ impl StatusArgs {
             };
             parts.push(table(["NOT DELIVERED", "WHY"], unselected.iter().map(cells)));
         }
-        if applications.is_empty() && unselected.is_empty() && status.held.is_empty() {
+        let is_bare = applications.is_empty() && unselected.is_empty() && status.held.is_empty();
+        if is_bare && status.turn.is_none() {
             parts.push(match (&survey.subject, self.common.namespace(&survey.client)) {
                 (Some(name), _) => {
                     format!("{name} has no Applications; try `towline explain {name}`.")
@@ -125,7 +131,11 @@ impl StatusArgs {
     }
 
     fn status(&self, survey: &Survey, switch: Option<&State>) -> Status {
+        let rollouts = survey.rollouts();
+        let mut turns = survey.subject.iter().zip(&rollouts);
         Status {
+            turn: turns.find_map(|(subject, rollout)| rollout.turn_of(&subject.name)),
+            rollouts,
             switch: switch.map(State::name),
             overview: survey.overview(),
             unselected: survey.unselected(),
@@ -159,6 +169,12 @@ impl Status {
         self.overview.applications == other.overview.applications
             && self.ungenerated == other.ungenerated
             && self.held == other.held
+            && self.turn == other.turn
+            && self
+                .rollouts
+                .iter()
+                .map(Summary::in_full)
+                .eq(other.rollouts.iter().map(Summary::in_full))
     }
 
     /// What needs a person, and may have no Application to show it.
@@ -166,6 +182,11 @@ impl Status {
         let sets = self.ungenerated.iter().map(|Ungenerated { namespace, name, reason }| {
             let set = shown(namespace, name, qualified);
             format!("ApplicationSet {set} is not up to date: {reason}")
+        });
+        let rollouts =
+            self.rollouts.iter().filter(|it| !it.is_complete() || !it.remarks.is_empty());
+        let rollouts = rollouts.map(|it| {
+            format!("Rollout of {}: {}", shown(&it.namespace, &it.name, qualified), it.in_full())
         });
         let held = (!self.held.is_empty()).then(|| {
             let rows = self.held.iter().map(|hold| {
@@ -186,7 +207,7 @@ impl Status {
                 let (app, cluster) = (standing.key(), &standing.cluster);
                 format!("A prune of {app} on {cluster} is held; see `towline deletions list -A`.")
             });
-        sets.chain(held).chain(prunes).collect()
+        sets.chain(self.turn.clone()).chain(rollouts).chain(held).chain(prunes).collect()
     }
 }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use towline_runtime::{Api, Cache, Client, Scope};
+use tokio::sync::Notify;
+use towline_runtime::{Api, Cache, Client, Error, Scope};
 use towline_schema::{
     argo::{Application, ApplicationSet},
     meta::{Meta, ObjectKey},
@@ -17,6 +18,7 @@ use towline_switch::State;
 
 use super::{
     common::Common,
+    rollout::Summary,
     suggest::{nearest, not_found},
 };
 
@@ -24,8 +26,9 @@ use super::{
 pub(crate) struct Survey {
     pub(crate) client: Client,
     pub(crate) board: Board,
-    /// `None` for one who may not read them.
-    sets: Option<Cache<ApplicationSet>>,
+    /// Not everybody may read them.
+    sets: Result<Cache<ApplicationSet>, Error>,
+    set_changes: Arc<Notify>,
     /// An ApplicationSet, an Application, or one of each.
     pub(crate) subject: Option<ObjectKey>,
 }
@@ -68,7 +71,10 @@ impl Survey {
         let applications = Cache::start(Api::new(&client), scope.clone());
         applications.first_attempt().await?;
         let sets = Cache::start(Api::new(&client), scope);
-        let sets = sets.first_attempt().await.is_ok().then_some(sets);
+        let set_changes = Arc::new(Notify::new());
+        let notify = Arc::clone(&set_changes);
+        sets.subscribe(move |_, _| notify.notify_one());
+        let sets = sets.first_attempt().await.map(|()| sets);
         let works = subject
             .as_ref()
             .map_or_else(Scope::all, |subject| works_of(subject, &applications, span));
@@ -78,7 +84,7 @@ impl Survey {
         clusters.first_attempt().await?;
         let board = Board::new(Sources::new(&client, applications, works, clusters));
         board.fill().await;
-        let survey = Self { client, board, sets, subject };
+        let survey = Self { client, board, sets, set_changes, subject };
         survey.require_subject().await?;
         Ok(survey)
     }
@@ -99,7 +105,7 @@ impl Survey {
     /// Those that have only half of the marks, or that were asked for by name.
     pub(crate) fn unselected(&self) -> Vec<Unselected> {
         let unselected = |app: &Arc<Application>| {
-            let is_named = self.subject.as_ref().is_some_and(|subject| subject.name == app.name());
+            let is_named = self.is_subject(app.name());
             let is_marked =
                 app.label(label::PULL).or(app.annotation(annotation::CLUSTER)).is_some();
             let reason = why_unselected(app).filter(|_| is_named || is_marked)?;
@@ -121,6 +127,42 @@ impl Survey {
             Some(Ungenerated { namespace, name, reason })
         };
         sets.iter().filter_map(ungenerated).collect()
+    }
+
+    /// The rollouts of the sets in view, and that of a named Application's set, by name.
+    pub(crate) fn rollouts(&self) -> Vec<Summary> {
+        let subject = self.subject.as_ref();
+        let named = subject.and_then(|subject| self.board.sources().applications.get(subject));
+        let owner = named.as_deref().and_then(Application::application_set);
+        let mut sets = self.sets.as_ref().map(Cache::all).unwrap_or_default();
+        sets.sort_by_key(|set| set.key());
+        let (in_view, others): (Vec<_>, Vec<_>) =
+            sets.iter().partition(|set| self.covers(set.name(), None) || owner == Some(set.name()));
+        let summaries = |sets: Vec<&Arc<ApplicationSet>>| {
+            let rolling = sets.into_iter().filter(|set| set.is_rolling());
+            rolling.map(|set| Summary::of(set)).collect::<Vec<_>>()
+        };
+        // An Application that waits for its first change does not exist yet.
+        let Some(unborn) = subject.filter(|_| named.is_none() && in_view.is_empty()) else {
+            return summaries(in_view);
+        };
+        let mut parents = summaries(others);
+        parents.retain(|rollout| rollout.progress_of(&unborn.name).is_some());
+        parents
+    }
+
+    /// Returns once a set has changed since the last call.
+    pub(crate) async fn set_changed(&self) {
+        self.set_changes.notified().await;
+    }
+
+    /// Why the sets cannot be read just now, if they cannot.
+    pub(crate) fn sets_failure(&self) -> Option<Error> {
+        self.sets.as_ref().map_or_else(|error| Some(error.clone()), Cache::failure)
+    }
+
+    pub(crate) fn is_subject(&self, name: &str) -> bool {
+        self.subject.as_ref().is_some_and(|subject| subject.name == name)
     }
 
     /// The deletions in view that wait for a person. Their Applications may be gone.
@@ -151,7 +193,7 @@ impl Survey {
         let Some(subject) = &self.subject else { return Ok(()) };
         let has_works =
             !self.board.works_of(subject).is_empty() || !self.held_deletions(None).is_empty();
-        if has_works || !self.applications().is_empty() {
+        if has_works || !self.applications().is_empty() || !self.rollouts().is_empty() {
             return Ok(());
         }
         // Sets only widen the search, so one who may not read them still gets an answer.

@@ -1,83 +1,108 @@
-//! `towline wait`: for pipelines, until the current spec is Synced and Healthy everywhere.
+//! `towline wait`: for pipelines, until the current spec, or a commit, is Ready everywhere.
 
-use std::time::Duration;
+mod progress;
+mod revision;
+
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::bail;
 use clap::Args;
-use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 use towline_runtime::Api;
-use towline_schema::{argo::ApplicationSet, meta::Meta, pull};
-use towline_status_aggregator::Row;
+use towline_schema::{argo::ApplicationSet, text::short_revision};
 
+use self::{
+    progress::Progress,
+    revision::{Wanted, origins},
+};
 use super::{
     common::Common,
+    rollout::Summary,
     status::application_table,
-    survey::{Span, Survey, why_unselected},
+    survey::{Span, Survey},
+    terminal::printable,
 };
-use crate::flags::duration;
+use crate::flags::{Switch, duration};
 
 /// A look at a large set takes a while, so a burst of changes gets one look for several.
 const PAUSE: Duration = Duration::from_millis(20);
 const SET_POLL: Duration = Duration::from_millis(250);
-const NAMED_STRAGGLERS: usize = 5;
+/// An obstacle can clear without any change of standing.
+const OBSTACLE_POLL: Duration = Duration::from_secs(1);
+/// What Git gets even if the wait has less left, so that a single look can ask it.
+const GIT_PATIENCE: Duration = Duration::from_secs(45);
 
 #[derive(Args)]
 pub(crate) struct WaitArgs {
     /// An ApplicationSet or an Application
     name: String,
+    /// Wait for this commit, or a later one that contains it
+    #[arg(long, value_parser = revision::hash, value_name = "COMMIT")]
+    revision: Option<String>,
     /// When to give up; 0 looks once
     #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
     timeout: Duration,
+    /// Let --revision read repositories on this machine's disk
+    #[arg(long, env = "TOWLINE_ALLOW_LOCAL_REPOSITORIES", switch = false)]
+    allow_local_repositories: bool,
     #[command(flatten)]
     common: Common,
-}
-
-#[derive(Serialize)]
-struct Progress {
-    ready: bool,
-    applications: usize,
-    stragglers: Vec<Row>,
-    /// Why the wait cannot succeed, whatever the stragglers do.
-    obstacle: Option<String>,
 }
 
 impl WaitArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let start = Instant::now();
+        let left = || self.timeout.saturating_sub(start.elapsed());
         // First, because a survey might see the set's new status before its new Applications.
         if let Ok(outcome) = timeout(self.timeout, self.until_generated()).await {
             outcome?;
         }
         let survey = Survey::open(&self.common, Some(&self.name), Span::Ongoing).await?;
-        let mut changes = survey.board.changes();
-        let until_ready = async {
-            loop {
-                let progress = Progress::of(&survey);
-                if progress.ready {
-                    return progress;
+        let mut wanted =
+            self.revision.clone().map(|hash| Wanted::new(hash, self.allow_local_repositories));
+        let (mut changes, mut doubt) = (survey.board.changes(), None);
+        loop {
+            let mut progress = Progress::of(&survey, wanted.as_ref());
+            if let Some(wanted) = wanted.as_mut().filter(|_| !progress.ready) {
+                let learnt = timeout(left().max(GIT_PATIENCE), learn(wanted, &survey)).await;
+                let slow = learnt.err().map(|_| "Git did not answer in time.".to_owned());
+                let was_sure = doubt.is_none();
+                (doubt, progress) = (slow.or(wanted.doubt()), Progress::of(&survey, Some(wanted)));
+                if let Some(doubt) = doubt.as_ref().filter(|_| was_sure && !left().is_zero()) {
+                    eprintln!("warning: {}", printable(doubt));
                 }
-                // An obstacle can clear without any change of standing.
-                drop(timeout(Duration::from_secs(1), changes.changed()).await);
-                sleep(PAUSE).await;
             }
-        };
-        let progress = timeout(self.timeout.saturating_sub(start.elapsed()), until_ready).await;
-        let progress = progress.unwrap_or_else(|_| Progress::of(&survey));
+            if progress.ready || progress.failed || left().is_zero() {
+                return self.conclude(&progress, doubt.as_deref());
+            }
+            tokio::select! {
+                _ = changes.changed() => {}
+                () = survey.set_changed() => {}
+                () = sleep(left().min(OBSTACLE_POLL)) => {}
+            }
+            sleep(PAUSE).await;
+        }
+    }
+
+    fn conclude(&self, progress: &Progress, doubt: Option<&str>) -> anyhow::Result<()> {
         let (name, count) = (&self.name, progress.applications);
         let plural = if count == 1 { "" } else { "s" };
-        self.common.print(&progress, || match &progress.stragglers[..] {
+        let with = self.revision.as_deref().map(|hash| format!(" with {}", short_revision(hash)));
+        let with = with.unwrap_or_default();
+        self.common.print(progress, || match &progress.stragglers[..] {
             _ if progress.ready => {
-                format!("{name} is Synced and Healthy: {count} Application{plural}.")
+                format!("{name} is Synced and Healthy{with}: {count} Application{plural}.")
             }
             [] => format!("{name} is not ready."),
             stragglers => application_table(stragglers, false),
         })?;
-        if !progress.ready {
-            let waited = humantime::format_duration(self.timeout);
+        if let Some(why) = progress.obstacle.as_ref().filter(|_| progress.failed) {
+            bail!("{name} will not become ready{with}. {why}");
+        } else if !progress.ready {
+            let (waited, why) = (humantime::format_duration(self.timeout), progress.why_not());
+            let doubt = doubt.map(|doubt| format!("\nAlso, {doubt}")).unwrap_or_default();
             bail!(
-                "{name} is not ready after {waited}: {} Try `towline explain {name}`.",
-                progress.why_not()
+                "{name} is not ready{with} after {waited}: {why} Try `towline explain {name}`.{doubt}"
             );
         }
         Ok(())
@@ -90,6 +115,7 @@ impl WaitArgs {
             (Api::<ApplicationSet>::new(&client), self.common.key(&client, &self.name)?);
         while let Ok(Some(set)) = sets.get(&key).await
             && (set.is_status_stale() || set.error().is_some())
+            && !(set.is_rolling() && Summary::of(&set).has_failed())
         {
             sleep(SET_POLL).await;
         }
@@ -97,45 +123,18 @@ impl WaitArgs {
     }
 }
 
-impl Progress {
-    fn of(survey: &Survey) -> Self {
-        let mut stragglers = survey.overview().applications;
-        let applications = stragglers.len();
-        stragglers.retain(|row| !row.standing.is_ready());
-
-        let sources = survey.board.sources();
-        let failures =
-            [sources.applications.failure(), sources.works.failure(), sources.clusters.failure()];
-        let unreadable = failures.into_iter().flatten().next().map(|error| format!("{error}."));
-        // A set may hold Applications that are delivered some other way, beside ours.
-        let unselected = || {
-            let members = survey.applications();
-            let mut meant =
-                members.iter().filter(|app| applications == 0 || pull::is_labelled(app));
-            meant.find_map(|app| {
-                Some(format!("{} is not delivered. {}", app.name(), why_unselected(app)?))
-            })
-        };
-        let empty = || (applications == 0).then(|| "it has no Applications.".to_owned());
-        let ungenerated = || survey.ungenerated().pop().map(|set| format!("{}.", set.reason));
-        let obstacle = unreadable.or_else(ungenerated).or_else(unselected).or_else(empty);
-        Self {
-            ready: stragglers.is_empty() && obstacle.is_none(),
-            applications,
-            stragglers,
-            obstacle,
-        }
+/// Asks Git about every revision that a cluster reports, or that a rollout brings or returns to.
+async fn learn(wanted: &mut Wanted, survey: &Survey) {
+    let origins = survey.applications().iter().flat_map(|app| origins(app)).collect();
+    let mut revisions = BTreeSet::new();
+    for row in survey.overview().applications {
+        let reported = row.standing.revision.iter().flat_map(|joined| joined.split(','));
+        revisions.extend(reported.map(str::to_owned));
     }
-
-    fn why_not(&self) -> String {
-        self.obstacle.clone().unwrap_or_else(|| {
-            let named = self.stragglers.iter().take(NAMED_STRAGGLERS).map(|row| &row.standing);
-            let named: Vec<_> = named
-                .map(|standing| format!("{} on {}", standing.name, standing.cluster))
-                .collect();
-            let more = self.stragglers.len() - named.len();
-            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-            format!("still waiting for {}{more}.", named.join(", "))
-        })
+    for record in survey.rollouts().into_iter().filter_map(|rollout| rollout.record) {
+        let changes = [record.current.change].into_iter().chain(record.good);
+        revisions.extend(changes.flat_map(|change| change.revisions));
     }
+    let namespace = survey.subject.as_ref().map_or("", |subject| &subject.namespace);
+    wanted.learn((&survey.client, namespace), &origins, &revisions).await;
 }

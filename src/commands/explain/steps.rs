@@ -11,6 +11,7 @@ use towline_schema::{
     meta::{Meta, ObjectKey},
     pull::{PullWork, wire::condition as hub_condition},
     report::Problem,
+    rollout::Mark,
     sync::{CONFIRMATION_REQUIRED, PRUNE_HELD},
     work::{ManifestWork, wire::condition},
 };
@@ -18,6 +19,7 @@ use towline_status_aggregator::{Operation, Stage, Standing, age, short_revision}
 use towline_switch::State;
 
 use crate::commands::{
+    rollout::Summary,
     status::switch_notice,
     survey::{Ungenerated, why_unselected},
 };
@@ -97,6 +99,24 @@ pub(super) fn follow(facts: &Facts<'_>) -> Vec<Step> {
 /// Comes before the other steps, which go on with what the set generated earlier.
 pub(super) fn ungenerated(Ungenerated { name, reason, .. }: &Ungenerated) -> Step {
     Outcome::Stuck.at("generation", format!("ApplicationSet {name} is not up to date: {reason}."))
+}
+
+/// Comes before the delivery, which is of whichever change the Application has been handed. A
+/// named `application` is held up by the rollout only while it waits for its turn.
+pub(super) fn rollout(rollout: &Summary, application: Option<&str>) -> Step {
+    let turn = application.and_then(|application| rollout.turn_of(application));
+    let outcome = match application {
+        _ if turn.is_none() && rollout.is_complete() && rollout.remarks.is_empty() => Outcome::Ok,
+        Some(_) if turn.is_none() => Outcome::Note,
+        None if rollout.is_complete() => Outcome::Note,
+        _ if rollout.is_at_rest() => Outcome::Stuck,
+        _ => Outcome::Waiting,
+    };
+    let detail: Vec<_> = turn.into_iter().chain([rollout.account()]).collect();
+    let Summary { namespace, name, .. } = rollout;
+    let follow = || format!("follow it: towline rollout status {name} -n {namespace}");
+    let advice = rollout.advice().or_else(|| (outcome == Outcome::Waiting).then(follow));
+    Step { advice, ..outcome.at("rollout", detail.join("\n")) }
 }
 
 /// For a name that is only that of an empty set, or of works whose Application was deleted.
@@ -286,8 +306,11 @@ impl Delivery<'_> {
         let Standing { namespace, name, .. } = self.standing;
         match sync.as_str() {
             _ if problems.iter().any(|problem| problem.kind == PRUNE_HELD) => {
+                let mark = self.facts.application.as_deref().and_then(Mark::of);
+                let is_rolled_back = mark.is_some_and(|mark| mark.rollback_of.is_some());
+                let revert = if is_rolled_back { "" } else { "revert the commit, or " };
                 Outcome::Stuck.at("sync", detail).advise(format!(
-                    "revert the commit, or review and approve the prune: \
+                    "{revert}review and approve the prune: \
                      towline deletions approve -n {namespace} {name}"
                 ))
             }

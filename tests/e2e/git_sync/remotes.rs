@@ -1,5 +1,6 @@
 //! Repositories on servers, with Argo CD's Secrets.
 
+mod ancestry;
 mod git;
 mod pins;
 mod registries;

@@ -2,6 +2,7 @@
 
 #![expect(clippy::needless_pass_by_value, reason = "callers pass `json!` literals")]
 
+mod commands;
 mod estate;
 mod failing;
 mod members;

@@ -11,6 +11,7 @@ mod history;
 mod notifications;
 mod pushes;
 mod reports;
+mod revisions;
 mod rollouts;
 mod web;
 

@@ -1,0 +1,170 @@
+//! How a set's rollout stands, as every command tells it.
+
+use serde::Serialize;
+use towline_schema::{
+    argo::ApplicationSet,
+    meta::{Meta, ObjectKey},
+    rollout::{ApplicationProgress, Phase, ProgressStatus, Record, Wait, annotation},
+};
+
+const NOT_BEGUN: &str = "No rollout has begun.";
+
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Summary {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) headline: String,
+    pub(crate) remarks: Vec<String>,
+    /// What moves it on, where that takes a person.
+    pub(crate) commands: Vec<String>,
+    pub(crate) paused: bool,
+    /// Whether the hub has yet to answer an edit, a request or a resumption.
+    pub(crate) is_stale: bool,
+    /// Absent until the first change.
+    pub(crate) record: Option<Record>,
+    #[serde(skip)]
+    pub(crate) applications: Vec<ApplicationProgress>,
+    #[serde(skip)]
+    has_error: bool,
+}
+
+impl Summary {
+    /// The rollout of a set whose strategy is `RollingSync`.
+    pub(crate) fn of(set: &ApplicationSet) -> Self {
+        let (key, paused) = (set.key(), set.is_paused());
+        let record = set.rollouts();
+        let is_stale = set.annotation(annotation::REQUEST).is_some()
+            || record.as_ref().map_or(set.is_status_stale(), |record| {
+                // The hub does not get as far as the record with a spec that it cannot read.
+                let is_refused = set.error().is_some() && !set.is_status_stale();
+                (record.generation != set.generation() && !is_refused)
+                    || (record.waiting == Some(Wait::Resume) && !paused)
+            });
+        let record = record.filter(|record| record.current.change.number > 0);
+
+        let mut remarks = record.as_ref().map(Record::remarks).unwrap_or_default();
+        let mut commands = record.as_ref().map(|record| record.commands(&key)).unwrap_or_default();
+        remarks.extend(set.error().map(|error| format!("The set has an error: {error}")));
+        if paused && record.as_ref().is_none_or(|record| record.waiting != Some(Wait::Resume)) {
+            remarks.push("The set is paused, so no Application is changed.".into());
+            commands.push(format!("towline rollout resume {} -n {}", key.name, key.namespace));
+        }
+        if is_stale {
+            remarks.push("The hub has yet to answer the last edit or request.".into());
+            commands.clear();
+        }
+        let applications = set.status.application_status.as_ref();
+        let ObjectKey { namespace, name } = key;
+        Self {
+            namespace,
+            name,
+            headline: record.as_ref().map_or_else(|| NOT_BEGUN.into(), Record::headline),
+            remarks,
+            commands,
+            paused,
+            is_stale,
+            record,
+            applications: applications.and_then(|json| json.parse().ok()).unwrap_or_default(),
+            has_error: set.error().is_some(),
+        }
+    }
+
+    /// The record, unless it is about to be overtaken.
+    pub(crate) fn settled(&self) -> Option<&Record> {
+        self.record.as_ref().filter(|_| !self.is_stale)
+    }
+
+    /// Whether the set's present spec has passed every step.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.settled().is_some_and(|record| {
+            record.current.phase == Phase::Completed && record.queued.is_none()
+        })
+    }
+
+    /// Whether its change has been halted, or is being rolled back, or has been.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.settled().is_some_and(|record| record.current.phase.has_failed())
+    }
+
+    /// Whether it will go no further without a person, or a new change.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        let Some(record) = self.settled() else {
+            return !self.is_stale && (self.has_error || self.paused);
+        };
+        match record.waiting {
+            Some(_) => self.has_error || !self.commands.is_empty(),
+            None => !record.current.phase.is_under_way() && record.queued.is_none(),
+        }
+    }
+
+    pub(crate) fn progress_of(&self, application: &str) -> Option<&ApplicationProgress> {
+        self.applications.iter().find(|progress| progress.application == application)
+    }
+
+    /// Says so, if the Application has not been handed the change that its step is to have.
+    pub(crate) fn turn_of(&self, application: &str) -> Option<String> {
+        let progress = self.progress_of(application)?;
+        let set = &self.name;
+        (progress.status == ProgressStatus::Waiting).then(|| match progress.step.parse::<usize>() {
+            Ok(step) => format!("{application} waits for its turn, in step {step} of {set}."),
+            Err(_) => format!("{application} waits, as no step of {set} selects it."),
+        })
+    }
+
+    /// The headline and the remarks, a line each.
+    pub(crate) fn account(&self) -> String {
+        let lines = [&self.headline].into_iter().chain(&self.remarks);
+        lines.map(|line| line.replace('\n', " ")).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The commands, as a choice.
+    pub(crate) fn advice(&self) -> Option<String> {
+        (!self.commands.is_empty()).then(|| self.commands.join(", or "))
+    }
+
+    /// The account, and what to do about it.
+    pub(crate) fn in_full(&self) -> String {
+        let advice = self.advice().map(|advice| format!("\nTo move it on: {advice}"));
+        self.account() + &advice.unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A set of generation 2, whose change 7 has completed, with `changes` to its record.
+    pub(crate) fn summary(changes: &Value, mut annotations: Value) -> Summary {
+        let current = json!({"change": {"number": 7}, "phase": "Completed", "step": 2});
+        let mut record = json!({"generation": 2, "steps": 2, "current": current});
+        json_patch::merge(&mut record, changes);
+        annotations[annotation::RECORD] = record.to_string().into();
+        let set = json!({"metadata": {"name": "web", "generation": 2, "annotations": annotations}});
+        Summary::of(&serde_json::from_str(&set.to_string()).unwrap())
+    }
+
+    #[test]
+    fn only_what_the_hub_has_answered_counts_as_an_end() {
+        let waits = |cause| json!({"current": {"phase": "Progressing"}, "waiting": {"for": cause}});
+        let halted = || json!({"current": {"phase": "Halted"}});
+        let (none, paused) = (|| json!({}), json!({annotation::PAUSED: "true"}));
+        let cases = [
+            (none(), none(), [true, false, true]),
+            (json!({"generation": 1}), none(), [false; 3]),
+            (json!({"queued": ["abc"]}), none(), [false; 3]),
+            (halted(), none(), [false, true, true]),
+            (halted(), json!({annotation::REQUEST: "retry 7"}), [false; 3]),
+            (waits("Applications"), none(), [false; 3]),
+            (waits("Approval"), none(), [false, false, true]),
+            (waits("Resume"), paused, [false, false, true]),
+            (waits("Resume"), none(), [false; 3]),
+        ];
+        for (changes, annotations, expected) in cases {
+            let it = summary(&changes, annotations);
+            assert_eq!([it.is_complete(), it.has_failed(), it.is_at_rest()], expected, "{changes}");
+        }
+    }
+}
