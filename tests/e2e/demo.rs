@@ -98,6 +98,9 @@ fn once_tours_two_spokes_and_leaves_nothing() {
         "The pods are simulated",
         "guestbook was frozen",
         "billing is gone from every spoke",
+        "web:2 went through the steps to every spoke",
+        "Failed: shop-spoke-1 on spoke-1, in step 1",
+        "It was stopped at spoke-1, which is back at web:2",
         "Every step checked out",
     ] {
         assert!(said.contains(fact), "{fact:?} is not in:\n{said}");
@@ -110,7 +113,13 @@ fn once_tours_two_spokes_and_leaves_nothing() {
 fn it_stays_up_with_working_suggestions_until_ctrl_c() {
     let scratch = Scratch::new();
     let mut demo = Job::start(&scratch.demo().args(["--clusters", "1", "-o", "json"]));
-    for stage in ["Real control planes are up", "4. The report", "6. A deletion", "Press Ctrl-C"] {
+    for stage in [
+        "Real control planes are up",
+        "4. The report",
+        "6. A deletion",
+        "8. A bad commit",
+        "Press Ctrl-C",
+    ] {
         demo.wait_for(stage);
     }
 

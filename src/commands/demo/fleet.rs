@@ -3,7 +3,7 @@
 use std::{
     env,
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, ExitStatus},
     time::Duration,
 };
 
@@ -97,13 +97,23 @@ impl Fleet {
 
     /// Runs `towline` against the hub, and returns what it printed. Spaces separate arguments.
     pub(super) async fn run_towline(&self, arguments: &str) -> anyhow::Result<String> {
+        let (status, output) = self.try_towline(arguments).await?;
+        ensure!(status.success(), "`towline {arguments}` failed ({status}):\n{output}");
+        Ok(output)
+    }
+
+    /// The same, for a command that may fail.
+    pub(super) async fn try_towline(
+        &self,
+        arguments: &str,
+    ) -> anyhow::Result<(ExitStatus, String)> {
         let mut command = self.command(&self.hub);
-        let mut process = self.sandbox.spawn("tour", command.args(arguments.split(' ')))?;
+        command.env("TOWLINE_ALLOW_LOCAL_REPOSITORIES", "true").args(arguments.split(' '));
+        let mut process = self.sandbox.spawn("tour", &mut command)?;
         let (status, output) = (process.exited().await, process.log());
         // The next command starts with an empty log.
         std::fs::remove_file(self.dir().join("tour.log"))?;
-        ensure!(status.success(), "`towline {arguments}` failed ({status}):\n{output}");
-        Ok(output)
+        Ok((status, output))
     }
 
     /// A `towline` that no setting in the environment can lead outside the demo.

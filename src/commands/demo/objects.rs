@@ -10,6 +10,7 @@ use towline_schema::{
     gitops::GitOpsCluster,
     placement::{GLOBAL_SET, ManagedClusterSetBinding, Placement},
     pull::wire::{annotation, label},
+    rollout::{self, ROLLING_SYNC},
 };
 
 use super::repository::BRANCH;
@@ -18,8 +19,10 @@ use super::repository::BRANCH;
 pub(super) const HUB_NAMESPACE: &str = "towline";
 /// Where Applications live, on the hub and on the spokes.
 pub(super) const NAMESPACE: &str = "argocd";
-/// The one ApplicationSet.
+/// The ApplicationSet whose changes reach all clusters at once.
 pub(super) const SET: &str = "apps";
+/// The one that is rolled out in steps. Its directory and its namespace have the same name.
+pub(super) const SHOP: &str = "shop";
 /// The Placement, and the value of the label `env` that it selects.
 pub(super) const ENVIRONMENT: &str = "prod";
 
@@ -60,30 +63,52 @@ pub(super) async fn prepare_hub(hub: &Cluster) -> Result<(), Error> {
 
 /// The set that gives every cluster of the Placement every directory under `apps/`.
 pub(super) fn application_set(repository: &Path, owner: &str) -> Value {
+    let directories = json!({"git": {"repoURL": repository, "revision": BRANCH, "directories": [{"path": "apps/*"}]}});
+    let mut template = template(repository, "{{path.basename}}", "{{path}}");
+    template["metadata"]["labels"]["owner"] = owner.into();
+    let generators = json!([{"matrix": {"generators": [clusters(), directories]}}]);
+    manifest::<ApplicationSet>(
+        Some(NAMESPACE),
+        SET,
+        json!({"generators": generators, "template": template}),
+    )
+}
+
+/// The set that brings the directory [`SHOP`] to the cluster `first`, and then to all others.
+pub(super) fn rolling_set(repository: &Path, first: &str) -> Value {
+    let mut template = template(repository, SHOP, SHOP);
+    template["metadata"]["labels"]["cluster"] = "{{name}}".into();
+    let steps = ["In", "NotIn"].map(|operator| {
+        json!({"matchExpressions": [{"key": "cluster", "operator": operator, "values": [first]}]})
+    });
+    let strategy = json!({"type": ROLLING_SYNC, "rollingSync": {"steps": steps}});
+    let spec = json!({"generators": [clusters()], "template": template, "strategy": strategy});
+    let mut set = manifest::<ApplicationSet>(Some(NAMESPACE), SHOP, spec);
+    set["metadata"]["annotations"] = json!({rollout::annotation::ON_FAILURE: "rollback"});
+    set
+}
+
+/// The generator of the Placement's clusters.
+fn clusters() -> Value {
     let placement =
         json!({"matchLabels": {"cluster.open-cluster-management.io/placement": ENVIRONMENT}});
-    let generators = json!([
-        {"clusterDecisionResource": {"configMapRef": "acm-placement", "labelSelector": placement}},
-        {"git": {"repoURL": repository, "revision": BRANCH, "directories": [{"path": "apps/*"}]}},
-    ]);
-    let template = json!({
+    json!({"clusterDecisionResource": {"configMapRef": "acm-placement", "labelSelector": placement}})
+}
+
+fn template(repository: &Path, app: &str, path: &str) -> Value {
+    json!({
         "metadata": {
-            "name": "{{path.basename}}-{{name}}",
-            "labels": {label::PULL: "true", "owner": owner},
+            "name": app.to_owned() + "-{{name}}",
+            "labels": {label::PULL: "true"},
             "annotations": {annotation::CLUSTER: "{{name}}", argo::SKIP_RECONCILE: "true"},
         },
         "spec": {
             "project": argo::DEFAULT_PROJECT,
-            "source": {"repoURL": repository, "path": "{{path}}", "targetRevision": BRANCH},
-            "destination": {"server": argo::IN_CLUSTER_SERVER, "namespace": "{{path.basename}}"},
+            "source": {"repoURL": repository, "path": path, "targetRevision": BRANCH},
+            "destination": {"server": argo::IN_CLUSTER_SERVER, "namespace": app},
             "syncPolicy": {"automated": {"prune": true, "selfHeal": true}, "syncOptions": ["CreateNamespace=true"]},
         },
-    });
-    manifest::<ApplicationSet>(
-        Some(NAMESPACE),
-        SET,
-        json!({"generators": [{"matrix": {"generators": generators}}], "template": template}),
-    )
+    })
 }
 
 fn manifest<K: Resource>(namespace: Option<&str>, name: &str, spec: Value) -> Value {

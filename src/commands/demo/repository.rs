@@ -1,4 +1,4 @@
-//! The demo's Git repository: a directory under `apps/` for each application.
+//! The demo's Git repository: a directory for each application.
 
 use std::{
     fs,
@@ -6,6 +6,8 @@ use std::{
 };
 
 pub(super) const BRANCH: &str = "main";
+/// The stand-in kubelet crashes the pods of an image with this tag.
+pub(super) const CRASHING_TAG: &str = "crash";
 
 const WEB_SERVER: &str = "\
 apiVersion: apps/v1
@@ -13,6 +15,7 @@ kind: Deployment
 metadata: {name: web}
 spec:
   replicas: 2
+  progressDeadlineSeconds: DEADLINE
   selector:
     matchLabels: {app: web}
   template:
@@ -50,20 +53,17 @@ impl Repository {
         Ok(repository)
     }
 
-    /// Commits a Deployment called `web`, whose image has this tag.
-    pub(super) async fn release(&self, app: &str, tag: &str) -> anyhow::Result<()> {
-        self.commit(
-            app,
-            "web.yaml",
-            &WEB_SERVER.replace("TAG", tag),
-            &format!("Release {app} {tag}"),
-        )
-        .await
+    /// Commits a Deployment called `web` to a directory. Its image has this tag.
+    pub(super) async fn release(&self, dir: &str, tag: &str) -> anyhow::Result<()> {
+        // Kubernetes would take ten minutes to give up on the crashing pods.
+        let deadline = if tag == CRASHING_TAG { "2" } else { "600" };
+        let manifest = WEB_SERVER.replace("TAG", tag).replace("DEADLINE", deadline);
+        self.commit(dir, "web.yaml", &manifest, &format!("Release web:{tag} in {dir}")).await
     }
 
     /// Commits a ConfigMap called `settings`.
     pub(super) async fn configure(&self, app: &str) -> anyhow::Result<()> {
-        self.commit(app, "settings.yaml", SETTINGS, &format!("Add {app}")).await
+        self.commit(&format!("apps/{app}"), "settings.yaml", SETTINGS, &format!("Add {app}")).await
     }
 
     pub(super) async fn remove(&self, app: &str) -> anyhow::Result<()> {
@@ -79,8 +79,8 @@ impl Repository {
         self.git(&["rev-parse", "HEAD"]).await
     }
 
-    async fn commit(&self, app: &str, file: &str, text: &str, message: &str) -> anyhow::Result<()> {
-        let dir = self.dir.join("apps").join(app);
+    async fn commit(&self, dir: &str, file: &str, text: &str, message: &str) -> anyhow::Result<()> {
+        let dir = self.dir.join(dir);
         fs::create_dir_all(&dir)?;
         fs::write(dir.join(file), text)?;
         self.git(&["add", "--all"]).await?;

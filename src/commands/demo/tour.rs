@@ -1,5 +1,7 @@
 //! The tour. Each step acts as a user would, then checks the outcome against the clusters.
 
+mod rollouts;
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -17,13 +19,14 @@ use towline_schema::{
 
 use super::{
     fleet::Fleet,
-    objects::{self, ENVIRONMENT, HUB_NAMESPACE, NAMESPACE, SET},
+    objects::{self, ENVIRONMENT, HUB_NAMESPACE, NAMESPACE, SET, SHOP},
     repository::BRANCH,
     screen::Screen,
 };
 
 /// The application that stays.
 pub(super) const GUESTBOOK: &str = "guestbook";
+const GUESTBOOK_DIR: &str = "apps/guestbook";
 /// The application that comes and goes.
 const BILLING: &str = "billing";
 
@@ -49,6 +52,8 @@ pub(super) async fn run(screen: &Screen, fleet: &Fleet) -> anyhow::Result<()> {
     tour.switch_off().await?;
     tour.switch_on().await?;
     tour.delete().await?;
+    tour.roll_out(first).await?;
+    tour.roll_back(first).await?;
     tour.check_report().await?;
 
     ensure!(uids().await? == first_uids, "an object of {GUESTBOOK} was deleted or recreated");
@@ -99,7 +104,9 @@ impl Tour<'_> {
             "A Git repository holds apps/{GUESTBOOK}. One ApplicationSet sends each such directory to\n\
              the clusters of a Placement, which selects env={ENVIRONMENT}. We label the clusters one by one."
         ));
-        self.fleet.repository.release(GUESTBOOK, "1").await?;
+        self.fleet.repository.release(GUESTBOOK_DIR, "1").await?;
+        // For a later step, whose set must not begin with a commit that lacks its directory.
+        self.fleet.repository.release(SHOP, "1").await?;
         self.apply_set("web-team").await?;
         for spoke in &self.fleet.spokes {
             ensure!(
@@ -120,7 +127,7 @@ impl Tour<'_> {
     async fn commit_and_revert(&self) -> anyhow::Result<()> {
         self.screen.heading("2. A commit, and its revert");
         self.screen.say("Each agent asks the repository for news once a second.");
-        self.fleet.repository.release(GUESTBOOK, "2").await?;
+        self.fleet.repository.release(GUESTBOOK_DIR, "2").await?;
         self.check_image("The commit took every spoke to", "web:2").await?;
         self.fleet.repository.revert().await?;
         self.check_image("`git revert` took every spoke back to", "web:1").await
@@ -184,7 +191,7 @@ impl Tour<'_> {
         self.screen.say(&format!("We change the set's label `owner`, commit apps/{BILLING}, and release {GUESTBOOK} again."));
         self.apply_set("platform-team").await?;
         self.fleet.repository.configure(BILLING).await?;
-        self.fleet.repository.release(GUESTBOOK, "3").await?;
+        self.fleet.repository.release(GUESTBOOK_DIR, "3").await?;
         self.check_image("Commits still deploy: every spoke is at", "web:3").await?;
 
         let fact = format!("The hub has generated Applications for {BILLING}, and delivers none");

@@ -7,7 +7,7 @@ use towline_sandbox::Cluster;
 
 use super::{
     fleet::Fleet,
-    objects::{NAMESPACE, SET},
+    objects::{NAMESPACE, SET, SHOP},
     screen::Screen,
     tour::GUESTBOOK,
 };
@@ -35,6 +35,7 @@ pub(super) fn show(screen: &Screen, fleet: &Fleet) -> anyhow::Result<()> {
             "towline status -A".into(),
             format!("towline explain -n {NAMESPACE} {app}"),
             format!("towline history -n {NAMESPACE} {app} --server {}", fleet.dashboard()),
+            format!("towline rollout history -n {NAMESPACE} {SHOP}"),
             "kubectl get manifestworks -A".into(),
         ],
     );
