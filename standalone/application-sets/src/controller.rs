@@ -185,9 +185,10 @@ impl Controller {
 
     async fn pass(&self, mut set: Arc<ApplicationSet>, memory: &mut Memory) -> Result<Next, Error> {
         let (key, began) = (set.key(), Instant::now());
-        let mut look = self.look(&set, memory, None).await;
+        let needs_news = self.rollouts.needs_news(&set).then_some(began);
+        let mut look = self.look(&set, memory, needs_news).await;
         let would_prune = look.as_ref().is_ok_and(|look| !look.plan.doomed.is_empty());
-        if would_prune || set.annotation(REFRESH).is_some() || self.rollouts.is_asking(&key) {
+        if would_prune || set.annotation(REFRESH).is_some() {
             let live = self.read_again(&set).await.inspect_err(|_| memory.pruning.reset())?;
             let Some(live) = live else { return Ok(Next::Idle) };
             set = self.sets.record(live);

@@ -181,7 +181,6 @@ impl Estate {
     }
 
     /// A command, aimed at the hub and the set's namespace.
-    #[allow(dead_code)]
     pub(super) fn command<const N: usize>(&self, args: [&str; N]) -> Launch {
         self.tenant.hub.towline(args).flag("--namespace", &self.tenant.namespace)
     }

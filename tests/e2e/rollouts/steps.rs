@@ -121,3 +121,13 @@ fn a_step_soaks_unless_no_manifest_has_changed_and_a_manual_policy_is_asked_to_s
     e.wait_for_phase(3, "Completed");
     assert_eq!(e.deployment("prod").at(DEPLOYED_IMAGE), NEXT_IMAGE);
 }
+
+#[test]
+fn an_edit_is_pinned_to_the_commit_that_went_before_it() {
+    let e = Estate::with(|hub| hub.flag("--git-poll-interval", "1h"));
+    e.running(&["dev"], json!({}));
+    let commit = e.repo.write("moved/settings.json", config("settings")).commit();
+    e.edit(json!({"template": {"spec": {"source": {"path": "moved"}}}}));
+    let record = e.wait_for_phase(2, "Completed");
+    assert_eq!(record["current"]["change"]["revisions"], json!([commit]));
+}

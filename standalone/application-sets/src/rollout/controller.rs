@@ -192,9 +192,10 @@ impl Rollouts {
         self.queue.add(set.key());
     }
 
-    /// Whether a rollout waits to learn if the set's repositories are up.
-    pub(crate) fn is_asking(&self, set: &ObjectKey) -> bool {
-        self.exchanges.lock().get(set).is_some_and(|it| it.asked > it.answered)
+    /// Whether the set's repositories must be asked now. A rollout may want to know if they are up.
+    /// And an edit may go with a commit since the last poll, without which it would fail.
+    pub(crate) fn needs_news(&self, set: &ApplicationSet) -> bool {
+        self.exchange(set).map_or_else(|| set.is_rolling(), |it| it.asked > it.answered)
     }
 
     pub(super) fn ask(&self, set: &ObjectKey, now: Instant) {
