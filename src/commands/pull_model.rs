@@ -193,7 +193,7 @@ impl Status {
             }
             State::Disabled => format!(
                 "The pull model is disabled (switch in namespace {namespace}).\nThe hub delivers \
-                 and deletes nothing. Argo CD on each cluster still deploys new commits."
+                 and deletes nothing. Commits still deploy, except in sets with rollouts."
             ),
             State::Doubt(doubt) => format!(
                 "The switch is in doubt: {doubt}.\nNothing is delivered and nothing frozen. \

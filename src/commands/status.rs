@@ -216,8 +216,8 @@ pub(super) fn switch_notice(switch: &State) -> Option<String> {
     match switch {
         State::Enabled => None,
         State::Disabled => Some(
-            "The pull model is switched off, so no edit is delivered; commits still deploy. \
-             `towline pull-model enable --thaw` resumes it."
+            "The pull model is switched off, so no edit is delivered; commits still deploy, except \
+             in sets with rollouts. `towline pull-model enable --thaw` resumes it."
                 .to_owned(),
         ),
         State::Doubt(doubt) => {
