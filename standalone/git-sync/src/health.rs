@@ -13,6 +13,9 @@ mod reporting;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -25,6 +28,9 @@ use crate::{
     resource::ResourceId,
     spec::{ArgoCdConfig, HealthScript, HealthScripts},
 };
+
+/// How soon a script that ran out of time runs again, since the machine may just have been busy.
+const SCRIPT_RETRY: SignedDuration = SignedDuration::from_secs(30);
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,6 +67,8 @@ pub(crate) enum Verdict {
     /// It is a custom resource with a status that no rule understands.
     Unjudged,
     Judged(Health),
+    /// It is to be judged again at this time, even if it has not changed.
+    Until(Health, Timestamp),
     /// Only a person or a schedule would change it, so no sync waits for it.
     Unawaited(Health),
 }
@@ -83,28 +91,48 @@ impl Verdict {
         if is_deleting(object) {
             return Self::Judged(being_deleted());
         }
+        Self::of_answer(script, lua::run(script, object), is_secret(object))
+    }
+
+    fn of_answer(
+        script: &HealthScript,
+        answer: Result<Option<Health>, lua::Failure>,
+        is_secret: bool,
+    ) -> Self {
         // A script can respell a Secret's data in any way, so none of its words are passed on.
-        let health = match (lua::run(script, object), is_secret(object)) {
-            (Ok(health), false) => health,
-            (Ok(health), true) => health.map(|health| health.status.because("")),
-            (Err(error), is_secret) => {
-                let error = if is_secret { "its error could quote the Secret" } else { &error };
-                Some(HealthStatus::Unknown.because(format!("{} failed: {error}", script.origin)))
+        match answer {
+            Ok(None) => Self::NoHealth,
+            Ok(Some(health)) if is_secret => Self::Judged(health.status.because("")),
+            Ok(Some(health)) => Self::Judged(health),
+            Err(lua::Failure { why, is_out_of_time }) => {
+                let why = if is_secret { "its error could quote the Secret" } else { &why };
+                let health =
+                    HealthStatus::Unknown.because(format!("{} failed: {why}", script.origin));
+                if is_out_of_time {
+                    Self::Until(health, Timestamp::now() + SCRIPT_RETRY)
+                } else {
+                    Self::Judged(health)
+                }
             }
-        };
-        health.map_or(Self::NoHealth, Self::Judged)
+        }
+    }
+
+    /// How much longer it holds for an object that does not change, unless that is for good.
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        let Self::Until(_, end) = self else { return None };
+        Some(end.duration_since(Timestamp::now()).try_into().unwrap_or_default())
     }
 
     pub(crate) fn health(&self) -> Option<&Health> {
         match self {
-            Self::Judged(health) | Self::Unawaited(health) => Some(health),
+            Self::Judged(health) | Self::Until(health, _) | Self::Unawaited(health) => Some(health),
             Self::NoHealth | Self::Unjudged => None,
         }
     }
 
     /// The health that a sync goes by.
     pub(crate) fn awaited(self) -> Option<Health> {
-        if let Self::Judged(health) = self { Some(health) } else { None }
+        if let Self::Judged(health) | Self::Until(health, _) = self { Some(health) } else { None }
     }
 }
 
@@ -153,7 +181,7 @@ impl HealthReport {
             None => Verdict::built_in(&id, object),
         };
         let (status, message) = match verdict {
-            Verdict::Judged(health) | Verdict::Unawaited(health) => {
+            Verdict::Judged(health) | Verdict::Until(health, _) | Verdict::Unawaited(health) => {
                 (Some(format!("{:?}", health.status)), health.message)
             }
             Verdict::Unjudged => (None, "no rule understands its status".into()),

@@ -233,6 +233,8 @@ impl<'a> Pass<'a> {
         if comparison.fault.is_some() || comparison.resources.iter().any(is_unwatched) {
             self.wake_after(RECHECK);
         }
+        let live = comparison.resources.iter().filter_map(|resource| resource.live.as_ref());
+        live.filter_map(|live| live.verdict.time_left()).for_each(|left| self.wake_after(left));
         Ok(comparison)
     }
 

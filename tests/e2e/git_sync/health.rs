@@ -68,10 +68,18 @@ fn an_aborted_rollout_and_an_autoscaler_without_its_target_are_degraded() {
         "conditions": [{"type": "Available", "status": "True"}],
     }}));
     let unable = json!({"type": "AbleToScale", "status": "False", "reason": "FailedGetScale"});
-    shop.object(Kind::new("autoscaling/v2", "HorizontalPodAutoscaler"), "a")
-        .patch_status(json!({"status": {"desiredReplicas": 0, "conditions": [unable]}}));
+    let autoscaler = shop.object(Kind::new("autoscaling/v2", "HorizontalPodAutoscaler"), "a");
+    autoscaler.patch_status(json!({"status": {"desiredReplicas": 0, "conditions": [unable]}}));
     wait_for_health(&canary, "Degraded", "RolloutAborted");
     wait_for_health(&scaled, "Degraded", "FailedGetScale");
+
+    // Metrics may be missing for two minutes, and no event tells that those are over.
+    for (seconds, status) in [(0, "Progressing"), (117, "Degraded")] {
+        let since = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(seconds);
+        let blind = json!({"type": "ScalingActive", "status": "False", "reason": "FailedGetResourceMetric", "lastTransitionTime": since});
+        autoscaler.patch_status(json!({"status": {"conditions": [blind]}}));
+        wait_for_health(&scaled, status, "FailedGetResourceMetric");
+    }
 }
 
 #[test]

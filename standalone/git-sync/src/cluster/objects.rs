@@ -92,7 +92,8 @@ impl Cluster {
         })
     }
 
-    /// The health of `tree`, which is a version of `object`. A script runs once for each version.
+    /// The health of `tree`, which is a version of `object`. A script runs once for each version,
+    /// unless it runs out of time.
     pub(crate) async fn assess(
         &self,
         argocd_cm: &ArgoCdConfig,
@@ -104,7 +105,9 @@ impl Cluster {
             return Verdict::built_in(id, tree);
         };
         let asked = fingerprint(&(script, &tree["metadata"]));
-        if let Some((_, known)) = object.verdict.lock().as_ref().filter(|last| last.0 == asked) {
+        if let Some((_, known)) = object.verdict.lock().as_ref().filter(|last| last.0 == asked)
+            && known.time_left() != Some(Duration::ZERO)
+        {
             return known.clone();
         }
         let (script, tree) = (script.clone(), tree.clone());

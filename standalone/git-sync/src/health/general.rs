@@ -44,10 +44,16 @@ const WELL: &str = "ready healthy running active available succeeded successful 
 
 pub(super) fn judge(id: &ResourceId, object: Object) -> Verdict {
     let phases = PHASE_FIELDS.iter().filter_map(|field| phase(object, &object.status[field]));
-    let signs = by_conditions(object).into_iter().chain(phases).chain(by_fields(object));
+    let (conditions, fields) = (by_conditions(object), by_fields(object));
+    // Go leaves out a counter that is zero, so none of these replicas may be ready. Other kinds
+    // never count them, and to call those Progressing would hold up a sync for good.
+    let is_doubtful =
+        conditions.is_none() && fields.is_none() && number(&object.status["replicas"]) > 0;
+    let signs = conditions.into_iter().chain(phases).chain(fields);
     let health = worst(signs.chain(operators::attachments(object, "ancestors")));
     match health.or_else(|| trouble(object)) {
         _ if object.has_outgrown(object.status) => Verdict::Judged(unobserved()),
+        Some(health) if health.status == Healthy && is_doubtful => Verdict::Unjudged,
         Some(health) => Verdict::Judged(health),
         None if reporting::always_reports(id) => Verdict::Judged(unreported()),
         None if says_something(object.status) => Verdict::Unjudged,
@@ -71,7 +77,7 @@ fn by_conditions(object: Object) -> Option<Health> {
     };
     let details = details.into_iter().filter_map(|condition| detail(object, condition));
     let reconciling = object.when("Reconciling", Progressing);
-    failure.or(pause).or_else(|| worst(summary.into_iter().chain(reconciling).chain(details)))
+    worst([failure, pause, summary, reconciling].into_iter().flatten().chain(details))
 }
 
 /// By a condition that is true once all is well.

@@ -1,6 +1,6 @@
 //! Kubernetes' own kinds.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use towline_schema::sync::annotation::IGNORE_RESTART_POLICY;
 
@@ -18,6 +18,9 @@ use crate::{
 
 /// Where `autoscaling/v1`, which has no field for them, keeps an autoscaler's conditions.
 const AUTOSCALER_CONDITIONS: &str = "autoscaling.alpha.kubernetes.io/conditions";
+
+/// How long an autoscaler may lack metrics. New Pods have none at first.
+const METRICS_GRACE: SignedDuration = SignedDuration::from_mins(2);
 
 /// The groups with a dot in their name that are built in, and have kinds with a status.
 const DOTTED_GROUPS: [&str; 8] = [
@@ -71,7 +74,7 @@ pub(super) fn judge(id: &ResourceId, object: Object) -> Option<Verdict> {
             "Lost" => Degraded.because("its volume is lost"),
             _ => Progressing.because("it is not bound yet"),
         },
-        ("autoscaling", "HorizontalPodAutoscaler") => autoscaler(object),
+        ("autoscaling", "HorizontalPodAutoscaler") => return Some(autoscaler(object)),
         ("policy", "PodDisruptionBudget") => disruption_budget(object),
         ("apiregistration.k8s.io", "APIService") => object
             .when("Available", Healthy)
@@ -157,7 +160,7 @@ fn pod(object: Object) -> Health {
     }
 }
 
-fn autoscaler(object: Object) -> Health {
+fn autoscaler(object: Object) -> Verdict {
     let annotated = serde_json::from_str(annotation(object.whole, AUTOSCALER_CONDITIONS));
     let annotated = annotated.ok().map(|conditions: Value| json!({"conditions": conditions}));
     let object = object.part(annotated.as_ref().unwrap_or(object.status));
@@ -166,12 +169,22 @@ fn autoscaler(object: Object) -> Health {
         matches!(condition.type_(), "AbleToScale" | "ScalingActive")
             && (condition.reason().starts_with("Failed") || condition.reason() == "InvalidSelector")
     };
-    let failure = object.conditions().find(has_failed);
-    failure
-        .map(|failure| failure.means(Degraded))
-        .or_else(|| object.when("AbleToScale", Healthy))
-        .or_else(|| object.when("ScalingLimited", Healthy))
-        .unwrap_or_else(|| Progressing.because("it is not able to scale yet"))
+    let failures = || object.conditions().filter(has_failed);
+    if let Some(failure) = failures().find(|failure| end_of_grace(*failure).is_none()) {
+        return Verdict::Judged(failure.means(Degraded));
+    } else if let Some((failure, end)) = failures().find_map(|it| Some((it, end_of_grace(it)?))) {
+        return Verdict::Until(failure.means(Progressing), end);
+    }
+    let health =
+        object.when("AbleToScale", Healthy).or_else(|| object.when("ScalingLimited", Healthy));
+    Verdict::Judged(health.unwrap_or_else(|| Progressing.because("it is not able to scale yet")))
+}
+
+/// When an autoscaler's failure starts to count, unless it does already.
+fn end_of_grace(failure: Condition) -> Option<Timestamp> {
+    let since: Timestamp = text(&failure.0["lastTransitionTime"]).parse().ok()?;
+    let end = since.checked_add(METRICS_GRACE).ok()?;
+    (failure.reason().ends_with("Metric") && Timestamp::now() < end).then_some(end)
 }
 
 /// A budget that allows no disruption does its job, unless it could not even count its Pods.

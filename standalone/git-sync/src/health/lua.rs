@@ -33,9 +33,20 @@ const MAX_TIME: Duration = Duration::from_secs(5);
 const MAX_MEMORY: usize = 32 << 20;
 const STEPS_PER_CHECK: u32 = 100;
 
-/// `None` if the script gives the object no health. An error may quote the object.
-pub(super) fn run(script: &HealthScript, object: &Json) -> Result<Option<Health>, String> {
-    evaluate(script, object).map_err(|error| describe(&error))
+pub(super) struct Failure {
+    /// It may quote the object.
+    pub(super) why: String,
+    /// Unlike any other failure, this may not happen again.
+    pub(super) is_out_of_time: bool,
+}
+
+/// `None` if the script gives the object no health.
+pub(super) fn run(script: &HealthScript, object: &Json) -> Result<Option<Health>, Failure> {
+    let started = Instant::now();
+    evaluate(script, object).map_err(|error| Failure {
+        why: describe(&error),
+        is_out_of_time: started.elapsed() > MAX_TIME,
+    })
 }
 
 fn evaluate(script: &HealthScript, object: &Json) -> mlua::Result<Option<Health>> {

@@ -32,6 +32,9 @@ batch/CronJob | {} | {lastScheduleTime: '2025-01-02T00:00:00Z', active: [{name: 
 autoscaling/HorizontalPodAutoscaler | {} | {} | Progressing
 autoscaling/HorizontalPodAutoscaler | {} | [AbleToScale=False/FailedGetScale] | Degraded
 autoscaling/HorizontalPodAutoscaler | {} | [AbleToScale=True, ScalingActive=False/FailedGetResourceMetric] | Degraded
+autoscaling/HorizontalPodAutoscaler | {} | {conditions: [{type: ScalingActive, reason: FailedGetResourceMetric, lastTransitionTime: '2025-01-01T00:00:00Z'}]} | Degraded
+autoscaling/HorizontalPodAutoscaler | {} | {conditions: [{type: ScalingActive, reason: FailedGetResourceMetric, lastTransitionTime: '2999-01-01T00:00:00Z'}]} | Progressing until 2999-01-01T00:02:00Z
+autoscaling/HorizontalPodAutoscaler | {} | {conditions: [{type: ScalingActive, reason: FailedGetPodsMetric, lastTransitionTime: '2999-01-01T00:00:00Z'}, {type: AbleToScale, reason: FailedGetScale, lastTransitionTime: '2999-01-01T00:00:00Z'}]} | Degraded
 autoscaling/HorizontalPodAutoscaler | {} | [AbleToScale=True, ScalingActive=False/ScalingDisabled] | Healthy
 policy/PodDisruptionBudget | {} | [DisruptionAllowed=False/InsufficientPods] | Healthy
 policy/PodDisruptionBudget | {} | [DisruptionAllowed=False/SyncFailed] | Degraded
@@ -137,6 +140,13 @@ example.com/Widget | {} | [NotReady=True/Creating] | Progressing
 example.com/Widget | {} | [ReconcileError=True] | Degraded
 example.com/Widget | {} | [NoErrors=True] | unjudged
 example.com/Widget | {} | [Paused=True, Ready=True] | Suspended
+example.com/Widget | {} | [Paused=True, Ready=False/InstallFailed] | Degraded
+example.com/Widget | {} | [Paused=True, Ready=False/Paused] | Suspended
+example.com/Widget | {replicas: 3} | {phase: Running, replicas: 3} | unjudged
+example.com/Widget | {replicas: 3} | {phase: Pending, replicas: 3} | Progressing
+example.com/Widget | {replicas: 3} | {phase: Running, replicas: 3, readyReplicas: 3} | Healthy
+example.com/Widget | {replicas: 3} | {phase: Running, replicas: 3, ready: true} | Healthy
+example.com/Widget | {replicas: 0} | {phase: Running, replicas: 0} | Healthy
 example.com/Widget | {} | {phase: Running} | Healthy
 example.com/Widget | {} | {phase: NOT_READY} | Progressing
 example.com/Widget | {} | {state: CreateFailed, ready: true} | Degraded
@@ -179,6 +189,7 @@ fn each_kind_is_judged_by_its_own_status() {
             Verdict::NoHealth => "none".into(),
             Verdict::Unjudged => "unjudged".into(),
             Verdict::Judged(health) => format!("{:?}", health.status),
+            Verdict::Until(health, end) => format!("{:?} until {end}", health.status),
             Verdict::Unawaited(health) => format!("{:?}, unawaited", health.status),
         };
         (actual != expected).then(|| format!("{case:?} is {actual}"))
@@ -200,4 +211,17 @@ fn any_kind_can_have_any_status_and_says_why_it_is_not_healthy() {
             }
         }
     }
+}
+
+#[test]
+fn only_a_script_that_ran_out_of_time_is_run_again() {
+    let script = HealthScript { source: "".into(), origin: String::new(), has_open_libs: false };
+    for is_out_of_time in [false, true] {
+        let failure = lua::Failure { why: String::new(), is_out_of_time };
+        let verdict = Verdict::of_answer(&script, Err(failure), false);
+        assert_eq!(verdict.time_left().is_some(), is_out_of_time);
+        assert_eq!(verdict.awaited().unwrap().status, HealthStatus::Unknown);
+    }
+    let past = Verdict::Until(Health::default(), Timestamp::UNIX_EPOCH);
+    assert_eq!(past.time_left(), Some(Duration::ZERO));
 }

@@ -84,12 +84,11 @@ pub(super) fn judge(
         Effect::Gone(_) => {
             Err(Fault::Failed("it was deleted before it was seen to succeed".into()))
         }
-        // A failure may still be about the spec that this sync has just mended.
-        Effect::Present(None | Some(Health { status: HealthStatus::Degraded, .. }), true)
-            if is_custom =>
-        {
-            Ok(Some(Wait::For(format!("{id} to report"), Some(FIRST_REACTION / 4))))
-        }
+        // Its status, good or bad, may still be about the spec that this sync has just changed.
+        Effect::Present(
+            None | Some(Health { status: HealthStatus::Healthy | HealthStatus::Degraded, .. }),
+            true,
+        ) if is_custom => Ok(Some(Wait::For(format!("{id} to report"), Some(FIRST_REACTION / 4)))),
         Effect::Present(None | Some(Health { status: HealthStatus::Healthy, .. }), _) => Ok(None),
         Effect::Present(Some(Health { status: HealthStatus::Degraded, message }), _) => {
             let what = if is_hook { "the hook failed" } else { "it is degraded" };
@@ -170,15 +169,13 @@ mod tests {
     #[test]
     fn a_task_ends_by_the_health_of_its_object() {
         let present = |status: HealthStatus| Effect::Present(Some(status.because("")), false);
+        let just_written = |status: HealthStatus| Effect::Present(Some(status.because("")), true);
         let cases = [
             (Action::Apply, present(HealthStatus::Healthy), "done"),
             (Action::Apply, present(HealthStatus::Suspended), "waits"),
             (Action::Apply, present(HealthStatus::Degraded), "failed"),
-            (
-                Action::Apply,
-                Effect::Present(Some(HealthStatus::Degraded.because("")), true),
-                "waits",
-            ),
+            (Action::Apply, just_written(HealthStatus::Degraded), "waits"),
+            (Action::Apply, just_written(HealthStatus::Healthy), "waits"),
             (Action::Apply, Effect::Present(None, true), "waits"),
             (Action::Apply, Effect::Present(None, false), "done"),
             (Action::Apply, Effect::Gone(None), "failed"),

@@ -10,8 +10,8 @@ local function pick(library, ...)
   return picked
 end
 
-local globals = pick(_G, "assert", "error", "getmetatable", "ipairs", "next", "rawequal", "rawget",
-  "rawset", "select", "tonumber", "tostring", "type")
+local globals = pick(_G, "assert", "error", "ipairs", "next", "rawequal", "rawget", "rawset",
+  "select", "tonumber", "tostring", "type")
 globals._G, globals.unpack, globals.print = globals, table.unpack, function() end
 
 -- A script may catch its own errors, but not the end of its time.
@@ -31,10 +31,22 @@ function globals.xpcall(body, handler)
   return handled(globals.pcall(body))
 end
 
--- Nothing is counted in a finalizer either, and gopher-lua runs none.
+-- Nothing is counted in a finalizer either, or while the collector clears weak tables. gopher-lua
+-- has neither. A table gets a copy of its metatable, since `__mode` could be set at any later time.
+local original = {}
+
 function globals.setmetatable(value, metatable)
-  if type(metatable) == "table" then rawset(metatable, "__gc", nil) end
-  return setmetatable(value, metatable)
+  if type(metatable) ~= "table" then return setmetatable(value, metatable) end
+  local copy = { [original] = metatable }
+  for name, field in next, metatable do
+    if name ~= "__gc" and name ~= "__mode" then copy[name] = field end
+  end
+  return setmetatable(value, copy)
+end
+
+function globals.getmetatable(value)
+  local found = getmetatable(value)
+  return type(found) == "table" and rawget(found, original) or found
 end
 
 local function less(a, b) return a < b end

@@ -9,7 +9,7 @@ fn outcome(source: &str, has_open_libs: bool) -> String {
     match run(&script, &object) {
         Ok(Some(health)) => format!("{:?}: {}", health.status, health.message),
         Ok(None) => "none".into(),
-        Err(error) => error,
+        Err(failure) => failure.why,
     }
 }
 
@@ -67,6 +67,18 @@ fn only_open_libs_bring_strings_and_nothing_brings_the_machine() {
     for name in closed.split_whitespace() {
         assert!(!has(name, true), "{name}");
     }
+}
+
+#[test]
+fn a_metatable_works_and_makes_no_table_weak() {
+    let source = "
+        local early, late = {__mode = 'v', __index = {'inherited'}}, {}
+        local a, b = setmetatable({kept = {}}, early), setmetatable({kept = {}}, late)
+        getmetatable(b).__mode = 'v'
+        for i = 1, 1e5 do local garbage = {} end
+        assert(a.kept and b.kept and getmetatable(b) == late)
+        return {status = 'Healthy', message = a[1]}";
+    assert_eq!(outcome(source, false), "Healthy: inherited");
 }
 
 #[test]
