@@ -85,6 +85,12 @@ pub fn keep_filled_in(wanted: &mut Value, live: &Value) -> bool {
     }
 }
 
+/// Whether `wanted` is a binding, and has another role than `live`.
+pub fn changes_role(wanted: &Value, live: &Value) -> bool {
+    let differs = |field: &&str| wanted["roleRef"][field] != live["roleRef"][field];
+    group(wanted) == RBAC && ["kind", "name"].iter().any(differs)
+}
+
 fn is_aggregated(object: &Value) -> bool {
     group(object) == RBAC && object["aggregationRule"].is_object()
 }

@@ -4,6 +4,8 @@
 //! of owners, which by itself changes no content, has the next apply remove a field in the same
 //! write that makes its other changes.
 
+use std::collections::BTreeSet;
+
 use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
@@ -74,19 +76,31 @@ pub(crate) fn released(live: &Value, written: &Value, applier: &str) -> Option<V
     (others != others_than(live, applier)).then(|| joined(others, live, applier, ours))
 }
 
-/// The `managedFields` of `live`, in which the applier alone owns whatever may have made the server
-/// refuse `wanted`: the conflicts, and the rest of each map that `wanted` drops. Without `force`,
-/// it takes only what nobody else owns.
+/// How much an applier takes to get a manifest accepted.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    /// What is known not to stand beside the manifest.
+    Conflicts,
+    /// Also the rest of each map or item that the manifest drops, which may be invalid by itself.
+    DroppedMaps,
+}
+
+/// The `managedFields` of `live`, in which the applier alone owns what may have made the server
+/// refuse `wanted`. Without `force`, it takes only what nobody else owns.
 pub(crate) fn claimed(
     live: &Value,
     wanted: &Value,
     applier: &str,
     force: bool,
+    reach: Reach,
 ) -> Option<Vec<Value>> {
     let (mut ours, mut others) = (fields_of(live, applier).clone(), others_than(live, applier));
-    let mut paths = dropped(&ours, wanted);
+    let mut paths = if reach == Reach::DroppedMaps { dropped(&ours, wanted) } else { Vec::new() };
+    let is_map = |path: &Path| {
+        locate(live, path).is_some_and(|place| place.resolve(live).is_ok_and(Value::is_object))
+    };
     // Labels and annotations do not depend on each other.
-    paths.retain(|path| !path.iter().any(|step| step == "f:metadata"));
+    paths.retain(|path| is_map(path) && !path.iter().any(|step| step == "f:metadata"));
     let mut is_changed = false;
     for path in paths.into_iter().chain(conflicts(wanted, live)) {
         let is_anothers = others.iter().any(|entry| at(&entry["fieldsV1"], &path).is_object());
@@ -99,6 +113,43 @@ pub(crate) fn claimed(
         }
     }
     is_changed.then(|| joined(others, live, applier, ours))
+}
+
+/// The `managedFields` of `live`, without the change from those of `before` to `changed`. What
+/// others have written since then stays theirs.
+pub(crate) fn restored(live: &Value, before: &Value, changed: &[Value]) -> Vec<Value> {
+    let is_same = |one: &Value, other: &Value| {
+        let names = ["manager", "operation", "subresource"];
+        // A manager's updates have an entry for each version.
+        names.iter().all(|name| one[name] == other[name])
+            && (one["operation"] == "Apply" || one["apiVersion"] == other["apiVersion"])
+    };
+    let (now, before) = (entries(live), entries(before));
+    // The server drops an entry that has lost all its fields.
+    let gone = before.iter().filter(|entry| !now.iter().any(|other| is_same(entry, other)));
+    let restore = |entry: &Value| {
+        let [now, before, changed] = [now, before, changed].map(|entries| {
+            let found = entries.iter().find(|other| is_same(entry, other));
+            found.map(|found| members(&found["fieldsV1"])).unwrap_or_default()
+        });
+        let mut entry = entry.clone();
+        entry["fieldsV1"] = json!({});
+        for path in &(&now - &(&changed - &before)) | &(&before - &changed) {
+            insert(&mut entry["fieldsV1"], &path, json!({ITSELF: {}}));
+        }
+        entry
+    };
+    now.iter().chain(gone).map(restore).collect()
+}
+
+/// All that `fields` owns.
+fn members(fields: &Value) -> BTreeSet<Path> {
+    let paths = |(step, below): (&String, &Value)| {
+        let is_owned = below.get(ITSELF).is_some() || steps(below).next().is_none();
+        let paths = is_owned.then(Path::new).into_iter().chain(members(below));
+        under(step, paths.collect()).collect::<Vec<_>>()
+    };
+    steps(fields).flat_map(paths).collect()
 }
 
 /// `object` without the fields that the applier set and `wanted` drops.
@@ -228,7 +279,7 @@ mod tests {
 
     /// An object with these fields of an applier `us`, and of an `editor`.
     fn live(ours: &Value, operation: &str, theirs: &Value) -> Value {
-        json!({"strategy": {"rollingUpdate": {}}, "metadata": {"managedFields": [
+        json!({"strategy": {"rollingUpdate": {}}, "probe": {}, "replicas": 2, "metadata": {"managedFields": [
             {"manager": "editor", "operation": operation, "fieldsV1": theirs},
             {"manager": "us", "operation": "Apply", "fieldsV1": ours},
         ]}})
@@ -275,9 +326,31 @@ mod tests {
             (&both, &tuned, false, None),
         ];
         for (ours, theirs, force, expected) in cases {
-            let entries = claimed(&live(ours, "Update", theirs), &wanted, "us", force);
+            let live = live(ours, "Update", theirs);
+            let entries = claimed(&live, &wanted, "us", force, Reach::DroppedMaps);
             let fields = entries.as_ref().map(|entries| [0, 1].map(|at| &entries[at]["fieldsV1"]));
             assert_eq!(fields, expected, "{ours} {theirs} {force}");
         }
+    }
+
+    #[test]
+    fn a_claim_takes_a_dropped_map_last_and_a_dropped_number_never() {
+        let shared = json!({"f:probe": {"f:exec": {}}, "f:replicas": {}});
+        let live = live(&shared, "Update", &shared);
+        let claimed = |reach| claimed(&live, &json!({}), "us", true, reach);
+        assert_eq!(claimed(Reach::Conflicts), None);
+        assert_eq!(claimed(Reach::DroppedMaps).unwrap()[0]["fieldsV1"], json!({"f:replicas": {}}));
+    }
+
+    #[test]
+    fn a_change_of_owners_is_undone_and_later_writes_are_not() {
+        let (ours, theirs) = (json!({"f:a": {}}), json!({"f:m": {".": {}, "f:b": {}}}));
+        let before = live(&ours, "Update", &theirs);
+        let changed = released(&before, &json!({"a": 1, "m": {"b": null}}), "us").unwrap();
+        let later = json!({"manager": "later", "operation": "Update", "fieldsV1": {"f:c": {}}});
+        let now = json!({"metadata": {"managedFields": [changed[1], later]}});
+        let restored = restored(&now, &before, &changed);
+        let owned: Vec<_> = restored.iter().map(|entry| members(&entry["fieldsV1"])).collect();
+        assert_eq!(owned, [&ours, &later["fieldsV1"], &theirs].map(members));
     }
 }

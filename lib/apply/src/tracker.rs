@@ -5,6 +5,7 @@
 
 mod applying;
 mod feed;
+mod loans;
 mod rebinding;
 mod slots;
 
@@ -20,8 +21,8 @@ use tokio::task::JoinSet;
 use towline_runtime::{Api, Client, Endpoint, Error, Preconditions, Propagation};
 use towline_schema::meta::ObjectKey;
 
-pub use self::applying::Applier;
-use self::{feed::Feed, slots::ListenerId};
+pub use self::{applying::Applier, loans::Loan};
+use self::{applying::Setback, feed::Feed, slots::ListenerId};
 use crate::{LiveObject, ownership::handed_over};
 
 /// Hands out [`Tracked`] objects, and keeps a watch open for each kind that has one.
@@ -64,7 +65,7 @@ impl Tracker {
         });
         kind.feed.cover(&key.namespace);
         let listener = kind.feed.slots.lock().listen(&key, Box::new(on_change));
-        Tracked { kind, key, listener }
+        Tracked { kind, key, listener, setback: Mutex::default() }
     }
 }
 
@@ -73,6 +74,7 @@ pub struct Tracked {
     kind: Arc<Kind>,
     key: ObjectKey,
     listener: ListenerId,
+    setback: Mutex<Option<Box<Setback>>>,
 }
 
 impl Drop for Tracked {

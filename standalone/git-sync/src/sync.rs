@@ -20,6 +20,6 @@ mod steps;
 mod task;
 
 pub(crate) use self::{
-    attempt::*, confirmation::*, handover::*, hold::*, lifecycle::*, policy::*, progress::*,
-    removal::*, steps::*,
+    apply::scrubbed, attempt::*, confirmation::*, handover::*, hold::*, lifecycle::*, policy::*,
+    progress::*, removal::*, steps::*,
 };

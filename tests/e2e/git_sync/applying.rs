@@ -1,5 +1,7 @@
 //! What `kubectl apply` accepts, and a plain server-side apply refuses or gets wrong.
 
+use towline_sandbox::Kind;
+
 use super::*;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -81,6 +83,89 @@ fn a_commit_removes_what_was_set_by_hand_if_it_nulls_or_drops_it() {
 }
 
 #[test]
+fn a_null_leaves_what_others_wrote_under_server_side_apply() {
+    let shop = Shop::open();
+    let declare = |release| {
+        let mut empty = annotated(config("filled", ""), json!({"release": release}));
+        empty["data"] = Value::Null;
+        shop.repo.write("web/c.yaml", empty).commit()
+    };
+    let commit = declare("1");
+    let app = shop.app("web", json!({"syncPolicy": {"syncOptions": ["ServerSideApply=true"]}}));
+    wait_until_synced(&app, &commit);
+    shop.config("filled").patch(json!({"data": {"ca": "injected"}}));
+    wait_until_synced(&app, &declare("2"));
+    assert_eq!(shop.config("filled").at("/data/ca"), "injected");
+}
+
+#[test]
+fn a_refused_commit_leaves_every_field_to_its_owner() {
+    let shop = Shop::open();
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec});
+    let probed = idle("web", &json!({"readinessProbe": {"httpGet": {"port": 80}}}));
+    let declare = |claim: &Value, web: &Value, release| {
+        let [claim, web] =
+            [claim, web].map(|it| annotated(it.clone(), json!({"release": release})));
+        shop.repo.write("web/c.yaml", claim).write("web/d.yaml", web).commit()
+    };
+    let (commit, app) = (declare(&claim, &probed, "1"), shop.app("web", json!({})));
+    wait_until_synced(&app, &commit);
+    let data = shop.object(Kind::new("v1", "PersistentVolumeClaim"), "data");
+    let (web, period) =
+        (shop.object(DEPLOYMENT, "web"), format!("{CONTAINERS}/0/readinessProbe/periodSeconds"));
+    data.patch(json!({"spec": {"volumeName": "bound"}}));
+    web.json_patch(json!([{"op": "add", "path": period, "value": 77}]));
+
+    let mut unbound = claim.clone();
+    unbound["spec"]["volumeName"] = Value::Null;
+    declare(&unbound, &idle("web", &json!({"imagePullPolicy": "Seldom"})), "2");
+    wait_for_sync(&app, "Failed", "immutable");
+    wait_until_synced(&app, &declare(&claim, &probed, "3"));
+    assert_eq!((data.at("/spec/volumeName"), web.at(&period)), (json!("bound"), json!(77)));
+
+    // A conflict and the rest of a dropped probe must go, but not a number that another applier set.
+    let metadata = json!({"name": "web", "namespace": shop.namespace()});
+    shop.site.spoke.apply(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": {"replicas": 0}}));
+    let mut unscaled = idle("web", &json!({}));
+    unscaled["spec"].as_object_mut().unwrap().remove("replicas");
+    unscaled["spec"]["strategy"] = json!({"type": "Recreate"});
+    wait_until_synced(&app, &declare(&claim, &unscaled, "4"));
+    assert_eq!(web.at("/spec/replicas"), 0);
+    assert_eq!(web.at(CONTAINERS)[0]["readinessProbe"], Value::Null);
+}
+
+#[test]
+fn a_policy_that_quotes_a_secret_is_reported_without_its_values() {
+    let shop = Shop::open();
+    let declare = |password| {
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "stringData": {"password": password}});
+        shop.repo.write("web/s.yaml", secret).commit()
+    };
+    let (commit, app) = (declare("before"), shop.app("web", json!({})));
+    wait_until_synced(&app, &commit);
+
+    let (name, api) = (shop.namespace(), "admissionregistration.k8s.io/v1");
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["UPDATE"]});
+    let validation = json!({
+        "expression": format!("request.namespace != '{name}'"), "reason": "Forbidden",
+        "messageExpression": "'from ' + string(oldObject.data.password) + ' to ' + string(object.data.password)",
+    });
+    shop.site.spoke.create(json!({
+        "apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": name},
+        "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]},
+    }));
+    shop.site.spoke.create(json!({
+        "apiVersion": api, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": name},
+        "spec": {"policyName": name, "validationActions": ["Deny"]},
+    }));
+    eventually("the policy is in force", || shop.object(SECRET, "a").try_patch(json!({})).is_err());
+    declare("after");
+    wait_for_sync(&app, "Failed", "from *** to ***");
+}
+
+#[test]
 fn a_map_that_a_commit_empties_stays() {
     let shop = Shop::open();
     let declare = |automated: Value, context: Value| {
@@ -139,7 +224,13 @@ fn a_binding_whose_role_changes_is_recreated_unless_it_is_the_agents() {
     wait_until_synced(&app, &commit);
     let [team, own] = ["team", "own"].map(|name| shop.object(ROLE_BINDING, name));
 
-    wait_until_synced(&app, &declare("view"));
+    // Neither a guard against deletion nor a field that changes owners first stands in the way.
+    team.patch(
+        json!({"metadata": {"labels": {"old": "x"}, "annotations": {OPTIONS: "Delete=false"}}}),
+    );
+    let mut viewer = binding("team", "view", "dev");
+    viewer["metadata"]["labels"] = json!({"old": null});
+    wait_until_synced(&app, &shop.repo.write("web/b.yaml", viewer).commit());
     assert_eq!(team.at("/roleRef/name"), "view");
 
     // What could not be created again is not deleted.
@@ -153,6 +244,37 @@ fn a_binding_whose_role_changes_is_recreated_unless_it_is_the_agents() {
     declare("admin");
     wait_for_sync(&app, "Failed", "it names the agent");
     assert_eq!([team, own].map(|binding| binding.at("/roleRef/name")), ["admin", "edit"]);
+}
+
+#[test]
+fn no_failure_leaves_a_binding_with_a_finalizer_deleted() {
+    let shop = Shop::open();
+    let declare = |everyone, team| {
+        let mut everyone = binding("everyone", everyone, "system:authenticated");
+        everyone["subjects"][0]["kind"] = "Group".into();
+        shop.repo.write("web/a.yaml", everyone).write("web/b.yaml", binding("team", team, "dev"));
+        shop.repo.commit()
+    };
+    let (commit, app) = (declare("none", "edit"), shop.app("web", json!({})));
+    wait_until_synced(&app, &commit);
+    let team = shop.object(ROLE_BINDING, "team");
+    team.patch(json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+
+    declare("other", "view");
+    let failed = wait_for_sync(&app, "Failed", "one of its groups");
+    assert!(failed["status"].to_string().contains("would not wait for its finalizers"), "{failed}");
+    assert_eq!(team.at("/metadata/deletionTimestamp"), Value::Null);
+
+    // What would fail is not tried while the binding is on its way out.
+    let mut invalid = service("web", &json!([{"port": 80}]));
+    invalid["spec"]["type"] = "Unheard".into();
+    shop.repo.write("web/s.yaml", invalid);
+    declare("none", "view");
+    team.wait("it is being deleted", |team| team["metadata"]["deletionTimestamp"].is_string());
+    assert_eq!(refresh(&app, "normal")["status"]["operationState"]["phase"], "Running");
+    team.patch(json!({"metadata": {"finalizers": null}}));
+    wait_for_sync(&app, "Failed", "Unheard");
+    assert_eq!(team.at("/roleRef/name"), "view");
 }
 
 #[test]

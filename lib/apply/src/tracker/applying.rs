@@ -2,19 +2,25 @@
 //!
 //! It is one request, unless the manifest repeats a key, empties a map or a list, or is refused.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use towline_runtime::{Api, Error};
 use towline_schema::patch::guarded;
 
-use super::Tracked;
+use super::{Loan, Tracked};
 use crate::{
     LiveObject,
+    compare::fingerprint,
     emptied::{Emptied, has_empty},
     manifest::drop_nulls,
-    ownership, repeats,
+    ownership::{self, Reach},
+    repeats,
 };
 
 const INVALID: Option<u16> = Some(422);
+const SETBACK_LASTS: Duration = Duration::from_secs(5);
 
 /// What a server-side apply is sent with.
 #[derive(Clone, Copy, Debug)]
@@ -32,9 +38,18 @@ struct Successor {
     owners: Option<Value>,
 }
 
+/// A manifest that was refused in spite of a change of owners. That change and its undoing wake
+/// whoever follows the object, who would otherwise make them again without end.
+pub(super) struct Setback {
+    manifest: u64,
+    refusal: Error,
+    at: Instant,
+}
+
 impl Tracked {
-    /// Applies a manifest. If the server finds the result invalid, it tries once more without the
-    /// manifest's nulls, and so that what conflicts with the manifest goes.
+    /// Applies a manifest. If the server finds the result invalid, it tries again without the
+    /// manifest's nulls, and so that what conflicts with the manifest goes. If that fails too, all
+    /// fields keep their owners.
     pub async fn converge(
         &self,
         manifest: &Value,
@@ -44,17 +59,50 @@ impl Tracked {
             Err(refusal) if refusal.code() == INVALID => refusal,
             outcome => return outcome,
         };
-        let mut second = without_nulls(manifest);
-        if let Some((live, owners)) = self.claim(&second, applier).await? {
-            // A manifest that names a version carries values that were read from that version.
-            let is_guarded = manifest["metadata"]["resourceVersion"].is_string();
-            let claimed =
-                self.set_owners(if is_guarded { manifest } else { &live }, owners).await?;
-            second = guarded(&claimed.to_value(), second);
-        } else if second == *manifest {
-            return Err(refusal);
+        let asked = fingerprint(&guarded(&Value::Null, manifest.clone()));
+        let is_known =
+            |last: &&Setback| last.manifest == asked && last.at.elapsed() < SETBACK_LASTS;
+        if let Some(last) = self.setback.lock().as_deref().filter(is_known) {
+            return Err(last.refusal.clone());
         }
-        self.send(&second, applier).await
+        let mut loans = Vec::new();
+        let outcome = Box::pin(self.insist(manifest, applier, refusal, &mut loans)).await;
+        if let Err(error) = &outcome {
+            while let Some(loan) = loans.pop() {
+                self.give_back(loan).await;
+                let setback =
+                    Setback { manifest: asked, refusal: error.clone(), at: Instant::now() };
+                *self.setback.lock() = error.is_lasting().then(|| Box::new(setback));
+            }
+        }
+        outcome
+    }
+
+    /// Sends a refused manifest again, and takes no more fields from others than that needs.
+    async fn insist(
+        &self,
+        manifest: &Value,
+        applier: Applier<'_>,
+        mut refusal: Error,
+        loans: &mut Vec<Loan>,
+    ) -> Result<LiveObject, Error> {
+        let mut next = without_nulls(manifest);
+        for reach in [Reach::Conflicts, Reach::DroppedMaps] {
+            if let Some((live, owners)) = self.claim(&next, applier, reach).await? {
+                // A manifest that names a version carries values that were read from that version.
+                let (loan, claimed) =
+                    self.borrow(exists(&next).then_some(&next), live, owners).await?;
+                loans.push(loan);
+                next = guarded(&claimed.to_value(), next);
+            } else if reach == Reach::DroppedMaps || next == *manifest {
+                continue;
+            }
+            refusal = match self.send(&next, applier).await {
+                Err(refusal) if refusal.code() == INVALID => refusal,
+                outcome => return outcome,
+            };
+        }
+        Err(refusal)
     }
 
     /// What [`Self::converge`] would make of the object, by force. It stores nothing, and so is
@@ -71,18 +119,8 @@ impl Tracked {
 
     /// Whether the object has anything that [`Self::converge`] would remove after a refusal.
     pub async fn has_conflicts(&self, manifest: &Value, manager: &str) -> Result<bool, Error> {
-        Ok(self.claim(manifest, Applier { manager, force: true }).await?.is_some())
-    }
-
-    /// Lets the next apply remove what `manifest` drops or sets to null, even if a plain update
-    /// wrote it too, as Helm does, or a fix by hand that was committed later.
-    pub async fn release_dropped(&self, manifest: &Value, manager: &str) -> Result<(), Error> {
-        if let Some(live) = self.trees().get(&self.key).await?
-            && let Some(owners) = ownership::released(&live, manifest, manager)
-        {
-            self.set_owners(&live, owners).await?;
-        }
-        Ok(())
+        let applier = Applier { manager, force: true };
+        Ok(self.claim(manifest, applier, Reach::DroppedMaps).await?.is_some())
     }
 
     /// The object as it is now, and the `managedFields` under which its conflicts would go.
@@ -90,10 +128,11 @@ impl Tracked {
         &self,
         manifest: &Value,
         Applier { manager, force }: Applier<'_>,
+        reach: Reach,
     ) -> Result<Option<(Value, Vec<Value>)>, Error> {
         let Some(live) = self.trees().get(&self.key).await? else { return Ok(None) };
         let manifest = repeats::thinned(manifest).unwrap_or_else(|| manifest.clone());
-        Ok(ownership::claimed(&live, &manifest, manager, force).map(|owners| (live, owners)))
+        Ok(ownership::claimed(&live, &manifest, manager, force, reach).map(|owners| (live, owners)))
     }
 
     async fn send(&self, manifest: &Value, applier: Applier<'_>) -> Result<LiveObject, Error> {

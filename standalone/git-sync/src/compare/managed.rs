@@ -85,6 +85,13 @@ impl Live {
             generated: generated(id, object),
         }
     }
+
+    /// Whether a decision to delete an earlier version holds for this one.
+    pub(crate) fn is_as_disposable_as(&self, earlier: &Self) -> bool {
+        self.identity["metadata"]["uid"] == earlier.identity["metadata"]["uid"]
+            && (self.options, self.is_kept_by_helm) == (earlier.options, earlier.is_kept_by_helm)
+            && !matches!(self.claim, Claim::Theirs(_))
+    }
 }
 
 fn generated(id: &ResourceId, object: &Value) -> usize {

@@ -18,7 +18,7 @@ use crate::{
     resource::Claim,
     spec::{Application, ResolvedSpec, SyncPhase},
     status::{Condition, now, writer::Awaited},
-    sync::{ARRIVAL_WAIT, Cause, Delay, Fate, Removal, Remover},
+    sync::{ARRIVAL_WAIT, Cause, Delay, Fate, Removal, Remover, scrubbed},
 };
 
 /// What becomes of the objects of a deleted Application that has the resources finalizer.
@@ -189,10 +189,12 @@ impl Pass<'_> {
         let (wave, writer) = (removal.next_wave(spares_namespaces), Arc::clone(&self.writer));
         for resource in &wave {
             let remover = self.remover(removal);
-            match writer
-                .waiting_for(Awaited::Object(&resource.id), remover.remove(resource))
-                .await?
-            {
+            let fate = writer.waiting_for(Awaited::Object(&resource.id), remover.remove(resource));
+            let fate = match fate.await {
+                Ok(fate) => fate,
+                Err(halt) => return Err(scrubbed(resource, halt).await),
+            };
+            match fate {
                 Fate::Delete => {}
                 // No watch tells a pass of what it has done itself, or has left undone.
                 Fate::HandOver(_) | Fate::KeepFor(_) => self.wake_after(Duration::ZERO),

@@ -1,7 +1,11 @@
 //! Making one object match its manifest.
 
-use serde_json::Value;
-use towline_apply::{Applier, LiveObject, manifest::keep_filled_in};
+use serde_json::{Value, json};
+use towline_apply::{
+    Applier, LiveObject,
+    manifest::{drop_nulls, keep_filled_in},
+    secret::scrub,
+};
 use towline_runtime::Error;
 use towline_schema::sync::{
     FIELD_MANAGER,
@@ -10,7 +14,7 @@ use towline_schema::sync::{
 
 use super::force::Force;
 use crate::{
-    compare::Diff,
+    compare::{Diff, ManagedResource},
     fault::{Fault, Halt},
     json::annotation,
     resource::ResourceId,
@@ -32,14 +36,34 @@ pub(super) async fn apply(
         let seen = live.as_ref().map(LiveObject::to_value).unwrap_or_default();
         live = tracked.hand_over_fields(&seen, updater, FIELD_MANAGER).await?.or(live);
     }
+    let mut loan = None;
     if live.as_ref().is_some_and(|live| may_share_dropped(diff, options, live)) {
-        tracked.release_dropped(&diff.marked(), FIELD_MANAGER).await?;
+        let mut written = diff.marked();
+        // Under this option, Argo CD leaves what others wrote where the manifest has a null.
+        if options.server_side_apply == Some(true) {
+            drop_nulls(&mut written);
+        }
+        loan = tracked.release_dropped(&written, FIELD_MANAGER).await?;
     }
+    let answer = Box::pin(send(diff, options, run, live.is_some())).await;
+    if let Some(loan) = loan.filter(|_| !matches!(answer, Ok(Ok(())))) {
+        tracked.give_back(loan).await;
+    }
+    answer
+}
+
+async fn send(
+    diff: &Diff<'_>,
+    options: SyncOptions,
+    run: Option<&str>,
+    exists: bool,
+) -> Result<Answer, Halt> {
+    let tracked = &diff.object.tracked;
     let mut desired = body(diff, options).await?;
     if let Some(run) = run {
         desired["metadata"]["annotations"][HOOK_RUN] = run.into();
     }
-    let written = if live.is_some() && options.replace == Some(true) {
+    let written = if exists && options.replace == Some(true) {
         tracked.replace(&desired).await
     } else {
         tracked.converge(&desired, Applier { manager: FIELD_MANAGER, force: true }).await
@@ -143,4 +167,24 @@ pub(super) fn discreetly(id: &ResourceId, error: Error) -> Halt {
         ))),
         _ => error.into(),
     }
+}
+
+/// Blanks a Secret's values, in Git and on the cluster. A policy may quote either, with any status
+/// and to any request.
+pub(crate) async fn scrubbed(resource: &ManagedResource, mut halt: Halt) -> Halt {
+    let Some(object) = resource.object.as_ref().filter(|_| resource.id.is("", "Secret")) else {
+        return halt;
+    };
+    let wanted = resource.wanted.as_ref().and_then(|manifest| manifest.json.parse().ok());
+    let live = object.tracked.read().await.ok().flatten().map(|live| live.to_value());
+    // In one go, since a value of one may be part of a value of the other.
+    let [wanted, live] = [wanted, live].map(Option::<Value>::unwrap_or_default);
+    let data = json!([wanted["data"], wanted["stringData"], live["data"]]);
+    let both = json!({"kind": "Secret", "data": data});
+    match &mut halt {
+        Halt::Fault(fault) => *fault = Fault::Failed(scrub(fault.to_string(), &both)),
+        Halt::Retry(Error::Refused { message, .. }) => *message = scrub(message.clone(), &both),
+        Halt::Retry(_) => {}
+    }
+    halt
 }

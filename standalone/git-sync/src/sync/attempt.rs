@@ -7,12 +7,12 @@ use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
-use towline_apply::LiveObject;
+use towline_apply::{LiveObject, manifest::changes_role};
 use towline_runtime::{Api, Error};
 use towline_schema::details::clip;
 
 use super::{
-    apply::{apply, check_recreation, discreetly, rehearse_creation},
+    apply::{apply, check_recreation, discreetly, rehearse_creation, scrubbed},
     force::{Force, plan_force},
     handover::{Fate, Remover},
     progress::{Next, Progress, next_task},
@@ -27,6 +27,7 @@ use crate::{
     compare::{Diff, Live, ManagedResource, ResourceState},
     fault::{Fault, Halt},
     health::{Health, HealthStatus, Verdict},
+    json::list,
     resource::{Claim, ResourceId},
     spec::{Definition, ResolvedSpec, SyncOptions},
     status::{
@@ -37,6 +38,8 @@ use crate::{
 
 /// Discovery learns of a new CRD a moment after the CRD says that it is established.
 const DISCOVERY_POLL: Duration = Duration::from_millis(200);
+const NOT_REBOUND: &str = "its role cannot change in place, and it is not recreated, as the sync \
+    has failed already and would not wait for its finalizers";
 
 pub(crate) struct Attempt<'a> {
     pub(crate) cluster: &'a Cluster,
@@ -127,7 +130,10 @@ impl Attempt<'_> {
         task: &Task<'_>,
         requests: impl Future<Output = Result<T, Halt>>,
     ) -> Result<Result<T, Fault>, Error> {
-        Halt::split(self.writer.waiting_for(Awaited::Object(&task.resource.id), requests).await)
+        match self.writer.waiting_for(Awaited::Object(&task.resource.id), requests).await {
+            Ok(value) => Ok(Ok(value)),
+            Err(halt) => Halt::split(Err(scrubbed(task.resource, halt).await)),
+        }
     }
 
     /// Adds the task's result, unless it is blocked.
@@ -209,7 +215,12 @@ impl Attempt<'_> {
             && !keeps_ignored.contains(&Some(true))
             && !diff.ignored().is_empty()
             && diff.resets_ignored().await?;
-        if resource.is_deleting() && matches!(force, Force::IfRefused | Force::Always) {
+        if resource.is_deleting()
+            && (matches!(force, Force::IfRefused | Force::Always)
+                || current(resource)
+                    .await?
+                    .is_some_and(|live| changes_role(&diff.desired(), &live)))
+        {
             return Ok(Some(Wait::Recreation(diff.id.clone())));
         }
         match plan_object(resource, resets_ignored || force == Force::Always) {
@@ -223,6 +234,10 @@ impl Attempt<'_> {
             let Err(refusal) = apply(diff, options, mark).await? else { return Ok(None) };
             check_recreation(diff, force, refusal).await?;
         }
+        let lingers = |live: Value| !list(&live["metadata"]["finalizers"]).is_empty();
+        if has_failed && current(resource).await?.is_some_and(lingers) {
+            return Err(Fault::Failed(NOT_REBOUND.into()).into());
+        }
         self.recreate(resource, diff, mark).await
     }
 
@@ -233,7 +248,10 @@ impl Attempt<'_> {
         mark: Option<&str>,
     ) -> Result<Option<Wait>, Halt> {
         rehearse_creation(diff).await?;
-        if !self.make_way(resource, resource.live.as_ref()).await? {
+        // A refused apply may have changed the owners of its fields, and so its version.
+        let (compared, now) = (resource.live.as_ref(), self.observe(resource).await?);
+        let now = now.filter(|now| compared.is_some_and(|then| now.is_as_disposable_as(then)));
+        if !self.make_way(resource, now.as_ref().or(compared)).await? {
             return Ok(Some(Wait::Recreation(diff.id.clone())));
         }
         let options = diff.manifest.options.or(self.options);
