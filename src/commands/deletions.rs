@@ -179,9 +179,14 @@ impl<'a> Held<'a> {
     fn prune(work: PullWork<'a>) -> Option<Self> {
         let prune = prune::held(work)?;
         let (reason, message) = match prune.rollback_of {
+            Some(_) if prune.is_over_limit => (
+                ROLLBACK,
+                "A rollback would prune more objects than the limit allows, and any data in them. \
+                 Approve that, or give them Prune=false.",
+            ),
             Some(_) => (
                 ROLLBACK,
-                "A rollback would prune volume claims or Namespaces, and their data with them. \
+                "A rollback would prune objects that may hold data, and the data with them. \
                  Approve that, or give them Prune=false.",
             ),
             None => (

@@ -22,16 +22,20 @@ pub struct HeldPrune {
     pub total: usize,
     /// As many of the objects as fit in 8 KiB, each as `Kind namespace/name`.
     pub objects: Vec<String>,
-    /// The change that is rolled back, if that is the only reason for the hold. The objects are
-    /// then volume claims and Namespaces, and all others are pruned.
+    /// The change whose rollback this prune is. Unless that is over the limit too, the objects are
+    /// those that hold data, and all others are pruned.
     #[serde(default, rename = "rollbackOf", skip_serializing_if = "Option::is_none")]
     pub rollback_of: Option<u64>,
+    /// Whether a rollback's prune is held whole, because it is too large.
+    #[serde(default, rename = "isOverLimit", skip_serializing_if = "std::ops::Not::not")]
+    pub is_over_limit: bool,
 }
 
 impl HeldPrune {
     /// The hold of a prune of `objects`.
     pub fn new(id: String, since: Timestamp, objects: Vec<String>, total: usize) -> Self {
-        Self { id, since, count: objects.len(), total, objects, rollback_of: None }.bounded()
+        let (count, rollback_of, is_over_limit) = (objects.len(), None, false);
+        Self { id, since, count, total, objects, rollback_of, is_over_limit }.bounded()
     }
 
     /// The annotation outlasts the condition while an approved prune is being carried out.

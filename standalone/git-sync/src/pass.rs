@@ -87,6 +87,11 @@ struct Survey {
 }
 
 impl Survey {
+    /// What was rendered, if every object was judged too. Only then is a prune weighed for a hold.
+    fn judged(&self) -> Option<&Rendered> {
+        self.rendered.as_deref().ok().filter(|_| self.comparison.fault.is_none())
+    }
+
     /// Whether a sync would create nothing, delete nothing and run no hook.
     fn needs_only_updates(&self) -> bool {
         let Ok(Rendered { manifests, .. }) = self.rendered.as_deref() else { return false };
@@ -239,15 +244,14 @@ impl<'a> Pass<'a> {
     }
 
     fn observed<'s>(&'s self, survey: &'s Survey) -> Observed<'s> {
-        let Survey { resolved, rendered, comparison } = survey;
-
+        let Survey { resolved, comparison, .. } = survey;
         let (resources, ResolvedSpec { options, owner, .. }) = (&comparison.resources, &**resolved);
         Observed {
             requested: self.requested.as_ref(),
             state: self.status.operation.as_ref(),
             spec: &resolved.written,
             policy: &resolved.spec.sync_policy,
-            rendered: rendered.as_deref().ok().filter(|_| comparison.fault.is_none()),
+            rendered: survey.judged(),
             rivalry: comparison.rivalry(),
             hold: &self.hold,
             pruning: Removal { cause: Cause::Prune, resources, options: *options, owner },

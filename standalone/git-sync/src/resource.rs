@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_apply::Manager;
 use towline_schema::{
-    argo::Application,
+    argo::{Application, ApplicationSet},
     meta::ObjectKey,
     sync::{
         FIELD_MANAGER,
@@ -52,7 +52,14 @@ impl ResourceId {
 
     /// Whether data may be lost with it, which no later sync brings back.
     pub(crate) fn holds_data(&self) -> bool {
-        self.is_namespace() || self.is("", "PersistentVolumeClaim")
+        let volumes = ["PersistentVolumeClaim", "PersistentVolume"];
+        self.is_namespace() || self.deploys() || volumes.iter().any(|kind| self.is("", kind))
+    }
+
+    /// Whether it stands for other objects, which may be deleted with it.
+    pub(crate) fn deploys(&self) -> bool {
+        let kinds = [Application::KIND, ApplicationSet::KIND];
+        kinds.iter().any(|kind| self.is(Application::GROUP, kind))
     }
 
     pub(crate) fn is_crd(&self) -> bool {

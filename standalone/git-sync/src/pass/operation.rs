@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use serde_json::json;
 use towline_runtime::{Error, Propagation, metrics};
-use towline_schema::meta::Meta;
+use towline_schema::{meta::Meta, rollout::Mark};
 
 use super::{Pass, RECHECK, Survey};
 use crate::{
@@ -24,6 +24,8 @@ use crate::{
         first_failure, reason_not_to_prune, requested_sources,
     },
 };
+
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 impl Pass<'_> {
     pub(super) async fn start(
@@ -180,6 +182,12 @@ impl Pass<'_> {
             return Ok(Progress::Failed(fault.to_string()));
         }
         let extent = self.extent(survey, &state.operation, sync, rendered);
+        // The fault has passed within this pass, and only the next can tell if the prune is held.
+        let is_current = survey.rendered.as_ref().is_ok_and(|it| it.digest == rendered.digest);
+        let is_unweighed = is_current && survey.judged().is_none();
+        if is_unweighed && extent.no_pruning == Some(NoPruning::Overtaken) {
+            return Ok(Progress::Waiting(Wait::For("a new comparison".into(), Some(LOOK_AGAIN))));
+        }
         let no_pruning = extent.no_pruning;
         // A confirmation holds for the retries too.
         let asker = digest(json!([state.started_at, deployments, state.pinned()]));
@@ -212,14 +220,15 @@ impl Pass<'_> {
         sync: &'s SyncRequest,
         rendered: &Rendered,
     ) -> Extent<'s> {
-        let (policy, current) =
-            (&survey.resolved.spec.sync_policy, survey.rendered.as_deref().ok());
+        let (policy, current) = (&survey.resolved.spec.sync_policy, survey.judged());
+        let is_rolled_back = Mark::of(&*self.app).is_some_and(|mark| mark.rollback_of.is_some());
         Extent {
             no_pruning: reason_not_to_prune(policy, &self.hold, operation, rendered, current),
             runs_hooks: sync.sync_strategy.apply.is_none() && sync.resources.is_empty(),
             only: &sync.resources,
             is_forced: sync.sync_strategy.is_forced(),
             is_automated: operation.is_automated(),
+            is_rollback: operation.is_automated() && is_rolled_back,
         }
     }
 

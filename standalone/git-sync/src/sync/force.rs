@@ -1,14 +1,12 @@
 //! Whether a sync deletes an object in order to create it again.
 
-use k8s_openapi::Resource;
 use towline_runtime::Error;
-use towline_schema::argo::ApplicationSet;
 
 use super::{policy::NoPruning, steps::Extent, task::holds_others};
 use crate::{
     compare::{Live, ManagedResource, ResourceState},
     resource::{Claim, ResourceId},
-    spec::{Application, Consent, Manifest, SyncOptions},
+    spec::{Consent, Manifest, SyncOptions},
 };
 
 /// Many Applications have that option, and under Argo CD it has never deleted anything of theirs.
@@ -54,6 +52,8 @@ pub(super) fn plan_force(
     let is_left_out = is_synced && options.apply_out_of_sync_only == Some(true);
     if let Some(reason) = protection(&resource.id, live, manifest, above) {
         Force::Withheld(reason)
+    } else if extent.is_rollback && resource.id.holds_data() {
+        Force::Withheld("a rollback must not lose data unasked; `towline sync --force` would")
     } else if extent.no_pruning == Some(NoPruning::InvalidSetting) {
         Force::Withheld(NoPruning::InvalidSetting.reason())
     } else if live.hook_run == run {
@@ -79,8 +79,7 @@ fn protection(
     let is_guarded = |own: SyncOptions| {
         [own.prune, own.delete.or(above.delete)].into_iter().flatten().any(Consent::guards)
     };
-    let deploys = [Application::KIND, ApplicationSet::KIND];
-    if holds_others(id) || deploys.iter().any(|kind| id.is(Application::GROUP, kind)) {
+    if holds_others(id) || id.deploys() {
         Some("it would take other objects along")
     } else if live.claim != Claim::Ours {
         Some("it is not this Application's yet")
@@ -137,6 +136,19 @@ mod tests {
         for (kind, own, above, live, expected) in cases {
             let name = format!("{kind} {own} {above} {live}");
             assert_eq!(plan(kind, own, above, live, &Extent::EVERYTHING), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_rollback_recreates_nothing_that_holds_data() {
+        let back = Extent { is_automated: true, is_rollback: true, ..Extent::EVERYTHING };
+        let cases = [
+            ("PersistentVolumeClaim", "Force=true", "withheld"),
+            ("PersistentVolume", BOTH, "withheld"),
+            ("Job", BOTH, "always"),
+        ];
+        for (kind, own, expected) in cases {
+            assert_eq!(plan(kind, own, "", json!({}), &back), expected, "{kind}");
         }
     }
 

@@ -77,9 +77,10 @@ impl Hold {
             removal.doomed().filter(|resource| !resource.is_deleting()).collect();
         doomed.sort_by_key(|resource| &resource.id);
         let total = removal.total();
-        let mut rollback_of = None;
-        if !(matches!(prospect, Prospect::Due(_)) && self.is_too_much(app, &doomed, total)) {
-            rollback_of = Mark::of(app).and_then(|mark| mark.rollback_of);
+        let rollback_of = Mark::of(app).and_then(|mark| mark.rollback_of);
+        let is_too_much =
+            matches!(prospect, Prospect::Due(_)) && self.is_too_much(app, &doomed, total);
+        if !is_too_much {
             doomed.retain(|resource| rollback_of.is_some() && resource.id.holds_data());
         }
         if doomed.is_empty() {
@@ -98,12 +99,13 @@ impl Hold {
             HeldPrune::new(id, since, objects, total)
         });
         prune.rollback_of = rollback_of;
+        prune.is_over_limit = is_too_much && rollback_of.is_some();
         Self::new(Some(prune), app)
     }
 
     /// Whether it is about the whole prune, and not just the objects that hold data.
     pub(crate) fn is_of_everything(&self) -> bool {
-        self.prune().is_some_and(|prune| prune.rollback_of.is_none())
+        self.prune().is_some_and(|prune| prune.rollback_of.is_none() || prune.is_over_limit)
     }
 
     fn is_too_much(&self, app: &Application, doomed: &[&ManagedResource], total: usize) -> bool {
@@ -119,12 +121,13 @@ impl Hold {
     /// The cause and the ways out, while it waits for a person.
     pub(crate) fn message(&self) -> Option<String> {
         let Self::Held(HeldPrune { id, count, total, rollback_of, .. }) = self else { return None };
-        let why = rollback_of.map(|change| {
-            format!(
-                ", because the rollback of change {change} would delete volume claims or \
-                 Namespaces, and their data with them"
-            )
-        });
+        let what = if self.is_of_everything() {
+            "more objects than the limit allows, and any data in them"
+        } else {
+            "objects that may hold data"
+        };
+        let why = rollback_of
+            .map(|change| format!(", because the rollback of change {change} would delete {what}"));
         let keep = match rollback_of {
             Some(_) => "To keep them, give them Prune=false",
             None => "Revert the commit to keep them",

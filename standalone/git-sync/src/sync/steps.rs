@@ -95,6 +95,7 @@ impl Task<'_> {
 pub(super) type Step<'a> = Vec<Task<'a>>;
 
 /// How much a sync is to do.
+#[expect(clippy::struct_excessive_bools, reason = "the facts are independent")]
 pub(crate) struct Extent<'a> {
     pub(crate) no_pruning: Option<NoPruning>,
     pub(crate) runs_hooks: bool,
@@ -103,6 +104,8 @@ pub(crate) struct Extent<'a> {
     /// Whether the operation's strategy has `force`.
     pub(crate) is_forced: bool,
     pub(crate) is_automated: bool,
+    /// Whether it is automated, and the Application has been rolled back.
+    pub(crate) is_rollback: bool,
 }
 
 impl Extent<'_> {
@@ -112,6 +115,7 @@ impl Extent<'_> {
         only: &[],
         is_forced: false,
         is_automated: false,
+        is_rollback: false,
     };
 
     /// Whether the sync only undoes drift.

@@ -88,18 +88,26 @@ fn a_hold_outlasts_a_broken_source_but_not_the_policy() {
 }
 
 #[test]
-fn a_rollback_holds_volume_claims_and_namespaces_whatever_the_limit() {
+fn a_rollback_holds_what_may_hold_data_whatever_the_limit() {
     let marked = |mark: Value| json!({MARK: mark.to_string(), PRUNE_LIMIT: "3"});
     let (back, forward) = (marked(json!({"rollbackOf": 7})), marked(json!({"change": 8})));
-    let with = |kind, pods| {
+    let with = |kind: &str, pods| {
         let mut resources = objects(pods, pods + 2);
-        resources.push(extra(kind, "data", json!({})));
+        let mut data = extra(kind, "data", json!({}));
+        if kind.starts_with("Application") {
+            data.id.group = "argoproj.io".into();
+        }
+        resources.push(data);
         resources
     };
     let cases = [
         (&back, with("PersistentVolumeClaim", 1), Some((1, Some(7)))),
         (&back, with("Namespace", 0), Some((1, Some(7)))),
-        (&back, with("PersistentVolumeClaim", 3), Some((4, None))),
+        (&back, with("PersistentVolume", 0), Some((1, Some(7)))),
+        (&back, with("Application", 0), Some((1, Some(7)))),
+        (&back, with("ApplicationSet", 0), Some((1, Some(7)))),
+        (&back, with("PersistentVolumeClaim", 3), Some((4, Some(7)))),
+        (&forward, with("PersistentVolumeClaim", 3), Some((4, None))),
         (&back, with("ConfigMap", 1), None),
         (&forward, with("PersistentVolumeClaim", 1), None),
     ];
@@ -120,4 +128,14 @@ fn a_sync_that_was_pruning_before_the_rollback_approves_no_loss_of_data() {
     let next = |hold: &Hold| hold.next(&app, Prospect::UnderWay(&removal), Timestamp::MAX);
     let message = next(&next(&Hold::None)).message().unwrap();
     assert!(message.contains("the rollback of change 7"), "{message}");
+}
+
+#[test]
+fn a_rollback_over_the_limit_is_held_whole_and_warns_of_data() {
+    let hold = next(&Hold::None, &json!({MARK: r#"{"rollbackOf": 7}"#}), &objects(12, 13), 0);
+    let stored = Hold::of(&app(&json!({HELD_PRUNE: json!(hold.prune()).to_string()})));
+    assert!(stored == hold && hold.is_of_everything());
+    let message = hold.message().unwrap();
+    let said = ["rollback of change 7", "data", "Revert"].map(|words| message.contains(words));
+    assert_eq!(said, [true, true, false], "{message}");
 }
