@@ -209,6 +209,9 @@ impl History {
     }
 
     fn note_rollouts(&self, old: Option<&RollingSet>, new: Option<&RollingSet>) {
+        if let (Some(gone), None) = (old, new) {
+            return self.note(Sighting::end_of_rollouts(gone, Timestamp::now()));
+        }
         let see = |set| Sighting::of_rollouts(set, Timestamp::now());
         let [old, new] = [old, new].map(|set| set.map(see).unwrap_or_default());
         let is_news = |new: &Sighting| old.iter().all(|old| old.state() != new.state());

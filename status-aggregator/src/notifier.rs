@@ -60,9 +60,13 @@ impl Notifier {
         }
         sleep(self.group_wait).await;
         let news = ledger.told.untold(present(), Instant::now());
-        if !news.is_empty() {
-            self.webhook.deliver(&news).await;
+        if news.is_empty() {
+            return;
+        }
+        if self.webhook.deliver(&news).await {
             ledger.told.add(&news, Instant::now());
+        } else {
+            ledger.told.put_off(&news, Instant::now());
         }
     }
 }

@@ -149,19 +149,21 @@ impl Record {
         failed.chain(stuck).chain(others.into_iter().flatten()).collect()
     }
 
-    /// The commands that move the rollout of `set` on, where that takes a person.
+    /// The commands that move the rollout of `set` on, where that takes a person. A request names
+    /// its change, as it may be pasted long after a newer one has come.
     pub fn commands(&self, set: &ObjectKey) -> Vec<String> {
         let ObjectKey { namespace, name } = set;
         let rollout = |verb: &str| format!("towline rollout {verb} {name} -n {namespace}");
+        let request = |verb| format!("{} --change {}", rollout(verb), self.current.change.number);
         let explain = |name: &str| format!("towline explain {name} -n {namespace}");
         match (&self.waiting, self.current.phase) {
-            (Some(Wait::Approval), _) => vec![rollout("approve")],
+            (Some(Wait::Approval), _) => vec![request("approve")],
             (Some(Wait::Resume), _) => vec![rollout("resume")],
             (Some(Wait::Switch), _) => vec!["towline pull-model enable --thaw".into()],
             (Some(Wait::Held { application, .. }), _) => vec![explain(application)],
             (Some(Wait::Error), _) => vec![explain(name)],
-            (_, Phase::Halted) if self.good.is_some() => vec![rollout("undo"), rollout("retry")],
-            (_, Phase::Halted | Phase::RolledBack) => vec![rollout("retry")],
+            (_, Phase::Halted) if self.good.is_some() => vec![request("undo"), request("retry")],
+            (_, Phase::Halted | Phase::RolledBack) => vec![request("retry")],
             _ => Vec::new(),
         }
     }

@@ -216,6 +216,18 @@ impl Sighting {
         seen.into_iter().map(sighting).collect()
     }
 
+    /// That a set is gone, or has no steps any more. It ends all its subjects, and is no event.
+    pub(super) fn end_of_rollouts(set: &RollingSet, at: Timestamp) -> Self {
+        let (rollout, change) = (Some(set.beginning().attempt), Change::Gone);
+        let event = Event { at, delivery: None, rollout, change, message: None };
+        Self { subject: format!("rollout {}", set.key), event }
+    }
+
+    /// The namespace and name of the set that a subject is about, if it is one of a rollout.
+    pub(super) fn set_of(subject: &str) -> Option<(&str, &str)> {
+        subject.strip_prefix("rollout ")?.split_once(' ')?.0.split_once('/')
+    }
+
     pub(super) fn gap(why: String, at: Timestamp) -> Self {
         let (change, message) = (Change::Gap, Some(why));
         let event = Event { at, delivery: None, rollout: None, change, message };

@@ -106,11 +106,19 @@ impl Store {
         present: &HashSet<String>,
         at: Timestamp,
     ) -> Result<(), Error> {
+        // A set may only seem gone, as the sets can be listed later than the rest. While it has
+        // events, its subjects keep those from being recorded twice.
+        const FORGET_SET: &str = "DELETE FROM subjects WHERE subject = ? AND NOT EXISTS \
+            (SELECT 1 FROM events WHERE namespace = ? AND application = '' AND set_name = ?)";
         let alive: Vec<(String, String)> =
             query_as("SELECT subject, ending FROM subjects").fetch_all(&mut self.0).await?;
         let mut ends = Vec::new();
         for (subject, ending) in alive.into_iter().filter(|(subject, _)| !present.contains(subject))
         {
+            if let Some((namespace, set)) = Sighting::set_of(&subject) {
+                let forget = query(FORGET_SET).bind(&subject).bind(namespace).bind(set);
+                forget.execute(&mut self.0).await?;
+            }
             let ending: Option<Event> = serde_json::from_str(&ending)?;
             ends.extend(ending.map(|event| Sighting { subject, event: Event { at, ..event } }));
         }
@@ -181,6 +189,11 @@ async fn is_news(connection: &mut SqliteConnection, sighting: &Sighting) -> Resu
         SET state = excluded.state, ending = excluded.ending WHERE state != excluded.state";
     let statement = match sighting.event.change {
         Change::Gap => return Ok(true),
+        Change::Gone if sighting.event.rollout.is_some() => {
+            let forget = query("DELETE FROM subjects WHERE subject GLOB ? || ' *'");
+            forget.bind(&sighting.subject).execute(connection).await?;
+            return Ok(false);
+        }
         _ if sighting.is_end() => {
             query("DELETE FROM subjects WHERE subject = ?").bind(&sighting.subject)
         }

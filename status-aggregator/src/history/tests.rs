@@ -140,6 +140,9 @@ async fn each_milestone_of_a_rollout_is_recorded_once() {
     let next = json!({"current": {"change": {"number": 3}, "step": 1}, "history": [
         {"change": {"number": 2, "revisions": ["r2"]}, "phase": "RolledBack"},
     ]});
+    let failed_and_replaced = json!({"current": {"change": {"number": 4}, "step": 1}, "history": [
+        {"change": {"number": 3}, "phase": "Halted"},
+    ]});
     let course = [
         (waiting_for("Approval"), vec!["Completed", "Rollout began", "Needs approval"]),
         (waiting_for("Resume"), vec![]),
@@ -149,6 +152,7 @@ async fn each_milestone_of_a_rollout_is_recorded_once() {
         (in_phase("Halted"), vec!["Halted"]),
         (in_phase("RollingBack"), vec!["Rolling back"]),
         (next, vec!["Rolled back", "Rollout began", "Step opened"]),
+        (failed_and_replaced, vec!["Halted", "Rollout began", "Step opened"]),
     ];
     let (running, mut before, mut expected) = (on_disk(&dir), None, Vec::<&str>::new());
     for (changes, news) in course {
@@ -165,6 +169,29 @@ async fn each_milestone_of_a_rollout_is_recorded_once() {
         assert!(news.iter().all(|title| noted.contains(title)), "{changes}: {noted:?}");
         before = Some(set);
     }
+}
+
+#[tokio::test]
+async fn nothing_stays_for_good_of_a_set_that_is_gone() {
+    let (dir, set) = (tempfile::tempdir().unwrap(), shop(&json!({})));
+    let present = Sighting::of_rollouts(&set, Timestamp::UNIX_EPOCH);
+    let start = |max_age| History::new(Retention { max_age, ..on_disk(&dir).0.retention.clone() });
+    let subjects = async |history: &History, present: &[Sighting]| {
+        write(history, present).await.unwrap();
+        let mut store = history.0.store.lock().await;
+        let count = sqlx::query_scalar::<_, u64>("SELECT count(*) FROM subjects");
+        count.fetch_one(&mut store.as_mut().unwrap().0).await.unwrap()
+    };
+    let running = start(Duration::MAX);
+    assert_eq!(subjects(&running, &present).await, 3);
+    running.note_rollouts(Some(&set), None);
+    assert_eq!(subjects(&running, &[]).await, 0);
+    assert_eq!(titles(&running, "shop").await.len(), 3);
+
+    // One that goes while the hub is down is forgotten at a start after its events have expired.
+    assert_eq!(subjects(&start(Duration::MAX), &present).await, 3);
+    assert_eq!(subjects(&start(Duration::ZERO), &[]).await, 3);
+    assert_eq!(subjects(&start(Duration::ZERO), &[]).await, 0);
 }
 
 #[test]

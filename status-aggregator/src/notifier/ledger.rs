@@ -12,6 +12,8 @@ use super::news::{Id, News};
 
 /// How long news must have been untrue to be news again, so that what flaps is told once.
 const FORGET_AFTER: Duration = Duration::from_mins(10);
+/// How long the news of a dropped message waits for another.
+const RESEND_AFTER: Duration = Duration::from_mins(1);
 /// These take two thirds of what a ConfigMap can hold.
 const MOST_SAVED: usize = 40_000;
 /// How long a slow API server may hold up a shutdown.
@@ -20,29 +22,41 @@ const SAVE_RETRY: Duration = Duration::from_secs(30);
 const DATA_KEY: &str = "digests";
 const FIELD_MANAGER: &str = "towline-notifier";
 
-/// The news that has been told, each with the time at which it was last true.
+/// The news that is not to be sent.
 #[derive(Default)]
-pub(super) struct Told(BTreeMap<Id, Instant>);
+pub(super) struct Told {
+    /// What has arrived, with the time at which it was last true.
+    sent: BTreeMap<Id, Instant>,
+    /// What has not, with the time at which it was given up.
+    dropped: BTreeMap<Id, Instant>,
+}
 
 impl Told {
-    /// Takes in all that is so, and returns what is new in it.
+    /// Takes in all that is so, and returns what is to be sent of it.
     pub(super) fn untold(&mut self, mut present: Vec<News>, now: Instant) -> Vec<News> {
-        present.retain(|news| self.0.get_mut(&news.id).map(|seen| *seen = now).is_none());
-        self.0.retain(|_, seen| now.duration_since(*seen) < FORGET_AFTER);
+        present.retain(|news| self.sent.get_mut(&news.id).map(|seen| *seen = now).is_none());
+        self.sent.retain(|_, seen| now.duration_since(*seen) < FORGET_AFTER);
+        self.dropped.retain(|_, at| now.duration_since(*at) < RESEND_AFTER);
+        present.retain(|news| !self.dropped.contains_key(&news.id));
         present
     }
 
     pub(super) fn add(&mut self, news: &[News], now: Instant) {
-        self.0.extend(news.iter().map(|news| (news.id, now)));
+        self.sent.extend(news.iter().map(|news| (news.id, now)));
+    }
+
+    /// Later news goes ahead meanwhile, as the webhook may have refused only this.
+    pub(super) fn put_off(&mut self, news: &[News], now: Instant) {
+        self.dropped.extend(news.iter().map(|news| (news.id, now)));
     }
 
     pub(super) fn from_text(text: &str, now: Instant) -> Self {
         let ids = text.split_whitespace().filter_map(|word| Id::from_str_radix(word, 16).ok());
-        Self(ids.map(|id| (id, now)).collect())
+        Self { sent: ids.map(|id| (id, now)).collect(), ..Self::default() }
     }
 
     pub(super) fn to_text(&self) -> String {
-        self.0.keys().take(MOST_SAVED).map(|id| format!("{id:x}")).collect::<Vec<_>>().join(" ")
+        self.sent.keys().take(MOST_SAVED).map(|id| format!("{id:x}")).collect::<Vec<_>>().join(" ")
     }
 }
 

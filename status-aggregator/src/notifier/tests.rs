@@ -65,6 +65,20 @@ fn what_flaps_is_told_once_even_across_a_restart() {
 }
 
 #[test]
+fn dropped_news_is_sent_again_after_a_pause_and_holds_up_no_other() {
+    let (start, mut told) = (Instant::now(), Told::default());
+    let present = || vec![failing("dropped", ""), failing("later", "")];
+    told.put_off(&present()[..1], start);
+    assert_eq!(told.to_text(), "");
+    for (second, expected) in [(59, "later"), (60, "dropped")] {
+        let now = start + Duration::from_secs(second);
+        let news = told.untold(present(), now);
+        assert_eq!(news.iter().map(|it| &it.name).collect::<Vec<_>>(), [expected]);
+        told.add(&news, now);
+    }
+}
+
+#[test]
 fn a_message_counts_all_of_a_burst_and_lists_the_first() {
     let mut news = News::of_rollouts(&shop(&in_phase("Halted")), Timestamp::UNIX_EPOCH);
     news.extend((0..998).map(|number| failing(&format!("web-{number}"), &"x".repeat(5000))));
@@ -74,7 +88,10 @@ fn a_message_counts_all_of_a_burst_and_lists_the_first() {
     let halted = json!({
         "kind": "RolloutHalted", "namespace": "team", "name": "shop", "change": 2, "revisions": ["r2"],
         "message": "Change 2 (r2) has halted at step 2 of 3.",
-        "commands": ["towline rollout undo shop -n team", "towline rollout retry shop -n team"],
+        "commands": [
+            "towline rollout undo shop -n team --change 2",
+            "towline rollout retry shop -n team --change 2",
+        ],
     });
     assert_eq!(plain["events"][0], halted);
     let slack = MessageFormat::Slack.body(&news);

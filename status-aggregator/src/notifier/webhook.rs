@@ -57,20 +57,22 @@ impl Webhook {
         Ok(webhook)
     }
 
-    /// Returns once the message has arrived, or has been given up.
-    pub(super) async fn deliver(&self, news: &[News]) {
+    /// Returns true once the message has arrived, or false once it has been given up.
+    pub(super) async fn deliver(&self, news: &[News]) -> bool {
         let body = self.format.body(news).to_string();
         let mut pauses = backoff(FIRST_RETRY, SLOWEST_RETRY).take(ATTEMPTS - 1);
         while let Err(error) = self.post(&body).await {
             let Some(pause) = pauses.next().and_then(|pause| error.pause(pause)) else {
                 METRICS.notifications("dropped").inc();
-                return tracing::warn!(events = news.len(), "dropping a notification: {error}");
+                tracing::warn!(events = news.len(), "dropping a notification for now: {error}");
+                return false;
             };
             METRICS.notifications("retried").inc();
             tracing::warn!("cannot send a notification: {error}; retrying");
             sleep(pause).await;
         }
         METRICS.notifications("sent").inc();
+        true
     }
 
     async fn url(&self) -> Result<Url, WebhookError> {
