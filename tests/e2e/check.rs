@@ -50,6 +50,15 @@ fn outcomes(check: Launch) -> Vec<String> {
 }
 
 #[test]
+fn a_checkout_needs_no_commit() {
+    let repo = checkout();
+    repo.write("web.yaml", argo("Application", "web", &spec("web")))
+        .write("project.yaml", project("*"))
+        .write("web/settings.yaml", config_map("settings", &json!({})));
+    assert_eq!(outcomes(check(&repo)), ["web="]);
+}
+
+#[test]
 fn a_checkout_is_followed_through_its_app_of_apps_as_it_is_on_disk() {
     let repo = checkout();
     let git = json!({"repoURL": ORIGIN, "revision": "HEAD", "directories": [{"path": "apps/*"}]});

@@ -211,6 +211,26 @@ async fn no_link_leads_out_by_way_of_a_submodule() {
 }
 
 #[tokio::test]
+async fn a_short_hash_of_two_commits_is_not_taken_for_a_missing_one() {
+    let (fixture, dir) = (Fixture::new(NEVER), TempDir::new().unwrap());
+    let tree = fixture.git(&["write-tree"]);
+    // These messages were searched for, and give hashes that start alike.
+    for message in ["13126", "13711"] {
+        let text =
+            format!("tree {tree}\nauthor a <a> 0 +0000\ncommitter a <a> 0 +0000\n\n{message}\n");
+        fs::write(fixture.origin.path().join("commit"), text).unwrap();
+        let commit = fixture.git(&["hash-object", "-t", "commit", "-w", "commit"]);
+        fixture.git(&["branch", message, &commit]);
+    }
+    let options = Options { allow_local: true, ..Options::new(dir.path().into(), NEVER) };
+    let mut ancestry = Ancestry::new(fixture.remote(), &options).unwrap();
+    let error = ancestry.find("a542e61").await.unwrap_err().to_string();
+    assert!(error.contains("give more digits"), "{error}");
+    assert!(ancestry.find("a542e61c").await.unwrap().is_some());
+    assert_eq!(ancestry.find("a542e610").await, Ok(None));
+}
+
+#[tokio::test]
 async fn a_commit_contains_its_ancestors_and_nothing_else() {
     for filters in ["true", "false"] {
         let (fixture, dir) = (Fixture::new(NEVER), TempDir::new().unwrap());

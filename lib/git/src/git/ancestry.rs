@@ -16,7 +16,8 @@ impl Ancestry {
         BareClone::new(remote, None, &options.dir).map(Self)
     }
 
-    /// The one commit with this hash or start of a hash, if the repository has it.
+    /// The one commit with this hash or start of a hash, if the repository has it. A start that
+    /// several share is an error.
     pub async fn find(&mut self, hash: &str) -> Result<Option<Commit>, Error> {
         let Self(clone) = self;
         if !is_hash(hash) {
@@ -33,7 +34,12 @@ impl Ancestry {
             // It may be that of a pull request. The server has just answered, so a refusal is a no.
             drop(clone.fetch_history(&[format!("+{commit}:refs/kept/{commit}")]).await);
         }
-        Ok(clone.find(hash).await)
+        let found = clone.find(hash).await;
+        if found.is_none() && Commit::parse(hash).is_none() && clone.is_ambiguous(hash).await? {
+            let url = clone.url();
+            return Err(Error::Invalid(format!("{hash} is ambiguous in {url}; give more digits")));
+        }
+        Ok(found)
     }
 
     /// Whether the repository has the commit `later`, and that is `earlier` or descends from it.

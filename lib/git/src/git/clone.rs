@@ -146,6 +146,12 @@ impl BareClone {
         Commit::parse(str::from_utf8(&found.run(LOCAL_DEADLINE).await.ok()?).ok()?.trim())
     }
 
+    /// Whether several objects have hashes that start like this.
+    pub(super) async fn is_ambiguous(&self, hash: &str) -> Result<bool, Error> {
+        let list = self.git().args(["rev-parse", &format!("--disambiguate={hash}")]);
+        Ok(String::from_utf8_lossy(&list.run(LOCAL_DEADLINE).await?).lines().count() > 1)
+    }
+
     async fn start_afresh(&self) -> Result<(), Error> {
         self.discard("").await;
         self.git().args(["init", "--quiet", "--bare", "--template="]).run(LOCAL_DEADLINE).await?;
@@ -167,7 +173,13 @@ impl BareClone {
         // the server by itself for an object that is missing.
         let origin = format!("remote.origin.url={}", self.url());
         let git = self.signed_in_git().await?.args(["-c", &origin]).args(FETCH);
-        self.download(git.args(["--filter=tree:0", "--", "origin"]).args(refspecs), PACKS).await
+        let git = git.args(["--filter=tree:0", "--", "origin"]).args(refspecs);
+        let result = self.run_within_limit(git, PACKS).await;
+        // A Git that ends by itself leaves no lock, and a refused commit must not cost the history.
+        if !matches!(result, Ok(()) | Err(Error::Failed { .. })) {
+            self.discard("").await;
+        }
+        result
     }
 
     /// Whether `earlier` is `later` or an ancestor of it. Both must be here with their history.
@@ -177,22 +189,27 @@ impl BareClone {
     }
 
     /// Runs a `git` that downloads into the clone's directory `into`, which may grow only so far.
-    async fn download(&self, git: Program, into: &str) -> Result<(), Error> {
+    async fn run_within_limit(&self, git: Program, into: &str) -> Result<(), Error> {
         let limit = self.usage(into).1 + MAX_BYTES;
         let overflow = async {
             while self.usage(into).1 <= limit {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
         };
-        let result = tokio::select! {
-            result = git.run(FETCH_DEADLINE) => result,
+        tokio::select! {
+            result = git.run(FETCH_DEADLINE) => result.map(drop),
             () = overflow => Err(Error::TooLarge { what: self.url().into(), limit: MAX_BYTES }),
-        };
+        }
+    }
+
+    /// As [`Self::run_within_limit`], and a failure discards the clone.
+    async fn download(&self, git: Program, into: &str) -> Result<(), Error> {
+        let result = self.run_within_limit(git, into).await;
         if result.is_err() {
             // A fetch that was cut short leaves locks and half a pack.
             self.discard("").await;
         }
-        result.map(drop)
+        result
     }
 
     /// Removes a directory of the clone. The empty path is the whole clone.

@@ -61,7 +61,11 @@ impl Snapshot {
     async fn commit_files(&self, root: &Path) -> Result<String, Error> {
         // The index tells which ignored files are tracked, and where the submodules are.
         let git = || self.git().env("GIT_DIR", self.path()).env("GIT_WORK_TREE", root);
-        git().args(["read-tree", "HEAD"]).run(DEADLINE).await?;
+        let head =
+            git().args(["rev-parse", "--verify", "--quiet", "HEAD"]).output(DEADLINE).await?;
+        // A branch that has no commit yet tracks nothing.
+        let tracked = if head.status.success() { "HEAD" } else { "--empty" };
+        git().args(["read-tree", tracked]).run(DEADLINE).await?;
         git().args(["add", "--all"]).run(DEADLINE).await?;
         let tree = self.run(&["write-tree"]).await?;
         let author = ["-c", "user.name=towline", "-c", "user.email=towline@localhost"];
