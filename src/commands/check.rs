@@ -19,7 +19,7 @@ use towline_git_sync::Capabilities;
 use towline_runtime::Client;
 
 use self::{files::Files, inventory::Inventory, report::Report, round::Rounds};
-use super::{common::Common, render::NO_POLL};
+use super::{common::Common, interruption::interruptible, render::NO_POLL};
 use crate::{
     flags::{GeneratorArgs, Switch},
     rendering::RenderingArgs,
@@ -62,8 +62,11 @@ impl CheckArgs {
 
         let mut git = towline_git::Options::new(env::temp_dir(), NO_POLL);
         git.allow_local = self.allow_local_repositories;
-        git.snapshots = self.snapshots().await?;
-        let outcomes = Rounds::new(&self, cluster, git).run(&written).await?;
+        let checking = async {
+            git.snapshots = self.snapshots().await?;
+            Rounds::new(&self, cluster, git).run(&written).await
+        };
+        let outcomes = interruptible(Box::pin(checking)).await?;
 
         let report = Report::new(Inventory::new(&written, &outcomes), &outcomes, &files);
         ensure!(

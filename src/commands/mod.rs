@@ -13,6 +13,7 @@ pub(crate) mod health;
 pub(crate) mod history;
 mod input;
 pub(crate) mod install;
+mod interruption;
 pub(crate) mod pull_model;
 pub(crate) mod release;
 pub(crate) mod render;

@@ -18,7 +18,7 @@ use towline_schema::{
 };
 
 use self::{files::Files, report::Report, works::Wrapper};
-use super::common::Common;
+use super::{common::Common, interruption::interruptible};
 use crate::{
     flags::{GeneratorArgs, Switch},
     hub::ManifestLimit,
@@ -55,6 +55,10 @@ impl RenderArgs {
         let named = self.common.namespace.as_deref().filter(|name| !name.is_empty());
         let namespace = named.or(hub.as_ref().map(Client::default_namespace)).unwrap_or("default");
         let files = Files::read(&self.files, namespace)?;
+        interruptible(Box::pin(self.render(hub, files))).await
+    }
+
+    async fn render(self, hub: Option<Client>, files: Files) -> anyhow::Result<()> {
         let (sets, applications) = (files.all::<ApplicationSet>()?, files.all::<Application>()?);
         ensure!(
             sets.len() + applications.len() > 0,

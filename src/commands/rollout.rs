@@ -1,9 +1,9 @@
-//! `towline rollout`: seeing and steering a set's staged rollouts. It needs only the set itself.
+//! `towline rollout`: seeing and steering a set's staged rollouts.
 
 mod history;
 mod status;
 mod steer;
-mod summary;
+pub(super) mod summary;
 
 use anyhow::ensure;
 use clap::{Args, Subcommand};
@@ -14,7 +14,7 @@ use towline_schema::{
     rollout::ROLLING_SYNC,
 };
 
-pub(crate) use self::summary::Summary;
+pub(crate) use self::summary::{Summary, is_argo_cds};
 use super::{
     common::Common,
     suggest::{nearest, not_found},
@@ -76,8 +76,24 @@ impl SetName {
             return Err(not_found("no ApplicationSet", &key, hint.as_deref()));
         };
         require_rolling(&set)?;
+        require_ours(&client, &set).await?;
         Ok((api, set))
     }
+}
+
+async fn require_ours(client: &Client, set: &ApplicationSet) -> anyhow::Result<()> {
+    if set.rollouts().is_some() {
+        return Ok(());
+    }
+    // One who may not list them is told by the set's status alone.
+    let (key, api) = (set.key(), Api::<Application>::new(client));
+    let applications = api.list(&Scope::namespace(&key.namespace)).await.unwrap_or_default();
+    ensure!(
+        !is_argo_cds(set, &applications),
+        "Argo CD generates ApplicationSet {key} and runs its {ROLLING_SYNC}, which towline can \
+         neither follow nor steer; use `towline status {key}`, or have towline generate the set"
+    );
+    Ok(())
 }
 
 fn require_rolling(set: &ApplicationSet) -> anyhow::Result<()> {

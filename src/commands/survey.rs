@@ -18,7 +18,7 @@ use towline_switch::State;
 
 use super::{
     common::Common,
-    rollout::Summary,
+    rollout::{Summary, is_argo_cds},
     suggest::{nearest, not_found},
 };
 
@@ -139,8 +139,10 @@ impl Survey {
         let (in_view, others): (Vec<_>, Vec<_>) =
             sets.iter().partition(|set| self.covers(set.name(), None) || owner == Some(set.name()));
         let summaries = |sets: Vec<&Arc<ApplicationSet>>| {
+            let all = self.board.sources().applications.all();
             let rolling = sets.into_iter().filter(|set| set.is_rolling());
-            rolling.map(|set| Summary::of(set)).collect::<Vec<_>>()
+            let ours = rolling.filter(|set| !is_argo_cds(set, all.iter().map(Arc::as_ref)));
+            ours.map(|set| Summary::of(set)).collect::<Vec<_>>()
         };
         // An Application that waits for its first change does not exist yet.
         let Some(unborn) = subject.filter(|_| named.is_none() && in_view.is_empty()) else {
@@ -149,6 +151,11 @@ impl Survey {
         let mut parents = summaries(others);
         parents.retain(|rollout| rollout.progress_of(&unborn.name).is_some());
         parents
+    }
+
+    /// The set that was named, if there is one and this user may read it.
+    pub(crate) fn set(&self) -> Option<Arc<ApplicationSet>> {
+        self.sets.as_ref().ok()?.get(self.subject.as_ref()?)
     }
 
     /// Returns once a set has changed since the last call.

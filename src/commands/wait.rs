@@ -1,5 +1,6 @@
 //! `towline wait`: for pipelines, until the current spec, or a commit, is Ready everywhere.
 
+mod generation;
 mod progress;
 mod revision;
 
@@ -9,15 +10,15 @@ use anyhow::bail;
 use clap::Args;
 use tokio::time::{Instant, sleep, timeout};
 use towline_runtime::Api;
-use towline_schema::{argo::ApplicationSet, text::short_revision};
+use towline_schema::{rollout::Record, text::short_revision};
 
 use self::{
-    progress::Progress,
+    progress::{Progress, failures_since, first_unfailed},
     revision::{Wanted, origins},
 };
 use super::{
     common::Common,
-    rollout::Summary,
+    interruption::interruptible,
     status::application_table,
     survey::{Span, Survey},
     terminal::printable,
@@ -26,10 +27,9 @@ use crate::flags::{Switch, duration};
 
 /// A look at a large set takes a while, so a burst of changes gets one look for several.
 const PAUSE: Duration = Duration::from_millis(20);
-const SET_POLL: Duration = Duration::from_millis(250);
 /// An obstacle can clear without any change of standing.
 const OBSTACLE_POLL: Duration = Duration::from_secs(1);
-/// What Git gets even if the wait has less left, so that a single look can ask it.
+/// What Git gets in a wait that looks only once.
 const GIT_PATIENCE: Duration = Duration::from_secs(45);
 
 #[derive(Args)]
@@ -51,33 +51,42 @@ pub(crate) struct WaitArgs {
 
 impl WaitArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let start = Instant::now();
+        interruptible(Box::pin(self.wait())).await
+    }
+
+    async fn wait(&self) -> anyhow::Result<()> {
+        let (start, looks_once) = (Instant::now(), self.timeout.is_zero());
         let left = || self.timeout.saturating_sub(start.elapsed());
         // First, because a survey might see the set's new status before its new Applications.
-        if let Ok(outcome) = timeout(self.timeout, self.until_generated()).await {
+        if !looks_once && let Ok(outcome) = timeout(self.timeout, self.until_generated()).await {
             outcome?;
         }
         let survey = Survey::open(&self.common, Some(&self.name), Span::Ongoing).await?;
-        let mut wanted =
-            self.revision.clone().map(|hash| Wanted::new(hash, self.allow_local_repositories));
-        let (mut changes, mut doubt) = (survey.board.changes(), None);
+        let wanted = |hash| Wanted::new(hash, self.allow_local_repositories, looks_once);
+        let mut wanted = self.revision.clone().map(wanted);
+        let since = record(&survey).as_ref().map_or(0, first_unfailed);
+        let (mut changes, mut has_warned) = (survey.board.changes(), false);
         loop {
-            let mut progress = Progress::of(&survey, wanted.as_ref());
+            let mut progress = Progress::of(&survey, wanted.as_ref(), since);
             if let Some(wanted) = wanted.as_mut().filter(|_| !progress.ready) {
-                let learnt = timeout(left().max(GIT_PATIENCE), learn(wanted, &survey)).await;
-                let slow = learnt.err().map(|_| "Git did not answer in time.".to_owned());
-                let was_sure = doubt.is_none();
-                (doubt, progress) = (slow.or(wanted.doubt()), Progress::of(&survey, Some(wanted)));
-                if let Some(doubt) = doubt.as_ref().filter(|_| was_sure && !left().is_zero()) {
-                    eprintln!("warning: {}", printable(doubt));
+                ask(wanted, &survey, since).await;
+                if looks_once {
+                    drop(timeout(GIT_PATIENCE, wanted.hear_all()).await);
+                    progress = Progress::of(&survey, Some(wanted), since);
                 }
             }
             if progress.ready || progress.failed || left().is_zero() {
+                let doubt = wanted.and_then(|it| it.doubt().or_else(|| it.delay()));
                 return self.conclude(&progress, doubt.as_deref());
+            }
+            if let Some(doubt) = wanted.as_ref().and_then(Wanted::doubt).filter(|_| !has_warned) {
+                eprintln!("warning: {}", printable(&doubt));
+                has_warned = true;
             }
             tokio::select! {
                 _ = changes.changed() => {}
                 () = survey.set_changed() => {}
+                Some(()) = async { wanted.as_mut()?.hear().await } => {}
                 () = sleep(left().min(OBSTACLE_POLL)) => {}
             }
             sleep(PAUSE).await;
@@ -91,7 +100,8 @@ impl WaitArgs {
         let with = with.unwrap_or_default();
         self.common.print(progress, || match &progress.stragglers[..] {
             _ if progress.ready => {
-                format!("{name} is Synced and Healthy{with}: {count} Application{plural}.")
+                let exempt = progress.exemption().unwrap_or_default();
+                format!("{name} is Synced and Healthy{with}: {count} Application{plural}.{exempt}")
             }
             [] => format!("{name} is not ready."),
             stragglers => application_table(stragglers, false),
@@ -108,33 +118,34 @@ impl WaitArgs {
         Ok(())
     }
 
-    /// Returns at once if there is no such set, or if this user may not read it.
     async fn until_generated(&self) -> anyhow::Result<()> {
         let client = self.common.connect().await?;
-        let (sets, key) =
-            (Api::<ApplicationSet>::new(&client), self.common.key(&client, &self.name)?);
-        while let Ok(Some(set)) = sets.get(&key).await
-            && (set.is_status_stale() || set.error().is_some())
-            && !(set.is_rolling() && Summary::of(&set).has_failed())
-        {
-            sleep(SET_POLL).await;
+        let (sets, key) = (Api::new(&client), self.common.key(&client, &self.name)?);
+        if self.revision.is_some() {
+            generation::refresh(&sets, &key).await;
         }
+        generation::until_current(&sets, &key).await;
         Ok(())
     }
 }
 
+fn record(survey: &Survey) -> Option<Record> {
+    survey.rollouts().pop()?.record
+}
+
 /// Asks Git about every revision that a cluster reports, or that a rollout brings or returns to.
-async fn learn(wanted: &mut Wanted, survey: &Survey) {
+async fn ask(wanted: &mut Wanted, survey: &Survey, since: u64) {
     let origins = survey.applications().iter().flat_map(|app| origins(app)).collect();
     let mut revisions = BTreeSet::new();
     for row in survey.overview().applications {
         let reported = row.standing.revision.iter().flat_map(|joined| joined.split(','));
         revisions.extend(reported.map(str::to_owned));
     }
-    for record in survey.rollouts().into_iter().filter_map(|rollout| rollout.record) {
-        let changes = [record.current.change].into_iter().chain(record.good);
-        revisions.extend(changes.flat_map(|change| change.revisions));
+    if let Some(record) = record(survey) {
+        let failed = failures_since(&record, since).map(|rollout| &rollout.change);
+        let changes = failed.chain([&record.current.change]).chain(&record.good);
+        revisions.extend(changes.flat_map(|change| change.revisions.clone()));
     }
     let namespace = survey.subject.as_ref().map_or("", |subject| &subject.namespace);
-    wanted.learn((&survey.client, namespace), &origins, &revisions).await;
+    wanted.ask((&survey.client, namespace), &origins, &revisions).await;
 }

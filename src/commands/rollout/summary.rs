@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 use towline_schema::{
-    argo::ApplicationSet,
+    argo::{Application, ApplicationSet, set::GENERATED_BY},
     meta::{Meta, ObjectKey},
-    rollout::{ApplicationProgress, Phase, ProgressStatus, Record, Wait, annotation},
+    rollout::{ApplicationProgress, Phase, ProgressStatus, Record, Wait, annotation, condition},
 };
 
 const NOT_BEGUN: &str = "No rollout has begun.";
@@ -27,6 +27,27 @@ pub(crate) struct Summary {
     pub(crate) applications: Vec<ApplicationProgress>,
     #[serde(skip)]
     has_error: bool,
+}
+
+/// Whether Argo CD's controller generates a set, and so runs its `RollingSync` without a record.
+/// With Argo CD's CRD, towline's status has no `observedGeneration` either, so that alone cannot tell.
+pub(crate) fn is_argo_cds<'a>(
+    set: &ApplicationSet,
+    applications: impl IntoIterator<Item = &'a Application>,
+) -> bool {
+    let status = &set.status;
+    if set.annotation(annotation::RECORD).is_some() || status.observed_generation.is_some() {
+        return false;
+    }
+    let is_member = |app: &&Application| {
+        app.application_set() == Some(set.name())
+            && app.metadata.namespace == set.metadata.namespace
+    };
+    let members: Vec<_> = applications.into_iter().filter(is_member).collect();
+    // towline writes this condition only after a record.
+    let is_progressing = status.conditions.iter().any(|it| it.type_ == condition::PROGRESSING);
+    (is_progressing || !members.is_empty())
+        && members.iter().all(|app| app.annotation(GENERATED_BY).is_none())
 }
 
 impl Summary {
@@ -144,6 +165,32 @@ pub(crate) mod tests {
         annotations[annotation::RECORD] = record.to_string().into();
         let set = json!({"metadata": {"name": "web", "generation": 2, "annotations": annotations}});
         Summary::of(&serde_json::from_str(&set.to_string()).unwrap())
+    }
+
+    #[test]
+    fn a_set_is_argo_cds_only_if_that_has_left_traces_and_towline_has_not() {
+        let progressing = json!({"conditions": [{"type": condition::PROGRESSING}]});
+        let (none, marked) = (json!({}), json!({GENERATED_BY: "web"}));
+        let cases = [
+            (&none, &none, None, false),
+            (&none, &none, Some(&none), true),
+            (&none, &progressing, None, true),
+            (&none, &progressing, Some(&marked), false),
+            (&none, &json!({"observedGeneration": 1}), Some(&none), false),
+            (&json!({annotation::RECORD: "{}"}), &progressing, Some(&none), false),
+        ];
+        let owner =
+            json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "ApplicationSet", "name": "web"});
+        for (annotations, status, member, expected) in cases {
+            let set =
+                json!({"metadata": {"name": "web", "annotations": annotations}, "status": status});
+            let member = member.map(|annotations| {
+                let metadata = json!({"annotations": annotations, "ownerReferences": [owner]});
+                serde_json::from_str(&json!({"metadata": metadata}).to_string()).unwrap()
+            });
+            let read = serde_json::from_str(&set.to_string()).unwrap();
+            assert_eq!(is_argo_cds(&read, member.as_ref()), expected, "{set} {member:?}");
+        }
     }
 
     #[test]

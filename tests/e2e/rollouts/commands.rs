@@ -20,7 +20,7 @@ fn a_person_follows_a_change_and_steers_it_through_its_steps() {
     let mut e = Estate::open();
     let first = e.commit(IMAGE);
     e.create(&THREE, json!({"approve-steps": "3"}), json!({}));
-    let approve = format!("towline rollout approve web -n {}", e.tenant.namespace);
+    let approve = format!("towline rollout approve web -n {} --change 1", e.tenant.namespace);
     let shown = run(&e, "rollout status web").success();
     assert_says(&shown, &["step 3 of 3 waits for approval", "prod (Waiting)", &approve]);
 
@@ -125,4 +125,21 @@ fn a_pipeline_fails_with_its_own_commit_and_waits_for_a_fix() {
         history["rollouts"].as_array().unwrap().iter().map(|it| &it["phase"]).collect();
     assert_eq!(phases, ["Completed", "RolledBack", "Halted", "Completed"]);
     assert_says(&run(&e, "rollout history web").success(), &[&bad[..7], "returns to change 1"]);
+}
+
+#[test]
+fn without_steps_a_pipeline_waits_for_what_its_commit_makes_a_generator_add() {
+    let e = Estate::with(|hub| hub.flag("--git-poll-interval", "1h"));
+    let generators = e.generators(&["dev", "prod"]);
+    let add = |index: usize| {
+        let element = &generators[0]["list"]["elements"][index];
+        e.repo.write(&format!("sites/{index}.json"), element).commit()
+    };
+    e.commit(IMAGE);
+    let first = add(0);
+    let git = json!({"repoURL": e.repo.url(), "revision": "HEAD", "files": [{"path": "sites/*"}]});
+    e.create(&[], json!({}), json!({"strategy": null, "generators": [{"git": git}]}));
+    assert_says(&run(&e, &format!("wait web --revision {first}")).success(), &["1 Application."]);
+    let second = add(1);
+    assert_says(&run(&e, &format!("wait web --revision {second}")).success(), &["2 Applications"]);
 }

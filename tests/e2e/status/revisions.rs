@@ -48,6 +48,44 @@ fn wait_passes_for_a_commit_or_a_later_one_that_contains_it() {
 }
 
 #[test]
+fn a_server_that_hangs_neither_stalls_a_wait_nor_leaves_files_behind() {
+    let tenant = Tenant::new();
+    let (site, commit) = (tenant.site(), "a".repeat(40));
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut manifest = tenant.application("web", &site);
+    let url = format!("http://{}/web.git", server.local_addr().unwrap());
+    manifest["spec"]["source"]["repoURL"] = url.into();
+    let work = tenant.work_of(&healthy(&tenant, &site, manifest), &site);
+    let temp = tempfile::tempdir().unwrap();
+    let clones = || std::fs::read_dir(temp.path()).unwrap().count();
+    let wait = || {
+        let wait = command(&tenant, ["wait", "web", "--revision", &commit]);
+        wait.env("TMPDIR", temp.path().to_str().unwrap())
+    };
+    let error = wait().args(["--timeout", "1s"]).run().failure();
+    assert!(error.contains("Git did not answer in time"), "{error}");
+
+    let mut waiting = wait().start();
+    eventually("it asks Git", || clones() == 1);
+    assert!(!waiting.terminate().success());
+    assert_eq!(clones(), 0);
+
+    let mut waiting = wait().start();
+    eventually("it asks Git", || clones() == 1);
+    let report = |phase| {
+        let synced = [("healthStatus", "Healthy"), ("syncStatus", "Synced")];
+        let sync = [("syncRevision", commit.as_str()), ("operationStatePhase", phase)];
+        answer(&work, &[synced, sync].concat());
+    };
+    report("Failed");
+    let error = wait().args(["--timeout", "1s"]).run().failure();
+    assert!(error.contains("the last sync of web"), "{error}");
+    report("Succeeded");
+    assert!(waiting.wait_for_exit().success());
+    assert!(!waiting.logs().contains("warning"), "{}", waiting.logs());
+}
+
+#[test]
 fn a_sync_of_another_revision_warns_if_it_will_be_undone() {
     let tenant = Tenant::new();
     let site = tenant.site();

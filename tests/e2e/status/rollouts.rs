@@ -79,7 +79,7 @@ fn a_reader_sees_the_rollouts_of_their_own_namespace_alone() {
     let [api, _, pages @ ..] = paths(&ours.namespace);
     let served: Value = serde_json::from_str(&get(&api).1).unwrap();
     let rollout = &served["rollouts"][0];
-    let approve = format!("towline rollout approve shop -n {}", ours.namespace);
+    let approve = format!("towline rollout approve shop -n {} --change 2", ours.namespace);
     assert_eq!(
         (&rollout["state"], &rollout["commands"]),
         (&json!("NeedsApproval"), &json!([approve]))
@@ -94,5 +94,23 @@ fn a_reader_sees_the_rollouts_of_their_own_namespace_alone() {
     web.wait_for_metric(r#"towline_rollouts_ended_total{phase="Halted"} 2"#);
     for page in pages.map(|path| get(&path).1) {
         assert!(page.contains("&lt;b&gt;crash") && !page.contains("<img"), "{page}");
+    }
+}
+
+#[test]
+fn a_set_whose_steps_argo_cd_runs_is_waited_for_and_not_steered() {
+    let own = OwnHub::take();
+    let _hub = own.hub().flag("--application-sets", "argo-cd").start();
+    let tenant = own.tenant();
+    let site = tenant.site();
+    healthy(&tenant, &site, tenant.set_application("shop", "web", &site));
+    let set = tenant.hub.object(APPLICATION_SET, &tenant.namespace, "shop");
+    set.patch(json!({"spec": {"strategy": {"type": "RollingSync"}}}));
+
+    command(&tenant, ["wait", "shop"]).run().success();
+    assert!(!command(&tenant, ["status", "shop"]).run().success().contains("rollout"));
+    for verb in ["status", "pause"] {
+        let error = command(&tenant, ["rollout", verb, "shop"]).run().failure();
+        assert!(error.contains("Argo CD generates"), "{error}");
     }
 }
