@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
@@ -65,7 +66,7 @@ impl Job {
     /// Waits for some narration. Each step of the tour gets a deadline of its own.
     #[track_caller]
     fn wait_for(&self, text: &str) {
-        eventually(text, || {
+        eventually_within(Duration::from_mins(3), text, || {
             Ok(self.printed("stderr"))
                 .and_then(|said| if said.contains(text) { Ok(()) } else { Err(said) })
         });

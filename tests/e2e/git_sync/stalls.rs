@@ -43,9 +43,16 @@ fn shop_with_neighbour() -> Shop {
 }
 
 fn add_stuck(shop: &Shop, count: usize, source: impl Fn(usize) -> Value) {
-    for index in 0..count {
-        shop.app(&format!("stuck-{index}"), json!({"source": source(index)}));
-    }
+    // All at once, or on a busy machine the first would time out before the last is there.
+    let site = &shop.site;
+    thread::scope(|scope| {
+        for index in 0..count {
+            let mut app =
+                shop.manifest(&format!("stuck-{index}"), json!({"source": source(index)}));
+            app["metadata"]["namespace"] = shop.namespace().into();
+            scope.spawn(move || drop(site.spoke.apply(app)));
+        }
+    });
 }
 
 /// How many Applications say that they wait for `awaited`, have not given up, and claim nothing.

@@ -46,7 +46,7 @@ pub(crate) use self::servers::{
 };
 pub(crate) use self::site::Site;
 pub(crate) use self::tenant::{RESOURCES_FINALIZER, SHARED_HUB_USER, Tenant};
-pub(crate) use self::wait::{RUNTIME, condition, eventually};
+pub(crate) use self::wait::{RUNTIME, condition, eventually, eventually_within};
 pub(crate) use self::workload::{
     CRASHING_IMAGE, IMAGE, PENDING_IMAGE, deployment_manifest, job_manifest,
 };

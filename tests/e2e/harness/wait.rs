@@ -42,13 +42,23 @@ impl<T, E: Debug> Outcome for Result<T, E> {
 
 /// Repeats `check` until it succeeds, and returns what it found.
 #[track_caller]
-pub(crate) fn eventually<O: Outcome>(what: &str, mut check: impl FnMut() -> O) -> O::Value {
+pub(crate) fn eventually<O: Outcome>(what: &str, check: impl FnMut() -> O) -> O::Value {
+    eventually_within(DEADLINE, what, check)
+}
+
+/// The same for what takes long even on an idle machine, such as starting clusters.
+#[track_caller]
+pub(crate) fn eventually_within<O: Outcome>(
+    deadline: Duration,
+    what: &str,
+    mut check: impl FnMut() -> O,
+) -> O::Value {
     let started = Instant::now();
     let mut pause = Duration::from_millis(10);
     loop {
         match check().into_result() {
             Ok(value) => return value,
-            Err(seen) => assert!(started.elapsed() < DEADLINE, "gave up waiting: {what}{seen}"),
+            Err(seen) => assert!(started.elapsed() < deadline, "gave up waiting: {what}{seen}"),
         }
         sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(200));
