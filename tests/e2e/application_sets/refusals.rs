@@ -17,9 +17,11 @@ fn a_bad_edit_is_named_and_changes_nothing() {
         "RenderTemplateParamsError",
         "ApplicationValidationError",
     );
+    let password = json!({"secretName": "x", "key": "x"});
+    let bitbucket = json!({"owner": "x", "user": "x", "appPasswordRef": password});
     let cases = [
         (
-            and(json!({"scmProvider": {"bitbucket": {"owner": "x"}}})),
+            and(json!({"scmProvider": {"bitbucket": bitbucket}})),
             generation,
             "\"bitbucket\" is not supported",
         ),

@@ -166,24 +166,24 @@ fn a_copied_label_or_another_installations_mark_gets_nothing_pruned() {
 #[test]
 fn another_spelling_of_a_known_type_is_not_drift() {
     let shop = Shop::open();
-    // Any custom resource will do that keeps what it is sent.
+    // Any text in a custom resource will do.
     let project = json!({
         "apiVersion": "argoproj.io/v1alpha1", "kind": "AppProject", "metadata": {"name": "sized"},
-        "spec": {"size": "2000m"},
+        "spec": {"description": "2000m"},
     });
     let commit = shop.repo.write("web/a.yaml", project).commit();
     let app = shop.app("web", json!({"syncPolicy": {"automated": {"selfHeal": false}}}));
     wait_until_synced(&app, &commit);
     let sized = shop.object(Kind::new("argoproj.io/v1alpha1", "AppProject"), "sized");
-    sized.patch(json!({"spec": {"size": "2"}}));
+    sized.patch(json!({"spec": {"description": "2"}}));
     app.wait_for(SYNC, "OutOfSync");
 
     let key = "resource.customizations.knownTypeFields.argoproj.io_AppProject";
     let mut settings = config("argocd-cm", "");
-    settings["data"] = json!({key: "[{field: spec.size, type: core/Quantity}]"});
+    settings["data"] = json!({key: "[{field: spec.description, type: core/Quantity}]"});
     shop.put(settings);
     app.wait_for(SYNC, "Synced");
 
-    sized.patch(json!({"spec": {"size": "3"}}));
+    sized.patch(json!({"spec": {"description": "3"}}));
     app.wait_for(SYNC, "OutOfSync");
 }

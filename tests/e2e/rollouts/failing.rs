@@ -15,8 +15,8 @@ fn break_down(e: &Estate, app: &str) {
     let deployment = e.deployment(app);
     // A Deployment that its controller last called complete never runs into its deadline.
     deployment.wait("it waits for its new Pod", |it| {
-        let is_updated = |progress: &Value| progress["reason"] == "ReplicaSetUpdated";
-        it["status"]["replicas"] == 2 && condition(it, "Progressing").is_some_and(is_updated)
+        let is_rolling = |progress: &Value| progress["reason"] != "NewReplicaSetAvailable";
+        it["status"]["replicas"] == 2 && condition(it, "Progressing").is_some_and(is_rolling)
     });
     deployment.patch(json!({"spec": {"progressDeadlineSeconds": 1}}));
 }
