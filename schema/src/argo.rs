@@ -53,6 +53,12 @@ pub fn cascades(finalizer: &str) -> bool {
     matches!(finalizer.strip_prefix(RESOURCES_FINALIZER), Some("" | "/foreground" | "/background"))
 }
 
+/// Whether a `syncPolicy` makes its Application sync by itself.
+pub fn is_automated(sync_policy: &Value) -> bool {
+    let automated = &sync_policy["automated"];
+    automated.is_object() && automated["enabled"] != false
+}
+
 /// The source that is synced under a `sourceHydrator`: the branch that the hydrator writes to.
 pub fn hydrated_source(hydrator: &Value) -> Value {
     let (dry, hydrated) = (&hydrator["drySource"], &hydrator["syncSource"]);

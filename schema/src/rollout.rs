@@ -8,6 +8,7 @@ mod clock;
 mod record;
 mod report;
 mod request;
+mod step;
 mod words;
 
 pub use clock::Clock;
@@ -16,6 +17,7 @@ pub use record::{Change, Failure, Names, Phase, Record, Rollout, Soak, Turn, Wai
 pub use report::{Reach, Report, SyncPhase, Wellbeing};
 pub use request::{Refusal, Request};
 use serde::{Deserialize, Serialize};
+pub use step::StepState;
 
 use crate::{argo::ApplicationSet, meta::Meta, pull::is_true};
 

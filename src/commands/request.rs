@@ -86,9 +86,8 @@ pub(crate) async fn sync(
 
 /// An automated policy returns to `targetRevision` by itself, with or without `selfHeal`.
 fn undoing(app: &Application, spec: &Value, revision: &str) -> Option<String> {
-    let automated = &spec["syncPolicy"]["automated"];
     let is_own = spec["source"]["targetRevision"] == revision;
-    if !automated.is_object() || automated["enabled"] == false || is_own {
+    if !argo::is_automated(&spec["syncPolicy"]) || is_own {
         return None;
     }
     let key = app.key();

@@ -5,9 +5,10 @@ mod milestone;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use chart::{Chart, Member, MemberState, Step, StepState};
+pub(crate) use chart::{Chart, Member, MemberState, Step};
 pub use milestone::Attempt;
 pub(crate) use milestone::Milestone;
+pub(crate) use towline_schema::rollout::StepState;
 use towline_schema::{
     argo::ApplicationSet,
     json::RawJson,

@@ -198,6 +198,15 @@ impl Change {
     }
 }
 
+impl Rollout {
+    /// Whether an Application is listed as having failed it or, once it has turned back, as
+    /// having failed to recover.
+    pub fn lists_as_failed(&self, application: &str) -> bool {
+        let failures = if self.phase.is_backward() { &self.unrecovered } else { &self.failures };
+        failures.iter().any(|failure| failure.application == application)
+    }
+}
+
 impl Failure {
     /// How many a list in the record holds.
     pub const MOST_LISTED: usize = 5;

@@ -10,7 +10,7 @@ use towline_runtime::{Cache, Scope};
 use towline_schema::{
     argo::ApplicationSet,
     meta::Meta,
-    rollout::{ApplicationProgress, Phase, ProgressStatus, Record, Wait, condition},
+    rollout::{ApplicationProgress, ProgressStatus, Record, StepState, condition},
 };
 
 use super::{SetName, Summary, require_rolling};
@@ -140,12 +140,9 @@ impl Status {
 
     /// The first few, beginning with those that hold the step up.
     fn named(&self, members: &[&ApplicationProgress]) -> String {
-        let failures = self.summary.record.iter().flat_map(|record| {
-            let current = &record.current;
-            if current.phase.is_backward() { &current.unrecovered } else { &current.failures }
-        });
+        let record = self.summary.record.as_ref();
         let entry = |ApplicationProgress { application, status, .. }: &ApplicationProgress| {
-            let has_failed = failures.clone().any(|failure| failure.application == *application);
+            let has_failed = record.is_some_and(|it| it.current.lists_as_failed(application));
             match status {
                 ProgressStatus::Healthy => (4, application.clone()),
                 _ if has_failed => (0, format!("{application} (Failed)")),
@@ -175,20 +172,16 @@ fn tally(members: &[&ApplicationProgress]) -> String {
 
 /// How a step stands, in one word.
 fn state(record: &Record, step: Option<usize>) -> &'static str {
-    use std::cmp::Ordering::{Equal, Greater, Less};
     let Some(step) = step else { return "Unselected" };
-    match (record.current.phase, step.cmp(&record.current.step)) {
-        (Phase::Completed, _) | (Phase::Progressing | Phase::Halted, Less) => "Passed",
-        (Phase::Progressing, Equal) => match record.waiting {
-            Some(Wait::Soak { .. }) => "Soaking",
-            Some(Wait::Approval) => "Unapproved",
-            _ if record.turn.is_some() => "Open",
-            _ => "Waiting",
-        },
-        (Phase::Halted, Equal) => "Failed",
-        (Phase::RolledBack, _) | (Phase::RollingBack, Greater) => "Back",
-        (Phase::RollingBack, Equal) => "Returning",
-        _ => "Waiting",
+    match record.state_of_step(step) {
+        StepState::Waiting => "Waiting",
+        StepState::NeedsApproval => "Unapproved",
+        StepState::Open => "Open",
+        StepState::Soaking => "Soaking",
+        StepState::Passed => "Passed",
+        StepState::Failed => "Failed",
+        StepState::RollingBack => "Returning",
+        StepState::OnEarlierChange => "Back",
     }
 }
 

@@ -44,8 +44,7 @@ pub(super) async fn application(
     headers: HeaderMap,
 ) -> Response {
     let key = ObjectKey::new(namespace, name);
-    let mut page = Page::new(&hub, &key.name, &uri, &headers);
-    page.query = page.query.map(|query| query.with("namespace", &key.namespace));
+    let page = Page::about(&hub, &key, &uri, &headers);
     let content = async |_: &Query| {
         let timeline = hub.0.history.timeline(&key, Topic::Everything, TIMELINE_EVENTS).await;
         let mut held = hub.0.board.held_deletions();
@@ -72,8 +71,7 @@ pub(super) async fn rollout(
     headers: HeaderMap,
 ) -> Response {
     let key = ObjectKey::new(namespace, name);
-    let mut page = Page::new(&hub, &key.name, &uri, &headers);
-    page.query = page.query.map(|query| query.with("namespace", &key.namespace));
+    let page = Page::about(&hub, &key, &uri, &headers);
     let content = async |_: &Query| {
         let timeline = hub.0.history.timeline(&key, Topic::Rollouts, TIMELINE_EVENTS).await;
         let chart = hub.0.board.rolling_set(&key).map(|set| hub.0.board.chart(&set));
@@ -114,6 +112,12 @@ struct Page<'a> {
 impl<'a> Page<'a> {
     fn new(hub: &'a Dashboard, title: &'a str, uri: &Uri, headers: &'a HeaderMap) -> Self {
         Self { hub, title, headers, query: Query::of(uri) }
+    }
+
+    /// The viewer must be admitted to the object's own namespace, whatever the query names.
+    fn about(hub: &'a Dashboard, key: &'a ObjectKey, uri: &Uri, headers: &'a HeaderMap) -> Self {
+        let query = Query::of(uri).map(|query| query.with("namespace", &key.namespace));
+        Self { hub, title: &key.name, headers, query }
     }
 
     async fn show(self, content: impl AsyncFnOnce(&Query) -> Result<Markup, Refusal>) -> Response {

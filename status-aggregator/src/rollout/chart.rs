@@ -1,12 +1,12 @@
 //! A set's current rollout as steps by clusters, for the pages and the API.
 
-use std::{cmp::Ordering, collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde::Serialize;
 use towline_schema::{
     meta::ObjectKey,
-    rollout::{ApplicationProgress, Phase, ProgressStatus, Wait},
+    rollout::{ApplicationProgress, ProgressStatus, StepState, Wait},
 };
 
 use super::{RollingSet, State};
@@ -38,19 +38,6 @@ pub(crate) struct Step {
     pub(crate) state: StepState,
     /// The worst off first.
     pub(crate) applications: Vec<Member>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(crate) enum StepState {
-    Waiting,
-    NeedsApproval,
-    Open,
-    Soaking,
-    Passed,
-    Failed,
-    RollingBack,
-    /// It has returned to the last good change, or has never left it.
-    OnEarlierChange,
 }
 
 #[derive(Debug, Serialize)]
@@ -90,7 +77,7 @@ impl RollingSet {
         let step = |number| {
             let mut applications = members.remove(&number).unwrap_or_default();
             applications.sort_by_key(|member| member.state);
-            Step { number, state: self.state_of_step(number), applications }
+            Step { number, state: record.state_of_step(number), applications }
         };
         Chart {
             namespace: self.key.namespace.clone(),
@@ -108,29 +95,8 @@ impl RollingSet {
         }
     }
 
-    fn state_of_step(&self, number: usize) -> StepState {
-        use Ordering::{Equal, Greater, Less};
-        let record = &self.record;
-        match (record.current.phase, number.cmp(&record.current.step)) {
-            (Phase::Completed, _) | (Phase::Progressing | Phase::Halted, Less) => StepState::Passed,
-            (Phase::Halted, Equal) => StepState::Failed,
-            (Phase::RolledBack, _) | (Phase::RollingBack, Greater) => StepState::OnEarlierChange,
-            (Phase::RollingBack, Equal) => StepState::RollingBack,
-            (Phase::Progressing, Equal) => match record.waiting {
-                Some(Wait::Approval) => StepState::NeedsApproval,
-                Some(Wait::Soak { .. }) => StepState::Soaking,
-                _ if record.turn.is_some() => StepState::Open,
-                _ => StepState::Waiting,
-            },
-            _ => StepState::Waiting,
-        }
-    }
-
     fn member(&self, entry: ApplicationProgress, standing: Option<&Standing>) -> Member {
-        let current = &self.record.current;
-        let failures =
-            if current.phase.is_backward() { &current.unrecovered } else { &current.failures };
-        let has_failed = failures.iter().any(|failure| failure.application == entry.application);
+        let has_failed = self.record.current.lists_as_failed(&entry.application);
         // The list is written after the board has changed, and calls no Application failed.
         let state = match (entry.status, standing.map(Standing::verdict)) {
             (ProgressStatus::Healthy, Some(Verdict::Ready) | None) => MemberState::Ready,

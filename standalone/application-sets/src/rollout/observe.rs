@@ -6,7 +6,7 @@ use std::{
 };
 
 use towline_schema::{
-    argo::{Application, ApplicationSet},
+    argo::{Application, ApplicationSet, is_automated},
     meta::{Meta, ObjectKey},
     pull::wire::annotation::CLUSTER,
     rollout::{Mark, Reach, Report, SyncPhase},
@@ -120,8 +120,7 @@ pub(super) fn members(
 fn describe(member: &mut Member, app: &Application, mut report: Report) {
     let outline =
         app.spec.as_ref().and_then(|spec| spec.parse::<Outline>().ok()).unwrap_or_default();
-    let automated = &outline.sync_policy["automated"];
-    member.is_automated = automated.is_object() && automated["enabled"] != false;
+    member.is_automated = is_automated(&outline.sync_policy);
     member.mark = Mark::of(app);
     // OCM's agent does not say which spec its feedback is about, but it does name the commit.
     let mut commits = outline.pointers().iter().map(Pointer::revision).filter(|it| is_commit(it));

@@ -79,7 +79,7 @@ impl Pointer {
 }
 
 pub(super) fn is_commit(revision: &str) -> bool {
-    revision.len() == 40 && revision.bytes().all(|byte| byte.is_ascii_hexdigit())
+    revision.len() == 40 && towline_git::is_hash(revision)
 }
 
 /// The part of an Application's spec that rollouts read.

@@ -2,8 +2,12 @@
 
 use serde::Deserialize;
 use towline_schema::{
-    argo::set::{ERROR_OCCURRED, RESOURCES_UP_TO_DATE},
+    argo::{
+        is_automated,
+        set::{ERROR_OCCURRED, RESOURCES_UP_TO_DATE},
+    },
     details::Details,
+    rollout::condition,
 };
 
 use super::{
@@ -45,8 +49,7 @@ fn application(Object { whole, spec, status }: Object) -> Verdict {
     } else {
         Progressing.because(format!("its health is {:?}", reported.status))
     };
-    let automated = &spec["syncPolicy"]["automated"];
-    if automated.is_object() && automated["enabled"] != false {
+    if is_automated(&spec["syncPolicy"]) {
         Verdict::Judged(health)
     } else if is_deployed {
         Verdict::Unawaited(health)
@@ -60,7 +63,7 @@ fn application(Object { whole, spec, status }: Object) -> Verdict {
 fn application_set(object: Object) -> Health {
     let trouble = object
         .when(ERROR_OCCURRED, Degraded)
-        .or_else(|| object.when("RolloutProgressing", Progressing));
+        .or_else(|| object.when(condition::PROGRESSING, Progressing));
     let progress = object.condition(RESOURCES_UP_TO_DATE);
     let progress = progress.map(|it| it.means(if it.is_true() { Healthy } else { Progressing }));
     trouble.or(progress).filter(|_| !object.has_outgrown(object.status)).unwrap_or_else(unobserved)
