@@ -20,6 +20,7 @@ pub mod placement;
 pub mod pull;
 pub mod report;
 pub mod rollout;
+pub mod subject;
 pub mod sync;
 pub mod text;
 pub mod work;

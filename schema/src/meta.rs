@@ -3,9 +3,10 @@
 use std::fmt;
 
 use kube::Resource;
+use serde::{Deserialize, Serialize};
 
 /// Names an object within its kind.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ObjectKey {
     /// Empty for a cluster-scoped object.
     pub namespace: String,

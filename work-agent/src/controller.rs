@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use towline_runtime::{Client, Events, Next, Priority, Queue, Shutdown};
+use towline_runtime::{Cache, Client, Events, Next, Priority, Queue, Shutdown};
 use towline_schema::{
     applied::{AppliedManifestWork, annotation::EVICTION_HELD, hub_hash},
     meta::Meta,
@@ -17,7 +17,7 @@ use crate::{
     hub::{
         report::Reporter,
         store::Store,
-        works::{Works, revision},
+        works::{Works, delivers, revision},
     },
     key::Key,
     metrics::METRICS,
@@ -97,6 +97,11 @@ impl WorkAgent {
             evictor,
             states,
         }))
+    }
+
+    /// The cluster's works on the hub, errands included, so that those need no watch of their own.
+    pub fn works(&self) -> Cache<ManifestWork> {
+        self.0.works.cache.clone()
     }
 
     /// Why the agent has nothing to go on yet, if it has not.
@@ -187,6 +192,7 @@ impl Controller {
     }
 
     fn work_changed(&self, old: Option<&ManifestWork>, new: Option<&ManifestWork>) {
+        let [old, new] = [old, new].map(|work| work.filter(|work| delivers(work)));
         let Some(name) = new.or(old).map(|work| Arc::from(work.name())) else { return };
         if old.map(revision) != new.map(revision) {
             self.works.mark_unread(&name);

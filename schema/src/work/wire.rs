@@ -9,6 +9,10 @@ pub const AGENT_LEASE: &str = "work-agent-lock";
 /// The agent's field manager, and the prefix of any that a work may choose.
 pub const FIELD_MANAGER: &str = "work-agent";
 
+/// Marks a work that delivers no object. It carries a message for another part of towline's agent,
+/// which the label's value names.
+pub const ERRAND_LABEL: &str = "towline.dev/errand";
+
 /// Annotations on applied objects.
 pub mod annotation {
     /// OCM's hash of a manifest that has `ignoreFields`.

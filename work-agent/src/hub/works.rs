@@ -13,7 +13,10 @@ use towline_schema::{
     json::RawJson,
     meta::{Meta, ObjectKey},
     patch::{guarded, without_finalizers},
-    work::{ManifestWork, ManifestWorkStatus, wire::WORK_FINALIZER},
+    work::{
+        ManifestWork, ManifestWorkStatus,
+        wire::{ERRAND_LABEL, WORK_FINALIZER},
+    },
 };
 
 use crate::metrics::METRICS;
@@ -43,11 +46,12 @@ impl Works {
     }
 
     pub(crate) fn on_hub(&self, name: &str) -> Option<Arc<ManifestWork>> {
-        self.cache.get(&ObjectKey::new(&self.namespace, name))
+        self.cache.get(&ObjectKey::new(&self.namespace, name)).filter(|work| delivers(work))
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<ManifestWork>> {
-        self.cache.all().into_iter().chain(self.remembered.lock().values().cloned()).collect()
+        let on_hub = self.cache.all().into_iter().filter(|work| delivers(work));
+        on_hub.chain(self.remembered.lock().values().cloned()).collect()
     }
 
     pub(crate) fn are_known(&self) -> bool {
@@ -132,6 +136,12 @@ impl Works {
             _ => Ok(()),
         }
     }
+}
+
+/// Whether a work has objects to apply. An errand has none, unless an older agent has taken it for
+/// an ordinary work, whose finalizer must then be seen to.
+pub(crate) fn delivers(work: &ManifestWork) -> bool {
+    work.label(ERRAND_LABEL).is_none() || (work.is_deleting() && work.has_finalizer(WORK_FINALIZER))
 }
 
 /// Names one version of a work's spec.
