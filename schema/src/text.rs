@@ -1,4 +1,4 @@
-//! Bounding text that quotes other people's words.
+//! Bounding and escaping text that quotes other people's words.
 
 /// The longest message of a condition on a hub object, far below the 32,768 that the API allows.
 pub const MAX_MESSAGE_BYTES: usize = 2048;
@@ -15,6 +15,24 @@ pub fn clip(text: &str, bytes: usize) -> String {
 /// The longest start of `text` that has at most `bytes` and splits no character.
 pub fn prefix(text: &str, bytes: usize) -> &str {
     text.split_at(text.floor_char_boundary(bytes)).0
+}
+
+/// Text from a cluster, made safe to show. Control characters but newline are spelled out, and so
+/// are those that reorder or break the text around them.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        let moves_text = matches!(
+            c,
+            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+        );
+        if (c.is_control() && c != '\n') || moves_text {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
 }
 
 /// Shortens each Git hash in a revision as Git does. Tags and chart versions stay whole.
@@ -36,6 +54,12 @@ mod tests {
         {
             assert_eq!([clip(text, 6), clip(expected, 6)], [expected; 2]);
         }
+    }
+
+    #[test]
+    fn control_characters_cannot_reach_the_reader() {
+        assert_eq!(printable("é\u{1b}[2J\r\n\u{202e}"), "é\\u{1b}[2J\\r\n\\u{202e}");
+        assert_eq!(printable("\u{9b}\u{200f}\u{2028}"), r"\u{9b}\u{200f}\u{2028}");
     }
 
     #[test]

@@ -3,22 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::Context;
+pub(crate) use towline_schema::text::printable;
 
 use super::colour;
-
-/// Text from a cluster, made safe for a terminal: control characters but newline are spelled out.
-pub(crate) fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (c.is_control() && c != '\n') || reorders_text {
-            safe.extend(c.escape_default());
-        } else {
-            safe.push(c);
-        }
-    }
-    safe
-}
 
 pub(super) fn write_line(shown: &str) -> anyhow::Result<()> {
     match writeln!(io::stdout(), "{}", shown.trim_end()) {
@@ -48,14 +35,4 @@ pub(crate) fn table<const N: usize>(
         column.set_padding((0, 3));
     }
     table.trim_fmt()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn control_characters_cannot_reach_the_terminal() {
-        assert_eq!(printable("é\u{1b}[2J\r\n\u{202e}"), "é\\u{1b}[2J\\r\n\\u{202e}");
-    }
 }
