@@ -9,7 +9,10 @@ use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use towline_runtime::{Client, ClientOptions, Scope};
-use towline_schema::meta::ObjectKey;
+use towline_schema::{
+    meta::ObjectKey,
+    subject::{Kind, Subject},
+};
 
 use super::terminal::{for_terminal, printable, write_line};
 
@@ -70,6 +73,13 @@ impl Common {
         }
     }
 
+    /// The set or Application that a name stands for. It may follow `application/` or
+    /// `applicationset/`.
+    pub(crate) fn subject(&self, client: &Client, name: &str) -> anyhow::Result<Subject> {
+        let (kind, name) = split_kind(name, self.namespace(client));
+        Ok(Subject { key: self.key(client, name)?, kind })
+    }
+
     /// Prints `result` as JSON, or else the text that `text` makes, safe for a terminal.
     pub(crate) fn print(
         &self,
@@ -107,6 +117,42 @@ impl Common {
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),
             _ => bail!("nothing was changed; answer `y`, or pass --yes"),
+        }
+    }
+}
+
+/// Takes the kind off a name. `application/web` may also be `NAMESPACE/NAME`, and is read so where
+/// that is the `namespace` in use, or where there is none.
+fn split_kind<'a>(name: &'a str, namespace: Option<&str>) -> (Option<Kind>, &'a str) {
+    let Some((first, rest)) = name.split_once('/') else { return (None, name) };
+    let kind = match first.to_ascii_lowercase().as_str() {
+        "application" => Kind::Application,
+        "applicationset" => Kind::ApplicationSet,
+        _ => return (None, name),
+    };
+    let is_namespace = !rest.contains('/') && namespace.is_none_or(|namespace| namespace == first);
+    if is_namespace { (None, name) } else { (Some(kind), rest) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_is_told_from_a_namespace() {
+        let (app, set) = (Some(Kind::Application), Some(Kind::ApplicationSet));
+        let cases = [
+            ("web", Some("shop"), (None, "web")),
+            ("app/web", Some("shop"), (None, "app/web")),
+            ("application/web", Some("shop"), (app, "web")),
+            ("ApplicationSet/web", Some("shop"), (set, "web")),
+            ("applicationset/shop/web", None, (set, "shop/web")),
+            ("application/web", Some("application"), (None, "application/web")),
+            ("application/web", None, (None, "application/web")),
+            ("application/application/web", Some("shop"), (app, "application/web")),
+        ];
+        for (name, namespace, expected) in cases {
+            assert_eq!(split_kind(name, namespace), expected, "{name} in {namespace:?}");
         }
     }
 }

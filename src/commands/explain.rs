@@ -4,11 +4,13 @@ mod steps;
 
 use std::fmt::Write;
 
+use anyhow::Context;
 use clap::Args;
 use serde::Serialize;
 use towline_schema::{
     cluster::HEARTBEAT_LEASE,
     meta::{Meta, ObjectKey},
+    subject::Kind,
 };
 use towline_status_aggregator::Verdict;
 
@@ -50,8 +52,9 @@ impl ExplainArgs {
             .chain(unselected)
             .chain(rows.iter().map(|row| row.standing.key()))
             .chain(survey.applications().iter().map(|app| app.key()))
+            .chain(survey.subject.clone())
             .next()
-            .map_or_else(|| self.common.key(&survey.client, &self.name), Ok)?;
+            .context("name an Application or an ApplicationSet")?;
 
         let (board, sources) = (&survey.board, survey.board.sources());
         let standing = board.get(&key);
@@ -75,7 +78,8 @@ impl ExplainArgs {
         let delivery = if is_unborn { Vec::new() } else { steps::follow(&facts) };
         let set = survey.ungenerated().pop().map(|set| steps::ungenerated(&set));
         let rollout = rollout.map(|rollout| {
-            let application = Some(&*key.name).filter(|_| !survey.is_subject(&rollout.name));
+            let application =
+                Some(&*key.name).filter(|_| !survey.names(Kind::ApplicationSet, &rollout.name));
             steps::rollout(&rollout, application)
         });
         let steps: Vec<_> = set.into_iter().chain(rollout).chain(delivery).collect();

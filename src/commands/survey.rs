@@ -12,6 +12,7 @@ use towline_schema::{
         self,
         wire::{annotation, label},
     },
+    subject::{Kind, Subject},
 };
 use towline_status_aggregator::{Board, HeldDeletion, Overview, Sources};
 use towline_switch::State;
@@ -31,6 +32,8 @@ pub(crate) struct Survey {
     set_changes: Arc<Notify>,
     /// An ApplicationSet, an Application, or one of each.
     pub(crate) subject: Option<ObjectKey>,
+    /// Which of the two was asked for, if that was said.
+    kind: Option<Kind>,
 }
 
 /// For how long a survey must stay true.
@@ -63,7 +66,9 @@ impl Survey {
         span: Span,
     ) -> anyhow::Result<Self> {
         let client = common.connect().await?;
-        let subject = name.map(|name| common.key(&client, name)).transpose()?;
+        let subject = name.map(|name| common.subject(&client, name)).transpose()?;
+        let (subject, kind) =
+            subject.map_or((None, None), |Subject { key, kind }| (Some(key), kind));
         let scope = subject.as_ref().map(|subject| Scope::namespace(&subject.namespace));
         // A cache logs its failure and retries. Here the first failure is the command's error.
         let _quiet = tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
@@ -84,7 +89,7 @@ impl Survey {
         clusters.first_attempt().await?;
         let board = Board::new(Sources::new(&client, applications, works, clusters));
         board.fill().await;
-        let survey = Self { client, board, sets, set_changes, subject };
+        let survey = Self { client, board, sets, set_changes, subject, kind };
         survey.require_subject().await?;
         Ok(survey)
     }
@@ -105,7 +110,7 @@ impl Survey {
     /// Those that have only half of the marks, or that were asked for by name.
     pub(crate) fn unselected(&self) -> Vec<Unselected> {
         let unselected = |app: &Arc<Application>| {
-            let is_named = self.is_subject(app.name());
+            let is_named = self.names(Kind::Application, app.name());
             let is_marked =
                 app.label(label::PULL).or(app.annotation(annotation::CLUSTER)).is_some();
             let reason = why_unselected(app).filter(|_| is_named || is_marked)?;
@@ -118,7 +123,7 @@ impl Survey {
     /// The sets in view whose Applications do not follow their spec, by name.
     pub(crate) fn ungenerated(&self) -> Vec<Ungenerated> {
         let mut sets = self.sets.as_ref().map(Cache::all).unwrap_or_default();
-        sets.retain(|set| self.covers(set.name(), None));
+        sets.retain(|set| self.covers_set(set.name()));
         sets.sort_by_key(|set| set.key());
         let ungenerated = |set: &Arc<ApplicationSet>| {
             let stale = set.is_status_stale().then_some("its last edit has not been generated yet");
@@ -131,13 +136,13 @@ impl Survey {
 
     /// The rollouts of the sets in view, and that of a named Application's set, by name.
     pub(crate) fn rollouts(&self) -> Vec<Summary> {
-        let subject = self.subject.as_ref();
+        let subject = self.subject_as(Kind::Application);
         let named = subject.and_then(|subject| self.board.sources().applications.get(subject));
         let owner = named.as_deref().and_then(Application::application_set);
         let mut sets = self.sets.as_ref().map(Cache::all).unwrap_or_default();
         sets.sort_by_key(|set| set.key());
         let (in_view, others): (Vec<_>, Vec<_>) =
-            sets.iter().partition(|set| self.covers(set.name(), None) || owner == Some(set.name()));
+            sets.iter().partition(|set| self.covers_set(set.name()) || owner == Some(set.name()));
         let summaries = |sets: Vec<&Arc<ApplicationSet>>| {
             let all = self.board.sources().applications.all();
             let rolling = sets.into_iter().filter(|set| set.is_rolling());
@@ -155,7 +160,7 @@ impl Survey {
 
     /// The set that was named, if there is one and this user may read it.
     pub(crate) fn set(&self) -> Option<Arc<ApplicationSet>> {
-        self.sets.as_ref().ok()?.get(self.subject.as_ref()?)
+        self.sets.as_ref().ok()?.get(self.subject_as(Kind::ApplicationSet)?)
     }
 
     /// Returns once a set has changed since the last call.
@@ -168,8 +173,13 @@ impl Survey {
         self.sets.as_ref().map_or_else(|error| Some(error.clone()), Cache::failure)
     }
 
-    pub(crate) fn is_subject(&self, name: &str) -> bool {
-        self.subject.as_ref().is_some_and(|subject| subject.name == name)
+    /// Whether the set or Application of this name was asked for.
+    pub(crate) fn names(&self, kind: Kind, name: &str) -> bool {
+        self.subject_as(kind).is_some_and(|subject| subject.name == name)
+    }
+
+    fn subject_as(&self, kind: Kind) -> Option<&ObjectKey> {
+        self.subject.as_ref().filter(|_| self.kind.is_none_or(|said| said == kind))
     }
 
     /// The deletions in view that wait for a person. Their Applications may be gone.
@@ -191,31 +201,42 @@ impl Survey {
     }
 
     fn covers(&self, application: &str, set: Option<&str>) -> bool {
-        self.subject
-            .as_ref()
-            .is_none_or(|subject| subject.name == application || Some(&*subject.name) == set)
+        self.names(Kind::Application, application)
+            || set.map_or(self.subject.is_none(), |set| self.covers_set(set))
+    }
+
+    fn covers_set(&self, set: &str) -> bool {
+        self.subject.is_none() || self.names(Kind::ApplicationSet, set)
     }
 
     async fn require_subject(&self) -> anyhow::Result<()> {
         let Some(subject) = &self.subject else { return Ok(()) };
-        let has_works =
-            !self.board.works_of(subject).is_empty() || !self.held_deletions(None).is_empty();
+        let application = self.subject_as(Kind::Application);
+        let has_works = application.is_some_and(|key| !self.board.works_of(key).is_empty())
+            || !self.held_deletions(None).is_empty();
         if has_works || !self.applications().is_empty() || !self.rollouts().is_empty() {
             return Ok(());
         }
         // Sets only widen the search, so one who may not read them still gets an answer.
         let sets = self.sets.as_ref().map(Cache::all).unwrap_or_default();
-        if sets.iter().any(|set| set.name() == subject.name) {
+        if self.set().is_some() {
             return Ok(());
         }
         let applications = self.board.sources().applications.all();
         let names = applications.iter().flat_map(|app| [Some(app.name()), app.application_set()]);
         let names = names.flatten().chain(sets.iter().map(|set| set.name()));
         let hint = match self.namespace_with(&subject.name).await {
+            // It is of the other kind.
+            _ if names.clone().any(|name| name == subject.name) => Some(subject.to_string()),
             Some(namespace) => Some(format!("{namespace}/{}", subject.name)),
             None => nearest(&subject.name, names).map(str::to_owned),
         };
-        Err(not_found("no Application or ApplicationSet", subject, hint.as_deref()))
+        let what = match self.kind {
+            None => "no Application or ApplicationSet",
+            Some(Kind::Application) => "no Application",
+            Some(Kind::ApplicationSet) => "no ApplicationSet",
+        };
+        Err(not_found(what, subject, hint.as_deref()))
     }
 
     async fn namespace_with(&self, name: &str) -> Option<String> {

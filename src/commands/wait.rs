@@ -10,7 +10,7 @@ use anyhow::bail;
 use clap::Args;
 use tokio::time::{Instant, sleep, timeout};
 use towline_runtime::Api;
-use towline_schema::{rollout::Record, text::short_revision};
+use towline_schema::{rollout::Record, subject::Kind, text::short_revision};
 
 use self::{
     progress::{Progress, failures_since, first_unfailed},
@@ -120,7 +120,11 @@ impl WaitArgs {
 
     async fn until_generated(&self) -> anyhow::Result<()> {
         let client = self.common.connect().await?;
-        let (sets, key) = (Api::new(&client), self.common.key(&client, &self.name)?);
+        let subject = self.common.subject(&client, &self.name)?;
+        if !subject.may_be(Kind::ApplicationSet) {
+            return Ok(());
+        }
+        let (sets, key) = (Api::new(&client), subject.key);
         if self.revision.is_some() {
             generation::refresh(&sets, &key).await;
         }

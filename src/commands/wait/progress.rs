@@ -5,6 +5,7 @@ use towline_schema::{
     meta::{Meta, ObjectKey},
     pull,
     rollout::{Change, Mark, Names, Phase, Record, Rollout},
+    subject::Kind,
 };
 use towline_status_aggregator::{Row, Standing, Verdict};
 
@@ -40,7 +41,7 @@ impl Progress {
     /// `since` is the first change that had not failed when the wait began.
     pub(super) fn of(survey: &Survey, wanted: Option<&Wanted>, since: u64) -> Self {
         let rollout = survey.rollouts().pop();
-        let is_of_set = |rollout: &&Summary| survey.is_subject(&rollout.name);
+        let is_of_set = |rollout: &&Summary| survey.names(Kind::ApplicationSet, &rollout.name);
         let mut stragglers = survey.overview().applications;
         let applications = stragglers.len();
         stragglers.retain(|row| match wanted {
@@ -110,8 +111,9 @@ fn obstacle(survey: &Survey, applications: usize, rollout: Option<&Summary>) -> 
     let unreadable = failures.into_iter().flatten().next().map(|error| format!("{error}."));
     let members = survey.applications();
     let blind = || {
-        let is_staged =
-            members.iter().any(|it| !survey.is_subject(it.name()) && Mark::of(&**it).is_some());
+        let is_staged = members
+            .iter()
+            .any(|it| !survey.names(Kind::Application, it.name()) && Mark::of(&**it).is_some());
         let error = survey.sets_failure().filter(|_| is_staged)?;
         Some(format!("its rollout cannot be seen: {error}."))
     };
