@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use towline_runtime::Error;
-use towline_schema::{meta::ObjectKey, sync::annotation::TRACKING_ID};
+use towline_schema::{meta::ObjectKey, sync::annotation::TRACKING_ID, text::short_revision};
 
 /// A cause and its way out, in words for the Application's author.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,6 +51,23 @@ impl Fault {
             Self::Render(cause, _) | Self::Quoted(cause, _) => cause.clone(),
             Self::Source(towline_git::Error::NoSuchPath(_)) => "a path does not exist".into(),
             other => other.to_string(),
+        }
+    }
+
+    /// The message of a render that has failed at these revisions.
+    pub(crate) fn naming(&self, revisions: &[String]) -> String {
+        let message = self.to_string();
+        // A command that repeats the render names its revision already, and must come last.
+        if revisions.is_empty() || self.ends_in_command() {
+            return message;
+        }
+        format!("{message} (at revision {})", short_revision(&revisions.join(",")))
+    }
+
+    fn ends_in_command(&self) -> bool {
+        match self {
+            Self::At(_, inner) => inner.ends_in_command(),
+            other => matches!(other, Self::Render(..)),
         }
     }
 

@@ -83,6 +83,8 @@ pub(crate) struct Pass<'a> {
 struct Survey {
     resolved: Arc<ResolvedSpec>,
     rendered: Result<Arc<Rendered>, Fault>,
+    /// What the sources stand at, even if that cannot be rendered. Empty if it is not known.
+    revisions: Vec<String>,
     comparison: Comparison,
 }
 
@@ -171,7 +173,8 @@ impl<'a> Pass<'a> {
         }
         let rendered = self.render(&resolved, &resolved.sources, &[]).await;
         let comparison = self.compare(&resolved, rendered.as_deref().ok(), None).await?;
-        let mut survey = Survey { resolved, rendered, comparison };
+        let revisions = self.cache.source_cache.revisions.clone();
+        let mut survey = Survey { resolved, rendered, revisions, comparison };
         self.declare(&survey);
         self.note_delete_hooks(survey.rendered.as_deref().ok());
         let is_ready = policy::ready_to_hand_over(&self.observed(&survey));
@@ -261,12 +264,14 @@ impl<'a> Pass<'a> {
     fn report(&mut self, survey: &Survey) {
         self.hold =
             self.hold.next(&self.app, policy::prospect(&self.observed(survey)), Timestamp::now());
-        let (seen, Survey { resolved, rendered, comparison }) = (self.observed(survey), survey);
+        let Survey { resolved, rendered, revisions, comparison } = survey;
+        let seen = self.observed(survey);
         let skipped = rendered.as_ref().map_or(&[][..], |rendered| &rendered.skipped);
         let ignored = rendered.as_ref().ok().map(|rendered| rendered.warnings.join("; "));
-        let fault = rendered.as_ref().err().or(comparison.fault.as_ref());
+        let unrendered = rendered.as_ref().err().map(|fault| fault.naming(revisions));
+        let fault = unrendered.or_else(|| comparison.fault.as_ref().map(ToString::to_string));
         let conditions = [
-            (Condition::ComparisonError, fault.map(ToString::to_string)),
+            (Condition::ComparisonError, fault),
             (Condition::SyncError, policy::objection(&seen)),
             (Condition::PruneHeldError, self.hold.message()),
             (Condition::PruneLimitWarning, prune_limit(&self.app).err()),
@@ -287,6 +292,9 @@ impl<'a> Pass<'a> {
         let objects = comparison.resources.iter().map(|resource| &resource.id);
         self.conditions.extend(warnings::about_settings(resolved, &objects));
         summarise(&mut self.status, &resolved.written, rendered.as_deref().ok(), comparison);
+        if rendered.is_err() && !revisions.is_empty() {
+            self.status.set_revisions(&resolved.written, revisions);
+        }
     }
 
     fn wake_after(&mut self, delay: Duration) {

@@ -102,6 +102,7 @@ impl Render<'_> {
     ) -> Result<Arc<Rendered>, Fault> {
         let (resolved, retry, mut origins) =
             (self.resolved, self.renderer.tools.retry(), Vec::new());
+        self.cache.revisions.clear();
         for (index, source) in sources.each.iter().enumerate() {
             let pinned = revisions.get(index).filter(|revision| !revision.is_empty());
             let origin =
@@ -109,6 +110,7 @@ impl Render<'_> {
             origins.push(origin.inspect_err(|_| self.cache.wake_after(retry))?);
         }
         let revisions: Vec<_> = origins.iter().map(Origin::revision).collect();
+        self.cache.revisions.clone_from(&revisions);
         let names = (&resolved.owner.key, &resolved.rendered_as, &resolved.project.key);
         let switches = resolved.argocd_cm.tool_switches();
         let key =

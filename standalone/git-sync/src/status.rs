@@ -187,6 +187,17 @@ impl Status {
         }
     }
 
+    /// Adds to the summary the revisions of sources that could not be rendered.
+    pub(crate) fn set_revisions(&mut self, spec: &Value, revisions: &[String]) {
+        let Pinned { revision, revisions, .. } = Pinned::new(spec, revisions);
+        if let Some(sync) = self.rest.get_mut("sync") {
+            match revisions[..] {
+                [] => sync["revision"] = revision.into(),
+                _ => sync["revisions"] = revisions.into(),
+            }
+        }
+    }
+
     /// Replaces this controller's conditions. One that goes on holding keeps its time.
     pub(crate) fn set_conditions(&mut self, holding: &[(Condition, String)]) {
         self.replace_conditions(|_| true, holding);

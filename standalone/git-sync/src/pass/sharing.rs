@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl Pass<'_> {
-    pub(super) fn declare(&self, Survey { resolved, rendered, comparison }: &Survey) {
+    pub(super) fn declare(&self, Survey { resolved, rendered, comparison, .. }: &Survey) {
         let Some(rendered) = rendered.as_ref().ok().filter(|_| comparison.is_compared) else {
             return self.declare_failure(Some(resolved));
         };

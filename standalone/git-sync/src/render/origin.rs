@@ -23,6 +23,8 @@ pub(crate) struct SourceCache {
     repositories: SweptCache<Remote, Repository>,
     charts: SweptCache<Wanted, Arc<SharedChart>>,
     pub(super) renders: SweptCache<u64, (Instant, Result<Arc<Rendered>, Fault>)>,
+    /// What the sources of the last render stood at, unless one could not be fetched.
+    pub(crate) revisions: Vec<String>,
     /// The repositories must have been asked after this.
     refreshed: Option<Instant>,
     /// A revision of this pass that names both a tag and a branch.
