@@ -85,9 +85,11 @@ fn an_image_tag_decides_what_becomes_of_a_pod() {
     job("good", IMAGE).wait_for_condition("Complete", "True");
     job("bad", CRASHING_IMAGE).wait_for_condition("Failed", "True");
 
-    for (image, reason) in
-        [(CRASHING_IMAGE, "CrashLoopBackOff"), (PENDING_IMAGE, "ContainerCreating")]
-    {
+    for (image, reason) in [
+        (CRASHING_IMAGE, "CrashLoopBackOff"),
+        (MISSING_IMAGE, "ImagePullBackOff"),
+        (PENDING_IMAGE, "ContainerCreating"),
+    ] {
         let name = unique("web");
         let web = spoke().create(deployment_manifest(&namespace, &name, image));
         let pod = eventually("the Deployment has a Pod", || {

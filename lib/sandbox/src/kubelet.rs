@@ -1,5 +1,7 @@
 //! A stand-in for the kubelet. It runs nothing, and writes the status that each Pod would have.
 
+mod events;
+mod needs;
 mod status;
 
 use std::time::Duration;
@@ -13,6 +15,9 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
+
+use self::needs::Blocked;
+use self::status::Fate;
 
 /// Its name in the audit log.
 pub(crate) const USER: &str = "kubelet";
@@ -48,25 +53,53 @@ async fn watch(client: &kube::Client) -> kube::Result<()> {
     let version = listed.metadata.resource_version.unwrap_or_default();
     let changes = pods.watch(&WatchParams::default(), &version).await?;
     let events = stream::iter(listed.items).map(WatchEvent::Added).map(Ok).chain(changes);
+    let blocked = Blocked::default();
     let handle = async |event| {
+        if let WatchEvent::Deleted(pod) = &event {
+            blocked.set(pod, false);
+        }
         let (WatchEvent::Added(pod) | WatchEvent::Modified(pod)) = event else { return Ok(()) };
-        match tend(client, &pod).await {
-            // The Pod has changed or gone since this event, and another event will say so.
-            Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => Ok(()),
-            outcome => outcome,
+        tend_unless_outdated(client, &pod, &blocked).await
+    };
+    let retry = async {
+        loop {
+            for pod in blocked.due().await {
+                tend_unless_outdated(client, &pod, &blocked).await?;
+            }
         }
     };
-    events.try_for_each_concurrent(PODS_AT_ONCE, handle).await
+    tokio::select! {
+        ended = events.try_for_each_concurrent(PODS_AT_ONCE, handle) => ended,
+        failed = retry => failed,
+    }
 }
 
-async fn tend(client: &kube::Client, pod: &Pod) -> kube::Result<()> {
+async fn tend_unless_outdated(
+    client: &kube::Client,
+    pod: &Pod,
+    blocked: &Blocked,
+) -> kube::Result<()> {
+    match tend(client, pod, blocked).await {
+        // The Pod has changed or gone since this event, and another event will say so.
+        Err(kube::Error::Api(refusal)) if matches!(refusal.code, 404 | 409) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+async fn tend(client: &kube::Client, pod: &Pod, blocked: &Blocked) -> kube::Result<()> {
     let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
     // The API server waits for a kubelet only if the deleted Pod names a node.
     if pod.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0) {
         let same_pod = Preconditions { uid: pod.uid(), resource_version: None };
         let at_once = DeleteParams::default().grace_period(0).preconditions(same_pod);
         pods.delete(&pod.name_any(), &at_once).await?;
-    } else if let Some(status) = status::next(pod) {
+        return Ok(());
+    }
+    let fate = Fate::of(pod, needs::first_unmet(client, pod).await?);
+    blocked.set(pod, matches!(fate, Fate::Unconfigured(_)));
+    if let Some(status) = status::next(pod, &fate) {
+        // First, so that whoever sees the status finds its events.
+        events::record(client, pod, &fate).await;
         let metadata = json!({"resourceVersion": pod.resource_version()});
         let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
         pods.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await?;

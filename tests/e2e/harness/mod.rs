@@ -48,7 +48,7 @@ pub(crate) use self::site::Site;
 pub(crate) use self::tenant::{RESOURCES_FINALIZER, SHARED_HUB_USER, Tenant};
 pub(crate) use self::wait::{RUNTIME, condition, eventually, eventually_within};
 pub(crate) use self::workload::{
-    CRASHING_IMAGE, IMAGE, PENDING_IMAGE, deployment_manifest, job_manifest,
+    CRASHING_IMAGE, IMAGE, MISSING_IMAGE, PENDING_IMAGE, deployment_manifest, job_manifest,
 };
 
 /// A name that no other test uses, and that is no prefix of another.

@@ -8,6 +8,8 @@ use super::{Cluster, Object, POD, eventually};
 pub(crate) const IMAGE: &str = "registry.invalid/web:1";
 /// Its Pods go into `CrashLoopBackOff`, or fail if they may not restart.
 pub(crate) const CRASHING_IMAGE: &str = "registry.invalid/web:crash";
+/// Its Pods go into `ImagePullBackOff`.
+pub(crate) const MISSING_IMAGE: &str = "registry.invalid/web:missing";
 /// Its Pods stay Pending, until [`Cluster::start_pod`] or a rollout gives them another image.
 pub(crate) const PENDING_IMAGE: &str = "registry.invalid/web:pending";
 

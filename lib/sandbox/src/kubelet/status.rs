@@ -1,8 +1,8 @@
-//! The status of a simulated Pod, which follows from its image tags and its restart policy.
+//! The status of a simulated Pod, which follows from its image tags, its needs and its restart policy.
 
 use k8s_openapi::api::core::v1::{
     Container, ContainerState, ContainerStateRunning, ContainerStateTerminated,
-    ContainerStateWaiting, ContainerStatus, Pod, PodCondition, PodSpec, PodStatus,
+    ContainerStateWaiting, ContainerStatus, Pod, PodCondition, PodStatus,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -10,9 +10,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 const RESTARTS_IN_A_CRASH_LOOP: i32 = 10;
 
 /// What becomes of all of a Pod's containers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Fate {
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Fate {
     Pending,
+    /// An image cannot be pulled.
+    Unpullable,
+    /// A variable cannot be set, for this reason.
+    Unconfigured(String),
     Running,
     CrashLooping,
     Succeeded,
@@ -20,17 +24,17 @@ enum Fate {
 }
 
 /// The status to write, unless the Pod has it already or is past changing.
-pub(super) fn next(pod: &Pod) -> Option<PodStatus> {
+pub(super) fn next(pod: &Pod, fate: &Fate) -> Option<PodStatus> {
     let (spec, live) = (pod.spec.as_ref()?, pod.status.as_ref()?);
     let has_ended = matches!(live.phase.as_deref(), Some("Succeeded" | "Failed"));
     if has_ended || pod.metadata.deletion_timestamp.is_some() {
         return None;
     }
     // Every time is the Pod's creation, so that the same Pod always gets the same status.
-    let (fate, time) = (Fate::of(spec), pod.metadata.creation_timestamp.as_ref());
+    let time = pod.metadata.creation_timestamp.as_ref();
     let ready = PodCondition {
         type_: "Ready".into(),
-        status: if fate == Fate::Running { "True" } else { "False" }.into(),
+        status: if *fate == Fate::Running { "True" } else { "False" }.into(),
         last_transition_time: time.cloned(),
         ..PodCondition::default()
     };
@@ -46,10 +50,15 @@ pub(super) fn next(pod: &Pod) -> Option<PodStatus> {
 }
 
 impl Fate {
-    fn of(spec: &PodSpec) -> Self {
-        let images = || spec.containers.iter().filter_map(|container| container.image.as_deref());
-        let asks_for = |tag| images().any(|image| image.ends_with(tag));
-        match spec.restart_policy.as_deref() {
+    /// `lack` is a Secret or ConfigMap that it needs and cannot have.
+    pub(super) fn of(pod: &Pod, lack: Option<String>) -> Self {
+        let containers = || pod.spec.iter().flat_map(|spec| &spec.containers);
+        let asks_for = |tag| containers().any(|container| has_tag(container, tag));
+        if let Some(lack) = lack.filter(|_| !asks_for(":missing")) {
+            return Self::Unconfigured(lack);
+        }
+        match pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()) {
+            _ if asks_for(":missing") => Self::Unpullable,
             _ if asks_for(":pending") => Self::Pending,
             Some("Never") if asks_for(":crash") => Self::Failed,
             _ if asks_for(":crash") => Self::CrashLooping,
@@ -58,16 +67,25 @@ impl Fate {
         }
     }
 
-    fn phase(self) -> &'static str {
+    /// Whether a container may be the one that has asked for it.
+    pub(super) fn is_caused_by(&self, container: &Container) -> bool {
         match self {
-            Self::Pending => "Pending",
+            Self::Unpullable => has_tag(container, ":missing"),
+            Self::CrashLooping => has_tag(container, ":crash"),
+            _ => true,
+        }
+    }
+
+    fn phase(&self) -> &'static str {
+        match self {
+            Self::Pending | Self::Unpullable | Self::Unconfigured(_) => "Pending",
             Self::Running | Self::CrashLooping => "Running",
             Self::Succeeded => "Succeeded",
             Self::Failed => "Failed",
         }
     }
 
-    fn status_of(self, container: &Container, time: Option<&Time>) -> ContainerStatus {
+    fn status_of(&self, container: &Container, time: Option<&Time>) -> ContainerStatus {
         let waiting = |reason: &str, message: &str| ContainerState {
             waiting: Some(ContainerStateWaiting {
                 reason: Some(reason.into()),
@@ -85,7 +103,13 @@ impl Fate {
             }),
             ..ContainerState::default()
         };
+        let image = container.image.clone().unwrap_or_default();
         let state = match self {
+            Self::Unpullable if self.is_caused_by(container) => {
+                waiting("ImagePullBackOff", &format!("Back-off pulling image {image:?}"))
+            }
+            Self::Unpullable => waiting("ContainerCreating", "simulated: another image is missing"),
+            Self::Unconfigured(lack) => waiting("CreateContainerConfigError", lack),
             Self::Pending => waiting("ContainerCreating", "simulated: an image is tagged pending"),
             Self::CrashLooping => {
                 waiting("CrashLoopBackOff", "simulated: an image is tagged crash")
@@ -97,17 +121,21 @@ impl Fate {
                 ..ContainerState::default()
             },
         };
-        let is_looping = self == Self::CrashLooping;
+        let is_looping = *self == Self::CrashLooping;
         ContainerStatus {
             name: container.name.clone(),
-            image: container.image.clone().unwrap_or_default(),
-            ready: self == Self::Running,
+            image,
+            ready: *self == Self::Running,
             restart_count: if is_looping { RESTARTS_IN_A_CRASH_LOOP } else { 0 },
             state: Some(state),
             last_state: Some(if is_looping { terminated("Error", 1) } else { <_>::default() }),
             ..ContainerStatus::default()
         }
     }
+}
+
+fn has_tag(container: &Container, tag: &str) -> bool {
+    container.image.as_ref().is_some_and(|image| image.ends_with(tag))
 }
 
 #[cfg(test)]
@@ -129,6 +157,7 @@ mod tests {
             ("crash:1", "Always", Fate::Running),
             ("web:crash", "Always", Fate::CrashLooping),
             ("web:pending", "Always", Fate::Pending),
+            ("web:missing", "Always", Fate::Unpullable),
             ("migrate:1", "Never", Fate::Succeeded),
             ("migrate:1", "OnFailure", Fate::Succeeded),
             ("migrate:crash", "Never", Fate::Failed),
@@ -136,17 +165,18 @@ mod tests {
             ("migrate:pending", "Never", Fate::Pending),
         ] {
             let mut pod = new_pod(image, restart_policy);
-            assert_eq!(Fate::of(pod.spec.as_ref().unwrap()), fate, "{image} {restart_policy}");
+            assert_eq!(Fate::of(&pod, None), fate, "{image} {restart_policy}");
 
-            pod.status = Some(next(&pod).unwrap());
-            assert_eq!(next(&pod), None, "{image} {restart_policy}");
+            pod.status = Some(next(&pod, &fate).unwrap());
+            assert_eq!(next(&pod, &fate), None, "{image} {restart_policy}");
         }
     }
 
     #[test]
     fn a_pod_that_has_ended_stays_so() {
-        let failed = next(&new_pod("migrate:crash", "Never"));
+        let failed = next(&new_pod("migrate:crash", "Never"), &Fate::Failed);
 
-        assert_eq!(next(&Pod { status: failed, ..new_pod("migrate:1", "Never") }), None);
+        let pod = Pod { status: failed, ..new_pod("migrate:1", "Never") };
+        assert_eq!(next(&pod, &Fate::Succeeded), None);
     }
 }
