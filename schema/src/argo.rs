@@ -45,6 +45,10 @@ pub const SYNCED: &str = "Synced";
 pub const HEALTHY: &str = "Healthy";
 /// The health status of a workload that is rolling out.
 pub const PROGRESSING: &str = "Progressing";
+/// The phase of a sync that has not ended.
+pub const RUNNING: &str = "Running";
+/// The phase that a person gives a running sync to stop it.
+pub const TERMINATING: &str = "Terminating";
 /// The sync or health status when nothing is known.
 pub const UNKNOWN: &str = "Unknown";
 

@@ -5,6 +5,7 @@
 
 mod compared;
 mod held_prune;
+mod symptom;
 #[cfg(test)]
 mod tests;
 
@@ -14,9 +15,10 @@ pub use compared::{ComparedTo, SpecFingerprint};
 pub use held_prune::HeldPrune;
 use jiff::Timestamp;
 use serde_json::Value;
+pub use symptom::Symptom;
 
 use crate::{
-    argo::HEALTHY,
+    argo::{HEALTHY, RUNNING},
     report::{Problem, ResourceRef},
     sync::{CONFIRMATION_REQUIRED, PRUNE_HELD, annotation},
     work::{FeedbackValue, FieldValue, ManifestStatus},
@@ -37,6 +39,8 @@ const RESOURCES: &str = "resources";
 const RESOURCES_OMITTED: &str = "resourcesOmitted";
 const REVISIONS: &str = "syncRevisions";
 const SPEC: &str = "specFingerprint";
+const SYMPTOMS: &str = "symptoms";
+const SYNC_MESSAGE: &str = "operationStateMessage";
 const UNCONFIRMED: &str = "unconfirmed";
 
 const MAX_PROBLEMS: usize = 5;
@@ -58,6 +62,10 @@ pub struct Details {
     pub problems: Vec<Problem>,
     /// Why its last sync failed, or why it is not healthy.
     pub diagnosis: Option<String>,
+    /// What is wrong with its Pods, the worst first. The Application itself does not say.
+    pub symptoms: Vec<Symptom>,
+    /// What its running sync waits for.
+    pub sync_message: Option<String>,
     /// The objects that it deploys.
     pub resources: Resources,
     /// With several sources, their revisions, joined by commas.
@@ -87,6 +95,10 @@ impl Details {
             compared_to: ComparedTo::from_status(&status["sync"]["comparedTo"]),
             problems: problems(status),
             diagnosis: diagnosis(status).map(|why| quote(&why)),
+            symptoms: Vec::new(),
+            sync_message: Some(text(&status["operationState"]["message"]))
+                .filter(|said| !said.is_empty() && status["operationState"]["phase"] == RUNNING)
+                .map(quote),
             resources: Resources::of(status),
             revisions: (!revisions.is_empty()).then(|| clip(&revisions.join(","))),
             held_prune: HeldPrune::of(application, PRUNE_HELD, annotation::HELD_PRUNE),
@@ -102,6 +114,7 @@ impl Details {
     pub fn to_feedback(&self) -> Vec<FeedbackValue> {
         let Resources { listed, omitted } = &self.resources;
         let problems = Some(&self.problems).filter(|problems| !problems.is_empty());
+        let symptoms = Some(&self.symptoms).filter(|symptoms| !symptoms.is_empty());
         let as_json = |held: &HeldPrune| serde_json::to_string(held).ok();
         // Text, even where it holds JSON: the CRD allows a `JsonRaw` only 1,024 characters.
         let values = [
@@ -115,6 +128,8 @@ impl Details {
             (RESOURCES_OMITTED, (*omitted > 0).then(|| omitted.to_string())),
             (REVISIONS, self.revisions.clone()),
             (SPEC, self.spec.map(|spec| spec.to_string())),
+            (SYMPTOMS, symptoms.and_then(|symptoms| serde_json::to_string(symptoms).ok())),
+            (SYNC_MESSAGE, self.sync_message.clone()),
             (UNCONFIRMED, self.unconfirmed.as_ref().and_then(as_json)),
         ];
         let named = |(name, value): (&str, Option<String>)| {
@@ -137,6 +152,8 @@ impl Details {
             compared_to: value(COMPARED_TO).and_then(ComparedTo::parse),
             problems: problems.iter().take(MAX_PROBLEMS).map(bounded).collect(),
             diagnosis: value(DIAGNOSIS).map(clip),
+            symptoms: value(SYMPTOMS).map(Symptom::parse_list).unwrap_or_default(),
+            sync_message: value(SYNC_MESSAGE).map(clip),
             resources: Resources {
                 listed: value(RESOURCES)
                     .filter(|json| json.len() <= MAX_RESOURCES_BYTES)
@@ -249,9 +266,7 @@ fn diagnosis(status: &Value) -> Option<String> {
 fn quote(message: &str) -> String {
     let dump = ["{", "map[", "Invalid value"].iter().filter_map(|start| message.find(start)).min();
     match dump.filter(|_| message.contains("Secret")).and_then(|start| message.get(..start)) {
-        Some(before) => {
-            clip(&format!("{before}(the rest may quote a Secret: read it on the spoke)"))
-        }
+        Some(before) => clip(&format!("{before}(the rest may quote a Secret, and is left out)")),
         None => clip(message),
     }
 }

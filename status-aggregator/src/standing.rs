@@ -9,7 +9,7 @@ pub(crate) use judge::{Evidence, Tenure, judge};
 use serde::{Deserialize, Serialize};
 use towline_schema::{
     argo::{HEALTHY, SYNCED},
-    details::Resources,
+    details::{Resources, Symptom},
     meta::ObjectKey,
     report::Problem,
     rollout::{Reach, Report},
@@ -47,6 +47,12 @@ pub struct Standing {
     pub reason: Option<String>,
     /// Errors and warnings of the hub, then of the spoke.
     pub problems: Vec<Problem>,
+    /// What is wrong with its Pods, the worst first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub symptoms: Vec<Symptom>,
+    /// What its running sync waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync_message: Option<String>,
     /// When it came to be so, if that is known.
     pub since: Option<Timestamp>,
     /// Whether its work is frozen.
@@ -156,6 +162,7 @@ impl Standing {
         let is_failing = matches!(self.stage, Stage::ApplyFailed | Stage::CopyMissing)
             || self.health == "Degraded"
             || self.problems.iter().any(Problem::is_error)
+            || self.symptoms.iter().any(Symptom::is_failure)
             || (self.sync != SYNCED && self.operation.as_ref().is_some_and(Operation::has_failed));
         match self.stage {
             Stage::ClusterSilent => Verdict::Silent,
@@ -207,6 +214,13 @@ impl Standing {
         }
     }
 
+    /// Whether an error keeps it from being synced, and its reason is not about that.
+    fn is_held_up(&self) -> bool {
+        self.problems.iter().any(Problem::is_error)
+            && self.symptoms.is_empty()
+            && !self.operation.as_ref().is_some_and(Operation::has_failed)
+    }
+
     /// The one thing that a reader should know first, if anything is amiss.
     pub fn headline(&self) -> Option<&str> {
         let message = |problem: &'_ &Problem| !problem.message.is_empty();
@@ -216,6 +230,8 @@ impl Standing {
             (problem.map(|problem| problem.message.as_str()), self.reason.as_deref());
         match self.stage {
             Stage::NoWork | Stage::WorkOutdated => problem.or(reason),
+            // An object that is missing is only the effect of an error.
+            Stage::Reported if self.health == "Missing" && self.is_held_up() => problem.or(reason),
             _ => reason.or(problem),
         }
     }

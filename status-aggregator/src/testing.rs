@@ -35,6 +35,8 @@ pub(crate) fn reported(name: &str, cluster: &str, sync: &str, health: &str) -> S
         operation: None,
         reason: None,
         problems: Vec::new(),
+        symptoms: Vec::new(),
+        sync_message: None,
         since: None,
         frozen: false,
         resources: Resources::default(),

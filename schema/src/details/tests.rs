@@ -115,6 +115,19 @@ fn the_diagnosis_names_the_cause() {
 }
 
 #[test]
+fn the_hub_bounds_the_symptoms_that_an_agent_sends() {
+    let long = "é".repeat(5000);
+    let symptom =
+        Symptom { pod: long.clone(), message: long.clone(), event: long, ..Symptom::default() };
+    let mut copy = ManifestStatus::default();
+    let sent = Details { symptoms: vec![symptom.clone(); 50], ..Details::default() };
+    copy.status_feedback.values = sent.to_feedback();
+    let read = Details::from_feedback(&copy).symptoms;
+    assert_eq!(read, vec![symptom.bounded(); Symptom::MOST]);
+    assert!(serde_json::to_string(&read).unwrap().len() < 5000);
+}
+
+#[test]
 fn a_quoted_secret_stays_on_the_spoke() {
     let message = r#"error when patching: {"data":{"password":"hunter2"},"kind":"Secret"}"#;
     let details = fed_back(&json!({

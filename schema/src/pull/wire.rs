@@ -63,6 +63,8 @@ pub mod annotation {
     pub const REQUEST_TAKEN: &str = "towline.dev/request-taken";
     /// On a work until its agent has seen that a consumed request is gone from it.
     pub const REQUEST_WITHDRAWN: &str = "towline.dev/request-withdrawn";
+    /// On a work while its copy's running sync is to be terminated: when that began, in RFC 3339.
+    pub const TERMINATE: &str = "towline.dev/terminate";
 }
 
 /// The names of the values that a spoke feeds back about its copy.

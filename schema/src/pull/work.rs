@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     argo::{self, Application},
+    details::Details,
     meta::{Meta, ObjectKey},
     work::{
         ManifestStatus, ManifestWork, ResourceIdentifier, StrategyType,
@@ -174,6 +175,22 @@ impl<'a> PullWork<'a> {
     pub fn requests_sync(self) -> bool {
         let rules = self.0.spec.manifest_configs.iter().flat_map(|config| &config.feedback_rules);
         rules.flat_map(|rule| &rule.json_paths).any(|path| path.name == feedback::PENDING_OPERATION)
+    }
+
+    /// When the sync began that the cluster last reported as running, if it did.
+    pub fn running_sync(self) -> Option<Timestamp> {
+        self.feedback(feedback::OPERATION_PHASE).filter(|phase| *phase == argo::RUNNING)?;
+        self.feedback(feedback::OPERATION_STARTED_AT)?.parse().ok()
+    }
+
+    /// When the sync began that the agent is to terminate, if there is one.
+    pub fn sync_to_terminate(self) -> Option<Timestamp> {
+        self.0.annotation(annotation::TERMINATE)?.parse().ok()
+    }
+
+    /// Whether the copy was reported on by towline's agent, as OCM's sends no details.
+    pub fn has_details(self) -> bool {
+        self.copy_status().is_some_and(|copy| Details::from_feedback(copy).spec.is_some())
     }
 
     /// A text value that was fed back about the copy.

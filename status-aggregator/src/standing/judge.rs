@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::Value;
 use towline_schema::{
-    argo::{Application, UNKNOWN},
+    argo::{Application, PROGRESSING, UNKNOWN},
     cluster::{ClusterCondition, ManagedCluster, NAMESPACE_DELETED, last_heartbeat, rejoin_advice},
     details::{Details, Resources, clip},
     meta::Meta,
@@ -95,6 +95,8 @@ fn undelivered(Evidence { application, target, .. }: Evidence<'_>) -> Standing {
                 message: clip(&condition.message),
             })
             .collect(),
+        symptoms: Vec::new(),
+        sync_message: None,
         since: refused,
         frozen: false,
         resources: Resources::default(),
@@ -168,7 +170,20 @@ fn follow(
             }
             it
         });
+        (standing.symptoms, standing.sync_message) = (details.symptoms, details.sync_message);
+        standing.reason = closer_reason(standing).or(standing.reason.take());
     }
+}
+
+/// What says more than an object's health does, unless the reason is that of a failed sync.
+fn closer_reason(standing: &Standing) -> Option<String> {
+    if standing.operation.as_ref().is_some_and(Operation::has_failed) {
+        return None;
+    }
+    let symptom = standing.symptoms.first().map(|symptom| clip(&symptom.to_string()));
+    let is_ailing = [PROGRESSING, "Degraded"].contains(&standing.health.as_str());
+    let wait = standing.sync_message.as_ref().filter(|_| !is_ailing);
+    symptom.or_else(|| wait.map(|wait| clip(&format!("A sync is running: {wait}"))))
 }
 
 fn silence(standing: &mut Standing, outage: &ClusterCondition, heartbeat: Option<&Lease>) {
@@ -192,6 +207,7 @@ fn unregistered(standing: &mut Standing) {
 fn lose_sight(standing: &mut Standing, reason: String) {
     standing.reason = Some(reason);
     standing.stage = Stage::ClusterSilent;
+    (standing.symptoms, standing.sync_message) = (Vec::new(), None);
     standing.sync = UNKNOWN.into();
     standing.health = UNKNOWN.into();
 }
