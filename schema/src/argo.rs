@@ -124,14 +124,14 @@ impl Application {
         (!project.is_empty()).then_some(project)
     }
 
-    /// The name of the first ApplicationSet among the owners.
+    /// The name of the first ApplicationSet among the owners. A mirror belongs to no set.
     pub fn application_set(&self) -> Option<&str> {
         use k8s_openapi::Resource;
         let set = self.metadata.owner_references.iter().flatten().find(|owner| {
             owner.kind.eq_ignore_ascii_case(ApplicationSet::KIND)
                 && owner.api_version.eq_ignore_ascii_case(ApplicationSet::API_VERSION)
         });
-        set.map(|owner| owner.name.as_str())
+        set.filter(|_| !crate::mirror::is_mirror(self)).map(|owner| owner.name.as_str())
     }
 }
 

@@ -28,9 +28,10 @@ pub struct Target<'a> {
     pub namespace: &'a str,
 }
 
-/// Whether an Application has the pull label, in one of the spellings that count as true.
+/// Whether an Application has the pull label, in one of the spellings that count as true. On a
+/// mirror, the label means nothing.
 pub fn is_labelled(app: &Application) -> bool {
-    app.label(wire::label::PULL).is_some_and(is_true)
+    app.label(wire::label::PULL).is_some_and(is_true) && !crate::mirror::is_mirror(app)
 }
 
 /// Whether a value of the pull label counts as true. Upstream reads it with Go's `ParseBool`.

@@ -6,4 +6,5 @@ pub(crate) mod for_git;
 pub(crate) mod for_registries;
 pub(crate) mod github_app;
 pub(crate) mod remote;
+pub(crate) mod scoped;
 mod secret;

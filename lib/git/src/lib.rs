@@ -31,6 +31,7 @@ pub use credentials::{
     for_registries::RegistryLogin,
     github_app::GitHubApp,
     remote::{Credentials, Remote},
+    scoped::ProjectSecrets,
 };
 pub use error::Error;
 pub use git::{

@@ -139,10 +139,7 @@ impl Access {
     /// The addresses of the repository Secrets that name `project`, as they are written. Argo CD
     /// adds these to the project's `sourceRepos`.
     pub fn project_repositories(&self, namespace: &str, project: &str) -> Vec<String> {
-        let secrets = self.secrets(namespace);
-        let scoped = usable(&secrets, REPOSITORY, project)
-            .filter(|secret| !field(secret, "project").is_empty());
-        scoped.map(|secret| field(secret, "url").to_owned()).collect()
+        scoped_repositories(&self.secrets(namespace), project)
     }
 
     /// The address of the repository whose Secret has this `name`, by which a chart may refer to it.
@@ -174,7 +171,13 @@ impl Access {
     }
 }
 
-fn repository_secrets(scope: Scope) -> Scope {
+pub(super) fn scoped_repositories(secrets: &[Arc<Secret>], project: &str) -> Vec<String> {
+    let scoped =
+        usable(secrets, REPOSITORY, project).filter(|secret| !field(secret, "project").is_empty());
+    scoped.map(|secret| field(secret, "url").to_owned()).collect()
+}
+
+pub(super) fn repository_secrets(scope: Scope) -> Scope {
     scope.labels(format!("{SECRET_TYPE} in ({REPOSITORY},{TEMPLATE})"))
 }
 
@@ -184,7 +187,7 @@ fn within<T: Meta>(objects: &[Arc<T>], namespace: &str) -> impl Iterator<Item = 
 }
 
 /// Argo CD writes the address of a registry of charts without a scheme.
-fn public(protocol: Protocol, url: &str) -> Result<Remote, Error> {
+pub(super) fn public(protocol: Protocol, url: &str) -> Result<Remote, Error> {
     if protocol == Protocol::Helm && !url.contains("://") {
         return Remote::public(&format!("oci://{}", url.trim()));
     }
@@ -203,7 +206,7 @@ fn usable<'s>(
 }
 
 /// The repository's own Secret and, unless that has a login, the longest template before it.
-fn matching<'s>(
+pub(super) fn matching<'s>(
     secrets: &'s [Arc<Secret>],
     protocol: Protocol,
     remote: &Remote,
