@@ -74,6 +74,16 @@ pub fn hydrated_source(hydrator: &Value) -> Value {
     })
 }
 
+/// The sources of a spec that Argo CD uses, in its order of precedence. With none, this is one null.
+pub fn sources(spec: &Value) -> Vec<Value> {
+    let hydrator = &spec["sourceHydrator"];
+    match spec["sources"].as_array() {
+        _ if hydrator.is_object() => vec![hydrated_source(hydrator)],
+        Some(sources) if !sources.is_empty() => sources.clone(),
+        _ => vec![spec["source"].clone()],
+    }
+}
+
 /// Whether a finalizer is one that Argo CD adds to an Application with PreDelete or PostDelete hooks.
 pub fn runs_hooks(finalizer: &str) -> bool {
     set::KEPT_FINALIZERS.contains(&finalizer.strip_suffix("/cleanup").unwrap_or(finalizer))

@@ -33,7 +33,7 @@ impl ComparedTo {
 
     /// Argo CD writes an empty `comparedTo` before its first comparison, which tells nothing.
     pub(super) fn from_status(compared_to: &Value) -> Option<Self> {
-        without_empty(&sources(compared_to))?;
+        without_empty(&argo::sources(compared_to).into())?;
         Some(Self { workload: workload(compared_to), ignored: ignore_rules(compared_to) })
     }
 
@@ -79,24 +79,12 @@ impl fmt::Display for SpecFingerprint {
 
 /// A copy always names its own cluster, which Argo CD may spell as a server, a name or both.
 fn workload(spec: &Value) -> u64 {
-    let compared = json!([sources(spec), spec["destination"]["namespace"]]);
+    let compared = json!([argo::sources(spec), spec["destination"]["namespace"]]);
     fingerprint(&compared).unwrap_or_default()
 }
 
 fn ignore_rules(spec: &Value) -> Option<u64> {
     fingerprint(&spec["ignoreDifferences"])
-}
-
-/// The sources that Argo CD uses, in its order of precedence.
-fn sources(spec: &Value) -> Value {
-    let hydrator = &spec["sourceHydrator"];
-    if hydrator.is_object() {
-        json!([argo::hydrated_source(hydrator)])
-    } else if spec["sources"].as_array().is_some_and(|sources| !sources.is_empty()) {
-        spec["sources"].clone()
-    } else {
-        json!([spec["source"]])
-    }
 }
 
 fn fingerprint(value: &Value) -> Option<u64> {
