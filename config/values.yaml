@@ -2,6 +2,8 @@
 image: towline:0.1.0
 imagePullSecrets: []
 replicas: 2
+# Whether repository Secrets that name a project are sent to the clusters that need them.
+deliverCredentials: false
 # Further flags of `towline hub`.
 extraArgs: []
 # A Secret of yours, which need not exist. Its keys push-secret, notify-url and notify-format turn

@@ -3,13 +3,14 @@
 mod credential;
 mod flags;
 mod sets;
+mod sharing;
 mod sync;
 
 use std::{future::pending, path::PathBuf, time::Duration};
 
 use anyhow::bail;
 pub(crate) use flags::AgentArgs;
-use futures::future::join;
+use futures::future::join3;
 use towline_clusters::send_heartbeats;
 use towline_runtime::{Client, Server, own_namespace, probes, shutdown_on_signal};
 use towline_schema::{meta::ObjectKey, work::wire::AGENT_LEASE};
@@ -71,8 +72,10 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
     let controllers = async {
         let syncs =
             args.sync.run(&syncer, cluster, &own_namespace, args.state_dir.as_deref(), &shutdown);
+        let sharing =
+            args.sharing.run(&agent, cluster, [&hub, &spoke], (&home, &own_namespace), &shutdown);
         tokio::select! {
-            _ = join(agent.run(&shutdown), Box::pin(syncs)) => Ok(()),
+            _ = join3(agent.run(&shutdown), Box::pin(syncs), Box::pin(sharing)) => Ok(()),
             never = send_heartbeats(&hub, &spoke, cluster) => match never {},
         }
     };

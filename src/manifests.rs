@@ -7,9 +7,12 @@ use serde_json::{Value, json};
 use towline_clusters::membership::{AgentKubeconfig, ClusterName};
 use towline_schema::yaml;
 
+use crate::flags::Switch;
+
 /// The namespace that the hub's base is written for.
 pub(crate) const HUB_NAMESPACE: &str = "towline";
 
+const ARGS: &str = "/spec/template/spec/containers/0/args";
 const HUB: [&str; 5] = [
     include_str!("../config/hub/namespace.yaml"),
     include_str!("../config/hub/cluster-role.yaml"),
@@ -47,6 +50,9 @@ pub(crate) struct HubOptions {
     /// it out on OpenShift, which assigns one
     #[arg(long, env = "TOWLINE_FS_GROUP", value_name = "ID", value_parser = clap::value_parser!(i32).range(1..))]
     fs_group: Option<i32>,
+    /// Have the hub send repository Secrets to the clusters that need them
+    #[arg(long, env = "TOWLINE_DELIVER_CREDENTIALS", switch = false)]
+    deliver_credentials: bool,
 }
 
 pub(crate) fn hub(options: &HubOptions, namespace: &str) -> anyhow::Result<Vec<Value>> {
@@ -56,6 +62,9 @@ pub(crate) fn hub(options: &HubOptions, namespace: &str) -> anyhow::Result<Vec<V
     for object in &mut objects {
         for pointer in ["/metadata/namespace", "/subjects/0/namespace"] {
             set(object, pointer, namespace);
+        }
+        if let Some(Value::Array(args)) = object.pointer_mut(ARGS) {
+            args.extend(options.deliver_credentials.then(|| "--deliver-credentials".into()));
         }
         if let Some(group) = options.fs_group
             && let Some(context) = object.pointer_mut("/spec/template/spec/securityContext")
@@ -71,13 +80,13 @@ pub(crate) fn spoke(
     cluster: &ClusterName,
     kubeconfig: &AgentKubeconfig,
     sync_applications: bool,
+    mirror_applications: bool,
 ) -> anyhow::Result<Vec<Value>> {
     let mut objects = read(&SPOKE, image)?;
     for object in &mut objects {
-        if let Some(Value::Array(args)) =
-            object.pointer_mut("/spec/template/spec/containers/0/args")
-        {
+        if let Some(Value::Array(args)) = object.pointer_mut(ARGS) {
             args.retain(|arg| sync_applications || arg != "--sync-applications");
+            args.extend(mirror_applications.then(|| "--mirror-applications".into()));
         }
     }
     let encoded = |text: &str| ByteString(text.into());

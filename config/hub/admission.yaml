@@ -93,6 +93,53 @@ spec:
   policyName: towline-agents
   validationActions: [Deny]
 ---
+# An agent that may write mirrors must write nothing that an Argo CD or a set would act on.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: towline-mirrors
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [argoproj.io]
+        apiVersions: ["*"]
+        resources: [applications]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    # The group is that of an agent which OCM has registered.
+    - name: by-an-agent
+      expression: |-
+        request.userInfo.username == 'system:serviceaccount:' + request.namespace + ':towline-agent'
+        || ('system:open-cluster-management:' + request.namespace) in request.userInfo.?groups.orValue([])
+  validations:
+    - expression: |-
+        oldObject == null
+        || oldObject.metadata.?labels[?'towline.dev/mirror'].orValue('') == 'true'
+        || oldObject.metadata.?annotations[?'towline.dev/mirror-of'].hasValue()
+      message: an agent may change or delete only mirrors
+      reason: Forbidden
+    - expression: |-
+        object == null || (
+          object.metadata.?labels[?'towline.dev/mirror'].orValue('') == 'true'
+          && object.metadata.?annotations[?'argocd.argoproj.io/skip-reconcile'].orValue('') == 'true'
+          && object.?spec.?destination.?server.orValue('') == 'https://mirror.invalid'
+          && !has(object.spec.destination.name)
+          && !has(object.spec.syncPolicy)
+          && !has(object.spec.sourceHydrator)
+          && !has(object.operation)
+          && !has(object.metadata.finalizers)
+          && !has(object.metadata.ownerReferences))
+      message: an agent may write only mirrors, which are marked as such and cannot be synced
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: towline-mirrors
+spec:
+  policyName: towline-mirrors
+  validationActions: [Deny]
+---
 # A binding lets a namespace deliver to a set's clusters, so it takes the set's `bind` right.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -47,6 +47,9 @@ spec:
             - --leader-election-lease-duration=15s
             - --leader-election-renew-deadline=10s
             - --leader-election-retry-period=2s
+            {{- if .Values.deliverCredentials }}
+            - --deliver-credentials
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::{OptionFuture, join};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
@@ -23,6 +24,7 @@ use crate::{
     Caches, Options,
     brake::{self, Brake, Clearance},
     claims::Claims,
+    credentials::Courier,
     execute::Executor,
     fleet::Fleet,
     observed::{Observed, Presence},
@@ -45,7 +47,7 @@ pub async fn run(
     if shutdown.run_until_cancelled(controller.prepare()).await.is_none() {
         return;
     }
-    let Controller { agenda, .. } = &controller;
+    let Controller { agenda, courier, fleet, .. } = &controller;
     agenda.follow(caches);
     let mut positions = switch.subscribe();
     let follow_switch = async {
@@ -53,8 +55,10 @@ pub async fn run(
             agenda.add_everything(caches, Priority::Normal);
         }
     };
+    let passes = agenda.queue.run(options.workers, shutdown, |key| controller.reconcile(key));
+    let credentials = courier.as_ref().map(|it| Box::pin(it.run(fleet, switch, agenda, shutdown)));
     tokio::select! {
-        () = agenda.queue.run(options.workers, shutdown, |key| controller.reconcile(key)) => {}
+        _ = join(passes, OptionFuture::from(credentials)) => {}
         () = follow_switch => {}
     }
 }
@@ -64,6 +68,7 @@ struct Controller {
     switch: Switch,
     agenda: Agenda,
     executor: Executor,
+    courier: Option<Courier>,
     claims: Claims,
     brake: Arc<Mutex<Brake>>,
     brake_store: brake::Store,
@@ -80,6 +85,7 @@ impl Controller {
             switch: switch.clone(),
             agenda: Agenda::new(),
             executor: Executor::new(client, caches.clone()),
+            courier: options.credentials.map(|admit| Courier::start(client, caches, admit)),
             claims: Claims::default(),
             brake: Arc::new(Mutex::new(Brake::new(
                 options.brake,
@@ -110,6 +116,9 @@ impl Controller {
     async fn prepare(&self) {
         let caches = &self.fleet.caches;
         caches.synced().await;
+        if let Some(courier) = &self.courier {
+            courier.prepare(&self.fleet).await;
+        }
         let counted = self.brake_store.load().await;
         let works = caches.works.all();
         let existing: HashSet<_> = works.iter().map(|work| work.uid_str()).collect();
@@ -150,7 +159,7 @@ impl Controller {
     fn observe(&self, key: &ObjectKey) -> Observed {
         let mut deleted = self.deleted.lock();
         let absence = deleted.get(key).cloned().map_or(Presence::Missing, Presence::SeenDeleted);
-        let seen = self.fleet.observe(key, self.switch.state(), absence, |work| {
+        let mut seen = self.fleet.observe(key, self.switch.state(), absence, |work| {
             if self.braked.count(&key.namespace) > 0 {
                 return Clearance::Hold;
             }
@@ -159,6 +168,8 @@ impl Controller {
         if seen.works.is_empty() || seen.app.stored().is_some() {
             deleted.remove(key);
         }
+        let trouble = |(courier, app): (&Courier, _)| courier.trouble(app);
+        seen.credential_trouble = self.courier.as_ref().zip(seen.app.stored()).and_then(trouble);
         seen
     }
 

@@ -10,6 +10,7 @@ use towline_schema::{
     argo::{self, AppProject, Application},
     cluster::{ManagedCluster, PlacementDecision},
     meta::{Meta, ObjectKey},
+    mirror,
     pull::{self, PullWork, Target},
     work::ManifestWork,
 };
@@ -149,11 +150,21 @@ impl Fleet {
                 .is_some_and(|cluster| cluster.is_local()),
             app,
             manifest_limit: self.manifest_limit,
+            credential_trouble: None,
         }
     }
 
-    fn admit(&self, app: &Application, target: Target<'_>) -> Result<Arc<AppProject>, Refusal> {
+    pub(crate) fn admit(
+        &self,
+        app: &Application,
+        target: Target<'_>,
+    ) -> Result<Arc<AppProject>, Refusal> {
         let (key, cluster) = (app.key(), target.cluster.to_owned());
+        // An agent may have written it, and left off the mark of a mirror.
+        let owner = self.caches.clusters.get(&ObjectKey::cluster_scoped(&key.namespace));
+        if owner.as_deref().is_some_and(has_mirrors) {
+            return Err(Refusal::AmongMirrors(key.namespace));
+        }
         let registration = self.caches.clusters.get(&ObjectKey::cluster_scoped(&cluster));
         if registration.is_none_or(|registration| registration.is_deleting()) {
             return Err(Refusal::UnknownCluster(cluster));
@@ -179,6 +190,10 @@ impl Fleet {
             .find_map(|namespace| self.caches.projects.get(&ObjectKey::new(namespace, &project)));
         found.ok_or(Refusal::NoProject { project, searched })
     }
+}
+
+pub(crate) fn has_mirrors(cluster: &ManagedCluster) -> bool {
+    cluster.label(mirror::CLUSTER_LABEL).is_some()
 }
 
 pub(crate) fn is_reachable(cluster: Option<&ManagedCluster>) -> bool {

@@ -3,6 +3,7 @@
 //! [`run`] is the controller. Each pass covers one Application and every work that names it: it
 //! reads the caches, makes a pure plan, confirms by live reads whatever cannot be taken back, and
 //! writes. [`admin`] holds what people decide: thawing, releasing and approving.
+//! `credentials` has passes of its own, which send repository Secrets after the Applications.
 //!
 //! Every work is kept disarmed, so that deleting it deletes nothing. The hub arms a work only for a
 //! deletion that has passed the brake or been approved. See [`towline_schema::pull::arm`].
@@ -11,6 +12,7 @@ pub mod admin;
 mod brake;
 mod claims;
 mod controller;
+mod credentials;
 mod draft;
 mod execute;
 mod fleet;
@@ -24,6 +26,7 @@ mod triggers;
 
 pub use brake::BrakeLimits;
 pub use controller::run;
+pub use credentials::Admit;
 pub use fleet::Caches;
 pub use preview::{Change, Preview, preview_work};
 
@@ -37,11 +40,18 @@ pub struct Options {
     pub manifest_limit: usize,
     /// The limits on deletions.
     pub brake: BrakeLimits,
+    /// With this, repository Secrets follow the Applications that it admits to their clusters.
+    pub credentials: Option<Admit>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         // The size is the default of OCM's webhook.
-        Self { workers: 16, manifest_limit: 512_000, brake: BrakeLimits::default() }
+        Self {
+            workers: 16,
+            manifest_limit: 512_000,
+            brake: BrakeLimits::default(),
+            credentials: None,
+        }
     }
 }

@@ -63,6 +63,11 @@ pub(crate) enum Refusal {
          rename one, give it another target namespace, or release the other"
     )]
     Collision(ObjectKey),
+    #[error(
+        "its namespace is kept for the mirrors of cluster {0}, whose agent may write there; \
+         create the Application in another namespace"
+    )]
+    AmongMirrors(String),
 }
 
 /// The one condition that propagation keeps on a hub Application.
@@ -103,6 +108,8 @@ pub(crate) enum Notice {
     Moving { from: String, to: String },
     #[error("The deletion of its work {0} is held; see `towline deletions list -A`")]
     Held(ObjectKey),
+    #[error("A repository credential is not delivered for it: {0}")]
+    NoCredential(String),
 }
 
 impl Notice {

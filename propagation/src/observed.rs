@@ -25,6 +25,8 @@ pub(crate) struct Observed {
     /// Whether its cluster is named or labelled as the hub's own.
     pub(crate) is_aimed_at_hub: bool,
     pub(crate) manifest_limit: usize,
+    /// Why a repository Secret that it needs has not reached its cluster.
+    pub(crate) credential_trouble: Option<String>,
 }
 
 #[derive(Clone, Debug)]

@@ -112,7 +112,12 @@ impl<'a> Planner<'a> {
                     return;
                 }
             }
-            Some(target) => self.deliver(app, target),
+            Some(target) => {
+                self.deliver(app, target);
+                if let Some(why) = &self.seen.credential_trouble {
+                    self.notify(Notice::NoCredential(why.clone()));
+                }
+            }
             None => {
                 for work in self.seen.works() {
                     if !self.continue_removal(work) && !self.in_doubt() {

@@ -83,7 +83,13 @@ impl Agenda {
         let works =
             caches.works.index(|work| PullWork::new(work).map(|pull| pull.cluster().to_owned()));
         let (agenda, apps_by_cluster) = (self.clone(), apps.clone());
+        let applications = caches.applications.clone();
         caches.clusters.subscribe(move |old, new| {
+            let [mirrored, mirrors] = [old, new].map(|it| it.is_some_and(fleet::has_mirrors));
+            if let Some(cluster) = new.or(old).filter(|_| mirrored != mirrors && old.is_some()) {
+                let all = applications.all().into_iter().map(|app| app.key());
+                agenda.add(all.filter(|app| app.namespace == cluster.name()), Priority::Background);
+            }
             let standing = |cluster| (Option::is_some(&cluster), fleet::is_reachable(cluster));
             if let Some(cluster) = new.or(old).filter(|_| standing(old) != standing(new)) {
                 let works = works.get(cluster.name());
@@ -133,7 +139,7 @@ fn shipped(project: &AppProject) -> impl PartialEq {
 
 /// Whether two states differ only in status, and our condition has neither come nor gone. Its words
 /// do not count: a server's can differ on every try, and showing them must not prompt the next.
-fn is_same_for_delivery(old: &Application, new: &Application) -> bool {
+pub(crate) fn is_same_for_delivery(old: &Application, new: &Application) -> bool {
     fn relevant(app: &Application) -> impl PartialEq {
         let meta = &app.metadata;
         let life = (&meta.uid, &meta.deletion_timestamp, &meta.finalizers, &meta.owner_references);

@@ -72,6 +72,8 @@ pub(crate) struct AgentArgs {
     #[command(flatten)]
     pub(super) sync: SyncArgs,
     #[command(flatten)]
+    pub(super) sharing: super::sharing::SharingArgs,
+    #[command(flatten)]
     rates: RateArgs,
     #[command(flatten)]
     pub(super) election: ElectionArgs,

@@ -11,6 +11,7 @@ use towline_runtime::Api;
 use towline_schema::{
     argo::Application,
     meta::Meta,
+    mirror,
     pull::{self, wire::label},
 };
 
@@ -44,13 +45,14 @@ pub(crate) async fn run(args: ReleaseArgs) -> anyhow::Result<()> {
     let ReleaseArgs { name, cluster, timeout, common } = args;
     let client = common.connect().await?;
     let key = common.key(&client, &name)?;
+    let app = Api::<Application>::new(&client).get(&key).await?;
     let all = Works::list(&client).await?;
-    let mut works = all.of(&key)?;
+    let refusal = app.as_ref().and_then(mirror::refusal);
+    let mut works = all.of(&key).map_err(|none| refusal.map_or(none, anyhow::Error::msg))?;
     if let Some(cluster) = &cluster {
         works.retain(|work| work.cluster() == cluster);
         ensure!(!works.is_empty(), "Application {key} has no work on cluster {cluster}");
     }
-    let app = Api::<Application>::new(&client).get(&key).await?;
     let target = app.as_ref().filter(|app| !app.is_deleting()).and_then(pull::target);
     works.retain(|work| work.is_releasing() || !target.is_some_and(|target| work.serves(target)));
     ensure!(

@@ -130,6 +130,9 @@ async fn request(
     let app = api.get(&key).await?;
     let app =
         app.with_context(|| format!("there is no Application {key}; check the name and -n"))?;
+    if let Some(refusal) = towline_schema::mirror::refusal(&app) {
+        anyhow::bail!(refusal);
+    }
     ensure!(!app.is_deleting(), "Application {key} is being deleted");
     let cluster = pull::target(&app).map(|target| target.cluster).with_context(|| {
         let (label, annotation) = (wire::label::PULL, wire::annotation::CLUSTER);

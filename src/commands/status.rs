@@ -231,7 +231,8 @@ pub(super) fn application_table(rows: &[Row], qualified: bool) -> String {
     let cells = |Row { verdict, standing: it, .. }: &Row| {
         let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
         let message = it.headline().or(it.frozen.then_some("Frozen.")).unwrap_or_default();
-        let cut = towline_schema::text::clip(message, MESSAGE_BYTES);
+        let mark = if it.mirror_of.is_some() { "(mirror) " } else { "" };
+        let cut = format!("{mark}{}", towline_schema::text::clip(message, MESSAGE_BYTES));
         [
             verdict.as_str().to_owned(),
             shown(&it.namespace, &it.name, qualified),

@@ -8,6 +8,7 @@ use towline_runtime::{Api, Cache, Client, Error, Scope};
 use towline_schema::{
     argo::{Application, ApplicationSet},
     meta::{Meta, ObjectKey},
+    mirror::{self, Mirror},
     pull::{
         self,
         wire::{annotation, label},
@@ -253,6 +254,9 @@ fn works_of(subject: &ObjectKey, applications: &Cache<Application>, span: Span) 
     let is_set = applications.all().iter().any(|app| app.application_set() == Some(&subject.name));
     let application = applications.get(subject);
     match application.as_deref().map(pull::target) {
+        _ if !is_set && application.as_deref().is_some_and(mirror::is_mirror) => {
+            Scope::namespace(&subject.namespace)
+        }
         None if is_set => Scope::all().labels(format!(
             "{}={}",
             label::APPLICATION_SET_HASH,
@@ -274,7 +278,10 @@ fn is_name(text: &str) -> bool {
 pub(crate) fn why_unselected(application: &Application) -> Option<String> {
     let (pull, cluster) = (label::PULL, annotation::CLUSTER);
     match application.label(pull) {
-        _ if pull::target(application).is_some() => None,
+        _ if pull::target(application).is_some() || Mirror::of(application).is_some() => None,
+        _ if mirror::is_mirror(application) => {
+            Some(format!("It has {} or {}, which mark a mirror.", mirror::LABEL, mirror::ORIGINAL))
+        }
         None => Some(format!("It lacks the label {pull}=true.")),
         Some(value) if !pull::is_labelled(application) => {
             Some(format!("Its label {pull} is {value:?}, and must be \"true\"."))

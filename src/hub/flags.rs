@@ -7,7 +7,9 @@ use towline_propagation::Options;
 use towline_runtime::{ClientOptions, RateLimit};
 
 use super::dashboard::DashboardArgs;
-use crate::flags::{ElectionArgs, default_listen_address, duration, inert_flags, listen_address};
+use crate::flags::{
+    ElectionArgs, Switch, default_listen_address, duration, inert_flags, listen_address,
+};
 
 const DEFAULT_PORT: u16 = 8080;
 
@@ -45,6 +47,10 @@ pub(crate) struct HubArgs {
     /// End a dry run after one look
     #[arg(long, requires = "dry_run")]
     pub(super) once: bool,
+    /// Send each repository Secret that names a project, sealed, to the clusters where that
+    /// project's Applications use it
+    #[arg(long, env = "TOWLINE_DELIVER_CREDENTIALS", switch = false)]
+    deliver_credentials: bool,
     #[command(flatten)]
     manifest_limit: ManifestLimit,
     #[command(flatten)]
@@ -133,6 +139,7 @@ impl HubArgs {
     pub(super) fn propagation(&self) -> Options {
         let mut options = self.manifest_limit.options();
         options.workers = self.max_concurrent_reconciles.map_or(options.workers, usize::from);
+        options.credentials = self.deliver_credentials.then_some(towline_git_sync::admit);
         let brake = &mut options.brake;
         brake.settle = self.brake.settle.unwrap_or(brake.settle);
         brake.limit = self.brake.limit.unwrap_or(brake.limit);

@@ -13,14 +13,15 @@ use towline_schema::{
     argo::{Application, ApplicationSet},
     cluster::{HEARTBEAT_LEASE, ManagedCluster},
     meta::{Meta, ObjectKey},
-    pull::{self, PullWork},
+    mirror::Mirror,
+    pull::{self, PullWork, Target},
     work::ManifestWork,
 };
 
 use crate::{
     HeldDeletion,
     rollout::{Chart, RollingSet},
-    standing::{Evidence, Standing, Tenure, judge},
+    standing::{Evidence, Standing, Tenure, judge, judge_mirror},
 };
 
 /// The caches that a [`Board`] reads.
@@ -60,7 +61,8 @@ impl Sources {
 
 type Listener = Box<dyn Fn(Option<&Standing>, Option<&Standing>) + Send>;
 
-/// The standing of every Application that has the pull label and a target. Clones share it.
+/// The standing of every Application that has the pull label and a target, and of every mirror.
+/// Clones share it.
 #[derive(Clone)]
 pub struct Board(Arc<Shared>);
 
@@ -89,8 +91,10 @@ struct Row {
 impl Board {
     /// A board that stays empty until someone awaits [`Board::fill`].
     pub fn new(sources: Sources) -> Self {
-        let cluster_of =
-            |app: &Application| pull::target(app).map(|target| target.cluster.to_owned());
+        let cluster_of = |app: &Application| {
+            let target = pull::target(app).map(|target| target.cluster.to_owned());
+            target.or_else(|| Some(Mirror::of(app)?.cluster))
+        };
         let shared = Arc::new(Shared {
             works_by_application: sources.works.index(application_of),
             applications_by_cluster: sources.applications.index(cluster_of),
@@ -270,7 +274,11 @@ impl Shared {
 
     fn assess(&self, key: &ObjectKey, tenure: Option<Tenure>) -> Option<Row> {
         let application = self.sources.applications.get(key)?;
-        let target = pull::target(&application)?;
+        let mirror = Mirror::of(&application);
+        let target = match &mirror {
+            Some(it) => Target { cluster: &it.cluster, namespace: &it.original.namespace },
+            None => pull::target(&application)?,
+        };
         let works = self.works_by_application.get(key);
         let work = pull::own_work(
             &application,
@@ -283,7 +291,10 @@ impl Shared {
         let lease = self.sources.heartbeats.get(&ObjectKey::new(target.cluster, HEARTBEAT_LEASE));
         let (cluster, heartbeat) = (cluster.as_deref(), lease.as_deref());
         let seen = Evidence { application: &application, target, work, cluster, heartbeat };
-        let (standing, tenure) = judge(seen, tenure);
+        let (standing, tenure) = match &mirror {
+            Some(it) => (judge_mirror(Evidence { work: None, ..seen }, it.original.clone()), None),
+            None => judge(seen, tenure),
+        };
         Some(Row { standing: Arc::new(standing), tenure })
     }
 }

@@ -1,11 +1,13 @@
 //! All that is known of one Application's delivery, and no more.
 
 mod judge;
+mod mirror;
 #[cfg(test)]
 mod tests;
 
 use jiff::Timestamp;
 pub(crate) use judge::{Evidence, Tenure, judge};
+pub(crate) use mirror::judge_mirror;
 use serde::{Deserialize, Serialize};
 use towline_schema::{
     argo::{HEALTHY, SYNCED},
@@ -57,6 +59,9 @@ pub struct Standing {
     pub since: Option<Timestamp>,
     /// Whether its work is frozen.
     pub frozen: bool,
+    /// If it is a mirror, its original on the cluster. It then has no work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirror_of: Option<ObjectKey>,
     /// The objects that it deploys.
     #[serde(skip)]
     pub resources: Resources,

@@ -39,6 +39,7 @@ pub(crate) fn reported(name: &str, cluster: &str, sync: &str, health: &str) -> S
         sync_message: None,
         since: None,
         frozen: false,
+        mirror_of: None,
         resources: Resources::default(),
     }
 }

@@ -5,11 +5,14 @@
 //! `remove` if it is deleted or missing. Both reach the servers through `hub` and `spoke`. What to
 //! write (`strategy`) and what to report (`status`) are pure. Imports point only that way.
 //!
+//! `credentials` stands apart, and serves the works that carry a sealed Secret.
+//!
 //! "Record" is short for a work's AppliedManifestWork.
 
 mod apply;
 mod claims;
 mod controller;
+mod credentials;
 mod error;
 mod go;
 mod hub;
@@ -24,4 +27,5 @@ mod status;
 mod strategy;
 
 pub use controller::WorkAgent;
+pub use credentials::Unsealer;
 pub use options::Options;

@@ -7,15 +7,18 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use clap::Args;
+use clap::{Args, builder::BoolishValueParser};
 use http::Uri;
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::{
+    admissionregistration::v1::ValidatingAdmissionPolicyBinding, apps::v1::Deployment,
+};
 use serde_json::json;
 use towline_clusters::membership::{
-    AgentKubeconfig, ClusterName, Error, HubAddress, join, wait_until_accepted,
+    AgentKubeconfig, ClusterName, Error, HubAddress, allow_mirrors, forbid_mirrors, join,
+    may_mirror, wait_until_accepted,
 };
 use towline_runtime::{Api, Client, Scope, is_loopback};
-use towline_schema::{cluster::OWN_NAME_LABEL, counterpart::Counterpart};
+use towline_schema::{cluster::OWN_NAME_LABEL, counterpart::Counterpart, meta::ObjectKey, mirror};
 
 use crate::{
     commands::{common::Common, terminal::printable},
@@ -49,6 +52,10 @@ pub(super) struct AddArgs {
     /// Have the agent deploy Applications from Git, unless it sees Argo CD on the cluster
     #[arg(long, switch = true)]
     sync_applications: bool,
+    /// Let the agent show the cluster's own Applications on the hub, and have it do so. With false,
+    /// take that back and delete the mirrors [default: as it was]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true, value_name = "BOOL")]
+    mirror_applications: Option<bool>,
     #[command(flatten)]
     image: Image,
 }
@@ -77,6 +84,14 @@ impl AddArgs {
         };
         accepted.context("the new credential does not work; check --hub-server and --hub-ca")?;
         warn_of_ocm(&hub).await;
+        match self.mirror_applications {
+            Some(true) => {
+                allow_mirrors(&hub, name).await?;
+                warn_of_missing_policy(&hub).await;
+            }
+            Some(false) => forbid_mirrors(&hub, name).await?,
+            None => {}
+        }
 
         let expires = token.expires();
         if let Some(file) = &self.output_kubeconfig {
@@ -101,6 +116,7 @@ impl AddArgs {
             name,
             &kubeconfig,
             self.sync_applications,
+            may_mirror(&hub, name).await?,
         )?)
     }
 
@@ -139,6 +155,17 @@ async fn warn_of_ocm(hub: &Client) {
     let registration = Scope::all().labels(Counterpart::Registration.selector());
     if Api::<Deployment>::new(hub).list(&registration).await.is_ok_and(|found| !found.is_empty()) {
         warn("OCM judges heartbeats on this hub, and will take this cluster for unreachable");
+    }
+}
+
+async fn warn_of_missing_policy(hub: &Client) {
+    let bindings = Api::<ValidatingAdmissionPolicyBinding>::new(hub);
+    if let Ok(None) = bindings.get(&ObjectKey::cluster_scoped(mirror::POLICY)).await {
+        warn(&format!(
+            "the hub lacks the admission policy {}, so the agent could write an Application that \
+             an Argo CD on the hub would deploy; apply the output of `towline install hub`",
+            mirror::POLICY
+        ));
     }
 }
 

@@ -81,15 +81,26 @@ pub(super) fn follow(facts: &Facts<'_>) -> Vec<Step> {
     let own = works
         .find(|work| work.cluster() == standing.cluster && work.work().name() == standing.work);
     let delivery = Delivery { facts, standing, work: own };
-    let steps = [
-        Outcome::Ok.at("selection", format!("Labelled for delivery to {}.", standing.cluster)),
-        delivery.switch(),
-        delivery.work(),
-        delivery.cluster(),
-        delivery.agent(),
-        delivery.sync(),
-        delivery.health(),
-    ];
+    let cluster = &standing.cluster;
+    let steps = match &standing.mirror_of {
+        Some(original) => vec![
+            Outcome::Note
+                .at("mirror", format!("A read-only mirror of {original}, which {cluster} owns.")),
+            delivery.cluster(),
+            // The hub can request nothing for it.
+            Step { advice: None, ..delivery.sync() },
+            delivery.health(),
+        ],
+        None => vec![
+            Outcome::Ok.at("selection", format!("Labelled for delivery to {cluster}.")),
+            delivery.switch(),
+            delivery.work(),
+            delivery.cluster(),
+            delivery.agent(),
+            delivery.sync(),
+            delivery.health(),
+        ],
+    };
     // What is wrong with a workload can be told even when it is out of sync.
     let ends = |step: &Step| step.outcome.is_stop() && standing.stage != Stage::Reported;
     let shown = steps.iter().position(ends).map_or(steps.len(), |last| last + 1);

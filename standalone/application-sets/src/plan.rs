@@ -15,6 +15,7 @@ use towline_schema::{
         set::{GENERATED_BY, KEPT_ANNOTATIONS, KEPT_FINALIZERS},
     },
     meta::Meta,
+    mirror::is_mirror,
     sync::annotation::PRESERVED,
 };
 
@@ -185,6 +186,7 @@ fn updated(
 /// Marked by this set or a namesake before it, as after a restore, and controlled by nothing else.
 pub(crate) fn is_ours(set: &ApplicationSet, app: &Application) -> bool {
     app.annotation(GENERATED_BY) == Some(set.name())
+        && !is_mirror(app)
         && app.application_set().is_none_or(|owner| owner == set.name())
         && !other_owners(app).iter().any(|owner| owner.controller == Some(true))
 }

@@ -5,6 +5,7 @@
 
 mod join;
 mod leave;
+mod mirrors;
 mod renew;
 mod token;
 
@@ -13,6 +14,7 @@ use std::{fmt, io, path::PathBuf, str::FromStr};
 pub use join::{HubAddress, join, wait_until_accepted};
 use k8s_openapi::api::core::v1::Namespace;
 pub use leave::Member;
+pub use mirrors::{allow_mirrors, forbid_mirrors, may_mirror};
 pub use renew::{Keeper, keep_renewed};
 pub use token::{AgentKubeconfig, Token};
 use towline_runtime::{Api, Client, ConfigError};
@@ -34,6 +36,12 @@ pub enum Error {
     /// Its ManagedCluster waits for a finalizer.
     #[error("ManagedCluster {0} is being deleted; try again once it is gone")]
     BeingDeleted(ClusterName),
+    /// The cluster's hub namespace holds an Application that is no mirror.
+    #[error(
+        "Application {0} is no mirror, and the cluster's agent could change it; move it to \
+         another namespace, or do without --mirror-applications"
+    )]
+    NamespaceInUse(ObjectKey),
     /// A token is not a service account's.
     #[error("the hub's answer holds no service-account token; is a proxy in the way?")]
     NoToken,

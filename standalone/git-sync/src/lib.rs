@@ -38,4 +38,4 @@ pub use check::{CheckCache, Checked, Checker, Finding, Surroundings};
 pub use controller::{Options, run};
 pub use health::HealthReport;
 pub use render::{Capabilities, RenderOptions};
-pub use spec::HealthScripts;
+pub use spec::{HealthScripts, admit};

@@ -1,5 +1,6 @@
 //! What people wrote: the Application, its AppProject, `argocd-cm` and the manifests.
 
+mod admission;
 mod application;
 mod argocd_cm;
 mod health_scripts;
@@ -17,7 +18,7 @@ mod sync_options;
 mod windows;
 
 pub(crate) use self::health_scripts::HealthScript;
-pub use self::health_scripts::HealthScripts;
+pub use self::{admission::admit, health_scripts::HealthScripts};
 pub(crate) use self::{
     application::*, argocd_cm::*, ignore::*, installation::*, manifest::*, notice::*, operation::*,
     pattern::*, resolved::*, source::*, sync_options::*, windows::*,

@@ -60,16 +60,22 @@ pub(crate) fn judge(seen: Evidence<'_>, before: Option<Tenure>) -> (Standing, Op
         follow(&mut standing, seen, work, &spec, tenure);
         tenure
     });
-    match seen.cluster.map(ManagedCluster::availability) {
-        _ if seen.work.is_none() => {}
-        None => unregistered(&mut standing),
-        Some(Some(it)) if it.status != "True" => silence(&mut standing, it, seen.heartbeat),
-        Some(_) => {}
+    if seen.work.is_some() {
+        heed_silence(&mut standing, seen);
     }
     (standing, tenure)
 }
 
-fn undelivered(Evidence { application, target, .. }: Evidence<'_>) -> Standing {
+/// Forgets what a cluster has said, if it is silent or no longer registered.
+pub(super) fn heed_silence(standing: &mut Standing, seen: Evidence<'_>) {
+    match seen.cluster.map(ManagedCluster::availability) {
+        None => unregistered(standing),
+        Some(Some(it)) if it.status != "True" => silence(standing, it, seen.heartbeat),
+        Some(_) => {}
+    }
+}
+
+pub(super) fn undelivered(Evidence { application, target, .. }: Evidence<'_>) -> Standing {
     let of_the_hub = application.status.conditions.iter().filter(|condition| {
         [hub_condition::ERROR, hub_condition::WARNING].contains(&condition.type_.as_str())
     });
@@ -99,6 +105,7 @@ fn undelivered(Evidence { application, target, .. }: Evidence<'_>) -> Standing {
         sync_message: None,
         since: refused,
         frozen: false,
+        mirror_of: None,
         resources: Resources::default(),
     }
 }
@@ -116,7 +123,6 @@ fn follow(
     let changed = |type_| condition(type_).map(|condition| condition.last_transition_time.0);
     let details = copy.map(Details::from_feedback).unwrap_or_default();
     let value = |name| work.feedback(name).filter(|value| !value.is_empty()).map(clip);
-    let (sync, health) = (value(feedback::SYNC), value(feedback::HEALTH));
 
     let stop = |stage, reason: &str, since| (stage, Some(clip(reason)), since);
     (standing.stage, standing.reason, standing.since) =
@@ -148,31 +154,41 @@ fn follow(
             Progress::Reported => {
                 let since =
                     changed(condition::FEEDBACK_SYNCED).filter(|_| details != Details::default());
-                (Stage::Reported, details.diagnosis, since)
+                (Stage::Reported, details.diagnosis.clone(), since)
             }
         };
     work.work().name().clone_into(&mut standing.work);
     standing.frozen = work.is_frozen();
     // These may be the very reason why Argo CD has not compared the new spec.
-    standing.problems.extend(details.problems);
-    standing.resources = details.resources;
+    standing.problems.extend_from_slice(&details.problems);
+    standing.resources = details.resources.clone();
     if standing.stage == Stage::Reported {
-        standing.sync = sync.unwrap_or_else(|| UNKNOWN.into());
-        standing.health = health.unwrap_or_else(|| UNKNOWN.into());
-        standing.revision = value(feedback::REVISION).or(details.revisions);
-        let started_at = value(feedback::OPERATION_STARTED_AT).and_then(|time| time.parse().ok());
-        standing.operation = value(feedback::OPERATION_PHASE).map(|phase| {
-            let mut it = Operation { phase, started_at, finished_at: None, is_last_word: false };
-            // Argo CD also sets `finishedAt` between two attempts.
-            if it.has_ended() {
-                it.finished_at = details.finished_at;
-                it.is_last_word = !details.awaits_comparison && !work.requests_sync();
-            }
-            it
-        });
-        (standing.symptoms, standing.sync_message) = (details.symptoms, details.sync_message);
-        standing.reason = closer_reason(standing).or(standing.reason.take());
+        take_report(standing, details, value, work.requests_sync());
     }
+}
+
+/// Takes in what the cluster says of the current spec. `value` gives a value of its feedback.
+pub(super) fn take_report(
+    standing: &mut Standing,
+    details: Details,
+    value: impl Fn(&'static str) -> Option<String>,
+    requests_sync: bool,
+) {
+    standing.sync = value(feedback::SYNC).unwrap_or_else(|| UNKNOWN.into());
+    standing.health = value(feedback::HEALTH).unwrap_or_else(|| UNKNOWN.into());
+    standing.revision = value(feedback::REVISION).or(details.revisions);
+    let started_at = value(feedback::OPERATION_STARTED_AT).and_then(|time| time.parse().ok());
+    standing.operation = value(feedback::OPERATION_PHASE).map(|phase| {
+        let mut it = Operation { phase, started_at, finished_at: None, is_last_word: false };
+        // Argo CD also sets `finishedAt` between two attempts.
+        if it.has_ended() {
+            it.finished_at = details.finished_at;
+            it.is_last_word = !details.awaits_comparison && !requests_sync;
+        }
+        it
+    });
+    (standing.symptoms, standing.sync_message) = (details.symptoms, details.sync_message);
+    standing.reason = closer_reason(standing).or(standing.reason.take());
 }
 
 /// What says more than an object's health does, unless the reason is that of a failed sync.

@@ -1,10 +1,12 @@
 //! Joining clusters, placing Applications on them, and installing towline.
 
 mod adopting;
+mod credentials;
 mod gitops;
 mod install;
 mod joining;
 mod leaving;
+mod mirrors;
 mod placement;
 
 use std::{

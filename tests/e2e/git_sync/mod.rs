@@ -28,7 +28,7 @@ mod settings;
 mod shop;
 mod sources;
 mod stalls;
-mod web_server;
+pub(crate) mod web_server;
 mod windows;
 mod workloads;
 

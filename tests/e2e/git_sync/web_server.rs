@@ -17,15 +17,15 @@ use rustls::{RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 
 use super::Repo;
 
-pub(super) const USER: &str = "deployer";
-pub(super) const PASSWORD: &str = "hunter2 $x";
+pub(crate) const USER: &str = "deployer";
+pub(crate) const PASSWORD: &str = "hunter2 $x";
 
 /// A self-signed certificate for 127.0.0.1, with its key.
 pub(super) type Identity = CertifiedKey<KeyPair>;
 
 /// It serves until the test binary ends.
-pub(super) struct WebServer {
-    pub(super) url: String,
+pub(crate) struct WebServer {
+    pub(crate) url: String,
     pub(super) certificate: String,
     authorizations: Arc<Mutex<Vec<String>>>,
 }
@@ -43,7 +43,7 @@ pub(super) struct Answer(u16, Vec<u8>);
 
 impl WebServer {
     /// Serves the history at `/.git`, and each file at its path, to [`USER`].
-    pub(super) fn start(repo: &Repo) -> Self {
+    pub(crate) fn start(repo: &Repo) -> Self {
         let root = repo.path().to_owned();
         Self::serving(None, move |request| request.guarded(&basic(USER, PASSWORD), &root))
     }

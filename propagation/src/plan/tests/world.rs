@@ -176,6 +176,7 @@ impl World {
             admission: self.refusal.clone().map_or(Ok(Arc::new(project)), Err),
             is_aimed_at_hub: self.is_aimed_at_hub,
             manifest_limit: 512_000,
+            credential_trouble: None,
         }
     }
 

@@ -100,14 +100,10 @@ pub async fn join(
     }
 
     let account = cluster.account();
-    let binding = json!({
-        "roleRef": {"apiGroup": Role::group(&()), "kind": "Role", "name": account.name},
-        "subjects": [{"kind": "ServiceAccount", "namespace": account.namespace, "name": account.name}],
-    });
     apply::<Namespace>(hub, &key, json!({"metadata": {"labels": {JOINED_LABEL: "true"}}})).await?;
     apply::<ServiceAccount>(hub, &account, json!({"automountServiceAccountToken": false})).await?;
     apply::<Role>(hub, &account, json!({"rules": agent_rules()})).await?;
-    apply::<RoleBinding>(hub, &account, binding).await?;
+    apply::<RoleBinding>(hub, &account, binding(AGENT_ACCOUNT, cluster)).await?;
     Token::request(hub, cluster, lifetime).await
 }
 
@@ -133,7 +129,7 @@ pub async fn wait_until_accepted(
     }
 }
 
-/// All that an agent may do on the hub, within its cluster's namespace.
+/// All that an agent may do on the hub, within its cluster's namespace, unless it may mirror.
 fn agent_rules() -> Value {
     let (works, leases) = (ManifestWork::group(&()), Lease::group(&()));
     json!([
@@ -154,7 +150,15 @@ fn agent_rules() -> Value {
     ])
 }
 
-async fn apply<K: Resource<DynamicType = ()>>(
+/// Gives a role of the cluster's namespace to its agent.
+pub(super) fn binding(role: &str, cluster: &ClusterName) -> Value {
+    json!({
+        "roleRef": {"apiGroup": Role::group(&()), "kind": "Role", "name": role},
+        "subjects": [{"kind": "ServiceAccount", "namespace": cluster.as_str(), "name": AGENT_ACCOUNT}],
+    })
+}
+
+pub(super) async fn apply<K: Resource<DynamicType = ()>>(
     hub: &Client,
     key: &ObjectKey,
     mut object: Value,

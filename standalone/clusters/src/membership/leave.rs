@@ -14,12 +14,16 @@ use tokio::time::{Instant, sleep};
 use towline_runtime::{Api, Client, Preconditions, Scope};
 use towline_schema::{
     cluster::{HEARTBEAT_LEASE, ManagedCluster},
+    credential::{Answer, Contents, Parcel},
     meta::{Meta, ObjectKey},
     pull::PullWork,
-    work::{ManifestWork, wire::WORK_FINALIZER},
+    work::{
+        ManifestWork,
+        wire::{ERRAND_LABEL, WORK_FINALIZER},
+    },
 };
 
-use super::{ClusterName, Error, is_registered_by_ocm};
+use super::{ClusterName, Error, forbid_mirrors, is_registered_by_ocm};
 use crate::works::{arm, disarm, remove_agents_finalizer};
 
 /// How long the hub's API servers may take to learn that a binding is gone.
@@ -58,8 +62,14 @@ impl Member {
         self.is_revocable
     }
 
-    /// Its works, as they are now.
+    /// The works that deliver something to it, as they are now.
     pub async fn works(&self) -> Result<Vec<ManifestWork>, Error> {
+        let mut works = self.works_and_errands().await?;
+        works.retain(|work| work.label(ERRAND_LABEL).is_none());
+        Ok(works)
+    }
+
+    async fn works_and_errands(&self) -> Result<Vec<ManifestWork>, Error> {
         Ok(Api::new(&self.hub).list(&Scope::namespace(self.name.as_str())).await?)
     }
 
@@ -70,8 +80,33 @@ impl Member {
             sleep(POLL).await;
         }
         // Without it, the hub makes no new works.
-        self.delete::<ManagedCluster>(&self.name.key()).await?;
-        self.drain(Agent::Obeys).await
+        delete::<ManagedCluster>(&self.hub, &self.name.key()).await?;
+        self.drain(Agent::Obeys).await?;
+        // Last, because a deletion may run hooks from a private repository.
+        self.withdraw_credentials().await
+    }
+
+    /// Has the agent delete the Secrets that it has unsealed. One that does not know of such
+    /// works must not keep this from ending.
+    async fn withdraw_credentials(&self) -> Result<(), Error> {
+        let (api, deadline) = (Api::<ManifestWork>::new(&self.hub), Instant::now() + PATIENCE);
+        loop {
+            let mut is_done = true;
+            for work in &self.works_and_errands().await? {
+                let Some(mut parcel) = Parcel::of(work) else { continue };
+                if parcel.contents == Contents::Withdrawn {
+                    is_done &= Answer::of(work) != Answer::Pending;
+                } else {
+                    (parcel.contents, is_done) = (Contents::Withdrawn, false);
+                    let withdrawn = parcel.to_work(self.name.as_str(), Some(work));
+                    unless_overtaken(api.replace(&work.key(), &withdrawn).await)?;
+                }
+            }
+            if is_done || Instant::now() > deadline {
+                return Ok(());
+            }
+            sleep(POLL).await;
+        }
     }
 
     /// Revokes the credential, and then clears the hub without waiting for the agent. An agent
@@ -79,13 +114,14 @@ impl Member {
     pub async fn remove(&self) -> Result<(), Error> {
         self.disarm_all().await?;
         let account = self.name.account();
-        self.delete::<RoleBinding>(&account).await?;
-        self.delete::<Role>(&account).await?;
-        self.delete::<ServiceAccount>(&account).await?;
+        delete::<RoleBinding>(&self.hub, &account).await?;
+        delete::<Role>(&self.hub, &account).await?;
+        delete::<ServiceAccount>(&self.hub, &account).await?;
         self.wait_until_refused().await?;
-        self.delete::<ManagedCluster>(&self.name.key()).await?;
+        forbid_mirrors(&self.hub, &self.name).await?;
+        delete::<ManagedCluster>(&self.hub, &self.name.key()).await?;
         self.drain(Agent::IsGone).await?;
-        self.delete::<Lease>(&ObjectKey::new(self.name.as_str(), HEARTBEAT_LEASE)).await
+        delete::<Lease>(&self.hub, &ObjectKey::new(self.name.as_str(), HEARTBEAT_LEASE)).await
     }
 
     /// Returns whether the agent has confirmed that every Application's work is armed.
@@ -151,7 +187,10 @@ impl Member {
     async fn drain(&self, agent: Agent) -> Result<(), Error> {
         loop {
             sleep(POLL).await;
-            let mut works = self.works().await?;
+            let mut works = match agent {
+                Agent::Obeys => self.works().await?,
+                Agent::IsGone => self.works_and_errands().await?,
+            };
             if agent == Agent::IsGone {
                 // The finalizers of others are theirs to remove.
                 works.retain(|work| !work.is_deleting() || work.has_finalizer(WORK_FINALIZER));
@@ -185,14 +224,17 @@ impl Member {
         }
         api.delete(&work.key(), preconditions).await
     }
+}
 
-    async fn delete<K: Resource<DynamicType = ()>>(&self, key: &ObjectKey) -> Result<(), Error> {
-        let api = Api::<K>::new(&self.hub).decoded_as::<PartialObjectMeta<K>>();
-        if let Some(live) = api.get(key).await? {
-            api.delete(key, Preconditions { uid: live.uid_str(), resource_version: None }).await?;
-        }
-        Ok(())
+pub(super) async fn delete<K: Resource<DynamicType = ()>>(
+    hub: &Client,
+    key: &ObjectKey,
+) -> Result<(), Error> {
+    let api = Api::<K>::new(hub).decoded_as::<PartialObjectMeta<K>>();
+    if let Some(live) = api.get(key).await? {
+        api.delete(key, Preconditions { uid: live.uid_str(), resource_version: None }).await?;
     }
+    Ok(())
 }
 
 /// A work that has changed or gone since it was read is looked at again in the next round.

@@ -57,12 +57,12 @@ impl Metadata for Application {
     }
 }
 
-/// Whether an Application is a hub's original, which only its copy deploys. A hub that is also a
-/// spoke holds both.
+/// Whether an Application is a hub's original, which only its copy deploys, or a mirror. A hub that
+/// is also a spoke holds those too.
 pub(crate) fn is_original(metadata: &ObjectMeta) -> bool {
     let mut app = argo::Application::default();
     app.metadata.labels.clone_from(&metadata.labels);
-    pull::is_labelled(&app)
+    pull::is_labelled(&app) || towline_schema::mirror::is_mirror(&app)
 }
 
 /// A field as a tree, which is null if the field is absent.

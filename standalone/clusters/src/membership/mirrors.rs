@@ -1,0 +1,72 @@
+//! Letting a cluster's agent write mirrors in its hub namespace, and taking that back.
+
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
+use kube::Resource;
+use serde_json::json;
+use towline_runtime::{Api, Client, Preconditions, Scope};
+use towline_schema::{
+    argo::Application,
+    cluster::ManagedCluster,
+    meta::{Meta, ObjectKey},
+    mirror::{CLUSTER_LABEL, ROLE, is_mirror},
+};
+
+use super::{
+    ClusterName, Error,
+    join::{apply, binding},
+    leave::delete,
+};
+
+/// Whether the cluster's agent has been allowed to write mirrors.
+pub async fn may_mirror(hub: &Client, cluster: &ClusterName) -> Result<bool, Error> {
+    let registration = Api::<ManagedCluster>::new(hub).get(&cluster.key()).await?;
+    Ok(registration.is_some_and(|it| it.label(CLUSTER_LABEL).is_some()))
+}
+
+/// Lets the agent of a cluster that has joined write mirrors. Its hub namespace is then kept for
+/// those, so it must hold no other Application.
+pub async fn allow_mirrors(hub: &Client, cluster: &ClusterName) -> Result<(), Error> {
+    if let Some(other) = applications(hub, cluster).await?.iter().find(|app| !is_mirror(*app)) {
+        return Err(Error::NamespaceInUse(other.key()));
+    }
+    // First, so that the hub delivers nothing that the agent writes.
+    label(hub, cluster, Some("true")).await?;
+    let rules = json!([{
+        "apiGroups": [Application::group(&())],
+        "resources": [Application::plural(&())],
+        "verbs": ["get", "list", "watch", "create", "update", "patch", "delete"],
+    }]);
+    let role = ObjectKey::new(cluster.as_str(), ROLE);
+    apply::<Role>(hub, &role, json!({"rules": rules})).await?;
+    apply::<RoleBinding>(hub, &role, binding(ROLE, cluster)).await
+}
+
+/// Takes that right back, and deletes the cluster's mirrors. Their originals stay as they are.
+pub async fn forbid_mirrors(hub: &Client, cluster: &ClusterName) -> Result<(), Error> {
+    let role = ObjectKey::new(cluster.as_str(), ROLE);
+    let is_labelled = may_mirror(hub, cluster).await?;
+    if !is_labelled && Api::<Role>::new(hub).get(&role).await?.is_none() {
+        return Ok(());
+    }
+    delete::<RoleBinding>(hub, &role).await?;
+    let api = Api::<Application>::new(hub);
+    for mirror in applications(hub, cluster).await?.iter().filter(|app| is_mirror(*app)) {
+        if mirror.metadata.finalizers.is_some() {
+            api.merge_patch(&mirror.key(), &json!({"metadata": {"finalizers": null}})).await?;
+        }
+        let preconditions = Preconditions { uid: mirror.uid_str(), resource_version: None };
+        api.delete(&mirror.key(), preconditions).await?;
+    }
+    delete::<Role>(hub, &role).await?;
+    if is_labelled { label(hub, cluster, None).await } else { Ok(()) }
+}
+
+async fn applications(hub: &Client, cluster: &ClusterName) -> Result<Vec<Application>, Error> {
+    Ok(Api::new(hub).list(&Scope::namespace(cluster.as_str())).await?)
+}
+
+async fn label(hub: &Client, cluster: &ClusterName, value: Option<&str>) -> Result<(), Error> {
+    let patch = json!({"metadata": {"labels": {CLUSTER_LABEL: value}}});
+    Api::<ManagedCluster>::new(hub).merge_patch(&cluster.key(), &patch).await?;
+    Ok(())
+}
