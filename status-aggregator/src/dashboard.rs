@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod filter;
 mod grid;
 mod pages;
 mod request;
@@ -29,6 +30,15 @@ const LONGEST_POLL: Duration = Duration::from_secs(15);
 /// Nothing is loaded from elsewhere, and no text of a page can run as a script.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+/// The path, type and text of each file that the pages load.
+const ASSETS: [(&str, &str, &str); 5] = [
+    ("/icon.svg", "image/svg+xml", include_str!("dashboard/assets/icon.svg")),
+    ("/live.js", "text/javascript", include_str!("dashboard/assets/live.js")),
+    ("/session.js", "text/javascript", include_str!("dashboard/assets/session.js")),
+    ("/style.css", "text/css", include_str!("dashboard/assets/style.css")),
+    ("/update.js", "text/javascript", include_str!("dashboard/assets/update.js")),
+];
 
 /// Serves a board and its history. Clones share it.
 #[derive(Clone)]
@@ -70,10 +80,10 @@ impl Dashboard {
 
     /// The pages, and the API under `/api/v1`.
     pub fn routes(&self) -> Router {
-        let asset = |kind: &'static str, text: &'static str| {
-            get(async move || ([(header::CONTENT_TYPE, kind)], text))
-        };
-        Router::new()
+        let assets = ASSETS.into_iter().fold(Router::new(), |routes, (path, kind, text)| {
+            routes.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
+        });
+        assets
             .route("/", get(pages::fleet))
             .route("/applications", get(pages::list))
             .route("/applications/{namespace}/{name}", get(pages::application))
@@ -82,9 +92,7 @@ impl Dashboard {
             .route("/api/v1/rollouts", get(api::rollouts))
             .route("/api/v1/status", get(api::status))
             .route("/api/v1/history/{namespace}/{name}", get(api::history))
-            .route("/live.js", asset("text/javascript", include_str!("dashboard/assets/live.js")))
-            .route("/style.css", asset("text/css", include_str!("dashboard/assets/style.css")))
-            .route("/icon.svg", asset("image/svg+xml", include_str!("dashboard/assets/icon.svg")))
+            .fallback(pages::unknown)
             .layer(map_response(async |response| protect(response)))
             .with_state(self.clone())
     }
@@ -131,6 +139,7 @@ impl Dashboard {
             standings.retain(|standing| standing.namespace == namespace);
             held.retain(|held| held.namespace == namespace);
         }
+        let standings = standings.into_iter().map(|it| self.0.history.backdate(it)).collect();
         View { standings, held }
     }
 

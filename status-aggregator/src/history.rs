@@ -1,6 +1,8 @@
 //! Remembering what happened. Nothing else waits for this, or fails with it.
 
 mod event;
+mod hold;
+mod onset;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -19,14 +21,15 @@ use tokio::{
     time::{sleep, timeout},
 };
 use towline_runtime::{Shutdown, backoff};
-use towline_schema::{meta::ObjectKey, work::ManifestWork};
+use towline_schema::meta::ObjectKey;
 
 pub use self::event::{Change, Delivery, Event, Timeline};
 use self::{
     event::Sighting,
+    onset::Onsets,
     store::{Error, Store},
 };
-use crate::{Board, HeldDeletion, Position, metrics::METRICS, rollout::RollingSet};
+use crate::{Board, Position, Standing, Verdict, metrics::METRICS, rollout::RollingSet};
 
 const FILE: &str = "history.db";
 /// Where a damaged file is put, in place of any earlier one.
@@ -42,6 +45,8 @@ const SLOWEST_RETRY: Duration = Duration::from_mins(1);
 const PRUNE_INTERVAL: Duration = Duration::from_mins(10);
 /// How long a start waits to learn where the switch stands.
 const FIRST_READING: Duration = Duration::from_secs(10);
+/// How far back a start looks for the first failure of an Application.
+const RECALLED_EVENTS: u16 = 200;
 /// How long a slow disk may hold up a shutdown.
 const LAST_WRITE: Duration = Duration::from_secs(2);
 
@@ -79,6 +84,7 @@ struct Shared {
     retention: Retention,
     store: tokio::sync::Mutex<Option<Store>>,
     backlog: Mutex<Backlog>,
+    onsets: Mutex<Onsets>,
     wake: Notify,
     /// Why the last write failed, if it did. Every write is announced here.
     failure: watch::Sender<Option<String>>,
@@ -99,6 +105,7 @@ impl History {
             retention,
             store: tokio::sync::Mutex::default(),
             backlog: Mutex::default(),
+            onsets: Mutex::default(),
             wake: Notify::new(),
             failure: watch::Sender::new(None),
         }))
@@ -169,6 +176,16 @@ impl History {
         }
     }
 
+    /// A failing Application with the time of its first failure. Its cluster only tells when the
+    /// status last changed.
+    pub(crate) fn backdate(&self, standing: Arc<Standing>) -> Arc<Standing> {
+        if standing.verdict() != Verdict::Failing {
+            return standing;
+        }
+        let since = self.0.onsets.lock().get(&standing.key()).or(standing.since);
+        Arc::new(Standing { since, ..Arc::unwrap_or_clone(standing) })
+    }
+
     /// Why nothing is being recorded, if that is so.
     pub(crate) fn failure(&self) -> Option<String> {
         self.0.failure.borrow().clone()
@@ -183,16 +200,16 @@ impl History {
         let history = self.clone();
         board.subscribe(move |old, new| {
             let now = Timestamp::now();
+            history.0.onsets.lock().note(old, new, now);
             let [old, new] = [old, new]
                 .map(|standing| standing.map(|standing| Sighting::of_standing(standing, now)));
             history.note_change(old, new);
         });
         let history = self.clone();
         board.sources().works.subscribe(move |old, new| {
-            let hold = |work: Option<&ManifestWork>| {
-                Some(Sighting::of_hold(&HeldDeletion::of(work?)?, Timestamp::now()))
-            };
-            history.note_change(hold(old), hold(new));
+            for news in hold::news(old, new, Timestamp::now()) {
+                history.note(news);
+            }
         });
         let history = self.clone();
         board.subscribe_to_rollouts(move |old, new| {
@@ -333,9 +350,19 @@ impl History {
             backlog.sightings = backlog.sightings.split_off(taken);
             backlog.dropped -= dropped;
         }
-        match subjects {
-            Some(subjects) => store.end_all_but(&subjects, now).await,
-            None => Ok(()),
+        if let Some(subjects) = subjects {
+            store.end_all_but(&subjects, now).await?;
+            self.recall_onsets(store).await?;
         }
+        Ok(())
+    }
+
+    async fn recall_onsets(&self, store: &mut Store) -> Result<(), Error> {
+        let failing = self.0.onsets.lock().applications();
+        for key in failing {
+            let past = store.timeline(&key, Topic::Everything, RECALLED_EVENTS).await?;
+            self.0.onsets.lock().recall(&key, &past.events);
+        }
+        Ok(())
     }
 }

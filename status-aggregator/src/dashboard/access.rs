@@ -92,7 +92,7 @@ impl Guard {
                 "Too many tokens are being checked. Try again.",
             )
         })?;
-        self.authorize(self.authenticate(token).await?, namespace).await?;
+        self.authorize(&self.authenticate(token).await?, namespace).await?;
         let mut granted = self.granted.lock();
         granted.retain(|_, at| at.elapsed() < DECISION_LIFE);
         if granted.len() < MAX_DECISIONS {
@@ -112,7 +112,28 @@ impl Guard {
         })
     }
 
-    async fn authorize(&self, user: UserInfo, namespace: Option<&str>) -> Result<(), Refusal> {
+    async fn authorize(&self, user: &UserInfo, namespace: Option<&str>) -> Result<(), Refusal> {
+        if self.may_list(user, namespace).await? {
+            return Ok(());
+        }
+        let name = user.username.as_deref().unwrap_or_default();
+        if let Some(it) = namespace {
+            let why =
+                format!("{name} may not list Applications in {it}. A role there can allow it.");
+            return Err(Refusal::new(StatusCode::FORBIDDEN, why));
+        }
+        let why = format!("{name} may not list Applications in all namespaces. Name one.");
+        let mut refusal = Refusal::new(StatusCode::FORBIDDEN, why);
+        let account = name.strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':'));
+        if let Some((home, _)) = account
+            && self.may_list(user, Some(home)).await?
+        {
+            refusal.home = Some(home.to_owned());
+        }
+        Err(refusal)
+    }
+
+    async fn may_list(&self, user: &UserInfo, namespace: Option<&str>) -> Result<bool, Refusal> {
         let review = json!({"spec": {
             "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra,
             "resourceAttributes": {
@@ -124,17 +145,7 @@ impl Guard {
         }});
         let api = Api::<SubjectAccessReview>::new(&self.client);
         let answer = api.create(&ObjectKey::cluster_scoped(""), &review).await;
-        if answer.map_err(|error| unchecked(&error))?.status.is_some_and(|status| status.allowed) {
-            return Ok(());
-        }
-        let user = user.username.unwrap_or_default();
-        let why = match namespace {
-            Some(it) => {
-                format!("{user} may not list Applications in {it}. A role there can allow it.")
-            }
-            None => format!("{user} may not list Applications in all namespaces. Name one."),
-        };
-        Err(Refusal::new(StatusCode::FORBIDDEN, why))
+        Ok(answer.map_err(|error| unchecked(&error))?.status.is_some_and(|status| status.allowed))
     }
 }
 

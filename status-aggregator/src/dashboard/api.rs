@@ -2,7 +2,7 @@
 
 use axum::{
     extract::{Path, State},
-    http::{HeaderMap, StatusCode, Uri, header},
+    http::{HeaderMap, HeaderName, StatusCode, Uri, header},
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
@@ -16,6 +16,7 @@ use super::{
 use crate::{HeldDeletion, Overview, Timeline, history::Topic, rollout::Chart};
 
 const DEFAULT_EVENTS: u16 = 100;
+const JSON: [(HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -93,13 +94,14 @@ pub(super) async fn history(
 }
 
 fn respond(answer: Result<impl Serialize, Refusal>) -> Response {
-    let kind = [(header::CONTENT_TYPE, "application/json")];
     match answer.map(|body| serde_json::to_string(&body)) {
-        Ok(Ok(body)) => (kind, body).into_response(),
+        Ok(Ok(body)) => (JSON, body).into_response(),
         Ok(Err(_)) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-        Err(refusal) => {
-            let body = json!({"error": refusal.message}).to_string();
-            (refusal.status, refusal.headers(), kind, body).into_response()
-        }
+        Err(refusal) => refuse(&refusal),
     }
+}
+
+pub(super) fn refuse(refusal: &Refusal) -> Response {
+    let body = json!({"error": refusal.message}).to_string();
+    (refusal.status, refusal.headers(), JSON, body).into_response()
 }

@@ -17,6 +17,7 @@ pub(super) struct Tally<'a> {
     pub(super) worst: &'a Standing,
     pub(super) verdict: Verdict,
     pub(super) ready: usize,
+    pub(super) frozen: usize,
     pub(super) all: usize,
 }
 
@@ -47,12 +48,13 @@ fn tally<'a, K: Eq + Hash>(
     let mut tallies = HashMap::new();
     for standing in standings {
         let verdict = standing.verdict();
-        let first = Tally { worst: standing, verdict, ready: 0, all: 0 };
+        let first = Tally { worst: standing, verdict, ready: 0, frozen: 0, all: 0 };
         let tally = tallies.entry(key(standing)).or_insert(first);
         if verdict < tally.verdict {
             (tally.worst, tally.verdict) = (standing, verdict);
         }
         tally.ready += usize::from(verdict == Verdict::Ready);
+        tally.frozen += usize::from(standing.frozen);
         tally.all += 1;
     }
     tallies

@@ -14,11 +14,13 @@ const MAX_QUERY_BYTES: usize = 2048;
 pub(super) struct Refusal {
     pub(super) status: StatusCode,
     pub(super) message: String,
+    /// A namespace that the reader may see, if they asked for all and may not.
+    pub(super) home: Option<String>,
 }
 
 impl Refusal {
     pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self { status, message: message.into(), home: None }
     }
 
     /// The headers that go with it.
@@ -62,6 +64,11 @@ impl Query {
         self.0.retain(|(key, _)| key != name);
         self.0.extend((!value.is_empty()).then(|| (name.to_owned(), value.to_owned())));
         self
+    }
+
+    /// The same with no other parameters than these.
+    pub(super) fn only(&self, names: &[&str]) -> Self {
+        Self(self.0.iter().filter(|(key, _)| names.contains(&key.as_str())).cloned().collect())
     }
 
     /// A link to `path` with this query.

@@ -48,7 +48,7 @@ pub struct Delivery {
 #[serde(tag = "kind")]
 #[non_exhaustive]
 pub enum Change {
-    /// The Application's verdict, sync, health, revision or cluster changed.
+    /// The Application's verdict, sync, health, revision or cluster changed, or its failure did.
     #[non_exhaustive]
     Status {
         /// The status in one word.
@@ -92,6 +92,8 @@ pub enum Change {
     RolloutReplaced,
     /// Events before this one may be missing.
     Gap,
+    /// A person released a held deletion, so that the cluster keeps the Application.
+    Released,
     /// A kind that a later release has added.
     #[serde(other)]
     Other,
@@ -105,6 +107,7 @@ impl Change {
             Self::Gone => "Gone",
             Self::Held => "Held",
             Self::Approved => "Approved",
+            Self::Released => "Released",
             Self::HoldEnded => "Hold ended",
             Self::SwitchEnabled => "Switch on",
             Self::SwitchDisabled => "Switch off",
@@ -234,14 +237,19 @@ impl Sighting {
         Self { subject: "gap".into(), event }
     }
 
-    /// What must differ for a sighting to be news. A message alone does not: some count or tick.
+    /// What must differ for a sighting to be news. Of the messages, only a failure's counts.
     pub(super) fn state(&self) -> (Option<String>, &Change) {
-        let Event { delivery, rollout, change, .. } = &self.event;
-        let cluster = delivery.as_ref().map(|delivery| delivery.cluster.clone());
+        let Event { delivery, rollout, change, message, .. } = &self.event;
+        let place = delivery.as_ref().map(|Delivery { cluster, .. }| match (change, message) {
+            (Change::Status { verdict: Verdict::Failing, .. }, Some(failure)) => {
+                format!("{cluster} {}", gist(failure))
+            }
+            _ => cluster.clone(),
+        });
         let occasion = rollout.as_ref().map(|Attempt { change, started, step, .. }| {
             format!("{change} {started} {}", step.unwrap_or_default())
         });
-        (cluster.or(occasion), change)
+        (place.or(occasion), change)
     }
 
     /// Whether it says that the subject is no more.
@@ -268,4 +276,15 @@ impl Sighting {
             (_, new) => new,
         }
     }
+}
+
+/// A failure without the words that change while it lasts: the names of pods, and whatever has
+/// digits, as counts, times and addresses do.
+fn gist(failure: &str) -> String {
+    let words = failure.split_whitespace();
+    let with_previous = words.clone().zip([""].into_iter().chain(words));
+    let steady = with_previous.filter(|(word, previous)| {
+        !previous.eq_ignore_ascii_case("pod") && !word.contains(|c: char| c.is_ascii_digit())
+    });
+    steady.map(|(word, _)| word).collect::<Vec<_>>().join(" ")
 }

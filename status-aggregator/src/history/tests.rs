@@ -31,10 +31,15 @@ async fn titles(history: &History, name: &str) -> Vec<&'static str> {
 }
 
 #[test]
-fn only_verdict_sync_health_revision_and_cluster_are_news() {
-    let before = reported("web", "east", "Synced", "Degraded");
+fn only_verdict_sync_health_revision_cluster_and_failure_are_news() {
+    let failing = |reason: &str| Standing {
+        reason: Some(reason.into()),
+        ..reported("web", "east", "Synced", "Degraded")
+    };
+    let before = failing("a.yaml: pod web-5d4-x7k has restarted 6 times in 40s");
     let cases = [
-        (Standing { reason: Some("restart 7".into()), ..before.clone() }, false),
+        (failing("a.yaml: pod web-bcdfg has restarted 17 times in 1m20s"), false),
+        (failing("b.yaml: pod web-5d4-x7k has restarted 6 times in 40s"), true),
         (Standing { frozen: true, ..before.clone() }, false),
         (Standing { sync: "OutOfSync".into(), ..before.clone() }, true),
         (Standing { health: "Healthy".into(), ..before.clone() }, true),

@@ -33,7 +33,11 @@ fn the_api_metrics_and_logs_tell_what_the_commands_do() {
         ("/api/v1/status?namespace=No/Such", 400, "is no namespace"),
         ("/api/v1/history/team/web?limit=0", 400, "from 1 to 5000"),
         ("/?page=two", 400, "no whole number"),
-        ("/applications/team/%3Cb%3E", 404, "team/&lt;b&gt;"),
+        ("/applications?state=Broken", 400, "NotReady, Frozen"),
+        ("/applications/team/%3Cb%3E%1B%E2%80%AE", 404, r"team/&lt;b&gt;\u{1b}\u{202e}"),
+        ("/applications/team/%ff", 404, "no such page"),
+        ("/settings", 404, "no such page"),
+        ("/api/v1/settings", 404, r#"{"error":"#),
     ];
     for (path, code, words) in refusals {
         let answer = web.get(path, &[]);

@@ -64,6 +64,96 @@ fn changes_holds_and_the_switch_are_recorded_and_survive_a_restart() {
 }
 
 #[test]
+fn each_failing_commit_is_named_and_the_age_counts_from_the_first() {
+    let own = OwnHub::take();
+    let (web, dir) = (Web::reserve(), tempfile::tempdir().unwrap());
+    let mut hub = web.start(own.hub().flag("--state-dir", dir.path()));
+    let tenant = own.tenant();
+    let (site, repo) = (tenant.site(), Repo::new());
+    let _agent = site.agent().syncing(&tenant.namespace).start();
+    let commit = |broken: &str| {
+        for name in ["a", "b"] {
+            let config =
+                json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
+            let text = if name == broken { "data: [".to_owned() } else { config.to_string() };
+            repo.write(&format!("web/{name}.yaml"), text);
+        }
+        repo.commit()
+    };
+    let served = |verdict: &str, commit: &str| {
+        eventually(&format!("the API has it {verdict} at {commit}"), || {
+            let status: Value =
+                serde_json::from_str(&web.get("/api/v1/status", &[]).1).unwrap_or_default();
+            let it = status["applications"][0].clone();
+            if it["verdict"] == verdict && it["revision"] == commit { Ok(it) } else { Err(it) }
+        })
+    };
+    let since = |it: Value| it["since"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let good = commit("");
+    tenant.hub.create(tenant.syncing_application("web", &site, &repo));
+    served("Ready", &good);
+
+    let first = commit("a");
+    let onset = since(served("Failing", &first));
+    let page = format!("/applications/{}/web", tenant.namespace);
+    for path in ["/", "/applications", &page] {
+        assert!(web.get(path, &[]).1.contains(&first), "{path}");
+    }
+    // A cluster's times are in whole seconds, and the next failure must have a later one.
+    eventually("a second passes", || jiff::Timestamp::now().as_second() > onset.as_second() + 1);
+    let second = commit("b");
+    assert_eq!(since(served("Failing", &second)), onset);
+    let has_row = |text: &str, commit: &str, file| {
+        text.lines().any(|line| line.contains(&commit[..7]) && line.contains(file))
+    };
+    eventually("the history has both failures", || {
+        let text = history(&web, &tenant, "web").run().stdout;
+        (has_row(&text, &first, "a.yaml") && has_row(&text, &second, "b.yaml"))
+            .then_some(())
+            .ok_or(text)
+    });
+
+    let timeline = history(&web, &tenant, "web").flag("--output", "json").run().json();
+    let mut events = timeline["events"].as_array().unwrap().iter();
+    let recorded = events.find(|event| event["verdict"] == "Failing").unwrap();
+    hub.restart();
+    eventually("the age is recalled", || {
+        since(served("Failing", &second)) <= recorded["at"].as_str().unwrap().parse().unwrap()
+    });
+    served("Ready", &commit(""));
+}
+
+#[test]
+fn the_timeline_tells_an_approval_from_a_release() {
+    let own = OwnHub::take();
+    let web = Web::reserve();
+    let _hub = web.start(own.hub().flag("--deletion-limit", "0"));
+    let tenant = own.tenant();
+    let site = tenant.site();
+    let _agent = site.agent().start();
+    for name in ["dropped", "kept"] {
+        let delivered = Delivered::new(&tenant, &site, tenant.application(name, &site));
+        delivered.succeed("r1");
+        delivered.app.delete();
+        wait_for_events(&web, &tenant, name, &["Healthy r1", "Gone", "Held"]);
+    }
+    command(&tenant, ["deletions", "approve", "dropped", "--yes"]).run().success();
+    command(&tenant, ["release", "kept", "--yes"]).run().success();
+    for (name, decision, words) in
+        [("dropped", "Approved", "as approved"), ("kept", "Released", "keeps")]
+    {
+        wait_for_events(
+            &web,
+            &tenant,
+            name,
+            &["Healthy r1", "Gone", "Held", decision, "HoldEnded"],
+        );
+        let page = web.get(&format!("/applications/{}/{name}", tenant.namespace), &[]).1;
+        assert!(page.contains(decision) && page.contains(words), "{page}");
+    }
+}
+
+#[test]
 fn a_standby_keeps_the_history_too() {
     let own = OwnHub::take();
     let replica = || own.hub().without("--disable-leader-election");

@@ -4,6 +4,7 @@ mod access;
 mod applications;
 mod argo_cd;
 mod browser;
+mod chromium;
 mod commands;
 mod dashboard;
 mod heartbeats;

@@ -1,6 +1,8 @@
 // Keeps the page current: asks for it again, and the hub answers once something has changed.
 
-const TOKEN = "towline-token";
+import { credentials, isSignedIn, signIn, signOut } from "./session.js";
+import { update } from "./update.js";
+
 const VERSION = "towline-version";
 const PAUSE_MS = 500;
 const RETRY_MS = 3000;
@@ -23,23 +25,12 @@ function tell(text, isStale) {
   const link = document.getElementById("link");
   if (link && link.textContent !== text) link.textContent = text;
   document.body.classList.toggle("stale", isStale);
-}
-
-/** Swaps in the new content, and keeps the keyboard's place. @param {Element} fresh */
-function show(fresh) {
-  const main = document.querySelector("main");
-  if (!main || main.isEqualNode(fresh)) return;
-  const focused = main.querySelector("a:focus")?.getAttribute("href");
-  main.replaceWith(fresh);
-  const same = [...fresh.querySelectorAll("a")].find((a) => a.getAttribute("href") === focused);
-  same?.focus({ preventScroll: true });
+  document.body.classList.toggle("signed-in", isSignedIn());
 }
 
 /** @param {string | null} version The one on show. */
 async function fetchPage(version) {
-  const headers = new Headers();
-  const token = sessionStorage.getItem(TOKEN);
-  if (token) headers.set("Authorization", `Bearer ${token}`);
+  const headers = credentials();
   if (version) headers.set(VERSION, version);
   const answer = await fetch(location.href, { headers, signal: AbortSignal.timeout(DEADLINE_MS) });
   const main = new DOMParser().parseFromString(await answer.text(), "text/html").querySelector("main");
@@ -47,33 +38,35 @@ async function fetchPage(version) {
   return { main, status: answer.status, version: answer.headers.get(VERSION) };
 }
 
-function isSelecting() {
-  return document.getSelection()?.isCollapsed === false;
-}
-
-async function follow() {
+/** @param {Element} main */
+async function follow(main) {
   let version = null;
-  let heard = new Date();
+  /** When the hub last sent the page itself. @type {Date | null} */
+  let heard = null;
+  const opened = new Date();
   for (;;) {
-    if (document.hidden || isSelecting()) {
-      tell("Paused", false);
+    if (document.hidden) {
+      tell("Paused", true);
       version = null;
-      await pause(PAUSE_MS);
+      await pause(RETRY_MS);
       continue;
     }
     try {
       const page = await fetchPage(version);
-      if (isSelecting()) continue;
-      show(page.main);
+      // A hub that is busy or starting has no news, and what the reader has is better than none.
+      if (heard && (page.status === 429 || page.status >= 500)) throw new Error("the hub is not ready");
+      update(main, page.main);
       ({ version } = page);
-      heard = new Date();
+      heard = version ? new Date() : null;
+      if (page.status === 401) signOut();
       tell(version ? "Live" : "Not live", false);
-      if (page.status === 401) sessionStorage.removeItem(TOKEN);
+      const home = document.getElementById("home");
+      if (home instanceof HTMLAnchorElement) return location.replace(home.href);
       await pause(version ? PAUSE_MS : RETRY_MS);
-      // Asking again would not help, and would clear what is being typed.
-      while (document.getElementById("login") && !sessionStorage.getItem(TOKEN)) await pause(RETRY_MS);
+      // Asking again would not help, and would replace the reason for the refusal.
+      while (page.status === 401 && !isSignedIn()) await pause(RETRY_MS);
     } catch {
-      tell(`No answer since ${heard.toLocaleTimeString()}`, true);
+      tell(`No answer since ${(heard ?? opened).toLocaleTimeString()}`, true);
       version = null;
       await pause(RETRY_MS);
     }
@@ -84,9 +77,23 @@ document.addEventListener("submit", (event) => {
   const field = document.getElementById("token");
   if (!(field instanceof HTMLInputElement) || event.target !== field.form) return;
   event.preventDefault();
-  // Only these can be sent in a header, and a pasted token may come with others around it.
-  sessionStorage.setItem(TOKEN, field.value.replace(/^\s*bearer\s/i, "").replace(/[^!-~]/g, ""));
+  signIn(field.value);
+  field.value = "";
   wake();
 });
 
-follow();
+document.getElementById("sign-out")?.addEventListener("click", () => {
+  signOut();
+  location.assign("/");
+});
+
+document.addEventListener("visibilitychange", () => wake());
+
+// Going back can bring a page back as it was left: with the next search typed, or signed in.
+addEventListener("pageshow", (event) => {
+  if (event.persisted) location.reload();
+});
+
+document.body.classList.toggle("signed-in", isSignedIn());
+const main = document.querySelector("main");
+if (main) follow(main);

@@ -2,9 +2,12 @@
 
 use axum::http::StatusCode;
 use maud::{Markup, html};
-use towline_schema::meta::ObjectKey;
+use towline_schema::{details::Symptom, meta::ObjectKey};
 
-use super::parts::{ago, badge, held_deletions, revision, table};
+use super::{
+    holds,
+    parts::{APPLICATIONS, ago, badge, frozen_badge, revision, table, utc},
+};
 use crate::{
     Change, Event, HeldDeletion, Standing, Timeline,
     dashboard::request::{Query, Refusal},
@@ -30,12 +33,18 @@ pub(super) fn page(
         return Err(Refusal::new(StatusCode::NOT_FOUND, why));
     }
     Ok(html! {
-        h1 { (key) " " @if let Some(standing) = standing { (badge(standing.verdict())) } }
+        h1 {
+            (key)
+            @if let Some(it) = standing {
+                " " (badge(it.verdict()))
+                @if it.frozen { " " (frozen_badge()) }
+            }
+        }
         @match standing {
-            Some(standing) => (facts(standing)),
+            Some(standing) => { (facts(standing)) (symptoms(&standing.symptoms)) }
             None => p { "It is gone, or no longer part of the pull model." },
         }
-        (held_deletions(held))
+        (holds::in_full(held))
         section #timeline {
             h2 { "Timeline" }
             @match &timeline {
@@ -49,44 +58,76 @@ pub(super) fn page(
 
 fn facts(it: &Standing) -> Markup {
     let scope = Query::default().with("namespace", &it.namespace);
-    let members = |name, value| scope.clone().with(name, value).link("/applications");
+    let members = |name, value| scope.clone().with(name, value).link(APPLICATIONS);
     html! {
-        dl {
-            dt { "Cluster" } dd { a href=(members("cluster", it.cluster.as_str())) { (it.cluster) } }
+        dl.card {
+            @if let Some(reason) = &it.reason { dt { "Why" } dd #why .text { (reason) } }
+            @for problem in &it.problems {
+                dt { @if problem.is_error() { "Error" } @else { "Warning" } }
+                dd.text data-key=(problem.kind) { (problem.message) " " small { (problem.kind) } }
+            }
+            dt { "Cluster" }
+            dd #cluster { a href=(members("cluster", it.cluster.as_str())) { (it.cluster) } }
             @if let Some(set) = &it.set {
-                dt { "Set" } dd { a href=(members("set", set.as_str())) { (set) } }
+                dt { "Set" } dd #set { a href=(members("set", set.as_str())) { (set) } }
             }
             dt { "Sync" } dd #sync { (it.sync) }
             dt { "Health" } dd #health { (it.health) }
-            @if let Some(revision) = &it.revision { dt { "Revision" } dd { code { (revision) } } }
-            @if it.since.is_some() { dt { "For" } dd { (ago(it.since)) } }
-            @if let Some(operation) = &it.operation { dt { "Last sync" } dd { (operation.phase) } }
-            dt { "Work" } dd { (it.work) @if it.frozen { " (frozen)" } }
-            @if let Some(reason) = &it.reason { dt { "Why" } dd #why .text { (reason) } }
-            @for problem in &it.problems { dt { (problem.kind) } dd.text { (problem.message) } }
-            dt { "More" } dd { code { "towline explain " (it.key()) } }
+            @if let Some(whole) = &it.revision { dt { "Revision" } dd #revision { code { (whole) } } }
+            @if it.since.is_some() { dt { "For" } dd #age { (ago(it.since)) } }
+            @if let Some(operation) = &it.operation {
+                dt { "Last sync" }
+                dd #operation .text {
+                    (operation.phase) @if let Some(wait) = &it.sync_message { ": " (wait) }
+                }
+            }
+            dt { "Work" } dd #work { (it.work) }
+            @if it.frozen {
+                dt { "Frozen" }
+                dd #frozen {
+                    "No edit reaches it. While the pull model is on, "
+                    code { "towline thaw " (it.key()) } " delivers to it again."
+                }
+            }
+            dt { "More" } dd #more { code { "towline explain " (it.key()) } }
+        }
+    }
+}
+
+fn symptoms(symptoms: &[Symptom]) -> Markup {
+    html! {
+        @if !symptoms.is_empty() {
+            section #symptoms {
+                h2 { "What is wrong" }
+                @for it in symptoms {
+                    article.card data-key=(it.object()) {
+                        h3 { (it.object()) small { (it.namespace) } }
+                        dl { @for (label, fact) in it.facts() { dt { (label) } dd.text { (fact) } } }
+                    }
+                }
+            }
         }
     }
 }
 
 fn events_of(timeline: &Timeline) -> Markup {
-    let rows = html! {
-        @for Event { at, delivery, change, message, .. } in timeline.events.iter().rev() {
-            tr {
-                td { time datetime=(at) { (at.strftime("%F %T")) } }
-                @if let Change::Status { verdict, sync, health, revision: whole } = change {
-                    td { (badge(*verdict)) }
-                    td { (sync) } td { (health) } td { (revision(whole.as_deref())) }
-                } @else {
-                    td colspan="4" { strong { (change.title()) } }
-                }
-                td { @if let Some(delivery) = delivery { (delivery.cluster) } }
-                td.text { (message.as_deref().unwrap_or_default()) }
-            }
-        }
-    };
+    let rows =
+        timeline.events.iter().rev().map(|Event { at, delivery, change, message, .. }| {
+            let [event, sync, health, revision] = match change {
+                Change::Status { verdict, sync, health, revision: whole } => [
+                    badge(*verdict),
+                    html! { (sync) },
+                    html! { (health) },
+                    revision(whole.as_deref()),
+                ],
+                _ => [html! { strong { (change.title()) } }, html! {}, html! {}, html! {}],
+            };
+            let cluster = html! { @if let Some(delivery) = delivery { (delivery.cluster) } };
+            let message = html! { (message.as_deref().unwrap_or_default()) };
+            (at.to_string(), [utc(*at), event, sync, health, revision, cluster, message])
+        });
     html! {
-        (table(&["Time (UTC)", "Event", "Sync", "Health", "Revision", "Cluster", "Message"], &rows))
+        (table(["Time (UTC)", "Event", "Sync", "Health", "Revision", "Cluster", "Message"], rows))
         @if timeline.truncated {
             p.quiet { code { "towline history --limit" } " shows earlier events." }
         }
@@ -96,14 +137,15 @@ fn events_of(timeline: &Timeline) -> Markup {
 fn resources(standing: &Standing) -> Markup {
     let (listed, omitted) =
         (Vec::from_iter(standing.resources.list()), standing.resources.omitted());
-    let rows = html! {
-        @for it in &listed { tr { td { (it.kind) } td { (it.namespace) } td { (it.name) } } }
-    };
+    let rows = listed.iter().map(|it| {
+        let cells = [&it.kind, &it.name, &it.namespace];
+        (cells.map(String::as_str).join("/"), cells.map(|text| html! { (text) }))
+    });
     html! {
         @if !listed.is_empty() {
             section #resources {
                 h2 { "Resources" }
-                (table(&["Kind", "Namespace", "Name"], &rows))
+                (table(["Kind", "Name", "Namespace"], rows))
                 @if omitted > 0 { p.quiet { "And " (omitted) " more." } }
             }
         }

@@ -2,11 +2,18 @@
 
 use maud::{Markup, html};
 
-use super::parts::{application_link, applications, badge, held_deletions, paged, revision};
+use super::{
+    holds,
+    parts::{
+        APPLICATIONS, FLEET, application_link, applications, badge, badge_saying, frozen_badge,
+        paged, revision,
+    },
+};
 use crate::{
     Overview, Verdict,
     dashboard::{
         View,
+        filter::{FILTERS, Filter, NO_SET, SCOPE, State},
         grid::{Grid, Group, Tally},
         request::{Query, Refusal},
     },
@@ -16,39 +23,26 @@ const CLUSTERS_A_PAGE: usize = 100;
 const SETS_A_PAGE: usize = 12;
 const ROWS_A_PAGE: usize = 200;
 const SHOWN_PROBLEMS: usize = 8;
-const LIST: &str = "/applications";
-/// Stands for "no set" in a query. No set can have this name.
-const NO_SET: &str = "-";
 
 pub(super) fn overview(view: &View, rollouts: &Markup, query: &Query) -> Result<Markup, Refusal> {
-    let keep = |scope: Query, name| scope.with(name, query.get(name).unwrap_or_default());
-    let scope = ["namespace", "q"].into_iter().fold(Query::default(), keep);
-    let unwell = view.standings.iter().filter(|standing| standing.verdict() != Verdict::Ready);
+    let scope = query.only(&SCOPE);
+    let unwell = view.standings.iter().filter(|standing| State::NotReady.holds_for(standing));
     let unwell = unwell.cloned().collect::<Overview>().applications;
-    let count = |verdict| match verdict {
-        Verdict::Ready => view.standings.len() - unwell.len(),
-        _ => unwell.iter().filter(|row| row.verdict == verdict).count(),
-    };
     Ok(html! {
         h1 { "Fleet" }
-        ul.totals {
-            @for &verdict in Verdict::ALL {
-                li {
-                    a href=(scope.clone().with("state", verdict.as_str()).link(LIST)) {
-                        strong { (count(verdict)) } (badge(verdict))
-                    }
-                }
-            }
-        }
-        (held_deletions(&view.held))
-        (rollouts)
+        (totals(view, &scope))
+        (thaw_notice(view, query))
         @if !unwell.is_empty() {
             section #problems {
                 h2 { "Not ready " span.count { (unwell.len()) } }
                 (applications(unwell.get(..SHOWN_PROBLEMS).unwrap_or(&unwell)))
-                @if unwell.len() > SHOWN_PROBLEMS { p { a href=(scope.link(LIST)) { "Show all" } } }
+                @if unwell.len() > SHOWN_PROBLEMS {
+                    p { a href=(those(State::NotReady, &scope)) { "Show all" } }
+                }
             }
         }
+        (holds::by_namespace(&view.held))
+        (rollouts)
         @if view.standings.is_empty() {
             p { "No pull-model Applications are in view." }
         } @else {
@@ -57,9 +51,52 @@ pub(super) fn overview(view: &View, rollouts: &Markup, query: &Query) -> Result<
     })
 }
 
+/// A link to the list of the Applications that are in a state.
+fn those(state: State, scope: &Query) -> String {
+    scope.clone().with("state", state.as_str()).link(APPLICATIONS)
+}
+
+fn count(state: State, view: &View) -> usize {
+    view.standings.iter().filter(|standing| state.holds_for(standing)).count()
+}
+
+fn totals(view: &View, scope: &Query) -> Markup {
+    let total = |link: &str, count: usize, badge: Markup| {
+        html! { li data-key=(link) { a href=(link) { strong { (count) } (badge) } } }
+    };
+    let frozen = count(State::Frozen, view);
+    html! {
+        ul.totals {
+            @for &verdict in Verdict::ALL {
+                @let state = State::Is(verdict);
+                (total(&those(state, scope), count(state, view), badge(verdict)))
+            }
+            @if frozen > 0 { (total(&those(State::Frozen, scope), frozen, frozen_badge())) }
+            @if !view.held.is_empty() {
+                (total("#held", view.held.len(), badge_saying(Verdict::Pending, "Held")))
+            }
+        }
+    }
+}
+
+fn thaw_notice(view: &View, query: &Query) -> Markup {
+    html! {
+        @if count(State::Frozen, view) > 0 {
+            p #frozen .notice {
+                "No edit reaches a frozen Application. While the pull model is on, "
+                code {
+                    "towline thaw --all "
+                    @match query.get("namespace") { Some(it) => { "-n " (it) }, None => "-A" }
+                }
+                " delivers to them again."
+            }
+        }
+    }
+}
+
 fn grid(grid: &Grid<'_>, query: &Query, scope: &Query) -> Result<Markup, Refusal> {
-    let clusters = paged(&grid.clusters, CLUSTERS_A_PAGE, ("/", query), ("page", "Clusters"))?;
-    let groups = paged(&grid.groups, SETS_A_PAGE, ("/", query), ("sets", "Sets"))?;
+    let clusters = paged(&grid.clusters, CLUSTERS_A_PAGE, (FLEET, query), ("page", "Clusters"))?;
+    let groups = paged(&grid.groups, SETS_A_PAGE, (FLEET, query), ("sets", "Sets"))?;
     let of_group = |group: &Group<'_>| {
         scope.clone().with("namespace", group.namespace).with("set", group.set.unwrap_or(NO_SET))
     };
@@ -67,24 +104,24 @@ fn grid(grid: &Grid<'_>, query: &Query, scope: &Query) -> Result<Markup, Refusal
         section #grid {
             h2 { "Sets by clusters" }
             (clusters.links) (groups.links)
-            table.grid {
+            div.scroll { table.grid {
                 thead { tr {
                     th scope="col" { "Cluster" }
                     @for (group, tally) in groups.items {
-                        th scope="col" {
-                            a href=(of_group(group).link(LIST)) { (group.set.unwrap_or("In no set")) }
+                        th scope="col" data-key=(label(group)) {
+                            a href=(of_group(group).link(APPLICATIONS)) { (group.set.unwrap_or("In no set")) }
                             small { (group.namespace) " · " (tally.ready) "/" (tally.all) " ready" }
                         }
                     }
                 } }
                 tbody {
                     @for (cluster, _) in clusters.items {
-                        tr {
+                        tr data-key=(cluster) {
                             th scope="row" {
-                                a href=(scope.clone().with("cluster", cluster).link(LIST)) { (cluster) }
+                                a href=(scope.clone().with("cluster", cluster).link(APPLICATIONS)) { (cluster) }
                             }
                             @for (group, _) in groups.items {
-                                td {
+                                td data-key=(label(group)) {
                                     @if let Some(tally) = grid.cells.get(&(*group, *cluster)) {
                                         (cell(tally, || of_group(group).with("cluster", cluster)))
                                     }
@@ -93,45 +130,49 @@ fn grid(grid: &Grid<'_>, query: &Query, scope: &Query) -> Result<Markup, Refusal
                         }
                     }
                 }
-            }
+            } }
         }
     })
 }
 
+/// Tells a column from the others. A narrow screen shows it in each cell.
+fn label(Group { namespace, set }: &Group<'_>) -> String {
+    set.map_or_else(|| format!("{namespace}, in no set"), |set| format!("{namespace}/{set}"))
+}
+
 fn cell(tally: &Tally<'_>, members: impl Fn() -> Query) -> Markup {
-    let Tally { worst, verdict, ready, all } = *tally;
+    let Tally { worst, verdict, ready, frozen, all } = *tally;
     let link = match all {
         1 => application_link(&worst.namespace, &worst.name),
-        _ => members().link(LIST),
+        _ => members().link(APPLICATIONS),
     };
     html! {
         a href=(link) {
             (badge(verdict))
-            @if all == 1 { (revision(worst.revision.as_deref())) } @else { small { (ready) "/" (all) } }
+            @if frozen > 0 { (frozen_badge()) }
+            @if all == 1 || verdict == Verdict::Failing { (revision(worst.revision.as_deref())) }
+            @if all > 1 { small { (ready) "/" (all) } }
         }
     }
 }
 
-pub(super) fn list(view: View, query: &Query) -> Result<Markup, Refusal> {
-    const FILTERS: [&str; 3] = ["set", "cluster", "state"];
-    let wanted = FILTERS.map(|name| query.get(name));
-    let chosen = view.standings.into_iter().filter(|standing| {
-        let found = [
-            standing.set.as_deref().unwrap_or(NO_SET),
-            &standing.cluster,
-            standing.verdict().as_str(),
-        ];
-        wanted.iter().zip(found).all(|(wanted, found)| wanted.is_none_or(|value| value == found))
-    });
-    let rows = chosen.collect::<Overview>().applications;
-    let page = paged(&rows, ROWS_A_PAGE, (LIST, query), ("page", "Applications"))?;
+pub(super) fn list(mut view: View, query: &Query) -> Result<Markup, Refusal> {
+    let filter = Filter::of(query)?;
+    view.standings.retain(|standing| filter.admits(standing));
+    let notice = thaw_notice(&view, query);
+    let rows = view.standings.into_iter().collect::<Overview>().applications;
+    let page = paged(&rows, ROWS_A_PAGE, (APPLICATIONS, query), ("page", "Applications"))?;
+    let without = |name| query.clone().with(name, "").with("page", "").link(APPLICATIONS);
     Ok(html! {
         h1 { "Applications " span.count { (rows.len()) } }
-        p.quiet {
-            @for (name, value) in FILTERS.into_iter().zip(wanted) {
-                @if let Some(value) = value { (name) " " code { (value) } " " }
+        p #filters .filters {
+            @for name in FILTERS {
+                @if let Some(value) = query.get(name) {
+                    a href=(without(name)) title="Remove this filter" { (name) ": " (value) " ✕" }
+                }
             }
         }
+        (notice)
         (page.links)
         @if rows.is_empty() { p { "None match." } } @else { (applications(page.items)) }
     })
@@ -159,10 +200,12 @@ mod tests {
     fn a_page_stays_small_with_a_thousand_clusters_and_leads_with_the_failure() {
         let view = fleet(1000);
         let first = overview(&view, &html! {}, &Query::default()).unwrap().into_string();
-        assert!(first.len() < 300 * 1024, "{}", first.len());
+        assert!(first.len() < 350 * 1024, "{}", first.len());
         assert!(first.contains("Clusters 1–100 of 1000") && first.contains("Sets 1–12 of 20"));
         let first_row = first.split(r#"<th scope="row">"#).nth(1).unwrap();
         assert!(first_row.contains(">edge-999<"), "{first_row}");
+
+        assert!(first.contains(r#"<a href="/applications?state=NotReady">Show all"#));
 
         let beyond = overview(&view, &html! {}, &Query::default().with("page", "99")).unwrap();
         assert!(beyond.into_string().contains("Clusters 901–1000 of 1000"));

@@ -1,16 +1,26 @@
 //! What more than one page shows.
 
+use axum::response::Html;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use towline_schema::text::printable;
 
 use crate::{
-    HeldDeletion, Row, Verdict, age,
+    Row, Verdict, age,
     dashboard::request::{Query, Refusal},
     short_revision,
 };
 
-const SHOWN_HOLDS: usize = 20;
+pub(super) const FLEET: &str = "/";
+pub(super) const APPLICATIONS: &str = "/applications";
+pub(super) const ROLLOUTS: &str = "/rollouts";
+
+/// Spells out what would hide or reorder text. Our own markup has none of it, so this is done
+/// once for a whole answer, where no message can be forgotten.
+pub(super) fn render(markup: Markup) -> Html<String> {
+    Html(markup.into_string().split('\t').map(printable).collect::<Vec<_>>().join("\t"))
+}
 
 /// Each verdict has a shape and a word of its own, so colour only repeats them.
 pub(super) fn badge(verdict: Verdict) -> Markup {
@@ -28,18 +38,23 @@ pub(super) fn badge_saying(verdict: Verdict, words: &str) -> Markup {
     html! { span.badge.(verdict.as_str()) { b aria-hidden="true" { (mark) } (words) } }
 }
 
+/// Goes beside a verdict, as a frozen Application can have any.
+pub(super) fn frozen_badge() -> Markup {
+    html! { span.badge.Frozen { b aria-hidden="true" { "‖" } "Frozen" } }
+}
+
 pub(super) fn application_link(namespace: &str, name: &str) -> String {
-    link("applications", namespace, name)
+    link(APPLICATIONS, namespace, name)
 }
 
 pub(super) fn rollout_link(namespace: &str, set: &str) -> String {
-    link("rollouts", namespace, set)
+    link(ROLLOUTS, namespace, set)
 }
 
 fn link(pages: &str, namespace: &str, name: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
     let [namespace, name] = [namespace, name].map(|part| utf8_percent_encode(part, RESERVED));
-    format!("/{pages}/{namespace}/{name}")
+    format!("{pages}/{namespace}/{name}")
 }
 
 pub(super) fn ago(time: Option<Timestamp>) -> Markup {
@@ -54,60 +69,52 @@ pub(super) fn revision(revision: Option<&str>) -> Markup {
     html! { @if let Some(whole) = revision { code title=(whole) { (short_revision(whole)) } } }
 }
 
-pub(super) fn table(header: &[&str], rows: &Markup) -> Markup {
+pub(super) fn utc(time: Timestamp) -> Markup {
+    html! { time datetime=(time) { (time.strftime("%F %T")) } }
+}
+
+/// Each row has a key, by which an update knows it again wherever it moves. Each cell has its
+/// column's name, for screens on which the columns do not fit.
+pub(super) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = (String, [Markup; N])>,
+) -> Markup {
     html! {
-        table {
+        table.rows {
             thead { tr { @for name in header { th scope="col" { (name) } } } }
-            tbody { (rows) }
+            tbody {
+                @for (key, cells) in rows {
+                    tr data-key=(key) {
+                        @for (name, cell) in header.into_iter().zip(cells) {
+                            td data-label=(name) { @if !cell.0.is_empty() { div { (cell) } } }
+                        }
+                    }
+                }
+            }
         }
     }
 }
 
 pub(super) fn applications(rows: &[Row]) -> Markup {
-    let rows = html! {
-        @for Row { verdict, standing: it } in rows {
-            tr {
-                td { (badge(*verdict)) }
-                td { a href=(application_link(&it.namespace, &it.name)) { (it.key()) } }
-                td { (it.cluster) }
-                td { (it.sync) }
-                td { (it.health) }
-                td { (revision(it.revision.as_deref())) }
-                td { (ago(it.since)) }
-                td.text { (it.headline().or(it.frozen.then_some("Frozen.")).unwrap_or_default()) }
-            }
-        }
-    };
-    let header =
-        ["State", "Application", "Cluster", "Sync", "Health", "Revision", "Age", "Message"];
-    table(&header, &rows)
-}
-
-pub(super) fn held_deletions(held: &[HeldDeletion]) -> Markup {
-    let rows = html! {
-        @for it in held.iter().take(SHOWN_HOLDS) {
-            tr {
-                td {
-                    a href=(application_link(&it.namespace, &it.name)) { (it.namespace) "/" (it.name) }
+    let rows = rows.iter().map(|Row { verdict, standing: it }| {
+        let cells = [
+            html! { (badge(*verdict)) @if it.frozen { " " (frozen_badge()) } },
+            html! { a href=(application_link(&it.namespace, &it.name)) { (it.key()) } },
+            html! { (it.cluster) },
+            html! { (it.sync) },
+            html! { (it.health) },
+            revision(it.revision.as_deref()),
+            ago(it.since),
+            html! {
+                (it.headline().unwrap_or_default())
+                @if let Some(worst) = it.symptoms.first().filter(|it| !it.event.is_empty()) {
+                    br; small { "Last event: " (worst.event) }
                 }
-                td { (it.cluster) }
-                td { (it.reason) @if it.approved { " (approved)" } }
-                td { (ago(it.since)) }
-                td.text { (it.message) }
-            }
-        }
-    };
-    html! {
-        @if !held.is_empty() {
-            section #held {
-                h2 { "Held deletions " span.count { (held.len()) } }
-                (table(&["Application", "Cluster", "Held because", "Age", "Message"], &rows))
-                @if held.len() > SHOWN_HOLDS {
-                    p.quiet { code { "towline deletions list -A" } " shows them all." }
-                }
-            }
-        }
-    }
+            },
+        ];
+        (it.key().to_string(), cells)
+    });
+    table(["State", "Application", "Cluster", "Sync", "Health", "Revision", "Age", "Message"], rows)
 }
 
 /// One page of a long list, so that a page costs the same whatever the size of the fleet.
@@ -129,7 +136,7 @@ pub(super) fn paged<'a, T>(
     let link = |page: usize| query.clone().with(parameter, &page.to_string()).link(path);
     let links = html! {
         @if last > 1 {
-            nav.pages {
+            nav.pages data-key=(parameter) {
                 (what) " " ((from + 1)) "–" (to) " of " (all.len())
                 @if page > 1 { a href=(link(page - 1)) { "Previous" } }
                 @if page < last { a href=(link(page + 1)) { "Next" } }

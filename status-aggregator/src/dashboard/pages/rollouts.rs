@@ -4,14 +4,18 @@ use axum::http::StatusCode;
 use maud::{Markup, html};
 use towline_schema::meta::ObjectKey;
 
-use super::parts::{ago, application_link, badge_saying, paged, revision, rollout_link, table};
+use super::parts::{
+    ROLLOUTS, ago, application_link, badge_saying, paged, revision, rollout_link, table, utc,
+};
 use crate::{
     Board, Event, Timeline, Verdict,
-    dashboard::request::{Query, Refusal},
+    dashboard::{
+        filter::SCOPE,
+        request::{Query, Refusal},
+    },
     rollout::{Chart, Member, MemberState, RollingSet, State, Step, StepState},
 };
 
-const LIST: &str = "/rollouts";
 const ON_THE_FLEETS_PAGE: usize = 3;
 const ROLLOUTS_A_PAGE: usize = 20;
 /// How many of a step's Applications are shown where a page has several rollouts.
@@ -19,7 +23,7 @@ const FEW_MEMBERS: usize = 6;
 
 /// The most urgent rollouts that have not completed, for the fleet's page.
 pub(super) fn unfinished(board: &Board, mut sets: Vec<RollingSet>, query: &Query) -> Markup {
-    let scope = query.clone().with("page", "");
+    let scope = query.only(&SCOPE);
     sets.retain(|set| set.state() != State::Completed);
     html! {
         @if !sets.is_empty() {
@@ -28,14 +32,14 @@ pub(super) fn unfinished(board: &Board, mut sets: Vec<RollingSet>, query: &Query
                 @for set in sets.iter().take(ON_THE_FLEETS_PAGE) {
                     (card(&board.chart(set), FEW_MEMBERS))
                 }
-                @if sets.len() > ON_THE_FLEETS_PAGE { p { a href=(scope.link(LIST)) { "Show all" } } }
+                @if sets.len() > ON_THE_FLEETS_PAGE { p { a href=(scope.link(ROLLOUTS)) { "Show all" } } }
             }
         }
     }
 }
 
 pub(super) fn list(board: &Board, sets: &[RollingSet], query: &Query) -> Result<Markup, Refusal> {
-    let page = paged(sets, ROLLOUTS_A_PAGE, (LIST, query), ("page", "Rollouts"))?;
+    let page = paged(sets, ROLLOUTS_A_PAGE, (ROLLOUTS, query), ("page", "Rollouts"))?;
     Ok(html! {
         h1 { "Rollouts " span.count { (sets.len()) } }
         (page.links)
@@ -85,7 +89,7 @@ fn card(chart: &Chart, most_members: usize) -> Markup {
         State::Completed => (Verdict::Ready, "Completed"),
     };
     html! {
-        article.rollout {
+        article.card.rollout data-key={ (namespace) "/" (name) } {
             h3 {
                 a href=(rollout_link(namespace, name)) { (namespace) "/" (name) }
                 (badge_saying(verdict, words))
@@ -129,7 +133,7 @@ fn step(chart: &Chart, step: &Step, most_members: usize) -> Markup {
 
 fn member(chart: &Chart, member: &Member) -> Markup {
     html! {
-        li {
+        li data-key=(member.name) {
             @match member.state {
                 MemberState::Failed => (badge_saying(Verdict::Failing, "Failed")),
                 MemberState::Silent => (badge_saying(Verdict::Silent, "Silent")),
@@ -148,17 +152,12 @@ fn member(chart: &Chart, member: &Member) -> Markup {
 }
 
 fn events_of(timeline: &Timeline) -> Markup {
-    let rows = html! {
-        @for Event { at, change, message, .. } in timeline.events.iter().rev() {
-            tr {
-                td { time datetime=(at) { (at.strftime("%F %T")) } }
-                td { strong { (change.title()) } }
-                td.text { (message.as_deref().unwrap_or_default()) }
-            }
-        }
-    };
+    let rows = timeline.events.iter().rev().map(|Event { at, change, message, .. }| {
+        let message = message.as_deref().unwrap_or_default();
+        (at.to_string(), [utc(*at), html! { strong { (change.title()) } }, html! { (message) }])
+    });
     html! {
-        (table(&["Time (UTC)", "Event", "Message"], &rows))
+        (table(["Time (UTC)", "Event", "Message"], rows))
         @if timeline.truncated {
             p.quiet { code { "towline history --rollouts --limit" } " shows earlier events." }
         }
