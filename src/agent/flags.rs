@@ -51,6 +51,9 @@ pub(crate) struct AgentArgs {
     /// Hold evictions that are many at once, or that would delete an Application's workload
     #[arg(long, env = "TOWLINE_EVICTION_BRAKE", switch = true)]
     eviction_brake: bool,
+    /// Tell the hub which Pods of an Application fail, why, and their last event
+    #[arg(long, env = "TOWLINE_REPORT_PODS", switch = true)]
+    report_pods: bool,
     /// How often to read objects whose kind may not be watched
     #[arg(long, default_value = "10s", value_parser = duration, value_name = "DURATION")]
     status_sync_interval: Duration,
@@ -158,6 +161,7 @@ impl AgentArgs {
         options.poll_interval = self.status_sync_interval.max(Duration::from_millis(100));
         options.eviction_grace = Some(self.eviction_grace).filter(|grace| *grace < NEVER);
         options.eviction_brake = self.eviction_brake;
+        options.report_pods = self.report_pods;
         options.max_json_raw = self.is_on(RAW_FEEDBACK).then_some(self.max_json_raw_length);
         options.follow_rbac = self.is_on(EXECUTOR_CACHES);
         options.state_dir.clone_from(&self.state_dir);

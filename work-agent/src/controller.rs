@@ -13,6 +13,7 @@ use towline_schema::{
 use crate::{
     apply::{enforce::Enforcer, state::WorkState, work::Applier},
     claims::Claims,
+    diagnose::Examiner,
     error::Error,
     hub::{
         report::Reporter,
@@ -84,6 +85,7 @@ impl WorkAgent {
             remover,
             reporter: Reporter::new(works.clone(), store.clone()),
             hub_probe: HubProbe::new(spoke),
+            examiner: options.report_pods.then(|| Examiner::new(spoke)),
             max_json_raw: options.max_json_raw,
         };
         let states = Mutex::default();

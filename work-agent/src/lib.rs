@@ -4,6 +4,7 @@
 //! `controller` turns each event into a pass over one work: `apply` if the work is wanted, and
 //! `remove` if it is deleted or missing. Both reach the servers through `hub` and `spoke`. What to
 //! write (`strategy`) and what to report (`status`) are pure. Imports point only that way.
+//! `diagnose` adds to a copy's report what is wrong with its Pods.
 //!
 //! `credentials` stands apart, and serves the works that carry a sealed Secret.
 //!
@@ -13,6 +14,7 @@ mod apply;
 mod claims;
 mod controller;
 mod credentials;
+mod diagnose;
 mod error;
 mod go;
 mod hub;

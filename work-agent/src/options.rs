@@ -22,6 +22,8 @@ pub struct Options {
     pub max_json_raw: Option<usize>,
     /// Whether executors are checked again whenever a role or binding changes.
     pub follow_rbac: bool,
+    /// Whether the hub is told why the Pods of an Application fail.
+    pub report_pods: bool,
     /// Where the last known works are kept.
     pub state_dir: Option<PathBuf>,
 }
@@ -38,6 +40,7 @@ impl Options {
             eviction_brake: true,
             max_json_raw: None,
             follow_rbac: false,
+            report_pods: true,
             state_dir: None,
         }
     }

@@ -8,3 +8,4 @@ pub(crate) mod owners;
 mod predecessors;
 pub(crate) mod records;
 pub(crate) mod succession;
+pub(crate) mod termination;

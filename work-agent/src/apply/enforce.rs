@@ -32,6 +32,7 @@ use crate::{
         finalizers,
         owners::Owner,
         records::{self, Record, Records},
+        termination,
     },
     strategy::{
         drift::{Diff, History, Residue, Write},
@@ -263,6 +264,7 @@ impl Enforcement<'_> {
             Patch::Owner => self.owner.patch(object),
             Patch::Disarm => finalizers::disarm(object, &self.state.intent.text),
             Patch::Arm => finalizers::arm(object, &self.state.intent.text),
+            Patch::Terminate(sync) => termination::patch(object, sync),
         });
         if let Some(patch) = patch {
             *self.live = Some(self.state.tracked.merge_patch(&patch).await?.into());

@@ -7,7 +7,7 @@ use towline_apply::{Discovery, secret};
 use towline_runtime::telling_if_slow;
 use towline_schema::{
     applied::AppliedManifestWork,
-    details,
+    details::{self, Details, Symptom},
     meta::Meta,
     pull::PullWork,
     work::{
@@ -20,11 +20,13 @@ use towline_schema::{
 use super::{
     enforce::{Enforcement, Enforcer},
     live::Live,
-    protection::{self, Content},
+    protection::{self, Content, Patch},
     state::{ObjectState, WorkState},
 };
 use crate::{
+    diagnose::Examiner,
     error::{Error, Fault},
+    key::Key,
     manifest::{Location, Manifest},
     metadata::is_paused,
     spoke::{
@@ -43,6 +45,7 @@ use crate::{
 pub(super) struct ObjectPass<'a> {
     pub(super) enforcer: &'a Enforcer,
     pub(super) discovery: &'a Discovery,
+    pub(super) examiner: Option<&'a Examiner>,
     pub(super) max_json_raw: Option<usize>,
     pub(super) name: &'a Arc<str>,
     pub(super) work: &'a ManifestWork,
@@ -103,6 +106,7 @@ impl ObjectPass<'_> {
             let uid = live.object["metadata"]["uid"].as_str().unwrap_or_default().into();
             (self.read_back(location, state, live).await, Presence::Present { uid })
         } else {
+            state.examination = None;
             let rules = rules::in_absence(self.rules(location), self.previous, completion);
             (Availability::Absent { rules }, Presence::Absent)
         };
@@ -156,6 +160,13 @@ impl ObjectPass<'_> {
             protected = protected.and(object.protect(patch).await);
         }
         protected?;
+        let delivery = self.as_delivery_of(location).filter(|work| !work.is_frozen());
+        let terminated = match delivery.and_then(PullWork::sync_to_terminate) {
+            Some(sync) if plan.content == Content::Enforce => {
+                object.protect(Patch::Terminate(sync)).await
+            }
+            _ => Ok(()),
+        };
         let outcome = match plan.content {
             Content::Enforce => object.enforce().await,
             Content::Leave => Ok(()),
@@ -166,7 +177,7 @@ impl ObjectPass<'_> {
             // The rejection is the fault to report, and it has these tried again too.
             let Ok(()) = object.protect(patch).await else { break };
         }
-        outcome
+        outcome.and(terminated)
     }
 
     /// The `Complete` condition, if the object has run to its end and is to be left alone.
@@ -211,10 +222,32 @@ impl ObjectPass<'_> {
             rules: lists.find(|rules| !rules.is_empty()).cloned().unwrap_or_default(),
             max_json_raw: self.max_json_raw,
             details: self.work.annotation(details::ANNOTATION) == Some(details::APPLICATION),
+            symptoms: self.symptoms(location, state, live),
         };
         let object = Arc::clone(&live.object);
         let feedback = towline_expr::evaluate(move || request.read(&object)).await;
         Availability::Present { feedback, rules: self.evaluate_rules(location, state, live).await }
+    }
+
+    fn symptoms(&self, location: &Location, state: &mut ObjectState, live: &Live) -> Vec<Symptom> {
+        let is_asked = self.work.annotation(details::ANNOTATION) == Some(details::APPLICATION);
+        let Some(examiner) =
+            self.examiner.filter(|_| is_asked && self.as_delivery_of(location).is_some())
+        else {
+            state.examination = None;
+            return Vec::new();
+        };
+        let reported = || self.previous.map(Details::from_feedback).unwrap_or_default().symptoms;
+        let (queue, name) = (self.enforcer.queue.clone(), Arc::clone(self.name));
+        let on_news = move || queue.add(Key::Work(Arc::clone(&name)));
+        examiner.follow(&mut state.examination, &live.object, reported, on_news)
+    }
+
+    /// The work, if the object is its copy. An executor's rights were checked for its manifests
+    /// alone, so nothing beyond those is read or written for one.
+    fn as_delivery_of(&self, location: &Location) -> Option<PullWork<'_>> {
+        let delivery = PullWork::new(self.work).filter(|_| self.work.spec.executor.is_none())?;
+        delivery.copy().is_some_and(|copy| *copy == location.id).then_some(delivery)
     }
 
     fn rules(&self, location: &Location) -> &[ConditionRule] {

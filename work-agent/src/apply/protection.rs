@@ -4,6 +4,8 @@
 //! A copy is the Application that a work delivers. It is armed while it has Argo CD's resources
 //! finalizer, as deleting it then deletes the workload.
 
+use jiff::Timestamp;
+
 use crate::spoke::originals::Original;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,6 +31,8 @@ pub(super) enum Patch {
     Owner,
     Disarm,
     Arm,
+    /// Stops the copy's sync that began at this time, if that is still running.
+    Terminate(Timestamp),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,6 +12,7 @@ use towline_schema::{
 use super::rivalry::Rivalry;
 use crate::{
     claims::{Claims, Recency},
+    diagnose::Examination,
     key::Key,
     manifest::{Location, Manifest},
     remove::objects::Leaving,
@@ -47,6 +48,8 @@ pub(super) struct ObjectState {
     pub(super) rivalry: Rivalry,
     /// What the condition rules gave for one version of the object, since CEL is costly.
     pub(super) evaluated: Option<Box<(u64, Vec<Condition>)>>,
+    /// Set for a copy while some of its workloads or hooks are not well.
+    pub(super) examination: Option<Box<Examination>>,
 }
 
 #[derive(Clone, Copy)]
@@ -118,9 +121,10 @@ impl ObjectState {
     fn new(
         intent: Intent,
         recency: Recency,
-        old: Option<Self>,
+        mut old: Option<Self>,
         track: impl Fn() -> Tracked,
     ) -> Self {
+        let examination = old.as_mut().and_then(|old| old.examination.take());
         let same_intent = old.as_ref().filter(|old| old.intent.fingerprint == intent.fingerprint);
         Self {
             settled: same_intent.and_then(|old| old.settled),
@@ -133,6 +137,7 @@ impl ObjectState {
             access: None,
             rivalry: Rivalry::default(),
             evaluated: None,
+            examination,
         }
     }
 

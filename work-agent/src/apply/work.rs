@@ -18,6 +18,7 @@ use super::{
     state::WorkState,
 };
 use crate::{
+    diagnose::Examiner,
     error::Error,
     hub::{report::Reporter, works::Works},
     key::Key,
@@ -49,6 +50,7 @@ pub(crate) struct Applier {
     pub(crate) remover: Remover,
     pub(crate) reporter: Reporter,
     pub(crate) hub_probe: HubProbe,
+    pub(crate) examiner: Option<Examiner>,
     pub(crate) max_json_raw: Option<usize>,
 }
 
@@ -154,6 +156,7 @@ impl WorkPass<'_> {
             let pass = ObjectPass {
                 enforcer: &applier.enforcer,
                 discovery: &applier.objects.discovery,
+                examiner: applier.examiner.as_ref(),
                 max_json_raw: applier.max_json_raw,
                 name,
                 work,

@@ -5,7 +5,7 @@ use serde_json::Value;
 use towline_apply::secret;
 use towline_expr::JsonPath;
 use towline_schema::{
-    details::{Details, clip},
+    details::{Details, Symptom, clip},
     work::{FeedbackPath, FeedbackRule, FeedbackType, FeedbackValue, FieldValue},
 };
 
@@ -19,6 +19,8 @@ pub(crate) struct Request {
     pub(crate) max_json_raw: Option<usize>,
     /// Whether the work also asks for the details of Applications.
     pub(crate) details: bool,
+    /// What to add to those.
+    pub(crate) symptoms: Vec<Symptom>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -56,7 +58,9 @@ impl Request {
             && object["kind"] == "Application"
             && object["apiVersion"] == "argoproj.io/v1alpha1"
         {
-            feedback.add(Details::of(object).to_feedback());
+            let mut details = Details::of(object);
+            details.symptoms.clone_from(&self.symptoms);
+            feedback.add(details.to_feedback());
         }
         Some(feedback)
     }
@@ -180,8 +184,12 @@ mod tests {
         object: &Value,
     ) -> Result<Option<FieldValue>, String> {
         let rules = json!([{"type": "JSONPaths", "jsonPaths": [{"name": "x", "path": path}]}]);
-        let request =
-            Request { rules: serde_json::from_value(rules).unwrap(), max_json_raw, details: false };
+        let request = Request {
+            rules: serde_json::from_value(rules).unwrap(),
+            max_json_raw,
+            details: false,
+            symptoms: Vec::new(),
+        };
         let Feedback { mut values, mut errors } = request.read(object).unwrap();
         errors.pop().map_or_else(|| Ok(values.pop().map(|value| value.field_value)), Err)
     }
