@@ -24,7 +24,7 @@ use crate::{
     fault::{Fault, Halt},
     render::{Render, Rendered, SourceCache},
     spec::{Application, Operation, ResolvedSpec, Sources, tree},
-    status::{Condition, OperationPhase, Status, writer::StatusWriter},
+    status::{Condition, OperationPhase, Stage, Status, writer::StatusWriter},
     sync::{
         Cause, Confirmation, Decision, Delay, HealingPace, Hold, Observed, Removal, Stopwatch,
         policy, prune_limit,
@@ -155,6 +155,9 @@ impl<'a> Pass<'a> {
     }
 
     fn refuse(&mut self, fault: &Fault) {
+        if self.status.operation.as_ref().is_some_and(|sync| sync.stage() == Stage::Terminating) {
+            self.abort(OperationPhase::Failed, operation::TERMINATED);
+        }
         if let Some(requested) = self.requested.clone() {
             self.reject(requested, fault);
         }
@@ -188,7 +191,7 @@ impl<'a> Pass<'a> {
         let decision = policy::decide(&self.observed(&survey));
         match self.within_windows(&survey, decision) {
             Decision::Nothing => return Ok(()),
-            Decision::Terminate => self.abort(OperationPhase::Failed, "the sync was terminated"),
+            Decision::Terminate => Box::pin(self.terminate(&survey)).await?,
             Decision::Continue => self.resume(&survey).await?,
             Decision::Start(operation) => self.start(&survey, operation).await?,
             Decision::Heal(operation) => match self.cache.healing.admit(Instant::now()) {

@@ -3,7 +3,7 @@
 //! These decide, and have no client or clock: `policy` whether to sync, `hold`, `confirmation` and
 //! `removal` what may be pruned, `lifecycle` when to retry, `steps` the order, `progress` which task
 //! is next, and `task` and `force` what its object needs. These carry that out: `attempt`, `dry_run`,
-//! `apply` and `handover`.
+//! `apply`, `handover` and `termination`.
 
 mod apply;
 mod attempt;
@@ -18,8 +18,9 @@ mod progress;
 mod removal;
 mod steps;
 mod task;
+mod termination;
 
 pub(crate) use self::{
     apply::scrubbed, attempt::*, confirmation::*, handover::*, hold::*, lifecycle::*, policy::*,
-    progress::*, removal::*, steps::*,
+    progress::*, removal::*, steps::*, termination::*,
 };

@@ -21,10 +21,11 @@ use crate::{
     status::{OperationPhase, OperationState, Pinned, ResourceStatus, ResultCode, Stage, now},
     sync::{
         ARRIVAL_WAIT, Attempt, Extent, NoPruning, Progress, Remover, Wait, after_pass, before_pass,
-        first_failure, reason_not_to_prune, requested_sources,
+        first_failure, reason_not_to_prune, requested_sources, stop_hooks,
     },
 };
 
+pub(super) const TERMINATED: &str = "the sync was terminated";
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 impl Pass<'_> {
@@ -97,6 +98,20 @@ impl Pass<'_> {
         }
         self.taken = Some(operation);
         self.record(state);
+        Ok(())
+    }
+
+    /// Ends the running sync, as a person has asked.
+    pub(super) async fn terminate(&mut self, survey: &Survey) -> Result<(), Error> {
+        let Some(state) = &mut self.status.operation else { return Ok(()) };
+        if let Some(result) = &mut state.sync_result {
+            stop_hooks(&mut result.resources, &survey.comparison.resources).await?;
+        }
+        let why = match state.message.as_str() {
+            wait if wait.starts_with("waiting for") => format!("{TERMINATED} while {wait}"),
+            _ => TERMINATED.to_owned(),
+        };
+        self.abort(OperationPhase::Failed, &why);
         Ok(())
     }
 

@@ -163,7 +163,7 @@ pub(super) fn discreetly(id: &ResourceId, error: Error) -> Halt {
     match error.code().filter(|_| id.is("", "Secret")) {
         Some(code @ (400 | 422 | 500)) => Halt::Fault(Fault::Failed(format!(
             "the API server refused it with status {code}; its words may quote the Secret, \
-             so run `kubectl apply --server-side --dry-run=server` to see them"
+             so run `kubectl apply --server-side --dry-run=server` on any cluster to see them"
         ))),
         _ => error.into(),
     }
