@@ -22,6 +22,7 @@ mod plan;
 mod preview;
 mod render;
 mod requests;
+mod termination;
 mod triggers;
 
 pub use brake::BrakeLimits;

@@ -100,10 +100,15 @@ pub(crate) enum Notice {
     )]
     AwaitingAgent(ObjectKey),
     #[error(
-        "Its {0} request is queued until Argo CD on the cluster has finished the one before it; \
-         check that the agent and Argo CD are running there"
+        "Its {0} request is queued until the cluster has finished the one before it; \
+         if this lasts, `towline explain` says what that waits for"
     )]
     Queued(&'static str),
+    #[error(
+        "Its sync is not terminated: cluster {0} has OCM's agent, which cannot do that. Run \
+         towline's agent there"
+    )]
+    CannotTerminate(String),
     #[error("Moving: the copy on cluster {from} stays until the one on {to} is Synced and Healthy")]
     Moving { from: String, to: String },
     #[error("The deletion of its work {0} is held; see `towline deletions list -A`")]

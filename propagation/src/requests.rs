@@ -9,6 +9,7 @@
 //!    manifest, and the work is marked *withdrawn* until the agent has seen that: to an agent
 //!    that had missed it, a repeat would look like no change.
 
+use jiff::Timestamp;
 use serde_json::Value;
 use towline_schema::{
     argo::{self, Application},
@@ -19,6 +20,8 @@ use towline_schema::{
     },
     work::wire::condition,
 };
+
+use crate::termination::Termination;
 
 /// The things that can be asked of Argo CD. One of each can be pending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,6 +126,8 @@ pub(crate) struct Handoff {
     pub(crate) taken: Vec<Request>,
     /// A request that stays on the hub Application until the one before it is through.
     pub(crate) queued: Option<Kind>,
+    /// What becomes of the sync that is running.
+    pub(crate) termination: Option<Termination>,
 }
 
 impl Handoff {
@@ -131,6 +136,7 @@ impl Handoff {
         app: &Application,
         work: Option<PullWork<'_>>,
         others: &(impl Iterator<Item = PullWork<'a>> + Clone),
+        now: Timestamp,
     ) -> Self {
         // A request that went to the old cluster of a move must not go to this one as well.
         let is_ours =
@@ -183,6 +189,8 @@ impl Handoff {
             }
         }
         next.id = next.id.filter(|_| !next.pending.is_empty());
+        let is_queued = next.queued == Some(Kind::Operation);
+        next.termination = work.and_then(|work| Termination::of(app, work, is_queued, now));
         next
     }
 
@@ -216,10 +224,15 @@ impl Handoff {
     pub(crate) fn marks(&self) -> impl Iterator<Item = (String, String)> {
         let taken: Vec<_> = self.taken.iter().map(|request| request.kind.name()).collect();
         let withdrawn: Vec<_> = self.withdrawn.iter().map(|kind| kind.name()).collect();
+        let terminate = match self.termination {
+            Some(Termination::Due(sync)) => Some((annotation::TERMINATE.into(), sync.to_string())),
+            _ => None,
+        };
         [(annotation::REQUEST_TAKEN, taken), (annotation::REQUEST_WITHDRAWN, withdrawn)]
             .into_iter()
             .filter(|(_, kinds)| !kinds.is_empty())
             .map(|(mark, kinds)| (mark.into(), kinds.join(",")))
+            .chain(terminate)
     }
 
     /// Feedback rules beyond the usual five, as name and path.
@@ -237,7 +250,7 @@ impl Handoff {
 
 /// Argo CD ends a sync by clearing `operation`, even one that came meanwhile and never ran.
 fn is_syncing(work: PullWork<'_>) -> bool {
-    matches!(work.feedback(feedback::OPERATION_PHASE), Some("Running" | "Terminating"))
+    matches!(work.feedback(feedback::OPERATION_PHASE), Some(argo::RUNNING | argo::TERMINATING))
 }
 
 fn annotation_path(key: &str) -> String {

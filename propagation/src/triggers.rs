@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use towline_runtime::{Priority, Queue};
 use towline_schema::{
-    argo::{AppProject, Application},
+    argo::{AppProject, Application, TERMINATING},
     meta::{Meta, ObjectKey},
     pull::{self, PullWork},
 };
@@ -137,13 +137,14 @@ fn shipped(project: &AppProject) -> impl PartialEq {
     (&project.spec, &project.metadata.labels, &project.metadata.annotations)
 }
 
-/// Whether two states differ only in status, and our condition has neither come nor gone. Its words
-/// do not count: a server's can differ on every try, and showing them must not prompt the next.
+/// Whether two states differ only in status, and neither a termination nor our condition has come or
+/// gone. Its words do not count: a server's can differ on every try, and must not prompt the next.
 pub(crate) fn is_same_for_delivery(old: &Application, new: &Application) -> bool {
     fn relevant(app: &Application) -> impl PartialEq {
         let meta = &app.metadata;
         let life = (&meta.uid, &meta.deletion_timestamp, &meta.finalizers, &meta.owner_references);
-        (life, &meta.labels, &meta.annotations, &app.spec, &app.operation, notice::shown_type(app))
+        let requests = (&app.operation, app.status.operation_state.phase == TERMINATING);
+        (life, &meta.labels, &meta.annotations, &app.spec, requests, notice::shown_type(app))
     }
     relevant(old) == relevant(new)
 }

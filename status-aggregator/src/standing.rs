@@ -164,10 +164,12 @@ impl Standing {
 
     /// The standing in one word.
     pub(crate) fn verdict(&self) -> Verdict {
+        // A hook that has failed counts no more than its sync does.
+        let is_over = self.is_ready() && self.sync_message.is_none();
         let is_failing = matches!(self.stage, Stage::ApplyFailed | Stage::CopyMissing)
             || self.health == "Degraded"
             || self.problems.iter().any(Problem::is_error)
-            || self.symptoms.iter().any(Symptom::is_failure)
+            || (self.symptoms.iter().any(Symptom::is_failure) && !is_over)
             || (self.sync != SYNCED && self.operation.as_ref().is_some_and(Operation::has_failed));
         match self.stage {
             Stage::ClusterSilent => Verdict::Silent,

@@ -18,6 +18,7 @@ use crate::{
     observed::Observed,
     render::{Parts, Position, copy_finalizers},
     requests::{Handoff, half_taken},
+    termination::Termination,
 };
 
 /// An Application, its target, and the work that serves it there.
@@ -46,7 +47,7 @@ impl<'a> Delivery<'a> {
             self.check_the_way_is_clear()?;
         }
         let project = seen.admission.as_ref().map_err(Clone::clone)?;
-        let handoff = Handoff::next(app, own, &self.others());
+        let handoff = Handoff::next(app, own, &self.others(), seen.now);
         let position = Position::of(app, target, own, seen.is_aimed_at_hub);
         let parts = Parts { app, target, position, project, handoff: &handoff };
         Ok((parts.render(seen.manifest_limit)?, handoff))
@@ -111,7 +112,8 @@ impl<'a> Planner<'a> {
             // A stop is worth a condition only where it keeps something from the spoke.
             (Ok((work, handoff)), stop) => {
                 let sent = own.map(|own| &own.work().spec.workload);
-                Err(stop.filter(|_| sent != Some(&work.spec.workload) || handoff.queued.is_some()))
+                let is_asked = handoff.queued.is_some() || handoff.termination.is_some();
+                Err(stop.filter(|_| sent != Some(&work.spec.workload) || is_asked))
             }
         };
 
@@ -183,6 +185,13 @@ impl<'a> Planner<'a> {
         if let Some(failure) = answer.filter(|applied| applied.status == "False") {
             let (cluster, cause) = (key.namespace.clone(), failure.message.clone());
             self.notify(Notice::NotApplied { cluster, cause });
+        }
+        match handoff.termination {
+            Some(Termination::After(wait)) => self.wake_in(wait),
+            Some(Termination::Impossible) => {
+                self.notify(Notice::CannotTerminate(key.namespace.clone()));
+            }
+            Some(Termination::Due(_)) | None => {}
         }
         if let Some(kind) = handoff.queued {
             self.notify(Notice::Queued(kind.name()));

@@ -6,7 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use towline_schema::{
     argo::{
-        Application, ApplicationCondition, ApplicationStatus, HEALTHY, PROGRESSING, SYNCED, UNKNOWN,
+        Application, ApplicationCondition, ApplicationStatus, HEALTHY, PROGRESSING, RUNNING,
+        SYNCED, TERMINATING, UNKNOWN,
     },
     condition,
     pull::wire::condition as hub_condition,
@@ -65,9 +66,19 @@ fn shows(live: &ApplicationStatus, standing: &Standing, now: Timestamp) -> bool 
     live.health.status == standing.health
         && live.health.message == standing.health_message().unwrap_or_default()
         && live.sync.status == standing.sync
-        && live.operation_state.phase == phase.unwrap_or_default()
+        && (live.operation_state.phase == phase.unwrap_or_default()
+            || awaits_termination(live, standing))
         && is_same_rollout(live, standing)
         && shown == end_of_sync(live, standing, now)
+}
+
+/// Whether the phase is a person's request to stop the sync, which must stay until that has ended.
+fn awaits_termination(live: &ApplicationStatus, standing: &Standing) -> bool {
+    live.operation_state.phase == TERMINATING
+        && match &standing.operation {
+            Some(operation) => operation.phase == RUNNING && is_same_sync(live, standing),
+            None => standing.stage != Stage::Reported,
+        }
 }
 
 /// `finishedAt` and `reconciledAt`. `argocd app wait` waits until the second has caught up with the
@@ -122,12 +133,17 @@ fn patch(live: &ApplicationStatus, standing: &Standing, now: Timestamp) -> Value
             "operation": {},
         })
     });
-    json!({
+    let mut patch = json!({
         "health": {"status": standing.health, "message": standing.health_message()},
         "sync": {"status": standing.sync, "revision": standing.revision},
-        "operationState": operation,
         "reconciledAt": reconciled_at,
-    })
+    });
+    patch["operationState"] = if awaits_termination(live, standing) {
+        json!({"finishedAt": null})
+    } else {
+        json!(operation)
+    };
+    patch
 }
 
 /// The live conditions with ours brought up to date. All others keep their place.

@@ -103,6 +103,29 @@ fn progressing_precedes_healthy_once_for_each_real_change() {
 }
 
 #[test]
+fn a_request_to_terminate_stays_for_as_long_as_its_sync_may_be_running() {
+    let sync = |phase, started: &str| Standing {
+        operation: Some(operation(phase, started.parse().ok())),
+        ..at("OutOfSync", "Missing", "r1")
+    };
+    let cases = [
+        (sync("Running", CREATED), Some("Terminating")),
+        (stopped(Stage::NotApplied), Some("Terminating")),
+        (sync("Failed", CREATED), Some("Failed")),
+        (sync("Running", "2026-01-01T10:30:00Z"), Some("Running")),
+        (at("Synced", "Healthy", "r1"), None),
+    ];
+    for (standing, expected) in cases {
+        let mut status = json!({});
+        reflect(&mut status, &sync("Running", CREATED));
+        status["operationState"]["phase"] = json!("Terminating");
+        reflect(&mut status, &standing);
+        assert_eq!(status["operationState"]["phase"].as_str(), expected, "{standing:?}");
+        assert_eq!(reflect(&mut status, &standing).len(), 0, "{standing:?}");
+    }
+}
+
+#[test]
 fn the_conditions_of_others_are_kept() {
     let theirs =
         json!([{"type": "PullModelError", "message": "a"}, {"type": "Other", "message": "b"}]);
