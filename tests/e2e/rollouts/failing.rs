@@ -129,3 +129,22 @@ fn a_step_tolerates_what_it_is_told_to_and_a_failure_counts_during_the_soak() {
     assert_eq!(record["current"]["failures"].as_array().unwrap().len(), 2);
     assert_eq!(e.pins(apps), [next, next, good]);
 }
+
+#[test]
+fn a_rollback_replaces_the_bad_sync_under_a_manual_policy() {
+    let e = Estate::open();
+    let manual = json!({"template": {"spec": {"syncPolicy": {"automated": null}}}});
+    let good = &*e.running(&["dev"], manual);
+    let mut late = config("late");
+    late["metadata"]["annotations"] = json!({"argocd.argoproj.io/sync-wave": "1"});
+    e.repo.write("web/late.json", late);
+    e.commit(MISSING_IMAGE);
+    e.deployment("dev").wait_for(DEPLOYED_IMAGE, MISSING_IMAGE);
+    e.app("dev").wait_for("/status/operationState/phase", "Running");
+
+    e.request("undo 2");
+    assert_eq!(e.wait_for_phase(2, "RolledBack")["current"]["unrecovered"], json!([]));
+    assert_eq!(e.pins(["dev"]), [good]);
+    assert_eq!(e.deployment("dev").at(DEPLOYED_IMAGE), IMAGE);
+    assert_eq!(e.deployed("dev", CONFIG_MAP, "late").get(), None);
+}

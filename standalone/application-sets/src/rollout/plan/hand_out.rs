@@ -35,7 +35,7 @@ pub(super) fn give_orders(
         let mut action = target.filter(|_| mark.is_some()).map_or(Action::Leave, Action::Keep);
         match (target, mark, &verdict) {
             (Some(which), Some(mark), Some(Verdict::Underway(until))) => {
-                let (slot, sync) = (judge.first_deadline(mark), sync_time(member, mark));
+                let (slot, sync) = (judge.first_deadline(mark), sync_time(record, member, mark));
                 // One that has not been Ready keeps its place for as long as it has not failed.
                 load.busy += usize::from(member.ready_at.is_none() || judge.now < slot);
                 wakes.extend([*until, slot].into_iter().chain(sync));
@@ -176,9 +176,12 @@ fn mark(record: &Record, member: &Member, which: Which, at: Timestamp) -> Mark {
 }
 
 /// When the hub is to request a sync, if nothing on the cluster will begin one.
-fn sync_time(member: &Member, mark: &Mark) -> Option<Timestamp> {
+fn sync_time(record: &Record, member: &Member, mark: &Mark) -> Option<Timestamp> {
     let report = &member.report;
-    let is_idle = report.reach == Reach::Reported && report.sync != Some(SyncPhase::Running);
+    let is_running = report.sync == Some(SyncPhase::Running);
+    // The request then replaces that sync, which may wait for a Pod that will never start.
+    let is_of_failure = !has_synced(member, mark) && follows_failure(record, mark);
+    let is_idle = report.reach == Reach::Reported && (!is_running || is_of_failure);
     if mark.requested || member.ready_at.is_some() || !is_idle || report.error.is_some() {
         return None;
     }
@@ -189,8 +192,16 @@ fn sync_time(member: &Member, mark: &Mark) -> Option<Timestamp> {
     match report.is_synced? {
         false if !member.is_automated => Some(mark.at),
         false => is_old.then(|| after(mark.at, AUTOMATION)),
+        true if is_running => Some(after(mark.at, AUTOMATION)),
         true => (is_old && report.sync == Some(SyncPhase::Failed)).then_some(mark.at),
     }
+}
+
+/// Whether the change in `mark` takes the place of one that has failed or was undone.
+fn follows_failure(record: &Record, mark: &Mark) -> bool {
+    let is_before = |number: u64| number.saturating_add(1) == mark.change;
+    mark.rollback_of.is_some()
+        || record.history.iter().any(|it| is_before(it.change.number) && it.phase.has_failed())
 }
 
 fn with_request(member: &Member, mark: &Mark) -> Mark {

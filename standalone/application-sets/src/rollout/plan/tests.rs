@@ -161,6 +161,34 @@ fn a_sync_is_requested_once_and_only_where_none_would_begin() {
 }
 
 #[test]
+fn a_sync_that_a_failed_change_has_left_running_is_replaced() {
+    // With a stuck PreSync hook, nothing of the bad change has been applied.
+    for (is_automated, sync) in [(false, "OutOfSync"), (true, "OutOfSync"), (false, "Synced")] {
+        for (annotations, has_failed) in [(&[ROLLBACK][..], true), (&[], true), (&[], false)] {
+            let mut world = World::running(&THREE, annotations);
+            world.apps[0].member.is_automated = is_automated;
+            let started = world.commit(Hangs).wait(1).now;
+            let stuck = |report: &mut Report| {
+                *report = Report::new(sync, "Healthy", &[]);
+                report.reach = Reach::Reported;
+                report.add_sync("Running", Some(started));
+            };
+            world.tell(0, stuck).wait(if has_failed { 900 } else { 1 });
+            if annotations.is_empty() {
+                world.commit(Works);
+            }
+            assert_eq!(world.syncs.len(), 0);
+            let case = format!("{is_automated} {sync} {annotations:?} {has_failed}");
+            assert_eq!(
+                world.tell(0, stuck).wait(60).syncs.len(),
+                usize::from(has_failed),
+                "{case}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_lost_record_counts_on_from_the_marks() {
     let world = World::new(&THREE, &[]);
     let plan = plan(Observed {
