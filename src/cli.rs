@@ -30,10 +30,12 @@ enum Command {
     Release(commands::release::ReleaseArgs),
     /// Show or approve the deletions that are held for a person
     Deletions(commands::deletions::DeletionsArgs),
-    /// Ask an Application's cluster to sync it, once
+    /// Ask the cluster of an Application, or those of a set, to sync once
     Sync(commands::request::SyncArgs),
-    /// Ask an Application's cluster to read its source again
+    /// Ask the cluster of an Application, or those of a set, to read the source again
     Refresh(commands::request::RefreshArgs),
+    /// Stop the running sync of an Application, or those of a set
+    Terminate(commands::request::TerminateArgs),
     /// Follow or steer a set's staged rollout
     Rollout(commands::rollout::RolloutArgs),
     /// Print or install the CRDs that a hub or a spoke needs
@@ -72,6 +74,7 @@ impl Cli {
             Command::Deletions(args) => commands::deletions::run(args).await,
             Command::Sync(args) => commands::request::sync(args).await,
             Command::Refresh(args) => commands::request::refresh(args).await,
+            Command::Terminate(args) => commands::request::terminate(args).await,
             Command::Rollout(args) => Box::pin(args.run()).await,
             Command::Crds(args) => args.run().await,
             Command::Install(args) => args.run(),

@@ -5,11 +5,12 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
-use towline_runtime::{Client, ClientOptions, Scope};
+use towline_runtime::{Api, Client, ClientOptions, Scope};
 use towline_schema::{
+    argo::{Application, ApplicationSet},
     meta::ObjectKey,
     subject::{Kind, Subject},
 };
@@ -78,6 +79,31 @@ impl Common {
     pub(crate) fn subject(&self, client: &Client, name: &str) -> anyhow::Result<Subject> {
         let (kind, name) = split_kind(name, self.namespace(client));
         Ok(Subject { key: self.key(client, name)?, kind })
+    }
+
+    /// As [`Self::subject`], but `application/web` stays `NAMESPACE/NAME` if the hub has such an
+    /// object, since scripts may be older than the kinds.
+    pub(crate) async fn locate(&self, client: &Client, name: &str) -> anyhow::Result<Subject> {
+        let subject = self.subject(client, name)?;
+        if subject.kind.is_none() || name.matches('/').count() > 1 {
+            return Ok(subject);
+        }
+        let key = self.key(client, name)?;
+        let exists = matches!(Api::<Application>::new(client).get(&key).await, Ok(Some(_)))
+            || matches!(Api::<ApplicationSet>::new(client).get(&key).await, Ok(Some(_)));
+        Ok(if exists { Subject { key, kind: None } } else { subject })
+    }
+
+    /// The object that a name stands for, in a command that takes only one kind.
+    pub(crate) async fn locate_as(
+        &self,
+        client: &Client,
+        name: &str,
+        kind: Kind,
+    ) -> anyhow::Result<ObjectKey> {
+        let subject = self.locate(client, name).await?;
+        ensure!(subject.may_be(kind), "this command takes an {kind:?}, and {subject} is none");
+        Ok(subject.key)
     }
 
     /// Prints `result` as JSON, or else the text that `text` makes, safe for a terminal.

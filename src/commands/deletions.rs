@@ -73,11 +73,10 @@ async fn approve(
     common: &Common,
     client: &Client,
 ) -> anyhow::Result<()> {
-    let mut picked = args.selection.pick(works, common, client)?;
+    let mut picked = args.selection.pick(works, common, client).await?;
     picked.retain(|work| args.cluster.as_ref().is_none_or(|cluster| work.cluster() == cluster));
     let mut held = Held::among(&picked);
-    for name in &args.selection.names {
-        let app = common.key(client, name)?;
+    for app in args.selection.named(common, client).await? {
         let is_held = held.iter().any(|held| held.source.application() == app);
         ensure!(is_held, "no such deletion of {app} is held; see `towline deletions list -A`");
     }

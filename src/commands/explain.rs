@@ -1,6 +1,7 @@
 //! `towline explain`: where one delivery is stuck, and what to do.
 
 mod steps;
+mod workload;
 
 use std::fmt::Write;
 
@@ -9,6 +10,7 @@ use clap::Args;
 use serde::Serialize;
 use towline_schema::{
     cluster::HEARTBEAT_LEASE,
+    details::Symptom,
     meta::{Meta, ObjectKey},
     subject::Kind,
 };
@@ -37,6 +39,9 @@ struct Explanation {
     /// The first step that has not been passed.
     stuck_at: Option<&'static str>,
     steps: Vec<Step>,
+    /// What the cluster last compared, or could not render.
+    revision: Option<String>,
+    symptoms: Vec<Symptom>,
     /// How many more Applications of the set are not ready.
     others_not_ready: usize,
 }
@@ -83,12 +88,15 @@ impl ExplainArgs {
             steps::rollout(&rollout, application)
         });
         let steps: Vec<_> = set.into_iter().chain(rollout).chain(delivery).collect();
+        let standing = facts.standing.as_ref();
         let explanation = Explanation {
-            namespace: key.namespace,
-            name: key.name,
+            namespace: key.namespace.clone(),
+            name: key.name.clone(),
             cluster,
             stuck_at: steps.iter().find(|step| step.outcome.is_stop()).map(|step| step.name),
             steps,
+            revision: standing.and_then(|standing| standing.revision.clone()),
+            symptoms: standing.map(|standing| standing.symptoms.clone()).unwrap_or_default(),
             others_not_ready: unwell.count(),
         };
         self.common.print(&explanation, || explanation.describe())
@@ -113,8 +121,8 @@ impl Explanation {
             };
             let indent = format!("\n{:20}", "");
             let advice = advice.iter().map(|advice| format!("What to do: {advice}"));
-            let lines: Vec<_> = detail.lines().map(str::to_owned).chain(advice).collect();
-            let _ = writeln!(text, "{word:9}{step:11}{}", lines.join(&indent));
+            let parts: Vec<_> = [detail.trim_end().to_owned()].into_iter().chain(advice).collect();
+            let _ = writeln!(text, "{word:9}{step:11}{}", parts.join("\n").replace('\n', &indent));
         }
         if self.others_not_ready > 0 {
             let count = self.others_not_ready;

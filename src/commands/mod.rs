@@ -22,6 +22,7 @@ pub(crate) mod rollout;
 pub(crate) mod status;
 mod suggest;
 pub(crate) mod survey;
+mod symptoms;
 pub(crate) mod terminal;
 pub(crate) mod thaw;
 pub(crate) mod wait;

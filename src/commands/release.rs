@@ -13,6 +13,7 @@ use towline_schema::{
     meta::Meta,
     mirror,
     pull::{self, wire::label},
+    subject::Kind,
 };
 
 use super::{
@@ -44,7 +45,7 @@ struct Outcome {
 pub(crate) async fn run(args: ReleaseArgs) -> anyhow::Result<()> {
     let ReleaseArgs { name, cluster, timeout, common } = args;
     let client = common.connect().await?;
-    let key = common.key(&client, &name)?;
+    let key = common.locate_as(&client, &name, Kind::Application).await?;
     let app = Api::<Application>::new(&client).get(&key).await?;
     let all = Works::list(&client).await?;
     let refusal = app.as_ref().and_then(mirror::refusal);

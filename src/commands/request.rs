@@ -1,22 +1,25 @@
-//! `towline sync` and `towline refresh`: requests for an Application's cluster.
+//! `towline sync`, `refresh` and `terminate`: requests for the clusters of Applications.
 
-use anyhow::{Context, ensure};
+mod addressees;
+
+use anyhow::{bail, ensure};
 use clap::Args;
-use serde::Serialize;
 use serde_json::{Value, json};
-use towline_runtime::Api;
+use towline_runtime::{Api, Client};
 use towline_schema::{
-    argo::{self, Application},
-    meta::Meta,
-    pull::{self, wire},
+    argo::{self, Application, ApplicationSet},
+    meta::{Meta, ObjectKey},
+    pull::{self, PullWork},
     rollout::Mark,
+    work::ManifestWork,
 };
 
+use self::addressees::{Addressees, Request};
 use super::{common::Common, terminal::printable};
 
 #[derive(Args)]
 pub(crate) struct SyncArgs {
-    /// The name of the hub Application
+    /// An Application, or an ApplicationSet for all of its Applications
     name: String,
     /// Sync to this revision instead of the Application's own
     #[arg(long)]
@@ -36,7 +39,7 @@ pub(crate) struct SyncArgs {
 
 #[derive(Args)]
 pub(crate) struct RefreshArgs {
-    /// The name of the hub Application
+    /// An Application, or an ApplicationSet for all of its Applications
     name: String,
     /// Also discard cached manifests
     #[arg(long)]
@@ -45,29 +48,51 @@ pub(crate) struct RefreshArgs {
     common: Common,
 }
 
+#[derive(Args)]
+pub(crate) struct TerminateArgs {
+    /// An Application, or an ApplicationSet for all of its Applications
+    name: String,
+    #[command(flatten)]
+    common: Common,
+}
+
 pub(crate) async fn sync(
     SyncArgs { name, revision, prune, force, dry_run, common }: SyncArgs,
 ) -> anyhow::Result<()> {
+    let addressees = Addressees::find(&common, &name).await?;
+    if let Some(set) = addressees.set.as_ref().filter(|_| revision.is_some() && !dry_run) {
+        ensure!(
+            addressees.applications.iter().all(|app| Mark::of(app).is_none()),
+            "ApplicationSet {set} is rolled out in steps, which --revision would skip; \
+             commit the change, or go back with `towline rollout undo {set}`"
+        );
+    }
     if prune && !dry_run {
-        common.confirm(&format!("Sync {name}, and delete what is no longer in its source?"))?;
+        common
+            .confirm(&format!("Sync {addressees}, and delete what is no longer in the source?"))?;
     }
     if force && !dry_run {
-        common
-            .confirm(&format!("Sync {name}, and let that delete objects to create them again?"))?;
+        common.confirm(&format!(
+            "Sync {addressees}, and let that delete objects to create them again?"
+        ))?;
     }
-    request(&common, &name, "sync", |app| {
+    let warning = revision.as_ref().filter(|_| !dry_run).and_then(|to| {
+        addressees.applications.iter().find_map(|app| undoing(app, &spec_of(app), to))
+    });
+    if let Some(warning) = warning {
+        eprintln!("warning: {}", printable(&warning));
+    }
+    if !dry_run && addressees.applications.iter().any(is_syncing) {
+        eprintln!("note: this replaces a sync that is running, unless that ends within seconds.");
+    }
+    let patch = async |app: &Application| {
         ensure!(
             app.operation.is_none(),
             "an earlier sync of {} has not left the hub yet; its conditions say why",
             app.key()
         );
         // Argo CD takes these from the operation alone, so its own clients copy them too.
-        let spec: Value = app.spec.as_ref().and_then(|spec| spec.parse().ok()).unwrap_or_default();
-        if let Some(warning) =
-            revision.as_ref().filter(|_| !dry_run).and_then(|to| undoing(app, &spec, to))
-        {
-            eprintln!("warning: {}", printable(&warning));
-        }
+        let spec = spec_of(app);
         // A merge patch leaves out whatever is null.
         Ok(json!({"operation": {
             "initiatedBy": {"username": "towline"},
@@ -80,8 +105,16 @@ pub(crate) async fn sync(
                 "syncOptions": spec.pointer("/syncPolicy/syncOptions"),
             },
         }}))
-    })
-    .await
+    };
+    addressees.send(&common, Request::Sync, patch).await
+}
+
+fn spec_of(app: &Application) -> Value {
+    app.spec.as_ref().and_then(|spec| spec.parse().ok()).unwrap_or_default()
+}
+
+fn is_syncing(app: &Application) -> bool {
+    [argo::RUNNING, argo::TERMINATING].contains(&app.status.operation_state.phase.as_str())
 }
 
 /// An automated policy returns to `targetRevision` by itself, with or without `selfHeal`.
@@ -104,42 +137,66 @@ fn undoing(app: &Application, spec: &Value, revision: &str) -> Option<String> {
 }
 
 pub(crate) async fn refresh(RefreshArgs { name, hard, common }: RefreshArgs) -> anyhow::Result<()> {
-    request(&common, &name, "refresh", |app| {
-        let hard = hard || app.annotation(argo::REFRESH) == Some("hard");
-        Ok(json!({"metadata": {"annotations": {argo::REFRESH: if hard { "hard" } else { "normal" }}}}))
-    })
-    .await
-}
-
-#[derive(Serialize)]
-struct Requested<'a> {
-    request: &'a str,
-    namespace: &'a str,
-    application: &'a str,
-    cluster: &'a str,
-}
-
-async fn request(
-    common: &Common,
-    name: &str,
-    request: &str,
-    patch: impl FnOnce(&Application) -> anyhow::Result<Value>,
-) -> anyhow::Result<()> {
-    let client = common.connect().await?;
-    let (api, key) = (Api::<Application>::new(&client), common.key(&client, name)?);
-    let app = api.get(&key).await?;
-    let app =
-        app.with_context(|| format!("there is no Application {key}; check the name and -n"))?;
-    if let Some(refusal) = towline_schema::mirror::refusal(&app) {
-        anyhow::bail!(refusal);
+    let addressees = Addressees::find(&common, &name).await?;
+    // Its generators may read the same commit, and under rollouts only the set follows a branch.
+    if let Some(set) = &addressees.set {
+        let patch = json!({"metadata": {"annotations": {argo::set::REFRESH: "true"}}});
+        let sets = Api::<ApplicationSet>::new(&addressees.client);
+        if let Err(error) = sets.merge_patch(set, &patch).await {
+            eprintln!(
+                "warning: the set itself is not refreshed: {}",
+                printable(&error.to_string())
+            );
+        }
     }
-    ensure!(!app.is_deleting(), "Application {key} is being deleted");
-    let cluster = pull::target(&app).map(|target| target.cluster).with_context(|| {
-        let (label, annotation) = (wire::label::PULL, wire::annotation::CLUSTER);
-        format!("Application {key} is not delivered by pull; it needs the label {label}=true and the annotation {annotation}")
-    })?;
-    api.merge_patch(&key, &patch(&app)?).await?;
-    let requested =
-        Requested { request, namespace: &key.namespace, application: &key.name, cluster };
-    common.print(&requested, || format!("Requested a {request} of {key} on {cluster}"))
+    let patch = async |app: &Application| {
+        let hard = hard || app.annotation(argo::REFRESH) == Some("hard");
+        Ok(
+            json!({"metadata": {"annotations": {argo::REFRESH: if hard { "hard" } else { "normal" }}}}),
+        )
+    };
+    addressees.send(&common, Request::Refresh, patch).await
+}
+
+pub(crate) async fn terminate(TerminateArgs { name, common }: TerminateArgs) -> anyhow::Result<()> {
+    let mut addressees = Addressees::find(&common, &name).await?;
+    ensure!(
+        addressees.applications.iter().any(is_syncing),
+        "the hub knows of no running sync of {addressees}; see `towline status {}`",
+        addressees.subject()
+    );
+    addressees.applications.retain(is_syncing);
+    let patch = async |app: &Application| {
+        require_deliverable(&addressees.client, app).await?;
+        if app.status.sync.status == argo::UNKNOWN && !app.status.health.message.is_empty() {
+            let doubt = format!("{}: {}", app.key(), app.status.health.message);
+            eprintln!("warning: the request may have to wait. {}", printable(&doubt));
+        }
+        // With its start, it cannot stop a sync that has begun since the Application was read.
+        let started_at = &app.status.operation_state.started_at;
+        let state = json!({"phase": argo::TERMINATING, "startedAt": started_at, "operation": {}});
+        Ok(json!({"status": {"operationState": state}}))
+    };
+    addressees.send(&common, Request::Termination, patch).await
+}
+
+/// One who may not read the work is told the same by a condition of the Application.
+async fn require_deliverable(client: &Client, app: &Application) -> anyhow::Result<()> {
+    let Some(cluster) = pull::target(app).map(|target| target.cluster) else { return Ok(()) };
+    let key = ObjectKey::new(cluster, pull::work_name(app));
+    let work = Api::<ManifestWork>::new(client).get(&key).await.ok().flatten();
+    match work.as_ref().and_then(PullWork::new) {
+        Some(work) if work.is_frozen() => {
+            bail!(
+                "the work of {0} is frozen, so nothing reaches {cluster}; run `towline thaw {0}` first",
+                app.key()
+            )
+        }
+        Some(work) if work.running_sync().is_some() && !work.has_details() => {
+            bail!(
+                "cluster {cluster} has OCM's agent, which cannot terminate a sync; run towline's agent there"
+            )
+        }
+        _ => Ok(()),
+    }
 }

@@ -12,6 +12,7 @@ use towline_schema::{
     argo::{Application, ApplicationSet},
     meta::{Meta, ObjectKey},
     rollout::ROLLING_SYNC,
+    subject::Kind,
 };
 
 pub(crate) use self::summary::{Summary, is_argo_cds};
@@ -70,7 +71,8 @@ impl RolloutArgs {
 impl SetName {
     async fn find(&self, common: &Common) -> anyhow::Result<(Api<ApplicationSet>, ApplicationSet)> {
         let client = common.connect().await?;
-        let (api, key) = (Api::new(&client), common.key(&client, &self.name)?);
+        let key = common.locate_as(&client, &self.name, Kind::ApplicationSet).await?;
+        let api = Api::new(&client);
         let Some(set) = api.get(&key).await? else {
             let hint = meant(&client, &key).await;
             return Err(not_found("no ApplicationSet", &key, hint.as_deref()));

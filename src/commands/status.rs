@@ -19,6 +19,7 @@ use super::{
     common::{Common, Output},
     rollout::Summary,
     survey::{Span, Survey, Ungenerated, Unselected},
+    symptoms,
     terminal::{for_terminal, table},
 };
 
@@ -27,6 +28,8 @@ const WATCH_PAUSE: Duration = Duration::from_millis(200);
 /// Holds and sets change without any change of standing, so they are looked at this often.
 const WATCH_POLL: Duration = Duration::from_secs(2);
 const MESSAGE_BYTES: usize = 120;
+/// How many Applications have their trouble spelled out under the table.
+const ACCOUNTS: usize = 3;
 
 #[derive(Args)]
 pub(crate) struct StatusArgs {
@@ -106,6 +109,7 @@ impl StatusArgs {
         }
         if !applications.is_empty() {
             parts.push(application_table(applications, qualified));
+            parts.extend(accounts(applications, qualified));
         }
         if !unselected.is_empty() {
             let cells = |app: &Unselected| {
@@ -247,6 +251,18 @@ pub(super) fn application_table(rows: &[Row], qualified: bool) -> String {
     let header =
         ["STATE", "APPLICATION", "CLUSTER", "SYNC", "HEALTH", "REVISION", "AGE", "MESSAGE"];
     table(header, rows.iter().map(cells))
+}
+
+/// For the Applications that are worst off, what a cell has no room for: a symptom, or the whole
+/// of an error, whose cause tends to come last.
+fn accounts(rows: &[Row], qualified: bool) -> Vec<String> {
+    let account = |Row { verdict, standing: it, .. }: &Row| {
+        let is_cut = |error: &&str| *verdict == Verdict::Failing && error.len() > MESSAGE_BYTES;
+        let error = it.headline().filter(is_cut).map(|error| error.replace('\n', " "));
+        let told = it.symptoms.first().map(symptoms::account).or(error)?;
+        Some(format!("{} on {}: {told}", shown(&it.namespace, &it.name, qualified), it.cluster))
+    };
+    rows.iter().filter_map(account).take(ACCOUNTS).collect()
 }
 
 fn set_cells(set: &SetTotals, qualified: bool) -> [String; 5] {

@@ -1,7 +1,9 @@
-//! Answering a mistyped name.
+//! Answering a name that is mistyped, or that stands for two things.
 
 use anyhow::anyhow;
 use towline_schema::meta::ObjectKey;
+
+use super::terminal::printable;
 
 /// The error for a name that is not there, with the name that was perhaps meant.
 pub(crate) fn not_found(what: &str, key: &ObjectKey, hint: Option<&str>) -> anyhow::Error {
@@ -10,6 +12,15 @@ pub(crate) fn not_found(what: &str, key: &ObjectKey, hint: Option<&str>) -> anyh
         None => "`towline status -A` lists what there is".to_owned(),
     };
     anyhow!("there is {what} named {} in namespace {}; {way_out}", key.name, key.namespace)
+}
+
+/// Tells that an Application and a set share a name, and what the command has made of that.
+pub(crate) fn note_namesakes(key: &ObjectKey, choice: &str) {
+    let key = printable(&key.to_string());
+    eprintln!(
+        "note: {key} is both an Application and an ApplicationSet, and {choice}. \
+         To choose, write application/{key} or applicationset/{key}."
+    );
 }
 
 /// The candidate that `name` is most likely a slip for.

@@ -21,7 +21,7 @@ use towline_switch::State;
 use super::{
     common::Common,
     rollout::{Summary, is_argo_cds},
-    suggest::{nearest, not_found},
+    suggest::{nearest, not_found, note_namesakes},
 };
 
 /// A live view of one name, or of all Applications in scope.
@@ -67,7 +67,10 @@ impl Survey {
         span: Span,
     ) -> anyhow::Result<Self> {
         let client = common.connect().await?;
-        let subject = name.map(|name| common.subject(&client, name)).transpose()?;
+        let subject = match name {
+            Some(name) => Some(common.locate(&client, name).await?),
+            None => None,
+        };
         let (subject, kind) =
             subject.map_or((None, None), |Subject { key, kind }| (Some(key), kind));
         let scope = subject.as_ref().map(|subject| Scope::namespace(&subject.namespace));
@@ -92,6 +95,9 @@ impl Survey {
         board.fill().await;
         let survey = Self { client, board, sets, set_changes, subject, kind };
         survey.require_subject().await?;
+        if let Some(key) = survey.subject.as_ref().filter(|key| survey.is_ambiguous(key)) {
+            note_namesakes(key, "this covers both");
+        }
         Ok(survey)
     }
 
@@ -208,6 +214,14 @@ impl Survey {
 
     fn covers_set(&self, set: &str) -> bool {
         self.subject.is_none() || self.names(Kind::ApplicationSet, set)
+    }
+
+    /// An Application that belongs to the set of its name adds nothing to that set.
+    fn is_ambiguous(&self, key: &ObjectKey) -> bool {
+        let application = self.board.sources().applications.get(key);
+        self.kind.is_none()
+            && self.set().is_some()
+            && application.is_some_and(|app| app.application_set() != Some(&key.name))
     }
 
     async fn require_subject(&self) -> anyhow::Result<()> {

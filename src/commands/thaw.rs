@@ -56,7 +56,7 @@ pub(crate) async fn run(args: ThawArgs) -> anyhow::Result<()> {
         bail!("nothing was thawed, because {obstacle}; run `towline pull-model enable` first");
     }
     let works = Works::list(&client).await?;
-    let outcome = thaw(&client, selection.pick(&works, &common, &client)?, &limit).await?;
+    let outcome = thaw(&client, selection.pick(&works, &common, &client).await?, &limit).await?;
     common.print(&outcome, || {
         outcome.text().unwrap_or_else(|| {
             let namespace = common.namespace(&client).filter(|_| selection.all);

@@ -120,7 +120,7 @@ impl WaitArgs {
 
     async fn until_generated(&self) -> anyhow::Result<()> {
         let client = self.common.connect().await?;
-        let subject = self.common.subject(&client, &self.name)?;
+        let subject = self.common.locate(&client, &self.name).await?;
         if !subject.may_be(Kind::ApplicationSet) {
             return Ok(());
         }

@@ -1,5 +1,7 @@
 //! Choosing pull-model works by the names of their Applications.
 
+use std::collections::BTreeSet;
+
 use anyhow::ensure;
 use clap::Args;
 use serde::Serialize;
@@ -7,6 +9,7 @@ use towline_runtime::{Api, Client, Scope};
 use towline_schema::{
     meta::{Meta, ObjectKey},
     pull::PullWork,
+    subject::Kind,
     work::ManifestWork,
 };
 
@@ -58,7 +61,7 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    pub(super) fn pick<'a>(
+    pub(super) async fn pick<'a>(
         &self,
         works: &'a Works,
         common: &Common,
@@ -67,12 +70,23 @@ impl Selection {
         if self.all {
             return Ok(works.within(common.namespace(client)));
         }
-        let apps = self.names.iter().map(|name| common.key(client, name));
         let mut picked = Vec::new();
-        for app in apps.collect::<anyhow::Result<std::collections::BTreeSet<_>>>()? {
+        for app in self.named(common, client).await? {
             picked.extend(works.of(&app)?);
         }
         Ok(picked)
+    }
+
+    pub(super) async fn named(
+        &self,
+        common: &Common,
+        client: &Client,
+    ) -> anyhow::Result<BTreeSet<ObjectKey>> {
+        let mut keys = BTreeSet::new();
+        for name in &self.names {
+            keys.insert(common.locate_as(client, name, Kind::Application).await?);
+        }
+        Ok(keys)
     }
 }
 

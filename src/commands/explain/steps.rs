@@ -6,16 +6,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::Serialize;
 use towline_schema::{
-    argo::{Application, HEALTHY, PROGRESSING, SYNCED},
+    argo::Application,
     cluster::{HEARTBEAT_GRACE, ManagedCluster, last_heartbeat},
     meta::{Meta, ObjectKey},
     pull::{PullWork, wire::condition as hub_condition},
     report::Problem,
-    rollout::Mark,
-    sync::{CONFIRMATION_REQUIRED, PRUNE_HELD},
     work::{ManifestWork, wire::condition},
 };
-use towline_status_aggregator::{Operation, Stage, Standing, age, short_revision};
+use towline_status_aggregator::{Stage, Standing, age};
 use towline_switch::State;
 
 use crate::commands::{
@@ -59,13 +57,13 @@ impl Outcome {
         matches!(self, Self::Waiting | Self::Stuck)
     }
 
-    fn at(self, name: &'static str, detail: impl Into<String>) -> Step {
+    pub(super) fn at(self, name: &'static str, detail: impl Into<String>) -> Step {
         Step { name, outcome: self, detail: detail.into(), advice: None }
     }
 }
 
 impl Step {
-    fn advise(self, advice: impl Into<String>) -> Self {
+    pub(super) fn advise(self, advice: impl Into<String>) -> Self {
         Self { advice: Some(advice.into()), ..self }
     }
 }
@@ -154,9 +152,9 @@ fn gone(Facts { key, works, .. }: &Facts<'_>) -> Vec<Step> {
     works.iter().filter_map(|work| PullWork::new(work)).map(leftover).collect()
 }
 
-struct Delivery<'a> {
-    facts: &'a Facts<'a>,
-    standing: &'a Standing,
+pub(super) struct Delivery<'a> {
+    pub(super) facts: &'a Facts<'a>,
+    pub(super) standing: &'a Standing,
     work: Option<PullWork<'a>>,
 }
 
@@ -166,29 +164,19 @@ impl Delivery<'_> {
     }
 
     /// The standing's own account, and for how long it has held.
-    fn reason(&self) -> String {
+    pub(super) fn reason(&self) -> String {
         format!("{}{}", self.standing.reason.as_deref().unwrap_or_default(), self.lasting())
     }
 
-    fn lasting(&self) -> String {
+    pub(super) fn lasting(&self) -> String {
         let since = self.standing.since;
         since.map(|since| format!(" (for {})", age(since, self.facts.now))).unwrap_or_default()
     }
 
-    fn problems(&self, of_the_hub: bool) -> Vec<&Problem> {
+    pub(super) fn problems(&self, of_the_hub: bool) -> Vec<&Problem> {
         let hubs = [hub_condition::ERROR, hub_condition::WARNING];
         let problems = self.standing.problems.iter();
         problems.filter(|problem| hubs.contains(&problem.kind.as_str()) == of_the_hub).collect()
-    }
-
-    fn on_the_spoke(&self) -> String {
-        let namespace = self
-            .work
-            .and_then(PullWork::copy)
-            .map(|copy| copy.namespace.clone())
-            .unwrap_or_default();
-        let Standing { cluster, name, .. } = self.standing;
-        format!("on {cluster}, run: kubectl describe application -n {namespace} {name}")
     }
 
     fn switch(&self) -> Step {
@@ -259,17 +247,17 @@ impl Delivery<'_> {
         match self.standing.stage {
             Stage::NotApplied => Outcome::Waiting.at("agent", self.reason()).advise(format!(
                 "if this lasts, check that the agent on {cluster} is running, with \
-                 --spoke-cluster-name={cluster}, and read its log."
+                 --spoke-cluster-name={cluster}: towline cluster list"
             )),
             Stage::ApplyFailed => Outcome::Stuck.at("agent", told(self.reason())).advise(format!(
-                "remove that cause on {cluster}, or in the Application; the agent retries."
+                "correct the Application, or have the admin of {cluster} remove that cause; the agent retries."
             )),
             Stage::CopyMissing if self.standing.frozen => Outcome::Stuck
                 .at("agent", self.reason())
                 .advise("thaw the work; the agent creates nothing for a frozen one."),
             Stage::CopyMissing => Outcome::Stuck
                 .at("agent", told(self.reason()))
-                .advise(format!("read the log of the agent on {cluster}.")),
+                .advise(format!("the agent creates it again; if this lasts, something on {cluster} keeps deleting it.")),
             _ if remarks.is_empty() => Outcome::Ok.at("agent", "It has applied the work."),
             _ => Outcome::Note.at("agent", told("It has answered the work, but:".into())),
         }
@@ -292,73 +280,5 @@ impl Delivery<'_> {
             Some(format!("{} {}: {}", meta.kind, meta.name, remark.message))
         });
         remarks.collect()
-    }
-
-    fn sync(&self) -> Step {
-        let Standing { cluster, stage, sync, revision, operation, reason, .. } = self.standing;
-        let problems = self.problems(false);
-        let phase = operation.as_ref().map(|operation| operation.phase.as_str());
-        let has_failed = operation.as_ref().is_some_and(Operation::has_failed);
-        let at = revision
-            .as_deref()
-            .map(|revision| format!(" at {}", short_revision(revision)))
-            .unwrap_or_default();
-        let mut lines = match stage {
-            Stage::Reported => vec![format!("{sync}{at}{}.", self.lasting())],
-            _ => vec![self.reason()],
-        };
-        if has_failed {
-            lines.push(format!("The last sync failed. {}", reason.as_deref().unwrap_or_default()));
-        }
-        lines.extend(
-            problems.iter().map(|problem| format!("{}: {}", problem.kind, problem.message)),
-        );
-        let (detail, is_remarkable) = (lines.join("\n"), lines.len() > 1);
-        let Standing { namespace, name, .. } = self.standing;
-        match sync.as_str() {
-            _ if problems.iter().any(|problem| problem.kind == PRUNE_HELD) => {
-                let mark = self.facts.application.as_deref().and_then(Mark::of);
-                let is_rolled_back = mark.is_some_and(|mark| mark.rollback_of.is_some());
-                let revert = if is_rolled_back { "" } else { "revert the commit, or " };
-                Outcome::Stuck.at("sync", detail).advise(format!(
-                    "{revert}review and approve the prune: \
-                     towline deletions approve -n {namespace} {name}"
-                ))
-            }
-            _ if problems.iter().any(|problem| problem.kind == CONFIRMATION_REQUIRED) => {
-                Outcome::Stuck.at("sync", detail).advise(format!(
-                    "review and confirm the removal: towline deletions approve -n {namespace} {name}"
-                ))
-            }
-            _ if problems.iter().any(|problem| problem.is_error()) || (has_failed && sync != SYNCED) => {
-                let advice = format!("correct the source or the spec. For more, {}", self.on_the_spoke());
-                Outcome::Stuck.at("sync", detail).advise(advice)
-            }
-            SYNCED if is_remarkable => Outcome::Note.at("sync", detail),
-            SYNCED => Outcome::Ok.at("sync", detail),
-            _ if *stage == Stage::NotCompared => Outcome::Waiting.at("sync", detail).advise(format!(
-                "if this lasts, check that Argo CD runs on {cluster} and watches that namespace, \
-                 or that its agent has --sync-applications; {}",
-                self.on_the_spoke()
-            )),
-            _ if phase == Some("Running") => Outcome::Waiting.at("sync", detail + "\nA sync is running."),
-            _ => Outcome::Waiting
-                .at("sync", detail)
-                .advise(format!("unless it syncs automatically: towline sync -n {namespace} {name}")),
-        }
-    }
-
-    fn health(&self) -> Step {
-        let Standing { health, reason, operation, .. } = self.standing;
-        // After a failed sync, the reason is about that.
-        let after_failure = operation.as_ref().is_some_and(Operation::has_failed);
-        let why = reason.as_deref().filter(|_| !after_failure).unwrap_or_default();
-        let detail = format!("{health}. {why}").trim_end().to_owned();
-        match health.as_str() {
-            HEALTHY => Outcome::Ok.at("health", detail),
-            PROGRESSING => Outcome::Waiting.at("health", detail),
-            "Degraded" => Outcome::Stuck.at("health", detail).advise(self.on_the_spoke()),
-            _ => Outcome::Waiting.at("health", detail).advise(self.on_the_spoke()),
-        }
     }
 }

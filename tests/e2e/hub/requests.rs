@@ -129,3 +129,98 @@ fn a_request_and_argo_cds_own_syncs_do_not_disturb_each_other() {
     web.copy.wait_for("/metadata/annotations/towline.dev~1request", Value::Null);
     assert_eq!(web.copy.at(OPERATION), automated);
 }
+
+#[test]
+fn a_termination_reaches_argo_cd_once_and_spares_the_next_sync() {
+    const PHASE: &str = "/status/operationState/phase";
+    const ASKED: &str = "/metadata/annotations/towline.dev~1terminate";
+    let t = Tenant::new();
+    let site = t.site();
+    let mut agent = site.agent().start();
+    let web = Delivery::applied(&t, &site, t.application("web", &site));
+    let play = |phase: &str, started: &str| {
+        let state = json!({"phase": phase, "operation": {}, "startedAt": started});
+        web.copy
+            .patch(json!({"status": {"sync": {"status": "OutOfSync"}, "operationState": state}}));
+    };
+    let ask = || web.app.patch(json!({"status": {"operationState": {"phase": "Terminating"}}}));
+    let (first, second, third) =
+        ("2026-01-01T00:00:00Z", "2026-01-01T00:01:00Z", "2026-01-01T00:02:00Z");
+    play("Running", first);
+    web.app.wait_for(PHASE, "Running");
+
+    // It outlasts an absent agent, and an edit that leaves the hub without a status.
+    agent.kill();
+    ask();
+    web.set_revision("v2");
+    web.work.wait_for(ASKED, first);
+    web.app.wait_for("/status/sync/status", "Unknown");
+    agent.restart();
+    web.copy.wait_for(PHASE, "Terminating");
+    play("Failed", first);
+    web.app.wait_for(PHASE, "Failed");
+    web.work.wait_for(ASKED, Value::Null);
+
+    // The sync that was meant has ended by the time that the agent hears.
+    play("Running", second);
+    web.app.wait_for(PHASE, "Running");
+    agent.kill();
+    ask();
+    web.work.wait_for(ASKED, second);
+    play("Running", third);
+    agent.restart();
+    web.app.wait_for(PHASE, "Running");
+    web.work.wait_for(ASKED, Value::Null);
+    assert_eq!(web.copy.at(PHASE), "Running");
+
+    agent.kill();
+    let ocms = [
+        ("syncStatus", "OutOfSync"),
+        ("operationStatePhase", "Running"),
+        ("operationStateStartedAt", third),
+    ];
+    web.answer("True", "True", &ocms);
+    assert!(command(&t, "terminate web").failure().contains("OCM's agent"));
+    ask();
+    wait_for_notice(&web.app, "OCM's agent");
+}
+
+#[test]
+fn a_set_is_asked_whole_and_told_from_an_application_of_its_name() {
+    let t = Tenant::new();
+    let (east, west) = (t.site(), t.site());
+    let _agents = [&east, &west].map(|site| site.agent().start());
+    let members = [("shop-east", &east), ("shop-west", &west)]
+        .map(|(name, site)| Delivery::applied(&t, site, t.set_application("shop", name, site)));
+    assert!(command(&t, "sync application/shop").failure().contains("no Application"));
+    assert!(command(&t, "sync shop --prune").failure().contains("the 2 Applications"));
+    let asked = command(&t, "refresh shop --hard -o json").json();
+    assert_eq!(asked["applications"][1]["cluster"], west.name);
+    for member in &members {
+        assert_eq!(consume(member, REFRESH), "hard");
+    }
+
+    let namesake = Delivery::applied(&t, &east, t.application("shop", &east));
+    let alone = command(&t, "sync shop --revision alone");
+    assert!(alone.stderr.contains(&format!("applicationset/{}/shop", t.namespace)), "{alone:?}");
+    assert_eq!(consume(&namesake, OPERATION)["sync"]["revision"], "alone");
+    command(&t, "sync applicationset/shop --revision all").success();
+    for member in &members {
+        assert_eq!(consume(member, OPERATION)["sync"]["revision"], "all");
+    }
+    assert_no_replay(&namesake);
+    for (name, expected) in [("shop", 3), ("application/shop", 1), ("applicationset/shop", 2)] {
+        let status = command(&t, &format!("status {name} -o json")).json();
+        assert_eq!(status["applications"].as_array().unwrap().len(), expected, "{name}");
+    }
+    assert!(command(&t, "thaw applicationset/shop").failure().contains("takes an Application"));
+
+    let state = json!({"phase": "Running", "operation": {}, "startedAt": "2026-01-01T00:00:00Z"});
+    members[1]
+        .copy
+        .patch(json!({"status": {"sync": {"status": "OutOfSync"}, "operationState": state}}));
+    members[1].app.wait_for("/status/operationState/phase", "Running");
+    let stopped = command(&t, "terminate applicationset/shop").success();
+    assert!(stopped.contains("shop-west") && !stopped.contains("shop-east"), "{stopped}");
+    members[1].copy.wait_for("/status/operationState/phase", "Terminating");
+}
