@@ -65,6 +65,6 @@ impl Controllers {
         let garbage = client.apply(&garbage).await?;
         manager.ready(|| async { matches!(garbage.get().await, Ok(None)) }).await?;
 
-        Ok(Self { _manager: manager, _kubelet: Kubelet::start(client.typed()) })
+        Ok(Self { _manager: manager, _kubelet: Kubelet::start(&client).await? })
     }
 }

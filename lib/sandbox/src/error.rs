@@ -30,6 +30,9 @@ pub enum Error {
     Refused { request: String, code: u16, message: String },
     #[error("{0}")]
     Invalid(String),
+    /// The stand-in kubelet has no server for its logs.
+    #[error("cannot serve the logs of simulated Pods: {0}")]
+    Logs(towline_runtime::ServerError),
 }
 
 impl Error {

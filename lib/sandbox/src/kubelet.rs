@@ -1,6 +1,7 @@
 //! A stand-in for the kubelet. It runs nothing, and writes the status that each Pod would have.
 
 mod events;
+mod logs;
 mod needs;
 mod status;
 
@@ -16,8 +17,10 @@ use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
+pub use self::logs::NODE;
 use self::needs::Blocked;
 use self::status::Fate;
+use crate::{Client, Error};
 
 /// Its name in the audit log.
 pub(crate) const USER: &str = "kubelet";
@@ -25,18 +28,20 @@ pub(crate) const USER: &str = "kubelet";
 const PODS_AT_ONCE: usize = 8;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-/// It tends every Pod of a cluster, so no Node or scheduler is needed. Dropping it stops it.
+/// It tends every Pod of a cluster, so no scheduler is needed. Dropping it stops it.
 pub(crate) struct Kubelet(JoinHandle<()>);
 
 impl Kubelet {
-    pub(crate) fn start(client: kube::Client) -> Self {
-        Self(tokio::spawn(async move {
+    pub(crate) async fn start(client: &Client) -> Result<Self, Error> {
+        let (serving, client) = (logs::register(client).await?, client.typed());
+        let tending = async move {
             loop {
                 // Each round begins with a list of all Pods, so it makes up for any failure.
                 let _ = watch(&client).await;
                 sleep(RETRY_PAUSE).await;
             }
-        }))
+        };
+        Ok(Self(tokio::spawn(async { tokio::join!(serving, tending).0 })))
     }
 }
 

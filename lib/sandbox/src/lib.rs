@@ -26,6 +26,7 @@ pub use client::{Client, Kind, Object};
 pub use cluster::Cluster;
 pub use error::Error;
 pub use git::git;
+pub use kubelet::NODE;
 pub use pki::User;
 pub use port::Port;
 pub use process::Process;

@@ -22,6 +22,8 @@ spec:
     metadata:
       labels: {app: web}
     spec:
+      # Only a pod on the stand-in kubelet's node has a log, which is simulated too.
+      nodeName: NODE
       containers:
         - {name: web, image: 'registry.example.com/web:TAG'}
 ";
@@ -58,6 +60,7 @@ impl Repository {
         // Kubernetes would take ten minutes to give up on the crashing pods.
         let deadline = if tag == CRASHING_TAG { "2" } else { "600" };
         let manifest = WEB_SERVER.replace("TAG", tag).replace("DEADLINE", deadline);
+        let manifest = manifest.replace("NODE", towline_sandbox::NODE);
         self.commit(dir, "web.yaml", &manifest, &format!("Release web:{tag} in {dir}")).await
     }
 
