@@ -1,5 +1,7 @@
 //! The command line's top level.
 
+use std::process::ExitCode;
+
 use clap::{Parser, Subcommand};
 
 use crate::{agent, commands, hub, logging::LogArgs};
@@ -30,6 +32,8 @@ enum Command {
     Release(commands::release::ReleaseArgs),
     /// Show or approve the deletions that are held for a person
     Deletions(commands::deletions::DeletionsArgs),
+    /// Show or decide the evictions that agents hold, of works that have vanished from the hub
+    Evictions(commands::evictions::EvictionsArgs),
     /// Ask the cluster of an Application, or those of a set, to sync once
     Sync(commands::request::SyncArgs),
     /// Ask the cluster of an Application, or those of a set, to read the source again
@@ -54,6 +58,12 @@ enum Command {
     Status(commands::status::StatusArgs),
     /// Follow one delivery from label to workload, and say where it is stuck
     Explain(commands::explain::ExplainArgs),
+    /// Show an Application's objects down to pods, with their health and events
+    Tree(commands::tree::TreeArgs),
+    /// Show the logs of an Application's pods
+    Logs(commands::logs::LogsArgs),
+    /// Show what a sync would change on each cluster
+    Diff(commands::diff::DiffArgs),
     /// Wait until the current spec, or a commit, is Synced and Healthy everywhere
     Wait(commands::wait::WaitArgs),
     /// Show what has happened to a set or an Application, with revisions
@@ -63,9 +73,9 @@ enum Command {
 }
 
 impl Cli {
-    pub(crate) async fn run(self) -> anyhow::Result<()> {
+    pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
         self.log.init(matches!(self.command, Command::Check(_) | Command::Render(_)));
-        match self.command {
+        let outcome = match self.command {
             Command::Hub(args) => Box::pin(hub::run(*args)).await,
             Command::Agent(args) => Box::pin(agent::run(*args)).await,
             Command::PullModel(args) => commands::pull_model::run(args).await,
@@ -84,10 +94,15 @@ impl Cli {
             Command::Health(args) => args.run().await,
             Command::Status(args) => args.run().await,
             Command::Explain(args) => args.run().await,
+            Command::Tree(args) => Box::pin(args.run()).await,
+            Command::Logs(args) => Box::pin(args.run()).await,
+            Command::Diff(args) => return Ok(Box::pin(args.run()).await),
+            Command::Evictions(args) => Box::pin(args.run()).await,
             Command::Wait(args) => Box::pin(args.run()).await,
             Command::History(args) => args.run().await,
             Command::Completions(args) => args.run(),
             Command::Demo(args) => Box::pin(args.run()).await,
-        }
+        };
+        outcome.map(|()| ExitCode::SUCCESS)
     }
 }

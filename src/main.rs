@@ -18,11 +18,8 @@ use clap::Parser;
 // less memory and fewer wake-ups than a pool.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    match cli::Cli::parse().run().await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {}", commands::terminal::printable(&format!("{error:#}")));
-            ExitCode::FAILURE
-        }
-    }
+    cli::Cli::parse().run().await.unwrap_or_else(|error| {
+        commands::terminal::report(&error);
+        ExitCode::FAILURE
+    })
 }

@@ -208,3 +208,42 @@ metadata:
 spec:
   policyName: towline-gitops-clusters
   validationActions: [Deny]
+---
+# The hub answers a command with the rights of the user whom its Lease names, so that must be true.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: towline-questions
+spec:
+  matchConstraints:
+    objectSelector:
+      matchExpressions:
+        - {key: towline.dev/question, operator: Exists}
+    resourceRules:
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: ["*"]
+        resources: [leases]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    # The hub writes the answer, and changes nothing else.
+    - name: question-changes
+      expression: |-
+        oldObject == null || object.metadata.?labels != oldObject.metadata.?labels
+        || ['question', 'answer-key', 'asker', 'asker-groups'].exists(name,
+          object.metadata.?annotations[?('towline.dev/' + name)]
+          != oldObject.metadata.?annotations[?('towline.dev/' + name)])
+  validations:
+    - expression: |-
+        object.metadata.?annotations[?'towline.dev/asker'].orValue('') == request.userInfo.username
+        && object.metadata.?annotations[?'towline.dev/asker-groups'].orValue('').split('\n')
+          .all(group, group == '' || group in request.userInfo.?groups.orValue([]))
+      message: a question must name its own asker, and only groups that the asker is in
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: towline-questions
+spec:
+  policyName: towline-questions
+  validationActions: [Deny]

@@ -95,7 +95,12 @@ rules:
     resources: [placementrules]
     verbs: [list]
 
-  # Checking the tokens of the dashboard's readers.
+  # Answering the commands that ask by a Lease.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch, patch, delete]
+
+  # Checking the tokens of the dashboard's readers, and the rights of those who ask.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]

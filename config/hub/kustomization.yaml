@@ -5,5 +5,6 @@ resources:
   - namespace.yaml
   - cluster-role.yaml
   - account.yaml
+  - askers.yaml
   - admission.yaml
   - hub.yaml

@@ -1,5 +1,7 @@
 {{ .Files.Get "hub/cluster-role.yaml" }}
 ---
+{{ .Files.Get "hub/askers.yaml" }}
+---
 {{ .Files.Get "hub/account.yaml" | replace "namespace: towline" (printf "namespace: %q" .Release.Namespace) }}
 {{- if .Values.admissionPolicies }}
 ---

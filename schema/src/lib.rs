@@ -20,6 +20,7 @@ pub mod mirror;
 pub mod patch;
 pub mod placement;
 pub mod pull;
+pub mod question;
 pub mod report;
 pub mod rollout;
 pub mod subject;

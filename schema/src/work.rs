@@ -1,6 +1,7 @@
 //! `ManifestWork`: the objects that the hub asks one cluster to hold.
 
 mod config;
+mod errand;
 mod status;
 pub mod wire;
 

@@ -77,6 +77,8 @@ pub(crate) struct AgentArgs {
     #[command(flatten)]
     pub(super) sharing: super::sharing::SharingArgs,
     #[command(flatten)]
+    pub(super) questions: super::questions::QuestionArgs,
+    #[command(flatten)]
     rates: RateArgs,
     #[command(flatten)]
     pub(super) election: ElectionArgs,

@@ -5,11 +5,12 @@ mod hub_api;
 use anyhow::bail;
 use clap::{Args, value_parser};
 use serde::Deserialize;
-use towline_schema::meta::ObjectKey;
+use towline_schema::{meta::ObjectKey, question::Request};
 use towline_status_aggregator::{Change, Event, Timeline, short_revision};
 
 use self::hub_api::{HubApi, ServerArgs, encode};
 use super::{
+    ask::ask,
     common::Common,
     suggest::{nearest, not_found},
     terminal::{printable, table},
@@ -38,19 +39,37 @@ pub(crate) struct HistoryArgs {
 
 impl HistoryArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let (hub, key) = (self.server.connect()?, self.key().await?);
-        let (namespace, name) = (encode(&key.namespace), encode(&key.name));
-        let only = if self.rollouts { "&only=rollouts" } else { "" };
-        let path = format!("history/{namespace}/{name}?limit={}{only}", self.limit);
-        let timeline: Timeline = hub.get(&path).await?;
-        if timeline.events.is_empty() {
-            require_known(&hub, &key).await?;
-        }
+        let (key, timeline) = match self.server.connect()? {
+            Some(hub) => self.read_from(&hub).await?,
+            None => self.ask().await?,
+        };
         self.common.print(&timeline, || describe(&key, &timeline))?;
         if let Some(warning) = &timeline.warning {
             eprintln!("warning: {}", printable(warning));
         }
         Ok(())
+    }
+
+    async fn ask(&self) -> anyhow::Result<(ObjectKey, Timeline)> {
+        let client = self.common.connect().await?;
+        let subject = self.common.subject(&client, &self.name)?;
+        let (key, limit, only_rollouts) = (subject.key.clone(), self.limit, self.rollouts);
+        Ok((
+            key,
+            ask(&self.common, &client, &Request::History { subject, limit, only_rollouts }).await?,
+        ))
+    }
+
+    async fn read_from(&self, hub: &HubApi) -> anyhow::Result<(ObjectKey, Timeline)> {
+        let key = self.key().await?;
+        let object = format!("{}/{}", encode(&key.namespace), encode(&key.name));
+        let only = if self.rollouts { "&only=rollouts" } else { "" };
+        let path = format!("history/{object}?limit={}{only}", self.limit);
+        let timeline: Timeline = hub.get(&path).await?;
+        if timeline.events.is_empty() {
+            require_known(hub, &key).await?;
+        }
+        Ok((key, timeline))
     }
 
     /// A kubeconfig is needed only if nothing else names the namespace.

@@ -1,5 +1,6 @@
 //! The commands that people and scripts run, one to a file.
 
+mod ask;
 pub(crate) mod check;
 pub(crate) mod cluster;
 pub(crate) mod colour;
@@ -8,12 +9,15 @@ pub(crate) mod completions;
 pub(crate) mod crds;
 pub(crate) mod deletions;
 pub(crate) mod demo;
+pub(crate) mod diff;
+pub(crate) mod evictions;
 pub(crate) mod explain;
 pub(crate) mod health;
 pub(crate) mod history;
 mod input;
 pub(crate) mod install;
 mod interruption;
+pub(crate) mod logs;
 pub(crate) mod pull_model;
 pub(crate) mod release;
 pub(crate) mod render;
@@ -25,5 +29,6 @@ pub(crate) mod survey;
 mod symptoms;
 pub(crate) mod terminal;
 pub(crate) mod thaw;
+pub(crate) mod tree;
 pub(crate) mod wait;
 mod works;

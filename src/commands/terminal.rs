@@ -15,6 +15,11 @@ pub(super) fn write_line(shown: &str) -> anyhow::Result<()> {
     }
 }
 
+/// Tells why a command has failed.
+pub(crate) fn report(error: &anyhow::Error) {
+    eprintln!("error: {}", printable(&format!("{error:#}")));
+}
+
 /// Text for standard output: made safe, then coloured if that is wanted there.
 pub(crate) fn for_terminal(text: &str) -> String {
     let safe = printable(text);

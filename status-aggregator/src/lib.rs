@@ -3,11 +3,13 @@
 //! The [`Board`] keeps a [`Standing`] for every pull-model Application: all that is known of it,
 //! and no more. The [`Aggregator`] writes those to the Applications and to a report per set,
 //! the [`History`] remembers their changes, and the [`Dashboard`] shows both. The [`Notifier`]
-//! tells a webhook of what needs a person. These three also follow the sets' rollouts.
+//! tells a webhook of what needs a person. These three also follow the sets' rollouts. The [`Desk`]
+//! asks the agents for what the board does not hold.
 
 mod aggregator;
 mod board;
 mod dashboard;
+mod desk;
 mod gate;
 mod held;
 mod history;
@@ -25,6 +27,7 @@ mod testing;
 pub use aggregator::Aggregator;
 pub use board::{Board, Sources};
 pub use dashboard::{Access, Dashboard};
+pub use desk::Desk;
 pub use held::HeldDeletion;
 pub use history::{Change, Delivery, Event, History, Retention, Timeline};
 pub use notifier::{MessageFormat, Notifier, Webhook, WebhookError};

@@ -16,6 +16,7 @@ mod git_sync;
 mod harness;
 mod hub;
 mod packaging;
+mod questions;
 mod rollouts;
 mod sandbox;
 mod status;

@@ -7,6 +7,7 @@ use towline_runtime::{Cache, Client, Events, Next, Priority, Queue, Shutdown};
 use towline_schema::{
     applied::{AppliedManifestWork, annotation::EVICTION_HELD, hub_hash},
     meta::Meta,
+    question::{Decision, HeldEviction},
     work::{ManifestWork, wire::FIELD_MANAGER},
 };
 
@@ -104,6 +105,17 @@ impl WorkAgent {
     /// The cluster's works on the hub, errands included, so that those need no watch of their own.
     pub fn works(&self) -> Cache<ManifestWork> {
         self.0.works.cache.clone()
+    }
+
+    /// The evictions that wait for a person.
+    pub async fn held_evictions(&self) -> Vec<HeldEviction> {
+        self.0.records.cache.synced().await;
+        self.0.records.held_evictions()
+    }
+
+    /// Carries out a person's word on held evictions, and returns the UIDs that were still held.
+    pub async fn decide(&self, decision: &Decision) -> Result<Vec<String>, towline_runtime::Error> {
+        self.0.records.decide(decision).await
     }
 
     /// Why the agent has nothing to go on yet, if it has not.

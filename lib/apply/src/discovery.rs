@@ -74,7 +74,8 @@ impl Discovery {
         self.found.lock().retain(|_, served| served.endpoint != *endpoint);
     }
 
-    async fn kinds(
+    /// Every kind of one version of a group, by name. It asks the server each time.
+    pub async fn kinds(
         &self,
         group: &str,
         version: &str,

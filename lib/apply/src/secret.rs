@@ -92,6 +92,29 @@ pub fn redacted(object: &Value) -> Option<Value> {
     Some(secret)
 }
 
+/// Two versions of a Secret, with marks in place of their values that show only whether each has
+/// changed. Annotations are masked too, since tools keep copies of the data there.
+pub fn masked(mut before: Value, mut after: Value) -> (Value, Value) {
+    for place in ["/data", "/stringData", "/metadata/annotations"] {
+        let [old, new] =
+            [&before, &after].map(|side| side.pointer(place).cloned().unwrap_or_default());
+        for (side, mark) in [(&mut before, "*** (before)"), (&mut after, "*** (after)")] {
+            match side.pointer_mut(place) {
+                Some(Value::Object(values)) => {
+                    for (key, value) in values {
+                        let is_changed =
+                            old.get(key).zip(new.get(key)).is_some_and(|(a, b)| a != b);
+                        *value = if is_changed { mark } else { "***" }.into();
+                    }
+                }
+                Some(malformed) => *malformed = "***".into(),
+                None => {}
+            }
+        }
+    }
+    (before, after)
+}
+
 /// Blanks a Secret's values in a message about it, since servers and webhooks quote what they
 /// refuse. Each value is looked for as written, encoded, decoded and escaped.
 pub fn scrub(message: String, manifest: &Value) -> String {

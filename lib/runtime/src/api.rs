@@ -241,6 +241,10 @@ impl<T> Api<T> {
         Ok(Call::get(action, format!("{path}?{query}")))
     }
 
+    pub(crate) fn get_call(&self, key: &ObjectKey, suffix: &str) -> Result<Call, Error> {
+        self.object_call(Verb::GET, key, suffix, &())
+    }
+
     fn object_call(
         &self,
         verb: Verb,
@@ -265,7 +269,7 @@ impl<T> Api<T> {
 impl<T: DeserializeOwned> Api<T> {
     /// Reads an object. `None` means that the server said this very object does not exist.
     pub async fn get(&self, key: &ObjectKey) -> Result<Option<T>, Error> {
-        match send(&self.client, self.object_call(Verb::GET, key, "", &())?).await {
+        match send(&self.client, self.get_call(key, "")?).await {
             Err(error) if error.is_not_found() => Ok(None),
             result => result.map(Some),
         }
@@ -273,13 +277,22 @@ impl<T: DeserializeOwned> Api<T> {
 
     /// Reads every object in a scope. It fails rather than return some of them.
     pub async fn list(&self, scope: &Scope) -> Result<Vec<T>, Error> {
+        self.list_where(scope, Some).await
+    }
+
+    /// The same, keeping only what `keep` makes of each, so that few of many take little memory.
+    pub async fn list_where<U>(
+        &self,
+        scope: &Scope,
+        keep: impl Fn(T) -> Option<U>,
+    ) -> Result<Vec<U>, Error> {
         let (mut objects, mut next) = (Vec::new(), String::new());
         loop {
             let page = self.page(scope, PAGE_SIZE, &next).await?;
             for item in page.items.unwrap_or_default() {
                 let undecodable =
                     |cause| Error::malformed(&format!("list {}", self.endpoint), cause);
-                objects.push(item.parse().map_err(undecodable)?);
+                objects.extend(keep(item.parse().map_err(undecodable)?));
             }
             next = page.metadata.next;
             if next.is_empty() {

@@ -23,6 +23,7 @@ mod error;
 mod events;
 mod host;
 mod leader;
+mod lines;
 pub mod metrics;
 mod queue;
 mod secret;

@@ -16,9 +16,9 @@ const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 #[derive(Args)]
 pub(super) struct ServerArgs {
-    /// The address of the hub's dashboard, such as http://127.0.0.1:8080
+    /// The address of the hub's dashboard, such as http://127.0.0.1:8080 [default: ask through the kubeconfig]
     #[arg(long, env = "TOWLINE_SERVER", value_parser = url, value_name = "URL")]
-    server: Uri,
+    server: Option<Uri>,
     /// A bearer token of the hub's API server, if the hub asks for one
     #[arg(long, env = "TOWLINE_TOKEN", hide_env_values = true)]
     token: Option<String>,
@@ -33,13 +33,15 @@ pub(super) struct HubApi {
 }
 
 impl ServerArgs {
-    pub(super) fn connect(&self) -> anyhow::Result<HubApi> {
-        let mut config = kube::Config::new(self.server.clone());
+    /// `None` if no server is named.
+    pub(super) fn connect(&self) -> anyhow::Result<Option<HubApi>> {
+        let Some(server) = self.server.clone() else { return Ok(None) };
+        let mut config = kube::Config::new(server.clone());
         config.default_retry = false;
         if let Some(token) = self.token.as_deref().map(str::trim).filter(|token| !token.is_empty())
         {
             ensure!(
-                is_confidential(&self.server),
+                is_confidential(&server),
                 "the token would cross the network unencrypted; use https://, or a port-forward"
             );
             let mut value = HeaderValue::try_from(format!("Bearer {token}"))
@@ -54,11 +56,11 @@ impl ServerArgs {
             let roots: Vec<_> = found.flatten().map(|root| root.to_vec()).collect();
             ensure!(!roots.is_empty(), "{} holds no certificate in PEM form", file.display());
             config.root_cert = Some(roots);
-        } else if self.server.scheme_str() == Some("http") {
+        } else if server.scheme_str() == Some("http") {
             // Or the system's would be loaded, and a machine may have none.
             config.root_cert = Some(Vec::new());
         }
-        Ok(HubApi { client: config.try_into()?, server: self.server.clone() })
+        Ok(Some(HubApi { client: config.try_into()?, server }))
     }
 }
 

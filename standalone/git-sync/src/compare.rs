@@ -2,6 +2,7 @@
 
 mod diff;
 mod managed;
+pub(crate) mod patch;
 mod sharing;
 pub(crate) mod summary;
 

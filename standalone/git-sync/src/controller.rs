@@ -1,5 +1,7 @@
 //! Following Applications, and giving each a pass when something about it changes.
 
+mod syncer;
+
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
@@ -12,6 +14,7 @@ use towline_schema::{
     pull,
 };
 
+pub use self::syncer::Syncer;
 use crate::{
     cluster::{
         Census, Cluster, Declarations, Neighbours, Projects, Registrations, Settings,
@@ -40,22 +43,27 @@ pub struct Options {
     pub cluster_name: Option<String>,
     /// For the kinds that `argocd-cm` has no health check for.
     pub health_scripts: HealthScripts,
+    /// What an [`Inspector`](crate::Inspector) renders through.
+    pub syncer: Syncer,
 }
 
 impl Options {
     /// Options for the Applications of every namespace.
     pub fn new(repositories: towline_git::Options) -> Self {
-        let (namespaces, rendering, cluster_name, health_scripts) = Default::default();
-        Self { repositories, namespaces, rendering, cluster_name, health_scripts }
+        let (namespaces, rendering, cluster_name, health_scripts, syncer) = Default::default();
+        Self { repositories, namespaces, rendering, cluster_name, health_scripts, syncer }
     }
 }
 
 /// Syncs Applications until shutdown. It begins once every cache has synced.
 pub async fn run(client: &Client, options: Options, shutdown: &Shutdown) {
+    let syncer = options.syncer.clone();
     let Some(controller) = shutdown.run_until_cancelled(Controller::start(client, options)).await
     else {
         return;
     };
+    let controller = Arc::new(controller);
+    syncer.lead_to(&controller);
     tracing::info!("syncing Applications");
     let census = &controller.context.census;
     tokio::join!(
@@ -76,7 +84,7 @@ struct Controller {
 impl Controller {
     async fn start(
         client: &Client,
-        Options { repositories, namespaces, rendering, cluster_name, health_scripts }: Options,
+        Options { repositories, namespaces, rendering, cluster_name, health_scripts, .. }: Options,
     ) -> Self {
         let scope = match &namespaces[..] {
             [only] if is_dns_label(only) => Scope::namespace(only),

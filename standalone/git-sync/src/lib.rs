@@ -12,7 +12,8 @@
 //! | `compare` | Sets those beside the live objects |
 //! | `sync` | Decides whether to sync, and goes as far as it can without waiting |
 //!
-//! `check` takes the steps up to `render` with no cluster, for `towline check`.
+//! `check` takes the steps up to `render` with no cluster, for `towline check`. `inspect` answers
+//! the hub's questions.
 //!
 //! No permit is held while an outside server is awaited, but Helm renders share one reading of the
 //! cluster's APIs. Each such wait goes through `StatusWriter::waiting_for`.
@@ -23,6 +24,7 @@ mod compare;
 mod controller;
 mod fault;
 mod health;
+mod inspect;
 mod json;
 mod pass;
 mod render;
@@ -35,7 +37,8 @@ mod sync;
 mod testing;
 
 pub use check::{CheckCache, Checked, Checker, Finding, Surroundings};
-pub use controller::{Options, run};
+pub use controller::{Options, Syncer, run};
 pub use health::HealthReport;
+pub use inspect::Inspector;
 pub use render::{Capabilities, RenderOptions};
 pub use spec::{HealthScripts, admit};

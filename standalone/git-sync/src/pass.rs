@@ -4,6 +4,7 @@ pub(crate) mod context;
 mod delete_hooks;
 mod deletion;
 mod operation;
+mod preview;
 mod save;
 mod sharing;
 mod warnings;

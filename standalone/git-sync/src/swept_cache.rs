@@ -3,6 +3,7 @@
 use std::{collections::HashMap, hash::Hash};
 
 /// A map whose entries go at the first sweep before which they were not used.
+#[derive(Clone)]
 pub(crate) struct SweptCache<K, V>(HashMap<K, (V, bool)>);
 
 impl<K, V> Default for SweptCache<K, V> {

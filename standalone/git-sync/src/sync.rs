@@ -3,7 +3,7 @@
 //! These decide, and have no client or clock: `policy` whether to sync, `hold`, `confirmation` and
 //! `removal` what may be pruned, `lifecycle` when to retry, `steps` the order, `progress` which task
 //! is next, and `task` and `force` what its object needs. These carry that out: `attempt`, `dry_run`,
-//! `apply`, `handover` and `termination`.
+//! `preview`, `apply`, `handover` and `termination`.
 
 mod apply;
 mod attempt;
@@ -14,6 +14,7 @@ mod handover;
 mod hold;
 mod lifecycle;
 pub(crate) mod policy;
+mod preview;
 mod progress;
 mod removal;
 mod steps;

@@ -1,9 +1,13 @@
 //! A cluster, as its admin sees it.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
+use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::{Value, json};
+use towline_runtime::{Api, Client, ClientOptions};
 use towline_sandbox::{Error, Kind, Request, User};
+use towline_schema::meta::ObjectKey;
 
 use super::wait::{RUNTIME, must};
 use super::{Launch, Link, NAMESPACE, Object, towline, unique};
@@ -91,6 +95,23 @@ impl Cluster {
 
     pub(crate) fn kubeconfig_for(&self, user: &User) -> PathBuf {
         self.server.kubeconfig_for(user).unwrap()
+    }
+
+    /// Creates a service account, and writes a kubeconfig that signs in with a real token of it.
+    pub(crate) fn service_account(&self, namespace: &str, name: &str) -> PathBuf {
+        let metadata = json!({"namespace": namespace, "name": name});
+        self.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
+        let answer: Value = RUNTIME.block_on(async {
+            let admin = ClientOptions::new("test", Some(self.kubeconfig().into()));
+            let accounts = Api::<ServiceAccount>::new(&Client::connect(admin).await.unwrap());
+            let (key, request) = (ObjectKey::new(namespace, name), json!({"spec": {}}));
+            accounts.decoded_as().create_subresource(&key, "token", &request).await.unwrap()
+        });
+        let file = self.kubeconfig_for(&User::unprivileged(name));
+        let mut config: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+        config["users"][0]["user"] = json!({"token": answer["status"]["token"]});
+        fs::write(&file, config.to_string()).unwrap();
+        file
     }
 
     /// Gives a user these RBAC rules in all namespaces, in place of any granted before.

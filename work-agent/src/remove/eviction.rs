@@ -4,6 +4,7 @@
 //! While an eviction is held, the record owns nothing, so that deleting it cannot make the garbage
 //! collector carry the eviction out. It lists what it owned, and takes that back when it is evicted.
 
+mod held;
 mod plan;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -42,6 +43,9 @@ use crate::{
 
 /// How often a held record is checked, in memory, for having been superseded.
 const HOLD_REVIEW: Duration = Duration::from_secs(10);
+/// The words around the reason, in the message of a hold.
+const BEFORE_DOUBT: &str = "Eviction is held: ";
+const AFTER_DOUBT: &str = ". Restore the work on the hub";
 
 pub(crate) struct Evictor {
     pub(crate) remover: Remover,
@@ -241,8 +245,8 @@ impl Eviction<'_> {
             ),
         };
         let message = format!(
-            "Eviction is held: {why}. Restore the work on the hub, or approve with \
-             `kubectl annotate appliedmanifestwork {} {EVICTION_APPROVED}=true`",
+            "{BEFORE_DOUBT}{why}{AFTER_DOUBT}, or decide there with `towline evictions`. Without the hub, \
+             approve with `kubectl annotate appliedmanifestwork {} {EVICTION_APPROVED}=true`",
             self.record.name()
         );
         self.annotate(EVICTION_HELD, Some(&message)).await?;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::{Map, Value, json};
-use towline_runtime::{Api, Cache, Client, Error, Preconditions, Scope};
+use towline_runtime::{Api, Cache, Client, Error, Preconditions, Propagation, Scope};
 use towline_schema::{
     applied::{
         AppliedManifestWork, AppliedManifestWorkSpec, AppliedManifestWorkStatus, AppliedResource,
@@ -197,6 +197,15 @@ impl Records {
         let resource_version = record.metadata.resource_version.as_deref();
         let unchanged = Preconditions { uid: record.uid_str(), resource_version };
         self.cache.api().delete(&record.key(), unchanged).await
+    }
+
+    /// Deletes a record, and leaves all its objects: neither its finalizer nor the garbage collector
+    /// takes one.
+    pub(crate) async fn forget(&self, record: Record) -> Result<(), Error> {
+        let all: BTreeSet<_> = resources(&record).iter().map(AppliedResource::id).collect();
+        let record = self.annotate(&record, READ_ONLY, Some(&json!(all).to_string())).await?;
+        let same = Preconditions { uid: record.uid_str(), resource_version: None };
+        self.cache.api().delete_with(&record.key(), same, Propagation::Orphan).await
     }
 
     pub(crate) async fn remove_finalizer(&self, record: &Record) -> Result<(), Error> {

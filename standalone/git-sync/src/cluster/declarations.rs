@@ -45,7 +45,7 @@ pub(crate) struct Receiver {
 }
 
 /// Taken before a pass reads an Application, so that a change during the pass is not lost.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Ticket {
     change: u64,
     /// Whether another Application has seen a newer commit than this one's last poll did.

@@ -9,6 +9,7 @@ use towline_apply::{
     compare::{contains, fingerprint, normalise},
     manifest::{drop_nulls, drop_placeholders, holds, is_built_in, keep_filled_in},
 };
+use towline_runtime::Error;
 use towline_schema::sync::{FIELD_MANAGER, annotation as key};
 
 use crate::{
@@ -27,6 +28,14 @@ pub(crate) struct Diff<'a> {
     pub(crate) id: &'a ResourceId,
     pub(crate) manifest: &'a Manifest,
     pub(crate) object: &'a Watched,
+}
+
+/// An object as it is and as an apply would leave it, both without what is no difference.
+pub(crate) struct Prediction {
+    pub(crate) before: Value,
+    pub(crate) after: Value,
+    /// Whether nobody has written the object between the read and the dry run.
+    is_same_version: bool,
 }
 
 impl Diff<'_> {
@@ -133,10 +142,8 @@ impl Diff<'_> {
                 live = fresh;
             }
             let diff_key = self.diff_key(live.clone());
-            let mut desired = ignored.kept_in(self.desired(), &live).await?;
-            keep_filled_in(&mut desired, &live);
-            let predicted = match self.object.tracked.predict(&desired, FIELD_MANAGER).await {
-                Ok(predicted) => predicted,
+            let Prediction { before, after, is_same_version } = match self.predict(&live).await? {
+                Ok(prediction) => prediction,
                 // Someone has written the object between the two requests of a prediction.
                 Err(error) if error.is_conflict() => continue,
                 // A sync meets the same refusal, and reports it.
@@ -145,15 +152,29 @@ impl Diff<'_> {
                 }
                 Err(error) => return Ok(Halt::split(Err(error))?.unwrap_or(false)),
             };
-            let is_same_version = version(&predicted) == version(&live);
-            let predicted = ignored.removed_from(predicted, &live).await?;
-            let actual = ignored.removed_from(live.clone(), &live).await?;
-            let is_synced = self.compared(predicted) == self.compared(actual);
+            let is_synced = before == after;
             if is_synced || is_same_version {
                 return Ok(self.object.remember(diff_key, is_synced));
             }
         }
         Ok(false)
+    }
+
+    /// Asks the server what an apply would make of `live`, which needs its `managedFields` if any
+    /// field is ignored. The inner error is the server's refusal.
+    pub(crate) async fn predict(&self, live: &Value) -> Result<Result<Prediction, Error>, Halt> {
+        let ignored = self.ignored();
+        let mut desired = ignored.kept_in(self.desired(), live).await?;
+        keep_filled_in(&mut desired, live);
+        let predicted = match self.object.tracked.predict(&desired, FIELD_MANAGER).await {
+            Ok(predicted) => predicted,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        Ok(Ok(Prediction {
+            is_same_version: version(&predicted) == version(live),
+            after: self.compared(ignored.removed_from(predicted, live).await?),
+            before: self.compared(ignored.removed_from(live.clone(), live).await?),
+        }))
     }
 
     /// Whether applying the manifest would change an object in sync, by putting ignored fields back.

@@ -295,7 +295,7 @@ impl Pass<'_> {
     }
 }
 
-fn obstacle(comparison: &Comparison) -> Option<Fault> {
+pub(super) fn obstacle(comparison: &Comparison) -> Option<Fault> {
     comparison.fault.clone().or_else(|| comparison.rivalry())
 }
 

@@ -40,6 +40,18 @@ impl SourceCache {
         self.renders.retain(|(_, result)| result.is_ok() && !hard);
     }
 
+    /// A cache that starts with this one's renders, and keeps nothing open for it.
+    pub(crate) fn fork(&self) -> Self {
+        let mut fork = Self { renders: self.renders.clone(), ..Self::default() };
+        fork.forget_failures();
+        fork
+    }
+
+    /// Has the repositories asked again, unless that was done after `since`.
+    pub(crate) fn no_older_than(self, since: Instant) -> Self {
+        Self { refreshed: Some(since), ..self }
+    }
+
     pub(crate) fn forget_failures(&mut self) {
         self.renders.retain(|(_, result)| result.is_ok());
     }
@@ -134,7 +146,7 @@ impl Render<'_> {
         revision: &str,
     ) -> Result<Origin, Fault> {
         let (Renderer { repositories, charts, tools }, cache) = (self.renderer, &mut *self.cache);
-        let is_git = source.chart.is_empty() && !source.repo_url.trim().starts_with("oci://");
+        let is_git = source.is_git();
         let protocol = if is_git { Protocol::Git } else { Protocol::Helm };
         let remote = tools.remote(self.resolved, protocol, &source.repo_url)?;
         let awaited = Awaited::Repository(remote.url());

@@ -63,6 +63,11 @@ impl Tracking {
         Ok(())
     }
 
+    /// The same, as if Argo CD tracked by the label alone.
+    pub(crate) fn by_label(self) -> Self {
+        Self { method: Method::Label, ..self }
+    }
+
     fn label_key(&self) -> &str {
         self.label_key.as_deref().unwrap_or(INSTANCE_LABEL)
     }

@@ -58,7 +58,7 @@ pub(crate) struct ArgoCdConfig {
     inclusions: Vec<Filter>,
     customizations: Customizations,
     global_projects: Vec<GlobalProject>,
-    pub(super) tracking: Tracking,
+    pub(crate) tracking: Tracking,
     unreadable: Vec<Notice>,
     /// These are the settings as [`Self::for_manager`] gives them.
     pub(crate) is_for_manager: bool,

@@ -153,7 +153,7 @@ impl ResolvedSpec {
                 return Err(Fault::invalid(needs));
             }
             self.project.permit_source(&source.repo_url)?;
-            if source.chart.is_empty() && !source.repo_url.starts_with("oci://") {
+            if source.is_git() {
                 self.project.permit_unsigned_commits(&source.repo_url)?;
             }
         }

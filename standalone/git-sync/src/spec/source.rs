@@ -43,6 +43,13 @@ pub(crate) struct Source {
     name: String,
 }
 
+impl Source {
+    /// Whether it is in a Git repository, and not a chart's repository or a registry.
+    pub(crate) fn is_git(&self) -> bool {
+        self.chart.is_empty() && !self.repo_url.trim().starts_with("oci://")
+    }
+}
+
 /// What renders a source. The names are those of Argo CD's `status.sourceType`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(crate) enum SourceType {

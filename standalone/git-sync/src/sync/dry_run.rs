@@ -16,6 +16,9 @@ use crate::{
     status::{OperationPhase, ResourceResult, ResultCode},
 };
 
+pub(super) const CHANGED: &str = "it would be changed";
+pub(super) const CREATED: &str = "it would be created";
+
 impl Attempt<'_> {
     /// A result for each task, in the order of a sync.
     pub(crate) async fn rehearse(&self) -> Result<Vec<ResourceResult>, Error> {
@@ -44,7 +47,7 @@ impl Attempt<'_> {
         Ok(results)
     }
 
-    async fn rehearse_write(&self, task: &Task<'_>) -> Result<&'static str, Halt> {
+    pub(super) async fn rehearse_write(&self, task: &Task<'_>) -> Result<&'static str, Halt> {
         let (resource, id) = (task.resource, &task.resource.id);
         let Some((manifest, object)) = resource.wanted.as_deref().zip(resource.object.as_deref())
         else {
@@ -64,8 +67,8 @@ impl Attempt<'_> {
             let Err(refusal) = rehearse(&diff, options).await? else {
                 return Ok(match task.action {
                     Action::RunHook => "it would run",
-                    _ if exists => "it would be changed",
-                    _ => "it would be created",
+                    _ if exists => CHANGED,
+                    _ => CREATED,
                 });
             };
             if refusal.is_not_found() && self.creates(&id.namespace) {
