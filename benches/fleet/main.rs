@@ -5,6 +5,7 @@ mod fleet;
 mod floor;
 mod git_sync;
 mod objects;
+mod questions;
 mod race;
 mod render;
 mod rollout;
@@ -44,6 +45,8 @@ enum Benchmark {
     GitSync(git_sync::Args),
     /// One set that is rolled out over very many clusters and back, with simulated agents
     Rollout(rollout::Args),
+    /// Trees and diffs, asked of one agent through the hub
+    Questions(questions::Args),
 }
 
 /// What every run needs.
@@ -62,6 +65,7 @@ async fn main() -> anyhow::Result<()> {
         Some(Benchmark::Scale(args)) => Box::pin(scale::run(&setup, &args)).await?,
         Some(Benchmark::GitSync(args)) => Box::pin(git_sync::run(&setup, &args)).await?,
         Some(Benchmark::Rollout(args)) => Box::pin(rollout::run(&setup, &args)).await?,
+        Some(Benchmark::Questions(args)) => Box::pin(questions::run(&setup, &args)).await?,
         None => Box::pin(race::run(&setup, &args.race)).await?,
     };
     println!("{}", serde_json::to_string_pretty(&results)?);
