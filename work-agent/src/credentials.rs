@@ -24,6 +24,8 @@ use towline_schema::{
 };
 use towline_seal::PrivateKey;
 
+use crate::spoke::originals::HubProbe;
+
 const WORKERS: usize = 2;
 const SECRET_TYPES: [&str; 2] = ["repository", "repo-creds"];
 /// For a Secret in the way, which no watch need show.
@@ -35,6 +37,7 @@ const REFUSED: &str = "the cluster's agent runs with --accept-credentials=false;
 pub struct Unsealer {
     works: Cache<ManifestWork>,
     cluster: String,
+    spoke: Client,
     secrets: Api<Secret>,
     /// The Secrets of the cluster that the agent runs in, and the one that holds its key.
     key: (Api<Secret>, ObjectKey),
@@ -62,6 +65,7 @@ impl Unsealer {
         Self {
             works,
             cluster: cluster.into(),
+            spoke: spoke.clone(),
             secrets: Api::new(spoke),
             key: (Api::new(home), ObjectKey::new(namespace, KEY_SECRET)),
             accepts: true,
@@ -96,6 +100,8 @@ impl Unsealer {
         let mut public_key = None;
         let outcome = match contents {
             Contents::Withdrawn => self.withdraw(&work, &secret).await,
+            // The Secret there is the hub's own. Each probe is new, as this work may vanish.
+            _ if HubProbe::new(&self.spoke).is_hub(&work).await? => Ok(Outcome::Done("OnTheHub")),
             _ if !self.accepts => Ok(Outcome::Failed(REFUSED.into())),
             contents => self.receive(&secret, &contents, &mut public_key).await,
         };

@@ -23,6 +23,10 @@ use towline_schema::{
 use super::{Admit, Troubles};
 use crate::notice::Refusal;
 
+/// How many are looked at for one Application. Each further repository counts twice, as it may be
+/// Git's or Helm's.
+const MAX_ADDRESSES: usize = 100;
+
 /// Whether credentials travel to a cluster. The hub's own has them already, and one that is
 /// leaving is in the hands of `cluster remove`.
 pub(super) fn is_served(cluster: &ManagedCluster) -> bool {
@@ -182,5 +186,5 @@ fn repositories(app: &Application, spec: &Value) -> Vec<(Protocol, String)> {
     let further = app.annotation(ALSO_READS).into_iter().flat_map(|list| list.split(','));
     let further = further
         .flat_map(|url| [Protocol::Git, Protocol::Helm].map(|it| (it, url.trim().to_owned())));
-    of_sources.chain(further).filter(|(_, url)| !url.is_empty()).collect()
+    of_sources.chain(further).filter(|(_, url)| !url.is_empty()).take(MAX_ADDRESSES).collect()
 }

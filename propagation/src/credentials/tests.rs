@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
+use proptest::{prelude::*, test_runner::RngSeed};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use towline_schema::{
@@ -243,4 +244,59 @@ fn the_application_hears_what_keeps_the_secret_away() {
     let data = world.secret.as_mut().unwrap().data.as_mut().unwrap();
     data.insert("tlsClientCertData".into(), ByteString(vec![0; MAX_BYTES]));
     assert!(world.trouble().contains("the limit is 65536"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 30,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn after_any_history_the_agent_has_the_secret_just_if_it_is_wanted(
+        events in prop::collection::vec(0..7_u8, 0..12),
+    ) {
+        let mut key = PrivateKey::generate();
+        let mut world = World::delivered(&key);
+        let mut source = world.secret.clone().unwrap();
+        let answer = |world: &mut World, key: &PrivateKey| {
+            if world.parcel.is_some() {
+                world.answer(condition::KEY, &key.public().to_string());
+                world.answer(condition::SETTLED, "");
+            }
+        };
+        let mut is_admitted = true;
+        for (version, event) in events.into_iter().enumerate() {
+            match event {
+                0 => {
+                    let password = ByteString(format!("password {version}").into());
+                    source.metadata.resource_version = Some(format!("1{version}"));
+                    source.data.as_mut().unwrap().insert("password".into(), password);
+                    world.secret = Some(source.clone());
+                }
+                1 => world.secret = None,
+                2 => key = PrivateKey::generate(),
+                3 => world.parcel = None,
+                4 => is_admitted = !is_admitted,
+                5 => answer(&mut world, &key),
+                _ => {}
+            }
+            world.admit = if is_admitted { |_| Ok(()) } else { |_| Err("no".into()) };
+            world.step();
+        }
+        for _ in 0..3 {
+            answer(&mut world, &key);
+            world.step();
+        }
+
+        prop_assert!(world.step().is_empty());
+        let opened = world.parcel.as_ref().and_then(Parcel::of).map(|parcel| {
+            let Contents::Sealed { text, .. } = parcel.contents else { panic!("it is not sealed") };
+            let bytes = key.open(&credential::context("east", &parcel.secret), &text).unwrap();
+            serde_json::from_slice::<credential::Plain>(&bytes).unwrap().data
+        });
+        prop_assert_eq!(opened, world.secret.filter(|_| is_admitted).and_then(|it| it.data));
+    }
 }

@@ -47,6 +47,12 @@ fn the_command_the_bases_and_the_chart_agree() {
         assert_eq!(objects(&helm_template(&helms)), expected);
     }
 
+    let mut delivering = printed(&["--deliver-credentials"]);
+    delivering.remove("Namespace towline");
+    assert!(delivering["StatefulSet towline-hub"].to_string().contains("--deliver-credentials"));
+    let chart = helm_template(&["-n", "towline", "--set", "deliverCredentials=true"]);
+    assert_eq!(objects(&chart), delivering);
+
     let site = Site::new();
     let mut spoke = objects(&site.hub.towline(["cluster", "add", &site.name]).run().success());
     spoke.remove("Secret hub-kubeconfig").expect("the base leaves it to its user");

@@ -9,6 +9,7 @@ mod commands;
 mod dashboard;
 mod heartbeats;
 mod history;
+mod mirrors;
 mod notifications;
 mod pushes;
 mod reports;

@@ -79,6 +79,8 @@ impl Member {
         while !self.arm_all().await? {
             sleep(POLL).await;
         }
+        // The ManagedCluster is what keeps the hub from delivering what the agent writes.
+        forbid_mirrors(&self.hub, &self.name).await?;
         // Without it, the hub makes no new works.
         delete::<ManagedCluster>(&self.hub, &self.name.key()).await?;
         self.drain(Agent::Obeys).await?;
