@@ -5,7 +5,8 @@ use k8s_openapi::ByteString;
 use super::*;
 use crate::git_sync::web_server::{PASSWORD, USER, WebServer};
 
-const URL: &str = "https://git.invalid/apps.git";
+/// The server of Applications that no agent syncs.
+const UNASKED: &str = "https://git.invalid";
 const PASSWORD_FIELD: &str = "/data/password";
 
 fn encoded(text: &str) -> Value {
@@ -21,8 +22,8 @@ fn secret(namespace: &str, name: &str, type_: &str, fields: Value) -> Value {
 }
 
 /// A Secret of the tenant's project, and an Application of the same name that uses it.
-fn private_application(tenant: &Tenant, name: &str, site: &Site) -> (Object, Object) {
-    let url = format!("https://git.invalid/{name}.git");
+fn private_application(tenant: &Tenant, name: &str, site: &Site, server: &str) -> (Object, Object) {
+    let url = format!("{server}/{name}.git");
     let fields = json!({"url": url, "project": "default", "password": "first"});
     let mut app = tenant.application(name, site);
     app["spec"]["source"]["repoURL"] = url.into();
@@ -90,7 +91,7 @@ fn a_credential_is_sealed_used_rotated_and_withdrawn() {
     agent.restart();
     unsealed.delete();
     unsealed.wait_for(PASSWORD_FIELD, encoded(PASSWORD));
-    let (_, moving) = private_application(&t, "moving", &east.site);
+    let (_, moving) = private_application(&t, "moving", &east.site, &WebServer::start(&repo).url);
     east.site.spoke.object(SECRET, &t.namespace, "moving").wait_until_present();
     assert_eq!(key.at("/data"), first_key);
     assert!(parcels(&east.site).iter().any(|work| work["spec"] == sealed));
@@ -137,7 +138,7 @@ fn no_tenant_and_no_cluster_gets_the_credential_of_another() {
             "destinations": [{"server": "*", "namespace": "web"}],
         },
     }));
-    let login = json!({"url": URL, "project": name, "password": "first"});
+    let login = json!({"url": format!("{UNASKED}/apps.git"), "project": name, "password": "first"});
     own.cluster.create(secret("argocd", &name, "repository", login.clone()));
     own.cluster.create(secret(&owner.namespace, "astray", "repository", login));
     let of_the_project = |tenant: &Tenant, site| {
@@ -186,7 +187,7 @@ fn a_cluster_keeps_what_is_its_own_frozen_or_still_needed() {
     let on_spoke = |name| site.spoke.object(SECRET, &t.namespace, name);
 
     let refusing = joined.agent().flag("--accept-credentials", "false").start();
-    let (frozen_source, frozen) = private_application(&t, "frozen", site);
+    let (frozen_source, frozen) = private_application(&t, "frozen", site, UNASKED);
     wait_for_warning(&frozen, "--accept-credentials=false");
     assert!(site.spoke.list(SECRET, &t.namespace).is_empty());
     drop(refusing);
@@ -200,13 +201,13 @@ fn a_cluster_keeps_what_is_its_own_frozen_or_still_needed() {
 
     let by_hand = site.spoke.create(secret(&t.namespace, "taken", "repository", json!({"a": "b"})));
     let before = by_hand.read();
-    let (taken_source, taken) = private_application(&t, "taken", site);
+    let (taken_source, taken) = private_application(&t, "taken", site, UNASKED);
     wait_for_warning(&taken, "another Secret of that name");
     taken_source.delete();
 
     // Nothing on the cluster completes the copy's finalizer, so its deletion lasts.
-    let (leaving_source, leaving) = private_application(&t, "leaving", site);
-    let (last_source, _) = private_application(&t, "last", site);
+    let (leaving_source, leaving) = private_application(&t, "leaving", site, UNASKED);
+    let (last_source, _) = private_application(&t, "last", site, UNASKED);
     on_spoke("leaving").wait_until_present();
     on_spoke("last").wait_until_present();
     leaving.delete();
