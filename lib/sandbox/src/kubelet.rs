@@ -60,15 +60,12 @@ async fn watch(client: &kube::Client) -> kube::Result<()> {
     let events = stream::iter(listed.items).map(WatchEvent::Added).map(Ok).chain(changes);
     let blocked = Blocked::default();
     let handle = async |event| {
-        if let WatchEvent::Deleted(pod) = &event {
-            blocked.set(pod, false);
-        }
         let (WatchEvent::Added(pod) | WatchEvent::Modified(pod)) = event else { return Ok(()) };
         tend_unless_outdated(client, &pod, &blocked).await
     };
     let retry = async {
         loop {
-            for pod in blocked.due().await {
+            for pod in blocked.due(client).await? {
                 tend_unless_outdated(client, &pod, &blocked).await?;
             }
         }
@@ -101,7 +98,9 @@ async fn tend(client: &kube::Client, pod: &Pod, blocked: &Blocked) -> kube::Resu
         return Ok(());
     }
     let fate = Fate::of(pod, needs::first_unmet(client, pod).await?);
-    blocked.set(pod, matches!(fate, Fate::Unconfigured(_)));
+    if matches!(fate, Fate::Unconfigured(_)) {
+        blocked.add(pod);
+    }
     if let Some(status) = status::next(pod, &fate) {
         // First, so that whoever sees the status finds its events.
         events::record(client, pod, &fate).await;

@@ -1,6 +1,6 @@
 //! The Secrets and ConfigMaps without which a Pod's containers cannot be given their variables.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Container, Pod, PodSpec, Secret};
@@ -24,23 +24,23 @@ struct Need<'a> {
     key: Option<&'a str>,
 }
 
-/// The Pods that lack something, by UID. No change to a Pod says that it has come.
+/// The Pods that lack something, by namespace and name. No change to a Pod says that it has come.
 #[derive(Default)]
-pub(super) struct Blocked(Mutex<HashMap<Option<String>, Pod>>);
+pub(super) struct Blocked(Mutex<HashSet<(String, String)>>);
 
 impl Blocked {
-    pub(super) fn set(&self, pod: &Pod, is_blocked: bool) {
-        if is_blocked {
-            self.0.lock().insert(pod.uid(), pod.clone());
-        } else {
-            self.0.lock().remove(&pod.uid());
-        }
+    pub(super) fn add(&self, pod: &Pod) {
+        self.0.lock().insert((pod.namespace().unwrap_or_default(), pod.name_any()));
     }
 
-    /// Waits until it is time to try them again.
-    pub(super) async fn due(&self) -> Vec<Pod> {
+    /// Waits until it is time to try them again, and takes them out as they are by then.
+    pub(super) async fn due(&self, client: &kube::Client) -> kube::Result<Vec<Pod>> {
         sleep(RETRY_INTERVAL).await;
-        self.0.lock().values().cloned().collect()
+        let (names, mut pods) = (std::mem::take(&mut *self.0.lock()), Vec::new());
+        for (namespace, name) in names {
+            pods.extend(Api::<Pod>::namespaced(client.clone(), &namespace).get_opt(&name).await?);
+        }
+        Ok(pods)
     }
 }
 
