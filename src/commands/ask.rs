@@ -1,6 +1,6 @@
 //! Putting a question to the running hub, through its API server.
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use clap::Args;
 use futures::TryStreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -53,7 +53,12 @@ pub(super) async fn follow<T: DeserializeOwned + Send + 'static>(
     };
     let outcome: Option<anyhow::Result<()>> = interruption.run_until_cancelled(read).await;
     call.close().await;
-    let Err(error) = outcome.unwrap_or_else(|| Err(anyhow!("interrupted"))) else { return Ok(()) };
+    let error = match (outcome, request) {
+        (Some(Err(error)), _) => error,
+        // That is the usual way to stop following a log.
+        (Some(Ok(())), _) | (None, Request::Logs { .. }) => return Ok(()),
+        (None, _) => bail!("interrupted"),
+    };
     let is_missing = error.downcast_ref().is_some_and(|it: &Refusal| it.cause == Cause::NotFound);
     match about.filter(|_| is_missing) {
         Some(key) => Err(with_hint(client, key, error).await),

@@ -50,7 +50,7 @@ impl LogsArgs {
         let request = Request::Logs { selection: selection.resolve(&common, &client)?, options };
         let mut printer = Printer { output: common.output, sources: Vec::new(), unreadable: 0 };
         follow(&common, &client, &request, |entry| printer.print(entry)).await?;
-        ensure!(printer.unreadable < printer.sources.len(), "no log could be read");
+        ensure!(printer.unreadable < printer.sources.len().max(1), "no log could be read");
         Ok(())
     }
 }

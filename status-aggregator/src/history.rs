@@ -21,7 +21,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use towline_runtime::{Shutdown, backoff};
-use towline_schema::meta::ObjectKey;
+use towline_schema::{meta::ObjectKey, subject::Kind};
 
 pub use self::event::{Change, Delivery, Event, Timeline};
 use self::{
@@ -71,7 +71,10 @@ impl Default for Retention {
 /// Which events a timeline has.
 #[derive(Clone, Copy)]
 pub(crate) enum Topic {
+    /// Those of the Application and of the set that have a name.
     Everything,
+    /// Those of the one or the other alone.
+    Only(Kind),
     /// Those of a set's rollouts alone, which its Applications' would otherwise drown.
     Rollouts,
 }

@@ -37,7 +37,8 @@ impl Desk {
                 Answer::one(async move { self.diff(&caller, &selection, revision).await })
             }
             Request::History { subject, limit, only_rollouts } => {
-                let topic = if only_rollouts { Topic::Rollouts } else { Topic::Everything };
+                let topic = subject.kind.map_or(Topic::Everything, Topic::Only);
+                let topic = if only_rollouts { Topic::Rollouts } else { topic };
                 Answer::one(async move { self.timeline(&caller, &subject, topic, limit).await })
             }
             Request::Evictions { cluster } => {

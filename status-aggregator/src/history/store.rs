@@ -9,7 +9,7 @@ use sqlx::{
     query, query_as, query_scalar,
     sqlite::SqliteConnectOptions,
 };
-use towline_schema::meta::ObjectKey;
+use towline_schema::{meta::ObjectKey, subject::Kind};
 
 use super::{
     Topic,
@@ -155,10 +155,10 @@ impl Store {
         // Each branch stops at the limit, so that a long history costs no more than a short one.
         const TIMELINE: &str = "
             WITH own AS (
-                SELECT * FROM (SELECT id FROM events WHERE namespace = ?1 AND application = ?2
+                SELECT * FROM (SELECT id FROM events WHERE namespace = ?1 AND application = ?2 AND ?4
                                ORDER BY id DESC LIMIT ?3)
                 UNION
-                SELECT * FROM (SELECT id FROM events WHERE namespace = ?1 AND set_name = ?2
+                SELECT * FROM (SELECT id FROM events WHERE namespace = ?1 AND set_name = ?2 AND ?5
                                ORDER BY id DESC LIMIT ?3)
             ), hubs AS (
                 SELECT id FROM events
@@ -171,12 +171,16 @@ impl Store {
         const ROLLOUTS: &str = "
             SELECT event FROM events INDEXED BY events_by_application
             WHERE namespace = ?1 AND application = '' AND set_name = ?2 ORDER BY id DESC LIMIT ?3";
-        let sql = match topic {
-            Topic::Everything => TIMELINE,
-            Topic::Rollouts => ROLLOUTS,
+        let select =
+            |sql| query_scalar(sql).bind(&key.namespace).bind(&key.name).bind(i64::from(limit) + 1);
+        let rows = match topic {
+            Topic::Everything => select(TIMELINE).bind(true).bind(true),
+            Topic::Only(kind) => {
+                select(TIMELINE).bind(kind == Kind::Application).bind(kind == Kind::ApplicationSet)
+            }
+            Topic::Rollouts => select(ROLLOUTS),
         };
-        let rows = query_scalar(sql).bind(&key.namespace).bind(&key.name);
-        let rows: Vec<String> = rows.bind(i64::from(limit) + 1).fetch_all(&mut self.0).await?;
+        let rows: Vec<String> = rows.fetch_all(&mut self.0).await?;
         let latest = rows.iter().take(limit.into()).rev().map(|row| serde_json::from_str(row));
         let events = latest.collect::<Result<_, _>>()?;
         Ok(Timeline { events, truncated: rows.len() > limit.into(), warning: None })

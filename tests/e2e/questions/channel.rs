@@ -19,6 +19,10 @@ fn a_name_that_leads_to_no_one_answer_says_why() {
 
     hub.create(tenant.application("shop", &tenant.unpermitted_site()));
     saying(fleet.towline(["tree", "shop"]), &["both a set and an Application"]).failure();
+    let own = saying(fleet.towline(["history", "application/shop"]), &["Failing"]).success();
+    let of_set =
+        saying(fleet.towline(["history", "applicationset/shop"]), &["shop-east"]).success();
+    assert!(!own.contains("shop-east") && !of_set.contains(" shop "), "{own}{of_set}");
     saying(fleet.towline(["tree", "application/shop"]), &["it has not been delivered"]).failure();
 
     // As OCM's agent answers any work.

@@ -85,10 +85,12 @@ impl Attempt<'_> {
         note: Option<&str>,
     ) -> ObjectChange {
         let ResourceId { group, kind, mut namespace, name } = id.clone();
+        let mut note = note.map(clip);
         if namespace == self.resolved.spec.destination.namespace {
+            note = note.map(|note| note.replace(&format!(" {}:", id.key()), &format!(" {name}:")));
             namespace.clear();
         }
-        let (patch, note) = (String::new(), note.map(clip));
+        let patch = String::new();
         ObjectChange { action, group, kind, namespace, name, patch, note }
     }
 
