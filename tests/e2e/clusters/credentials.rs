@@ -22,8 +22,8 @@ fn secret(namespace: &str, name: &str, type_: &str, fields: Value) -> Value {
 }
 
 /// A Secret of the tenant's project, and an Application of the same name that uses it.
-fn private_application(tenant: &Tenant, name: &str, site: &Site, server: &str) -> (Object, Object) {
-    let url = format!("{server}/{name}.git");
+fn private_application(tenant: &Tenant, name: &str, site: &Site) -> (Object, Object) {
+    let url = format!("{UNASKED}/{name}.git");
     let fields = json!({"url": url, "project": "default", "password": "first"});
     let mut app = tenant.application(name, site);
     app["spec"]["source"]["repoURL"] = url.into();
@@ -91,8 +91,12 @@ fn a_credential_is_sealed_used_rotated_and_withdrawn() {
     agent.restart();
     unsealed.delete();
     unsealed.wait_for(PASSWORD_FIELD, encoded(PASSWORD));
-    let (_, moving) = private_application(&t, "moving", &east.site, &WebServer::start(&repo).url);
-    east.site.spoke.object(SECRET, &t.namespace, "moving").wait_until_present();
+    // The agent does not sync this tenant's namespace.
+    let other = own.tenant();
+    other.permit(&[&east.site, &west.site]);
+    let (_, moving) = private_application(&other, "moving", &east.site);
+    moving.patch(json!({"metadata": {"finalizers": null}}));
+    east.site.spoke.object(SECRET, &other.namespace, "moving").wait_until_present();
     assert_eq!(key.at("/data"), first_key);
     assert!(parcels(&east.site).iter().any(|work| work["spec"] == sealed));
 
@@ -103,19 +107,19 @@ fn a_credential_is_sealed_used_rotated_and_withdrawn() {
 
     let target = "apps.open-cluster-management.io/ocm-managed-cluster";
     moving.patch(json!({"metadata": {"annotations": {target: west.site.name}}}));
-    west.site.spoke.object(SECRET, &t.namespace, "moving").wait_until_present();
+    west.site.spoke.object(SECRET, &other.namespace, "moving").wait_until_present();
     app.delete();
     unsealed.wait_until_gone();
     eventually("only the copy that is still moving has one", || parcels(&east.site).len() == 1);
-    assert!(east.site.spoke.object(SECRET, &t.namespace, "moving").get().is_some());
+    assert!(east.site.spoke.object(SECRET, &other.namespace, "moving").get().is_some());
 
     let removed = east.remove(&["--delete-workloads", "--yes", "-o", "json"]).json();
     assert_eq!(removed["works"], 1);
     assert!(t.hub.list(WORK, &east.site.name).is_empty());
-    assert!(east.site.spoke.list(SECRET, &t.namespace).is_empty());
+    assert!(east.site.spoke.list(SECRET, &other.namespace).is_empty());
     west.remove(&["--yes"]).success();
     assert!(t.hub.list(WORK, &west.site.name).is_empty());
-    assert_eq!(west.site.spoke.list(SECRET, &t.namespace).len(), 1, "its copies run on");
+    assert_eq!(west.site.spoke.list(SECRET, &other.namespace).len(), 1, "its copies run on");
 }
 
 #[test]
@@ -187,7 +191,7 @@ fn a_cluster_keeps_what_is_its_own_frozen_or_still_needed() {
     let on_spoke = |name| site.spoke.object(SECRET, &t.namespace, name);
 
     let refusing = joined.agent().flag("--accept-credentials", "false").start();
-    let (frozen_source, frozen) = private_application(&t, "frozen", site, UNASKED);
+    let (frozen_source, frozen) = private_application(&t, "frozen", site);
     wait_for_warning(&frozen, "--accept-credentials=false");
     assert!(site.spoke.list(SECRET, &t.namespace).is_empty());
     drop(refusing);
@@ -201,13 +205,13 @@ fn a_cluster_keeps_what_is_its_own_frozen_or_still_needed() {
 
     let by_hand = site.spoke.create(secret(&t.namespace, "taken", "repository", json!({"a": "b"})));
     let before = by_hand.read();
-    let (taken_source, taken) = private_application(&t, "taken", site, UNASKED);
+    let (taken_source, taken) = private_application(&t, "taken", site);
     wait_for_warning(&taken, "another Secret of that name");
     taken_source.delete();
 
     // Nothing on the cluster completes the copy's finalizer, so its deletion lasts.
-    let (leaving_source, leaving) = private_application(&t, "leaving", site, UNASKED);
-    let (last_source, _) = private_application(&t, "last", site, UNASKED);
+    let (leaving_source, leaving) = private_application(&t, "leaving", site);
+    let (last_source, _) = private_application(&t, "last", site);
     on_spoke("leaving").wait_until_present();
     on_spoke("last").wait_until_present();
     leaving.delete();
@@ -226,4 +230,34 @@ fn a_cluster_keeps_what_is_its_own_frozen_or_still_needed() {
     on_spoke("leaving").wait_until_gone();
     on_spoke("frozen").wait_until_gone();
     eventually("no work carries a credential", || parcels(site).is_empty());
+}
+
+/// CI passes over this module where it cannot build the last release.
+mod upgrade {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the released binary"]
+    fn an_older_agent_writes_nothing_and_is_named_until_it_is_upgraded() {
+        let own = OwnHub::take();
+        let _hub = own.hub().flag("--deliver-credentials", "true").start();
+        let t = own.tenant();
+        let site = t.site();
+        let release =
+            std::env::var_os("TOWLINE_TEST_RELEASE").expect("it names the released binary");
+        let older = site.agent().program(release).start();
+        let (source, app) = private_application(&t, "web", &site);
+        wait_for_warning(&app, "cannot unseal");
+        assert!(site.spoke.list(SECRET, &t.namespace).is_empty());
+        assert!(!json!(site.spoke.list(CONFIG_MAP, &t.namespace)).to_string().contains("parcel"));
+
+        drop(older);
+        let _agent = site.agent().start();
+        let unsealed = site.spoke.object(SECRET, &t.namespace, "web");
+        unsealed.wait_until_present();
+        app.wait("it has no warning", |app| condition(app, "PullModelWarning").is_none());
+        source.delete();
+        unsealed.wait_until_gone();
+        eventually("the older agent's finalizer is seen to", || parcels(&site).is_empty());
+    }
 }

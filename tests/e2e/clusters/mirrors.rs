@@ -67,7 +67,7 @@ fn a_mirror_follows_its_original_and_nothing_flows_back() {
     }
 
     let (before, uid) = (web.read(), mirror.uid());
-    for command in ["sync", "refresh", "release"] {
+    for command in ["sync", "refresh", "terminate", "release"] {
         assert!(run(&[command, mirror.name(), "--yes"]).failure().contains("read-only mirror"));
     }
     t.hub
