@@ -34,7 +34,10 @@ pub(super) fn show(screen: &Screen, fleet: &Fleet) -> anyhow::Result<()> {
         &[
             "towline status -A".into(),
             format!("towline explain -n {NAMESPACE} {app}"),
-            format!("towline history -n {NAMESPACE} {app} --server {}", fleet.dashboard()),
+            format!("towline history -n {NAMESPACE} {app}"),
+            format!("towline tree -n {NAMESPACE} {app}"),
+            format!("towline logs -n {NAMESPACE} {app}"),
+            format!("towline diff -n {NAMESPACE} {SET}"),
             format!("towline rollout history -n {NAMESPACE} {SHOP}"),
             "kubectl get manifestworks -A".into(),
         ],

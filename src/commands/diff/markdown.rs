@@ -15,13 +15,11 @@ pub(super) fn of(name: &str, diff: &FleetDiff) -> String {
     let fleet = Fleet::of(diff);
     // All that is said of the whole fleet comes first, so that only details are ever cut.
     let mut overview: Vec<_> = diff.groups.iter().map(|group| fleet.summary(group)).collect();
-    overview.extend(
-        diff.unanswered.iter().map(|it| format!("{}: no answer", fleet.count(&it.applications))),
-    );
+    overview.extend(diff.unanswered.iter().map(|it| fleet.lack(it)));
     let mut blocks =
         vec![format!("### Diff of {}", span(name)), fenced("text", &overview.join("\n"))];
     for group in &diff.unanswered {
-        blocks.push(format!("#### {}: no answer", fleet.count(&group.applications)));
+        blocks.push(format!("#### {}", fleet.lack(group)));
         blocks.push(fenced(
             "text",
             &format!("{}\n{}", group.refusal, fleet.all(&group.applications)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use towline_schema::{
-    question::{Action, DiffGroup, FleetDiff, ObjectChange, Place},
+    question::{Action, Cause, DiffGroup, FleetDiff, ObjectChange, Place, Unanswered},
     text::short_revision,
 };
 
@@ -21,8 +21,7 @@ pub(super) fn of(diff: &FleetDiff) -> String {
             .join("\n\n")
     });
     let unanswered = diff.unanswered.iter().map(|group| {
-        let (count, names) = (fleet.count(&group.applications), fleet.all(&group.applications));
-        format!("{count}: no answer, as {}\n{names}", group.refusal)
+        format!("{}, as {}\n{}", fleet.lack(group), group.refusal, fleet.all(&group.applications))
     });
     groups.chain(unanswered).collect::<Vec<_>>().join("\n\n")
 }
@@ -78,6 +77,12 @@ impl Fleet {
             several => format!("{} revisions", several.len()),
         };
         format!("{}: {what}, at {at}", self.count(applications))
+    }
+
+    /// As in "3 clusters: no answer".
+    pub(super) fn lack(&self, Unanswered { applications, refusal }: &Unanswered) -> String {
+        let lacking = if refusal.cause == Cause::Silent { "answer" } else { "diff" };
+        format!("{}: no {lacking}", self.count(applications))
     }
 
     pub(super) fn some(&self, places: &[Place]) -> String {

@@ -88,6 +88,6 @@ fn a_branch_is_diffed_on_every_cluster_and_identical_diffs_are_shown_once() {
     assert!(failing.stdout.ends_with(&format!("last seen\n  {north}\n")), "{failing:?}");
     assert_eq!(failing.status.code(), Some(2));
     let typo = fleet.towline(["diff", "web", "--cluster", &east, "--revision", "nxet"]);
-    assert_eq!(saying(typo, &["no answer", "nxet"]).status.code(), Some(2));
+    assert_eq!(saying(typo, &["no diff", "nxet"]).status.code(), Some(2));
     wait_until_cleared(fleet.tenant.hub, &[&east, &west, &north, &fleet.tenant.namespace]);
 }
