@@ -57,6 +57,7 @@ pub(super) enum State {
     Is(Verdict),
     NotReady,
     Frozen,
+    Mirror,
 }
 
 impl State {
@@ -65,6 +66,7 @@ impl State {
             Self::Is(verdict) => verdict.as_str(),
             Self::NotReady => "NotReady",
             Self::Frozen => "Frozen",
+            Self::Mirror => "Mirror",
         }
     }
 
@@ -73,11 +75,16 @@ impl State {
             Self::Is(verdict) => standing.verdict() == verdict,
             Self::NotReady => standing.verdict() != Verdict::Ready,
             Self::Frozen => standing.frozen,
+            Self::Mirror => standing.mirror_of.is_some(),
         }
     }
 
     fn parse(text: &str) -> Result<Self, Refusal> {
-        let all = Verdict::ALL.iter().copied().map(Self::Is).chain([Self::NotReady, Self::Frozen]);
+        let all = Verdict::ALL.iter().copied().map(Self::Is).chain([
+            Self::NotReady,
+            Self::Frozen,
+            Self::Mirror,
+        ]);
         all.clone().find(|state| state.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
             let names = all.map(Self::as_str).collect::<Vec<_>>().join(", ");
             Refusal::new(StatusCode::BAD_REQUEST, format!("`state` must be one of {names}."))

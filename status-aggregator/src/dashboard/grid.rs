@@ -4,11 +4,13 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 use crate::{Standing, Verdict};
 
-/// A set, or the Applications of a namespace that belong to none.
+/// The Applications of one column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Group<'a> {
-    pub(super) namespace: &'a str,
-    pub(super) set: Option<&'a str>,
+pub(super) enum Group<'a> {
+    /// A set, or the Applications of a namespace that belong to none.
+    Delivered { namespace: &'a str, set: Option<&'a str> },
+    /// Each cluster has its mirrors in a namespace of its own, which would be a column each.
+    Mirrors,
 }
 
 /// Some Applications, of which the worst off speaks for all.
@@ -29,9 +31,9 @@ pub(super) struct Grid<'a> {
 
 impl<'a> Grid<'a> {
     pub(super) fn of(standings: &'a [Arc<Standing>]) -> Self {
-        let group = |standing: &'a Standing| Group {
-            namespace: &standing.namespace,
-            set: standing.set.as_deref(),
+        let group = |it: &'a Standing| match it.mirror_of {
+            Some(_) => Group::Mirrors,
+            None => Group::Delivered { namespace: &it.namespace, set: it.set.as_deref() },
         };
         Self {
             groups: by_urgency(tally(standings, group)),
@@ -74,7 +76,15 @@ mod tests {
     #[test]
     fn the_worst_speaks_for_a_cell_and_comes_first() {
         let alone = Standing { set: None, ..reported("alone", "east", "Synced", "Healthy") };
+        let mirror = |cluster: &str| Standing {
+            namespace: cluster.into(),
+            cluster: cluster.into(),
+            mirror_of: Some(alone.key()),
+            ..alone.clone()
+        };
         let standings = [
+            mirror("east"),
+            mirror("west"),
             alone,
             reported("api", "west", "Synced", "Healthy"),
             reported("db", "west", "Synced", "Degraded"),
@@ -86,12 +96,13 @@ mod tests {
             grid.clusters.iter().map(|column| column.0).collect::<Vec<_>>(),
             ["west", "east"]
         );
+        let of_team = |set| Group::Delivered { namespace: "team", set };
         assert_eq!(
-            grid.groups.iter().map(|row| row.0.set).collect::<Vec<_>>(),
-            [Some("shop"), None]
+            grid.groups.iter().map(|row| row.0).collect::<Vec<_>>(),
+            [of_team(Some("shop")), of_team(None), Group::Mirrors]
         );
         let cell = grid.cells[&(grid.groups[0].0, "west")];
         assert_eq!((cell.worst.name.as_str(), cell.ready, cell.all), ("db", 1, 3));
-        assert_eq!(grid.cells.len(), 2);
+        assert_eq!(grid.cells.len(), 4);
     }
 }

@@ -187,8 +187,17 @@ fn a_troubled_fleet_fits_a_phone_with_its_failures_first() {
     browser.wait_for("#frozen", "towline thaw --all -A");
     browser.wait_for("#held details", "old-21");
 
+    let mut mirror = tenant.application("own.argocd", &site);
+    let marks = json!({"towline.dev/mirror-of": "argocd/own"});
+    mirror["metadata"] =
+        json!({"namespace": site.name, "name": "own.argocd", "annotations": marks});
+    tenant.hub.create(mirror);
+    browser.wait_for("#problems", "Mirror");
+
     let pages = [
-        ("/".to_owned(), "Sets by clusters"),
+        ("/".to_owned(), "Mirrors"),
+        ("/applications?state=Mirror".to_owned(), "Applications 1"),
+        (format!("/applications/{}/own.argocd", site.name), "the hub cannot change it"),
         ("/applications?state=Frozen".to_owned(), "Applications 2"),
         (format!("/applications/{namespace}"), "fine"),
         (format!("/applications/{namespace}/{long}"), "towline thaw"),

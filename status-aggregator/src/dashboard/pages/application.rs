@@ -6,7 +6,7 @@ use towline_schema::{details::Symptom, meta::ObjectKey};
 
 use super::{
     holds,
-    parts::{APPLICATIONS, ago, badge, frozen_badge, revision, table, utc},
+    parts::{APPLICATIONS, ago, badge, badges, revision, table, utc},
 };
 use crate::{
     Change, Event, HeldDeletion, Standing, Timeline,
@@ -33,13 +33,7 @@ pub(super) fn page(
         return Err(Refusal::new(StatusCode::NOT_FOUND, why));
     }
     Ok(html! {
-        h1 {
-            (key)
-            @if let Some(it) = standing {
-                " " (badge(it.verdict()))
-                @if it.frozen { " " (frozen_badge()) }
-            }
-        }
+        h1 { (key) @if let Some(standing) = standing { " " (badges(standing)) } }
         @match standing {
             Some(standing) => { (facts(standing)) (symptoms(&standing.symptoms)) }
             None => p { "It is gone, or no longer part of the pull model." },
@@ -81,7 +75,12 @@ fn facts(it: &Standing) -> Markup {
                     (operation.phase) @if let Some(wait) = &it.sync_message { ": " (wait) }
                 }
             }
-            dt { "Work" } dd #work { (it.work) }
+            @if let Some(original) = &it.mirror_of {
+                dt { "Mirror of" }
+                dd #mirror { (original) ". Its cluster owns it, and the hub cannot change it." }
+            } @else {
+                dt { "Work" } dd #work { (it.work) }
+            }
             @if it.frozen {
                 dt { "Frozen" }
                 dd #frozen {

@@ -97,8 +97,11 @@ fn thaw_notice(view: &View, query: &Query) -> Markup {
 fn grid(grid: &Grid<'_>, query: &Query, scope: &Query) -> Result<Markup, Refusal> {
     let clusters = paged(&grid.clusters, CLUSTERS_A_PAGE, (FLEET, query), ("page", "Clusters"))?;
     let groups = paged(&grid.groups, SETS_A_PAGE, (FLEET, query), ("sets", "Sets"))?;
-    let of_group = |group: &Group<'_>| {
-        scope.clone().with("namespace", group.namespace).with("set", group.set.unwrap_or(NO_SET))
+    let of_group = |group: &Group<'_>| match *group {
+        Group::Delivered { namespace, set } => {
+            scope.clone().with("namespace", namespace).with("set", set.unwrap_or(NO_SET))
+        }
+        Group::Mirrors => scope.clone().with("state", State::Mirror.as_str()),
     };
     Ok(html! {
         section #grid {
@@ -109,8 +112,9 @@ fn grid(grid: &Grid<'_>, query: &Query, scope: &Query) -> Result<Markup, Refusal
                     th scope="col" { "Cluster" }
                     @for (group, tally) in groups.items {
                         th scope="col" data-key=(label(group)) {
-                            a href=(of_group(group).link(APPLICATIONS)) { (group.set.unwrap_or("In no set")) }
-                            small { (group.namespace) " · " (tally.ready) "/" (tally.all) " ready" }
+                            @let (title, remark) = heading(group);
+                            a href=(of_group(group).link(APPLICATIONS)) { (title) }
+                            small { (remark) " · " (tally.ready) "/" (tally.all) " ready" }
                         }
                     }
                 } }
@@ -135,9 +139,20 @@ fn grid(grid: &Grid<'_>, query: &Query, scope: &Query) -> Result<Markup, Refusal
     })
 }
 
+fn heading<'a>(group: &Group<'a>) -> (&'a str, &'a str) {
+    match *group {
+        Group::Delivered { namespace, set } => (set.unwrap_or("In no set"), namespace),
+        Group::Mirrors => ("Mirrors", "read-only"),
+    }
+}
+
 /// Tells a column from the others. A narrow screen shows it in each cell.
-fn label(Group { namespace, set }: &Group<'_>) -> String {
-    set.map_or_else(|| format!("{namespace}, in no set"), |set| format!("{namespace}/{set}"))
+fn label(group: &Group<'_>) -> String {
+    match group {
+        Group::Delivered { namespace, set: Some(set) } => format!("{namespace}/{set}"),
+        Group::Delivered { namespace, set: None } => format!("{namespace}, in no set"),
+        Group::Mirrors => "Mirrors".into(),
+    }
 }
 
 fn cell(tally: &Tally<'_>, members: impl Fn() -> Query) -> Markup {

@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use towline_schema::text::printable;
 
 use crate::{
-    Row, Verdict, age,
+    Row, Standing, Verdict, age,
     dashboard::request::{Query, Refusal},
     short_revision,
 };
@@ -41,6 +41,15 @@ pub(super) fn badge_saying(verdict: Verdict, words: &str) -> Markup {
 /// Goes beside a verdict, as a frozen Application can have any.
 pub(super) fn frozen_badge() -> Markup {
     html! { span.badge.Frozen { b aria-hidden="true" { "‖" } "Frozen" } }
+}
+
+/// An Application's verdict, and whatever else sets it apart.
+pub(super) fn badges(it: &Standing) -> Markup {
+    html! {
+        (badge(it.verdict()))
+        @if it.frozen { " " (frozen_badge()) }
+        @if it.mirror_of.is_some() { " " span.badge.quiet { b aria-hidden="true" { "=" } "Mirror" } }
+    }
 }
 
 pub(super) fn application_link(namespace: &str, name: &str) -> String {
@@ -96,9 +105,9 @@ pub(super) fn table<const N: usize>(
 }
 
 pub(super) fn applications(rows: &[Row]) -> Markup {
-    let rows = rows.iter().map(|Row { verdict, standing: it }| {
+    let rows = rows.iter().map(|Row { standing: it, .. }| {
         let cells = [
-            html! { (badge(*verdict)) @if it.frozen { " " (frozen_badge()) } },
+            badges(it),
             html! { a href=(application_link(&it.namespace, &it.name)) { (it.key()) } },
             html! { (it.cluster) },
             html! { (it.sync) },
