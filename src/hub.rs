@@ -21,7 +21,7 @@ use towline_runtime::{
     Api, Cache, Client, Scope, Shutdown, own_namespace, probes, shutdown_on_signal,
 };
 use towline_schema::{meta::ObjectKey, pull::wire::HUB_LEASE};
-use towline_status_aggregator::{Aggregator, Board, Dashboard, Desk, History, Position, Sources};
+use towline_status_aggregator::{Aggregator, Board, Dashboard, History, Position, Sources};
 use towline_switch::Switch;
 
 pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
@@ -46,7 +46,7 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let history =
         History::new(args.dashboard.retention(args.state_dir.clone().filter(|_| !args.dry_run)));
     let position = Position::watch(&client, &namespace);
-    let (desk, access) = (Desk::new(&client, &board, &history), args.dashboard.access(&server));
+    let access = args.dashboard.access(&server);
     let dashboard = Dashboard::new(&client, &board, &history, &position, access);
     let probes = probes({
         let caches = caches.clone();
@@ -63,7 +63,7 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
         receiver.as_ref().map(|it| it.run(&client, &caches.applications, &all_sets, &shutdown));
     let notify = notifier.as_ref().map(|it| it.run(&client, &namespace, &board, &shutdown));
     let controllers = control(&args, &client, &namespace, &caches, &board, &position, &shutdown);
-    let answer = shutdown.run_until_cancelled(Box::pin(desk.run(access)));
+    let answer = shutdown.run_until_cancelled(Box::pin(dashboard.desk().run(access)));
     let controllers = join3(controllers, OptionFuture::from(notify), answer);
     let controllers = controllers.map(|(result, ..)| result);
     let controllers = upstream::in_its_absence(&client, &shutdown, Box::pin(controllers));

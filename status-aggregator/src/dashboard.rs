@@ -1,10 +1,12 @@
-//! The read-only API and pages. Both only ever show what the board and the history already hold.
+//! The read-only API and pages. Both show what the board and the history already hold, and put a
+//! question to a cluster only when a reader asks one.
 
 mod access;
 mod api;
 mod filter;
 mod grid;
 mod pages;
+mod question;
 mod request;
 
 use std::{sync::Arc, time::Duration};
@@ -14,7 +16,7 @@ use axum::{
     http::{HeaderValue, header},
     middleware::map_response,
     response::Response,
-    routing::get,
+    routing::{get, post},
 };
 use futures::FutureExt;
 use jiff::Timestamp;
@@ -23,7 +25,7 @@ use towline_runtime::{Cache, Client};
 
 pub use self::access::Access;
 use self::access::Guard;
-use crate::{Board, HeldDeletion, History, Position, Standing};
+use crate::{Board, Desk, HeldDeletion, History, Position, Standing};
 
 /// How long a page's request for news is held open. Its ages are redrawn at least this often.
 const LONGEST_POLL: Duration = Duration::from_secs(15);
@@ -32,9 +34,11 @@ const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src '
     img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 /// The path, type and text of each file that the pages load.
-const ASSETS: [(&str, &str, &str); 5] = [
+const ASSETS: [(&str, &str, &str); 7] = [
+    ("/answers.css", "text/css", include_str!("dashboard/assets/answers.css")),
     ("/icon.svg", "image/svg+xml", include_str!("dashboard/assets/icon.svg")),
     ("/live.js", "text/javascript", include_str!("dashboard/assets/live.js")),
+    ("/questions.js", "text/javascript", include_str!("dashboard/assets/questions.js")),
     ("/session.js", "text/javascript", include_str!("dashboard/assets/session.js")),
     ("/style.css", "text/css", include_str!("dashboard/assets/style.css")),
     ("/update.js", "text/javascript", include_str!("dashboard/assets/update.js")),
@@ -47,6 +51,7 @@ pub struct Dashboard(Arc<Shared>);
 struct Shared {
     board: Board,
     history: History,
+    desk: Desk,
     guard: Guard,
     switch: Position,
     /// Changes whenever a page might.
@@ -60,7 +65,7 @@ struct View {
 }
 
 impl Dashboard {
-    /// `client` is used to check tokens, if `access` asks for them.
+    /// `client` is used to ask clusters, and to check tokens if `access` asks for them.
     pub fn new(
         client: &Client,
         board: &Board,
@@ -71,11 +76,17 @@ impl Dashboard {
         Self(Arc::new(Shared {
             board: board.clone(),
             history: history.clone(),
+            desk: Desk::new(client, board, history),
             guard: Guard::new(client, access),
             switch: switch.clone(),
             // So that a page of an earlier process never passes for current.
             version: watch::Sender::new(Timestamp::now().as_microsecond()),
         }))
+    }
+
+    /// Where its questions go. Commands share it, so that each caller has one set of limits.
+    pub fn desk(&self) -> &Desk {
+        &self.0.desk
     }
 
     /// The pages, and the API under `/api/v1`.
@@ -92,6 +103,8 @@ impl Dashboard {
             .route("/api/v1/rollouts", get(api::rollouts))
             .route("/api/v1/status", get(api::status))
             .route("/api/v1/history/{namespace}/{name}", get(api::history))
+            .route("/answers/{topic}/{namespace}/{name}", post(pages::answer))
+            .route("/api/v1/answers/{topic}/{namespace}/{name}", post(api::answer))
             .fallback(pages::unknown)
             .layer(map_response(async |response| protect(response)))
             .with_state(self.clone())

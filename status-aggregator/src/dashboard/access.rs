@@ -13,11 +13,15 @@ use k8s_openapi::{
 use parking_lot::Mutex;
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::Instant,
+};
 use towline_runtime::{Api, Client, Error, is_loopback};
 use towline_schema::{argo::Application, meta::ObjectKey};
 
 use super::request::Refusal;
+use crate::desk::Caller;
 
 /// How long a decision is reused, and so how long a revoked token or role still works.
 const DECISION_LIFE: Duration = Duration::from_secs(30);
@@ -45,14 +49,14 @@ impl Access {
 }
 
 /// A token's digest, and a namespace.
-type Question = ([u8; 32], Option<String>);
+type Grant = ([u8; 32], Option<String>);
 
 pub(super) struct Guard {
     access: Access,
     client: Client,
     reviews: Semaphore,
     /// Only what was granted, so that a new role works at once.
-    granted: Mutex<HashMap<Question, Instant>>,
+    granted: Mutex<HashMap<Grant, Instant>>,
 }
 
 impl Guard {
@@ -67,6 +71,30 @@ impl Guard {
         headers: &HeaderMap,
         namespace: Option<&str>,
     ) -> Result<(), Refusal> {
+        let Some(token) = self.token(headers)? else { return Ok(()) };
+        let grant = (Sha256::digest(token).into(), namespace.map(str::to_owned));
+        if self.granted.lock().get(&grant).is_some_and(|at| at.elapsed() < DECISION_LIFE) {
+            return Ok(());
+        }
+        let _turn = self.turn()?;
+        self.authorize(&self.authenticate(token).await?, namespace).await?;
+        let mut granted = self.granted.lock();
+        granted.retain(|_, at| at.elapsed() < DECISION_LIFE);
+        if granted.len() < MAX_DECISIONS {
+            granted.insert(grant, Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Who asks a question. The desk knows which rights that takes.
+    pub(super) async fn identify(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
+        let Some(token) = self.token(headers)? else { return Ok(Caller::Local) };
+        let _turn = self.turn()?;
+        self.authenticate(token).await.map(Caller::User)
+    }
+
+    /// The request's token, or `None` if it needs none.
+    fn token<'a>(&self, headers: &'a HeaderMap) -> Result<Option<&'a str>, Refusal> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
         if self.access == Access::Local {
             // A site can point its own name at 127.0.0.1, and then read us from a browser here.
@@ -74,31 +102,19 @@ impl Guard {
                        it with --require-token.";
             let is_local = text(header::HOST).is_some_and(is_this_machine);
             return is_local
-                .then_some(())
+                .then_some(None)
                 .ok_or_else(|| Refusal::new(StatusCode::MISDIRECTED_REQUEST, why));
         }
-        let token = text(header::AUTHORIZATION).and_then(bearer_token).ok_or_else(|| {
+        text(header::AUTHORIZATION).and_then(bearer_token).map(Some).ok_or_else(|| {
             let why = "A bearer token of the hub's API server is needed, such as `kubectl create \
                        token` prints.";
             Refusal::new(StatusCode::UNAUTHORIZED, why)
-        })?;
-        let question = (Sha256::digest(token).into(), namespace.map(str::to_owned));
-        if self.granted.lock().get(&question).is_some_and(|at| at.elapsed() < DECISION_LIFE) {
-            return Ok(());
-        }
-        let _turn = self.reviews.try_acquire().map_err(|_| {
-            Refusal::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                "Too many tokens are being checked. Try again.",
-            )
-        })?;
-        self.authorize(&self.authenticate(token).await?, namespace).await?;
-        let mut granted = self.granted.lock();
-        granted.retain(|_, at| at.elapsed() < DECISION_LIFE);
-        if granted.len() < MAX_DECISIONS {
-            granted.insert(question, Instant::now());
-        }
-        Ok(())
+        })
+    }
+
+    fn turn(&self) -> Result<SemaphorePermit<'_>, Refusal> {
+        let why = "Too many tokens are being checked. Try again.";
+        self.reviews.try_acquire().map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, why))
     }
 
     async fn authenticate(&self, token: &str) -> Result<UserInfo, Refusal> {

@@ -1,16 +1,19 @@
 //! The JSON API.
 
 use axum::{
+    body::Body,
     extract::{Path, State},
-    http::{HeaderMap, HeaderName, StatusCode, Uri, header},
+    http::{HeaderMap, HeaderName, StatusCode, Uri, header, request::Parts},
     response::{IntoResponse, Response},
 };
+use futures::StreamExt;
 use serde::Serialize;
 use serde_json::json;
-use towline_schema::meta::ObjectKey;
+use towline_schema::{meta::ObjectKey, question::Tree};
 
 use super::{
     Dashboard, View,
+    question::Answer,
     request::{Query, Refusal},
 };
 use crate::{HeldDeletion, Overview, Timeline, history::Topic, rollout::Chart};
@@ -93,6 +96,29 @@ pub(super) async fn history(
     respond(timeline.await)
 }
 
+pub(super) async fn answer(State(hub): State<Dashboard>, request: Parts) -> Response {
+    #[derive(Serialize)]
+    struct Trees {
+        trees: Vec<Tree>,
+    }
+    match hub.ask(request).await {
+        Ok(Answer::Trees(trees)) => respond(Ok(Trees { trees })),
+        Ok(Answer::Diff(diff)) => respond(Ok(diff)),
+        Ok(Answer::Logs(entries)) => {
+            let lines = entries.map(|entry| {
+                let json = match entry {
+                    Ok(entry) => serde_json::to_string(&entry),
+                    Err(refusal) => Ok(error(&refusal.into())),
+                };
+                json.map(|json| json + "\n")
+            });
+            let kind = [(header::CONTENT_TYPE, "application/x-ndjson")];
+            (kind, Body::from_stream(lines)).into_response()
+        }
+        Err(refusal) => refuse(&refusal),
+    }
+}
+
 fn respond(answer: Result<impl Serialize, Refusal>) -> Response {
     match answer.map(|body| serde_json::to_string(&body)) {
         Ok(Ok(body)) => (JSON, body).into_response(),
@@ -102,6 +128,9 @@ fn respond(answer: Result<impl Serialize, Refusal>) -> Response {
 }
 
 pub(super) fn refuse(refusal: &Refusal) -> Response {
-    let body = json!({"error": refusal.message}).to_string();
-    (refusal.status, refusal.headers(), JSON, body).into_response()
+    (refusal.status, refusal.headers(), JSON, error(refusal)).into_response()
+}
+
+fn error(refusal: &Refusal) -> String {
+    json!({"error": refusal.message}).to_string()
 }

@@ -1,5 +1,6 @@
 //! The pages' handlers. `maud` escapes all text.
 
+mod answers;
 mod application;
 mod fleet;
 mod frame;
@@ -14,6 +15,7 @@ use axum::{
 };
 use towline_schema::meta::ObjectKey;
 
+pub(super) use self::answers::answer;
 use self::{
     frame::Page,
     parts::{APPLICATIONS, FLEET, ROLLOUTS},

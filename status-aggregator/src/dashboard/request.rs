@@ -59,6 +59,12 @@ impl Query {
         self.get(name).map(|text| text.parse().map_err(why)).transpose()
     }
 
+    pub(super) fn flag(&self, name: &str) -> Result<bool, Refusal> {
+        let why =
+            |_| Refusal::new(StatusCode::BAD_REQUEST, format!("`{name}` must be true or false."));
+        self.get(name).map_or(Ok(false), |text| text.parse().map_err(why))
+    }
+
     /// The same with one parameter set, or removed if the value is empty.
     pub(super) fn with(mut self, name: &str, value: &str) -> Self {
         self.0.retain(|(key, _)| key != name);
@@ -78,6 +84,15 @@ impl Query {
     }
 }
 
+pub(super) fn check_namespace(name: &str) -> Result<(), Refusal> {
+    is_dns_label(name).then_some(()).ok_or_else(|| {
+        let why = format!(
+            "{name:?} is no namespace: use up to 63 lower-case letters, digits and inner `-`."
+        );
+        Refusal::new(StatusCode::BAD_REQUEST, why)
+    })
+}
+
 impl Dashboard {
     /// Lets a request for one namespace, or for all, pass if it can be answered truly.
     pub(super) async fn admit(
@@ -85,12 +100,7 @@ impl Dashboard {
         headers: &HeaderMap,
         namespace: Option<&str>,
     ) -> Result<(), Refusal> {
-        if let Some(wrong) = namespace.filter(|namespace| !is_dns_label(namespace)) {
-            let why = format!(
-                "{wrong:?} is no namespace: use up to 63 lower-case letters, digits and inner `-`."
-            );
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, why));
-        }
+        namespace.map(check_namespace).transpose()?;
         self.0.guard.check(headers, namespace).await?;
         if !self.0.board.is_filled() {
             let why = "The hub has not listed its objects yet. If this lasts, /readyz says why.";

@@ -15,7 +15,6 @@ use towline_schema::{
 #[derive(Clone, Debug)]
 pub(crate) enum Caller {
     /// Someone on the machine of a hub that asks for no tokens. They may do anything.
-    #[expect(dead_code, reason = "only the dashboard has such callers")]
     Local,
     /// A user of the hub's API server.
     User(UserInfo),

@@ -1,6 +1,7 @@
 //! What the hub tells of its fleet: status, reports, commands, history and the dashboard.
 
 mod access;
+mod answers;
 mod applications;
 mod argo_cd;
 mod browser;

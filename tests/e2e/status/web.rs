@@ -1,6 +1,6 @@
 //! An HTTP client for one loopback port, and the tokens to show there.
 
-use http::{Method, Request};
+use http::{Method, Request, request::Builder};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::*;
@@ -31,7 +31,15 @@ impl Web {
 
     /// The status and body. The status is 0 if nothing answers.
     pub(super) fn get(&self, path: &str, headers: &[(&str, &str)]) -> (u16, String) {
-        let request = headers.iter().fold(Request::get(path), |it, (k, v)| it.header(*k, *v));
+        self.ask(Request::get(path), headers)
+    }
+
+    pub(super) fn post(&self, path: &str, headers: &[(&str, &str)]) -> (u16, String) {
+        self.ask(Request::post(path), headers)
+    }
+
+    fn ask(&self, request: Builder, headers: &[(&str, &str)]) -> (u16, String) {
+        let request = headers.iter().fold(request, |it, (k, v)| it.header(*k, *v));
         self.send(request.body(Vec::new()).unwrap())
     }
 

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use towline_schema::{details::Symptom, meta::ObjectKey};
 
 use super::{
-    holds,
+    answers, holds,
     parts::{APPLICATIONS, ago, badge, badges, revision, table, utc},
 };
 use crate::{
@@ -39,6 +39,7 @@ pub(super) fn page(
             None => p { "It is gone, or no longer part of the pull model." },
         }
         (holds::in_full(held))
+        @if let Some(standing) = standing { (answers::forms(standing)) }
         section #timeline {
             h2 { "Timeline" }
             @match &timeline {

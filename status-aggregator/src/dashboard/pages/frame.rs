@@ -111,7 +111,9 @@ impl<'a> Page<'a> {
                     title { (self.title) " · towline" }
                     link rel="icon" href="/icon.svg";
                     link rel="stylesheet" href="/style.css";
+                    link rel="stylesheet" href="/answers.css";
                     script type="module" src="/live.js" {}
+                    script type="module" src="/questions.js" {}
                 }
                 body {
                     header {

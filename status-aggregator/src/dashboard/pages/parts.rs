@@ -1,5 +1,7 @@
 //! What more than one page shows.
 
+use std::fmt::Display;
+
 use axum::response::Html;
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -60,10 +62,16 @@ pub(super) fn rollout_link(namespace: &str, set: &str) -> String {
     link(ROLLOUTS, namespace, set)
 }
 
-fn link(pages: &str, namespace: &str, name: &str) -> String {
+pub(super) fn link(pages: &str, namespace: &str, name: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
     let [namespace, name] = [namespace, name].map(|part| utf8_percent_encode(part, RESERVED));
     format!("{pages}/{namespace}/{name}")
+}
+
+/// As in "1 pod" or "2 pods".
+pub(super) fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
 pub(super) fn ago(time: Option<Timestamp>) -> Markup {
