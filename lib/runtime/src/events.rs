@@ -59,3 +59,11 @@ impl Events {
         }
     }
 }
+
+/// When an event last happened. The older and the newer API for events each fill other fields.
+pub fn last_occurrence(event: &Event) -> Option<jiff::Timestamp> {
+    let repeated = event.series.as_ref().and_then(|series| series.last_observed_time.as_ref());
+    let precise = repeated.or(event.event_time.as_ref()).map(|time| time.0);
+    let coarse = event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref());
+    precise.max(coarse.map(|time| time.0))
+}

@@ -37,7 +37,7 @@ pub use cache::{Cache, Index};
 pub use client::{Client, ClientOptions, ConfigError, RateLimit, own_namespace};
 pub use counterpart::Lookout;
 pub use error::{Error, Failure};
-pub use events::Events;
+pub use events::{Events, last_occurrence};
 pub use host::is_loopback;
 pub use leader::{Leadership, LeaseTiming, TimingError};
 pub use queue::{Next, Priority, Queue};

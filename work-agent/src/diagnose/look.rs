@@ -13,7 +13,7 @@ use k8s_openapi::{
 };
 use serde::Deserialize;
 use serde_json::Value;
-use towline_runtime::{Api, Client, Error, Scope};
+use towline_runtime::{Api, Client, Error, Scope, last_occurrence};
 use towline_schema::details::Symptom;
 
 use super::{
@@ -117,7 +117,7 @@ impl Look<'_> {
         let failure = conditions.find(|it| it.type_ == "ReplicaFailure" && it.status == "True");
         // Only a ReplicaSet has that condition. The other controllers just record an event.
         let is_refusal = |event: &Event| {
-            event.reason.as_deref() == Some(FAILED_CREATE) && time_of(event) >= newest
+            event.reason.as_deref() == Some(FAILED_CREATE) && last_occurrence(event) >= newest
         };
         let event = self.last_event(controller).await?.filter(is_refusal);
         let message = failure.and_then(|it| it.message.clone());
@@ -188,17 +188,10 @@ impl Look<'_> {
                 Some("Error: ErrImagePull" | "Error: ImagePullBackOff")
             )
         };
-        Ok(events.into_iter().max_by_key(|it| (is_warning(it), !is_bare(it), time_of(it))))
+        Ok(events.into_iter().max_by_key(|it| (is_warning(it), !is_bare(it), last_occurrence(it))))
     }
 }
 
 fn is_warning(event: &Event) -> bool {
     event.type_.as_deref() == Some("Warning")
-}
-
-/// Which field has it depends on the API that the event was written through.
-fn time_of(event: &Event) -> Option<Timestamp> {
-    let repeated = event.series.as_ref().and_then(|series| series.last_observed_time.as_ref());
-    let precise = repeated.or(event.event_time.as_ref()).map(|time| time.0);
-    precise.max(event.last_timestamp.as_ref().map(|time| time.0))
 }

@@ -1,7 +1,7 @@
 //! The little that a tree tells of a pod or an event.
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Event, Pod};
+use towline_runtime::last_occurrence;
 use towline_schema::{
     details::clip,
     meta::Meta,
@@ -65,20 +65,12 @@ fn state(status: &ContainerStatus) -> Option<String> {
 pub(super) fn of_event(event: &Event) -> ObjectEvent {
     let count = event.series.as_ref().and_then(|series| series.count).or(event.count);
     ObjectEvent {
-        at: last_time(event),
+        at: last_occurrence(event),
         warning: event.type_.as_deref() == Some("Warning"),
         reason: clip(event.reason.as_deref().unwrap_or_default()),
         message: clip(event.message.as_deref().unwrap_or_default().trim()),
         count: count.map_or(1, i32::unsigned_abs),
     }
-}
-
-/// The older and the newer API for events each fill other fields.
-fn last_time(event: &Event) -> Option<Timestamp> {
-    let repeated = event.series.as_ref().and_then(|series| series.last_observed_time.as_ref());
-    let precise = repeated.or(event.event_time.as_ref()).map(|time| time.0);
-    let coarse = event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref());
-    precise.max(coarse.map(|time| time.0))
 }
 
 #[cfg(test)]
