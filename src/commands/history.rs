@@ -52,7 +52,7 @@ impl HistoryArgs {
 
     async fn ask(&self) -> anyhow::Result<(ObjectKey, Timeline)> {
         let client = self.common.connect().await?;
-        let subject = self.common.subject(&client, &self.name)?;
+        let subject = self.common.locate(&client, &self.name).await?;
         let (key, limit, only_rollouts) = (subject.key.clone(), self.limit, self.rollouts);
         Ok((
             key,

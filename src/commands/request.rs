@@ -168,8 +168,9 @@ pub(crate) async fn terminate(TerminateArgs { name, common }: TerminateArgs) -> 
     addressees.applications.retain(is_syncing);
     let patch = async |app: &Application| {
         require_deliverable(&addressees.client, app).await?;
-        if app.status.sync.status == argo::UNKNOWN && !app.status.health.message.is_empty() {
-            let doubt = format!("{}: {}", app.key(), app.status.health.message);
+        let health = &app.status.health;
+        if health.status == argo::UNKNOWN && !health.message.is_empty() {
+            let doubt = format!("{}: {}", app.key(), health.message);
             eprintln!("warning: the request may have to wait. {}", printable(&doubt));
         }
         // With its start, it cannot stop a sync that has begun since the Application was read.

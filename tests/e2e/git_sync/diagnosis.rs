@@ -1,5 +1,7 @@
 //! Finding out from the hub alone why an Application fails, and mending it.
 
+use towline_sandbox::NODE;
+
 use super::{
     remote_user::RemoteUser,
     web_server::{PASSWORD, USER, WebServer},
@@ -31,8 +33,10 @@ fn failing_pods_are_named_with_their_reason_event_and_commit() {
     let mut needy = deployment("needy", IMAGE);
     needy["spec"]["template"]["spec"]["containers"][0]["envFrom"] =
         json!([{"secretRef": {"name": "db"}}]);
+    let mut crashing = deployment("crash", CRASHING_IMAGE);
+    crashing["spec"]["template"]["spec"]["nodeName"] = NODE.into();
     let bad = repo
-        .write("crash/d.yaml", deployment("crash", CRASHING_IMAGE))
+        .write("crash/d.yaml", crashing)
         .write("typo/d.yaml", deployment("typo", MISSING_IMAGE))
         .write("needy/d.yaml", needy)
         .commit();
@@ -59,6 +63,10 @@ fn failing_pods_are_named_with_their_reason_event_and_commit() {
         assert_eq!(listed["applications"][0]["symptoms"], explained["symptoms"]);
     }
     user.reads("status", &["CrashLoopBackOff", "ImagePullBackOff", "CreateContainerConfigError"]);
+    let advice = user.reads("explain crash", &["towline logs"]);
+    let (_, logs) = advice.trim_end().rsplit_once("towline ").unwrap();
+    let printed = user.tenant.hub.towline(logs.split(' ')).run().success();
+    assert!(printed.contains("of the previous run of main in crash-"), "{printed}");
 
     // Neither another round of the loop nor a new agent is news.
     let (pod, work) =

@@ -215,6 +215,14 @@ fn a_set_is_asked_whole_and_told_from_an_application_of_its_name() {
     }
     assert!(command(&t, "thaw applicationset/shop").failure().contains("takes an Application"));
 
+    // A namespace may have the name of a kind.
+    t.hub.ensure_namespace("application");
+    let mut odd = t.application(&unique("odd"), &east);
+    (odd["metadata"]["namespace"], odd["metadata"]["labels"]) = (json!("application"), json!({}));
+    let odd = t.hub.create(odd);
+    let status = command(&t, &format!("status application/{} -o json", odd.name())).json();
+    assert_eq!(status["unselected"][0]["namespace"], "application");
+
     let state = json!({"phase": "Running", "operation": {}, "startedAt": "2026-01-01T00:00:00Z"});
     members[1]
         .copy
