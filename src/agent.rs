@@ -13,7 +13,6 @@ use anyhow::bail;
 pub(crate) use flags::AgentArgs;
 use futures::future::join3;
 use towline_clusters::send_heartbeats;
-use towline_git_sync::Inspector;
 use towline_runtime::{Client, Server, own_namespace, probes, shutdown_on_signal};
 use towline_schema::{meta::ObjectKey, work::wire::AGENT_LEASE};
 use towline_work_agent::WorkAgent;
@@ -72,9 +71,9 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
     let (cluster, kubeconfig) = (&args.spoke_cluster_name, &args.workload_source_config);
     let renewing = args.credential.keep_renewed(&hub, cluster, kubeconfig, (&home, &own_namespace));
     let controllers = async {
-        let options = args.sync.options(cluster, args.state_dir.as_deref());
-        let inspector = Inspector::new(&syncer, &options);
-        let syncs = args.sync.run(&syncer, options, cluster, &own_namespace, &shutdown);
+        let (inspector, state_dir) = (args.sync.inspector(&syncer), args.state_dir.as_deref());
+        let syncs =
+            args.sync.run(&syncer, &inspector, cluster, &own_namespace, state_dir, &shutdown);
         let sharing =
             args.sharing.run(&agent, cluster, [&hub, &spoke], (&home, &own_namespace), &shutdown);
         tokio::select! {

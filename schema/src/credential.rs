@@ -15,10 +15,8 @@ use sha2::{Digest, Sha256};
 use crate::{
     argo::AppProject,
     meta::{Meta, ObjectKey},
-    pull,
     work::{
-        DeleteOption, ManifestConfig, ManifestWork, ManifestWorkSpec, PropagationPolicy,
-        StrategyType, Workload,
+        ManifestWork, ManifestWorkSpec,
         wire::{ERRAND_LABEL, condition::APPLIED},
     },
 };
@@ -157,29 +155,10 @@ impl Parcel {
     }
 
     /// The work for a cluster, as a change to the one that is `live`.
-    ///
-    /// An agent that does not know errands finds a ConfigMap that it must neither write nor delete.
     pub fn to_work(&self, cluster: &str, live: Option<&ManifestWork>) -> ManifestWork {
         let ObjectKey { namespace, name } = work_key(cluster, &self.secret);
-        let wrapper = json!({
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"namespace": self.secret.namespace, "name": name},
-            "data": {Self::FIELD: json!(self).to_string()},
-        });
-        let spec = ManifestWorkSpec {
-            workload: Workload { manifests: vec![wrapper.into()] },
-            manifest_configs: vec![ManifestConfig {
-                resource_identifier: pull::identifier::<ConfigMap>(&self.secret.namespace, &name),
-                update_strategy: Some(StrategyType::ReadOnly.into()),
-                ..ManifestConfig::default()
-            }],
-            delete_option: Some(DeleteOption {
-                propagation_policy: PropagationPolicy::Orphan,
-                ..DeleteOption::default()
-            }),
-            executor: None,
-        };
+        let data = [(Self::FIELD, json!(self).to_string())].into();
+        let spec = ManifestWorkSpec::errand(&ObjectKey::new(&self.secret.namespace, &name), &data);
         let mut metadata = live.map_or_else(ObjectMeta::default, |live| live.metadata.clone());
         (metadata.namespace, metadata.name) = (Some(namespace), Some(name));
         metadata.labels.get_or_insert_default().insert(ERRAND_LABEL.into(), ERRAND.into());

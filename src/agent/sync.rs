@@ -4,6 +4,7 @@ use std::path::Path;
 
 use clap::Args;
 use futures::{FutureExt, future::join};
+use towline_git_sync::Inspector;
 use towline_runtime::{Client, Lookout, Shutdown};
 use towline_schema::counterpart::Counterpart;
 
@@ -46,14 +47,17 @@ impl SyncArgs {
     pub(super) async fn run(
         &self,
         spoke: &Client,
-        options: towline_git_sync::Options,
+        inspector: &Inspector,
         cluster: &str,
         namespace: &str,
+        state_dir: Option<&Path>,
         shutdown: &Shutdown,
     ) {
         if !self.sync_applications {
             return;
         }
+        let mut options = self.options(state_dir);
+        (options.cluster_name, options.syncer) = (Some(cluster.into()), inspector.syncer());
         let sets = self.sets.generator(spoke, &options, self.take_over_from_argo_cd);
         let sets = sets.run(cluster, namespace, shutdown);
         let sync = Box::pin(join(towline_git_sync::run(spoke, options, shutdown), sets).map(drop));
@@ -64,15 +68,14 @@ impl SyncArgs {
         Lookout::run_in_absence(spoke, namespace, argo_cds, way_back, shutdown, sync).await;
     }
 
-    pub(super) fn options(
-        &self,
-        cluster: &str,
-        state_dir: Option<&Path>,
-    ) -> towline_git_sync::Options {
+    pub(super) fn inspector(&self, spoke: &Client) -> Inspector {
+        Inspector::new(spoke, self.health.scripts())
+    }
+
+    fn options(&self, state_dir: Option<&Path>) -> towline_git_sync::Options {
         let mut options = towline_git_sync::Options::new(self.git.options(state_dir));
         let namespaces = self.application_namespaces.iter().map(|name| name.trim());
         options.namespaces = namespaces.filter(|name| !name.is_empty()).map(Into::into).collect();
-        options.cluster_name = Some(cluster.into());
         options.rendering = self.rendering.options();
         options.health_scripts = self.health.scripts();
         options

@@ -1,36 +1,39 @@
 //! Works that carry a message, and deliver nothing.
 
-use k8s_openapi::api::core::v1::Namespace;
-use kube::core::ObjectMeta;
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 
 use super::{
-    DeleteOption, FeedbackScrapeType, ManifestConfig, ManifestWork, PropagationPolicy, StrategyType,
+    DeleteOption, ManifestConfig, ManifestWorkSpec, PropagationPolicy, StrategyType, Workload,
 };
-use crate::pull::identifier;
+use crate::{meta::ObjectKey, pull::identifier};
 
-/// Every cluster has this namespace, and none can lose it.
-const PLACEHOLDER: &str = "default";
-
-impl ManifestWork {
-    /// A work for an errand, whose `metadata` must have [`ERRAND_LABEL`](super::wire::ERRAND_LABEL).
+impl ManifestWorkSpec {
+    /// The spec of a work that has [`ERRAND_LABEL`](super::wire::ERRAND_LABEL).
     ///
-    /// A work needs a manifest, which an agent that knows no errands would apply. So it gets one
-    /// that is only read, and never deleted.
-    pub fn errand(metadata: ObjectMeta) -> Self {
-        let mut work = Self { metadata, ..Self::default() };
-        let manifest =
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": PLACEHOLDER}});
-        work.spec.workload.manifests.push(manifest.into());
-        work.spec.manifest_configs.push(ManifestConfig {
-            resource_identifier: identifier::<Namespace>("", PLACEHOLDER),
-            update_strategy: Some(StrategyType::ReadOnly.into()),
-            feedback_rules: Vec::new(),
-            condition_rules: Vec::new(),
-            feedback_scrape_type: FeedbackScrapeType::Poll,
-        });
-        let propagation_policy = PropagationPolicy::Orphan;
-        work.spec.delete_option = Some(DeleteOption { propagation_policy, ..<_>::default() });
-        work
+    /// A work needs a manifest, which an agent that knows no errands would apply. So that agent finds
+    /// a ConfigMap with `data`, which it must neither write nor delete.
+    pub fn errand(
+        ObjectKey { namespace, name }: &ObjectKey,
+        data: &BTreeMap<&str, String>,
+    ) -> Self {
+        let metadata = json!({"namespace": namespace, "name": name});
+        let wrapper =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+        Self {
+            workload: Workload { manifests: vec![wrapper.into()] },
+            manifest_configs: vec![ManifestConfig {
+                resource_identifier: identifier::<ConfigMap>(namespace, name),
+                update_strategy: Some(StrategyType::ReadOnly.into()),
+                ..ManifestConfig::default()
+            }],
+            delete_option: Some(DeleteOption {
+                propagation_policy: PropagationPolicy::Orphan,
+                ..DeleteOption::default()
+            }),
+            executor: None,
+        }
     }
 }

@@ -17,11 +17,7 @@ use towline_schema::{
 };
 
 use self::tree::Walk;
-use crate::{
-    cluster::Cluster,
-    controller::{Options, Syncer},
-    spec::HealthScripts,
-};
+use crate::{cluster::Cluster, controller::Syncer, spec::HealthScripts};
 
 /// As many as a question may render side by side. Each may run a program.
 const DIFFS_AT_ONCE: usize = 8;
@@ -34,15 +30,15 @@ pub struct Inspector {
 }
 
 impl Inspector {
-    /// An inspector of the cluster of `client`. It can tell diffs while something [runs](crate::run)
-    /// with `options`.
-    pub fn new(client: &Client, options: &Options) -> Self {
+    /// An inspector of the cluster of `client`.
+    pub fn new(client: &Client, health_scripts: HealthScripts) -> Self {
         let cluster = Cluster::new(client, HealthScripts::default());
-        Self {
-            cluster,
-            health_scripts: options.health_scripts.clone(),
-            syncer: options.syncer.clone(),
-        }
+        Self { cluster, health_scripts, syncer: Syncer::default() }
+    }
+
+    /// It can tell diffs while a [`run`](crate::run) has this among its options.
+    pub fn syncer(&self) -> Syncer {
+        self.syncer.clone()
     }
 
     /// The Application's objects down to pods, with their health and events.

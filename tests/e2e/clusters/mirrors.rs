@@ -66,6 +66,11 @@ fn a_mirror_follows_its_original_and_nothing_flows_back() {
         assert!(!text.contains("NOT DELIVERED"), "{text}");
     }
 
+    let original_in_tree = format!("Application {}/web", site.name);
+    eventually("it has a tree", || {
+        run(&["tree", mirror.name()]).stdout.contains(&original_in_tree)
+    });
+
     let (before, uid) = (web.read(), mirror.uid());
     for command in ["sync", "refresh", "terminate", "release"] {
         assert!(run(&[command, mirror.name(), "--yes"]).failure().contains("read-only mirror"));
@@ -94,7 +99,7 @@ fn a_mirror_follows_its_original_and_nothing_flows_back() {
         it["metadata"]["uid"] != uid && it["status"]["health"]["status"] == "Degraded"
     });
     assert_eq!(web.read(), before);
-    assert_eq!(t.hub.list(WORK, &site.name).len(), 1);
+    eventually("it has no work", || t.hub.list(WORK, &site.name).len() == 1);
 
     let other = original(&t, site, "other");
     web.purge();
