@@ -149,7 +149,7 @@ impl Common {
 
 /// Takes the kind off a name. `application/web` may also be `NAMESPACE/NAME`, and is read so where
 /// that is the `namespace` in use, or where there is none.
-fn split_kind<'a>(name: &'a str, namespace: Option<&str>) -> (Option<Kind>, &'a str) {
+pub(super) fn split_kind<'a>(name: &'a str, namespace: Option<&str>) -> (Option<Kind>, &'a str) {
     let Some((first, rest)) = name.split_once('/') else { return (None, name) };
     let kind = match first.to_ascii_lowercase().as_str() {
         "application" => Kind::Application,

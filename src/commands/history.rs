@@ -5,13 +5,13 @@ mod hub_api;
 use anyhow::bail;
 use clap::{Args, value_parser};
 use serde::Deserialize;
-use towline_schema::{meta::ObjectKey, question::Request};
+use towline_schema::{meta::ObjectKey, question::Request, subject::Kind};
 use towline_status_aggregator::{Change, Event, Timeline, short_revision};
 
 use self::hub_api::{HubApi, ServerArgs, encode};
 use super::{
     ask::ask,
-    common::Common,
+    common::{Common, split_kind},
     suggest::{nearest, not_found},
     terminal::{printable, table},
 };
@@ -61,9 +61,16 @@ impl HistoryArgs {
     }
 
     async fn read_from(&self, hub: &HubApi) -> anyhow::Result<(ObjectKey, Timeline)> {
-        let key = self.key().await?;
+        // With no API server to ask, `application/web` can only be taken for `NAMESPACE/NAME`.
+        let (kind, name) = split_kind(&self.name, None);
+        let key = self.key(name).await?;
         let object = format!("{}/{}", encode(&key.namespace), encode(&key.name));
-        let only = if self.rollouts { "&only=rollouts" } else { "" };
+        let only = match kind {
+            _ if self.rollouts => "&only=rollouts",
+            Some(Kind::Application) => "&only=application",
+            Some(Kind::ApplicationSet) => "&only=set",
+            None => "",
+        };
         let path = format!("history/{object}?limit={}{only}", self.limit);
         let timeline: Timeline = hub.get(&path).await?;
         if timeline.events.is_empty() {
@@ -73,13 +80,13 @@ impl HistoryArgs {
     }
 
     /// A kubeconfig is needed only if nothing else names the namespace.
-    async fn key(&self) -> anyhow::Result<ObjectKey> {
+    async fn key(&self, name: &str) -> anyhow::Result<ObjectKey> {
         let named = self.common.namespace.as_deref().filter(|namespace| !namespace.is_empty());
-        let key = match (self.name.split_once('/'), named) {
+        let key = match (name.split_once('/'), named) {
             (Some((namespace, name)), _) => ObjectKey::new(namespace, name),
-            (None, Some(namespace)) => ObjectKey::new(namespace, &self.name),
+            (None, Some(namespace)) => ObjectKey::new(namespace, name),
             (None, None) => match self.common.connect().await {
-                Ok(client) => self.common.key(&client, &self.name)?,
+                Ok(client) => self.common.key(&client, name)?,
                 Err(error) => bail!("pass -n, as no kubeconfig gives the namespace: {error}"),
             },
         };

@@ -9,7 +9,7 @@ use axum::{
 use futures::StreamExt;
 use serde::Serialize;
 use serde_json::json;
-use towline_schema::{meta::ObjectKey, question::Tree};
+use towline_schema::{meta::ObjectKey, question::Tree, subject::Kind};
 
 use super::{
     Dashboard, View,
@@ -79,8 +79,11 @@ pub(super) async fn history(
         let topic = match query.get("only") {
             None => Topic::Everything,
             Some("rollouts") => Topic::Rollouts,
+            Some("application") => Topic::Only(Kind::Application),
+            Some("set") => Topic::Only(Kind::ApplicationSet),
             Some(_) => {
-                return Err(Refusal::new(StatusCode::BAD_REQUEST, "`only` must be `rollouts`."));
+                let why = "`only` must be `rollouts`, `application` or `set`.";
+                return Err(Refusal::new(StatusCode::BAD_REQUEST, why));
             }
         };
         let limit = query.number("limit")?.unwrap_or(DEFAULT_EVENTS);
