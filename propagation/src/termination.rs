@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use towline_schema::{
     argo::{self, Application},
+    details::{Details, Symptom},
     pull::PullWork,
     rollout::Mark,
 };
@@ -40,7 +41,9 @@ impl Termination {
         let wait = if is_asked || work.sync_to_terminate() == Some(running) {
             Duration::ZERO
         } else {
-            until_replaced(app, running, now).filter(|_| is_queued)?
+            let details = work.copy_status().map(Details::from_feedback).unwrap_or_default();
+            let is_at_work = details.symptoms.iter().any(Symptom::is_hook_at_work);
+            until_replaced(app, running, is_at_work, now).filter(|_| is_queued)?
         };
         if !work.has_details() {
             return is_asked.then_some(Self::Impossible);
@@ -50,13 +53,21 @@ impl Termination {
 }
 
 /// How much longer the sync that began at `running` may keep the Application's request waiting.
-fn until_replaced(app: &Application, running: Timestamp, now: Timestamp) -> Option<Duration> {
+fn until_replaced(
+    app: &Application,
+    running: Timestamp,
+    has_hook_at_work: bool,
+    now: Timestamp,
+) -> Option<Duration> {
     let request: Value = app.operation.as_ref()?.parse().ok()?;
     if request["sync"]["dryRun"] == true {
         None
     } else if request["initiatedBy"]["automated"] == true {
         // A rollout replaces only the sync that it has seen. A later one is of its own change.
         (Mark::of(app)?.last_sync == Some(running)).then_some(Duration::ZERO)
+    } else if has_hook_at_work {
+        // It may be a migration that is half done, and only `terminate` may cut that short.
+        Some(STUCK_AFTER)
     } else {
         let age = now.duration_since(running).try_into().unwrap_or_default();
         Some(STUCK_AFTER.saturating_sub(age))
@@ -76,21 +87,26 @@ mod tests {
         let (manual, automated) =
             (json!({"sync": {}}), json!({"initiatedBy": {"automated": true}}));
         let cases = [
-            (&manual, None, 104, Some(6)),
-            (&manual, None, 500, Some(0)),
-            (&manual, None, 50, Some(10)),
-            (&json!({"sync": {"dryRun": true}}), None, 500, None),
-            (&automated, None, 500, None),
-            (&automated, Some(at(100)), 101, Some(0)),
-            (&automated, Some(at(90)), 500, None),
+            (&manual, None, false, 104, Some(6)),
+            (&manual, None, false, 500, Some(0)),
+            (&manual, None, true, 500, Some(10)),
+            (&manual, None, false, 50, Some(10)),
+            (&json!({"sync": {"dryRun": true}}), None, false, 500, None),
+            (&automated, None, false, 500, None),
+            (&automated, Some(at(100)), false, 101, Some(0)),
+            (&automated, Some(at(90)), false, 500, None),
         ];
-        for (operation, seen, now, expected) in cases {
+        for (operation, seen, is_at_work, now, expected) in cases {
             let mut mark = Mark::default();
             mark.last_sync = seen;
             let metadata = json!({"annotations": {MARK: json!(mark).to_string()}});
             let app = json!({"metadata": metadata, "operation": operation});
-            let wait =
-                until_replaced(&serde_json::from_str(&app.to_string()).unwrap(), at(100), at(now));
+            let wait = until_replaced(
+                &serde_json::from_str(&app.to_string()).unwrap(),
+                at(100),
+                is_at_work,
+                at(now),
+            );
             assert_eq!(wait, expected.map(Duration::from_secs), "{app} at {now}");
         }
     }

@@ -5,6 +5,7 @@
 
 mod report;
 
+use kube::core::ObjectMeta;
 pub use report::Report;
 use sha2::{Digest, Sha256};
 
@@ -36,6 +37,12 @@ pub const TRACE_CONFIG_MAP: &str = "towline-mirroring";
 /// Whether a hub Application has either mark of a mirror, and so must never be acted on.
 pub fn is_mirror(app: &impl Meta) -> bool {
     app.label(LABEL) == Some("true") || app.annotation(ORIGINAL).is_some()
+}
+
+/// Whether an Application on a spoke is a mirror, as it can be where the spoke is a hub too. The
+/// label does not tell there: its owner may have set it to `true` to undo a `false`.
+pub fn is_written_by_an_agent(app: &ObjectMeta) -> bool {
+    app.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(ORIGINAL))
 }
 
 /// The name of an original's mirror: `NAME.NAMESPACE`, shortened if that is too long.

@@ -3,6 +3,8 @@
 /// The field manager of Argo CD. towline applies under it, so that either tool can remove a field
 /// that the other set.
 pub const FIELD_MANAGER: &str = "argocd-controller";
+/// Argo CD's field managers. Its early versions went by the name of their program.
+pub const ARGO_CD_MANAGERS: [&str; 2] = [FIELD_MANAGER, "argocd-application-controller"];
 /// The field manager of a plain `kubectl apply`.
 pub const KUBECTL_FIELD_MANAGER: &str = "kubectl-client-side-apply";
 /// The ConfigMap of Argo CD's settings.

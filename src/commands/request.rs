@@ -83,7 +83,10 @@ pub(crate) async fn sync(
         eprintln!("warning: {}", printable(&warning));
     }
     if !dry_run && addressees.applications.iter().any(is_syncing) {
-        eprintln!("note: this replaces a sync that is running, unless that ends within seconds.");
+        eprintln!(
+            "note: this replaces a sync that is running, but waits for a hook whose pod runs. \
+             `towline terminate` stops that too."
+        );
     }
     let patch = async |app: &Application| {
         ensure!(

@@ -10,7 +10,7 @@ mod targets;
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::join_all};
 use serde::de::DeserializeOwned;
 use towline_questions::{Agents, Replies, Turn, Turns, only};
 use towline_runtime::Client;
@@ -27,7 +27,6 @@ use crate::{Board, History};
 const QUESTIONS_AT_ONCE: usize = 8;
 const QUESTIONS_A_MINUTE: usize = 120;
 const MAX_TREES: usize = 20;
-const TREES_AT_ONCE: usize = 8;
 /// How many clusters one question is put to at a time.
 const CLUSTERS_AT_ONCE: usize = 64;
 
@@ -73,16 +72,29 @@ impl Desk {
                 targets.len()
             )));
         }
-        let trees = targets.into_iter().map(|target| self.tree(target));
-        Ok(stream::iter(trees.collect::<Vec<_>>()).buffered(TREES_AT_ONCE).collect().await)
+        self.0.turns.charge(caller.name(), targets.len().saturating_sub(1));
+        let clusters = targets.chunk_by(|a, b| a.place.cluster == b.place.cluster);
+        Ok(join_all(clusters.map(|targets| self.trees_of_cluster(targets))).await.concat())
     }
 
-    async fn tree(&self, Target { place, copy }: Target) -> Tree {
-        let live = match copy {
-            Ok(application) => self.ask_once(&place.cluster, &Question::Tree { application }).await,
-            Err(refusal) => Err(refusal),
-        };
-        Tree { place, refusal: live.as_ref().err().cloned(), live: live.ok() }
+    /// One at a time, so that no caller can keep an agent from answering others.
+    async fn trees_of_cluster(&self, targets: &[Target]) -> Vec<Tree> {
+        let mut trees = Vec::<Tree>::new();
+        for Target { place, copy } in targets {
+            let last = trees.last().and_then(|tree| tree.refusal.clone());
+            let live = match (last.filter(|last| last.cause == Cause::Silent), copy.clone()) {
+                (Some(refusal), _) | (_, Err(refusal)) => Err(refusal),
+                (_, Ok(application)) => {
+                    self.ask_once(&place.cluster, &Question::Tree { application }).await
+                }
+            };
+            trees.push(Tree {
+                place: place.clone(),
+                refusal: live.as_ref().err().cloned(),
+                live: live.ok(),
+            });
+        }
+        trees
     }
 
     /// The logs of the one selected Application. Dropping them ends the question.

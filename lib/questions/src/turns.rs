@@ -70,6 +70,13 @@ impl Turns {
         usage.recent.push_back(Instant::now());
         Ok(Turn { _counted: Arc::clone(&usage.open) })
     }
+
+    /// Counts `more` questions toward the asker's rate, for a turn that has come to be so many.
+    pub fn charge(&self, asker: &str, more: usize) {
+        if let Some(usage) = self.askers.lock().get_mut(asker) {
+            usage.recent.extend(std::iter::repeat_n(Instant::now(), more));
+        }
+    }
 }
 
 #[cfg(test)]
@@ -86,5 +93,7 @@ mod tests {
         assert!(turns.take("a").is_err());
         tokio::time::advance(WINDOW).await;
         assert!(turns.take("a").is_ok());
+        turns.charge("a", 1);
+        assert!(turns.take("a").is_err());
     }
 }

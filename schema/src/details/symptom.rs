@@ -51,6 +51,11 @@ impl Symptom {
             || ["FailedCreate", "Failed", "InvalidImageName", "OOMKilled"].contains(&reason)
     }
 
+    /// Whether it only says that a hook's containers have started, and have not finished yet.
+    pub fn is_hook_at_work(&self) -> bool {
+        self.hook && ["Running", "PodInitializing"].contains(&self.reason.as_str())
+    }
+
     /// The object, as `Deployment web` or `hook Job migrate`.
     pub fn object(&self) -> String {
         format!("{}{} {}", if self.hook { "hook " } else { "" }, self.kind, self.name)

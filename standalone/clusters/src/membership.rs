@@ -42,6 +42,12 @@ pub enum Error {
          another namespace, or do without --mirror-applications"
     )]
     NamespaceInUse(ObjectKey),
+    /// An Application that an agent may have written would be delivered once mirrors are forbidden.
+    #[error(
+        "Application {0} is no mirror, but the cluster's agent could have written it, and the hub \
+         would now deliver it; delete it, and run this again"
+    )]
+    AmongMirrors(ObjectKey),
     /// A token is not a service account's.
     #[error("the hub's answer holds no service-account token; is a proxy in the way?")]
     NoToken,

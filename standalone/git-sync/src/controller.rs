@@ -269,6 +269,8 @@ mod tests {
             (json!({"labels": {PULL: "true"}}), false),
             (json!({"labels": {PULL: "T"}}), false),
             (json!({"labels": {PULL: "false"}}), true),
+            (json!({"labels": {towline_schema::mirror::LABEL: "true"}}), true),
+            (json!({"annotations": {towline_schema::mirror::ORIGINAL: "a/b"}}), false),
             (json!({"annotations": {argo::SKIP_RECONCILE: "true"}}), false),
         ];
         for (metadata, expected) in cases {

@@ -12,16 +12,13 @@ use towline_schema::{
     argo::{Application, ApplicationSet},
     meta::ObjectKey,
     sync::{
-        FIELD_MANAGER,
+        ARGO_CD_MANAGERS,
         annotation::{APPLICATION_NAMESPACE, INSTALLATION_ID, MANIFEST_DIGEST, TRACKING_ID},
     },
 };
 
 pub(crate) use self::tracking::Tracking;
 use crate::json::annotation;
-
-/// Argo CD's field managers. Its early versions went by the name of their program.
-const ARGO_CD_MANAGERS: [&str; 2] = [FIELD_MANAGER, "argocd-application-controller"];
 
 /// An object of any kind, in whichever version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -45,7 +45,7 @@ impl TryFrom<Value> for Original {
         app.metadata = ObjectMeta::deserialize(&object["metadata"])?;
         // The last two are found where the spoke is a hub as well.
         let is_hidden = app.label(mirror::LABEL) == Some("false")
-            || mirror::is_mirror(&app)
+            || mirror::is_written_by_an_agent(&app.metadata)
             || pull::is_labelled(&app);
         let picture = (!is_hidden).then(|| Picture {
             annotations: BTreeMap::from([

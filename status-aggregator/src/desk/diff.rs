@@ -18,6 +18,7 @@ use super::{CLUSTERS_AT_ONCE, Caller, Desk};
 const APPLICATIONS_PER_QUESTION: usize = 150;
 /// Of all distinct diffs together. It leaves room in an answer for the names of many clusters.
 const MAX_DISTINCT_BYTES: usize = 2 << 20;
+const OF_A_MIRROR: &str = "it is a mirror, and what its sources render stays on its cluster";
 
 impl Desk {
     /// What a sync of each selected Application would change, at `revision` or else at its own.
@@ -31,7 +32,13 @@ impl Desk {
         let right = revision.as_ref().map(|_| right::REVISIONS);
         let (tally, mut clusters) = (Mutex::<Tally>::default(), BTreeMap::<_, Vec<_>>::new());
         for target in self.targets(caller, selection, right).await? {
-            match target.copy {
+            let is_mirror = self
+                .0
+                .board
+                .get(&target.place.application)
+                .is_some_and(|it| it.mirror_of.is_some());
+            match if is_mirror { Err(Cause::Unsupported.because(OF_A_MIRROR)) } else { target.copy }
+            {
                 Ok(copy) => {
                     let cluster = target.place.cluster.clone();
                     clusters.entry(cluster).or_default().push((copy, target.place));

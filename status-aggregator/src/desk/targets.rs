@@ -9,6 +9,7 @@ use towline_schema::{
     pull::{self, PullWork},
     question::{Cause, Place, Refusal, Selection},
     subject::{Kind, Subject},
+    work::wire::condition::APPLIED,
 };
 
 use super::{Caller, Desk, rights::Right};
@@ -109,14 +110,15 @@ impl Desk {
         may_mirror.then_some(()).ok_or_else(|| Cause::Forbidden.because(why))
     }
 
-    /// Only a work proves that the Application of that name on the cluster is this one's copy.
-    /// Anyone who may write an Application can aim it at another's.
+    /// Only an applied work proves that the Application of that name on the cluster is this one's
+    /// copy. Anyone who may write an Application can aim it at another's.
     fn copy_of(&self, place: &Place) -> Option<ObjectKey> {
         let application = self.0.board.sources().applications.get(&place.application)?;
         let works = self.0.board.works_of(&place.application);
         let works = works.iter().filter_map(|work| PullWork::new(work));
         let work = pull::own_work(&application, pull::target(&application)?, works)?;
-        let copy = work.copy().filter(|_| work.cluster() == place.cluster)?;
+        let is_applied = work.copy_condition(APPLIED).is_some_and(|it| it.status == "True");
+        let copy = work.copy().filter(|_| is_applied && work.cluster() == place.cluster)?;
         Some(ObjectKey::new(&copy.namespace, &copy.name))
     }
 }

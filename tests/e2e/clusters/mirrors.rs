@@ -70,6 +70,7 @@ fn a_mirror_follows_its_original_and_nothing_flows_back() {
     eventually("it has a tree", || {
         run(&["tree", mirror.name()]).stdout.contains(&original_in_tree)
     });
+    assert!(run(&["diff", mirror.name()]).stdout.contains("stays on its cluster"));
 
     let (before, uid) = (web.read(), mirror.uid());
     for command in ["sync", "refresh", "terminate", "release"] {

@@ -9,7 +9,8 @@ fn a_name_that_leads_to_no_one_answer_says_why() {
     let (east, west) = (tenant.site(), tenant.site());
     for (name, site) in [("shop-east", &east), ("shop-west", &west)] {
         let app = hub.create(tenant.set_application("shop", name, site));
-        tenant.work_of(&app, site).wait_until_present();
+        let _agent = site.agent().start();
+        tenant.work_of(&app, site).wait_for_condition("Applied", "True");
     }
     saying(fleet.towline(["tree", "shpo"]), &["did you mean shop?"]).failure();
     saying(fleet.towline(["logs", "shop"]), &["pass --cluster with one of site-"]).failure();

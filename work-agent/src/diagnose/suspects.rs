@@ -7,7 +7,7 @@ use towline_schema::{
     details::Symptom,
     meta::ObjectKey,
     sync::{
-        INSTANCE_LABEL,
+        ARGO_CD_MANAGERS, INSTANCE_LABEL,
         annotation::{APPLICATION_NAMESPACE, TRACKING_ID},
     },
 };
@@ -85,9 +85,12 @@ impl Case {
     /// Whether a live object is the Application's own. Its status also lists what it only wants.
     pub(super) fn owns(&self, object: &Value) -> bool {
         let ObjectKey { namespace, name } = &self.application;
+        // Helm gives the objects of any release the same label.
+        let mut writers = list(&object["metadata"]["managedFields"]).map(|it| text(&it["manager"]));
+        let is_argo_cds = writers.any(|writer| ARGO_CD_MANAGERS.contains(&writer));
         let instance = match annotation(object, TRACKING_ID) {
             Some(id) => id.split(':').next(),
-            None => object["metadata"]["labels"][INSTANCE_LABEL].as_str(),
+            None => object["metadata"]["labels"][INSTANCE_LABEL].as_str().filter(|_| is_argo_cds),
         };
         instance.is_some_and(|it| it == name || it.split_once('_') == Some((namespace, name)))
             && annotation(object, APPLICATION_NAMESPACE).is_none_or(|home| home == namespace)
@@ -189,13 +192,15 @@ mod tests {
             let id = format!("{instance}:apps/Deployment:shop/web");
             json!({"annotations": {TRACKING_ID: id, APPLICATION_NAMESPACE: home}, "labels": {INSTANCE_LABEL: "web"}})
         };
+        let labelled = |by: &str| json!({"labels": {INSTANCE_LABEL: "web"}, "managedFields": [{"manager": by}]});
         let cases = [
             (tracked("web", None), true),
             (tracked("team_web", Some("team")), true),
             (tracked("web", Some("other")), false),
             (tracked("other_web", None), false),
             (tracked("api", None), false),
-            (json!({"labels": {INSTANCE_LABEL: "web"}}), true),
+            (labelled("argocd-controller"), true),
+            (labelled("helm"), false),
             (json!({}), false),
         ];
         for (metadata, expected) in cases {

@@ -50,7 +50,9 @@ pub async fn forbid_mirrors(hub: &Client, cluster: &ClusterName) -> Result<(), E
     }
     delete::<RoleBinding>(hub, &role).await?;
     let api = Api::<Application>::new(hub);
-    for mirror in applications(hub, cluster).await?.iter().filter(|app| is_mirror(*app)) {
+    let (mirrors, others): (Vec<_>, Vec<_>) =
+        applications(hub, cluster).await?.into_iter().partition(is_mirror);
+    for mirror in mirrors {
         if mirror.metadata.finalizers.is_some() {
             api.merge_patch(&mirror.key(), &json!({"metadata": {"finalizers": null}})).await?;
         }
@@ -58,7 +60,11 @@ pub async fn forbid_mirrors(hub: &Client, cluster: &ClusterName) -> Result<(), E
         api.delete(&mirror.key(), preconditions).await?;
     }
     delete::<Role>(hub, &role).await?;
-    if is_labelled { label(hub, cluster, None).await } else { Ok(()) }
+    match others.first() {
+        _ if !is_labelled => Ok(()),
+        Some(other) => Err(Error::AmongMirrors(other.key())),
+        None => label(hub, cluster, None).await,
+    }
 }
 
 async fn applications(hub: &Client, cluster: &ClusterName) -> Result<Vec<Application>, Error> {

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 use similar::{ChangeTag, TextDiff};
-use towline_apply::secret::{is_secret, masked};
+use towline_apply::secret::masked;
 use towline_schema::text::prefix;
 
-use crate::json::digest;
+use crate::{json::digest, resource::ResourceId};
 
 const MAX_BYTES: usize = 32 << 10;
 /// Enough for the fields above a change, and little of a long text around one.
@@ -19,8 +19,10 @@ const CONTEXT_LINES: usize = 10;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Lines of YAML that start with `+`, `-` or a space. `before` is null for a new object.
-pub(crate) fn patch(mut before: Value, mut after: Value) -> String {
-    if is_secret(&after) {
+///
+/// Only `id` can tell a Secret, as an Application may have any field ignored, even `kind`.
+pub(crate) fn patch(id: &ResourceId, mut before: Value, mut after: Value) -> String {
+    if id.is("", "Secret") {
         (before, after) = masked(before, after);
     }
     for object in [&mut before, &mut after] {
@@ -148,6 +150,10 @@ mod tests {
 
     use super::*;
 
+    fn patch(before: Value, after: Value) -> String {
+        super::patch(&ResourceId::default(), before, after)
+    }
+
     #[test]
     fn only_what_changes_is_shown_under_the_names_that_lead_to_it() {
         let pod = |image: &str, ip: &str| {
@@ -178,12 +184,14 @@ mod tests {
     fn a_secret_shows_which_keys_change_and_no_value() {
         let secret = |data: Value| {
             let metadata = json!({"annotations": {"copy": data.to_string()}});
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
+            json!({"metadata": metadata, "data": data})
         };
         let before =
             secret(json!({"same": "c2FtZQ==", "changed": "b2xkZXI=", "dropped": "Z29uZQ=="}));
         let after = secret(json!({"same": "c2FtZQ==", "changed": "bmV3ZXI="}));
-        for shown in [patch(before, after.clone()), patch(Value::Null, after)] {
+        let id = ResourceId { kind: "Secret".into(), ..ResourceId::default() };
+        for before in [before, Value::Null] {
+            let shown = super::patch(&id, before, after.clone());
             assert!(shown.contains("+   changed:"), "{shown}");
             for value in ["c2FtZQ", "b2xkZXI", "Z29uZQ", "bmV3ZXI"] {
                 assert!(!shown.contains(value), "{shown}");

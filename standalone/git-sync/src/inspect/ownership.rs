@@ -11,7 +11,7 @@ use towline_runtime::{Api, Client, Error, off_thread};
 use towline_schema::{
     argo::{AppProject, IN_CLUSTER_SERVER},
     meta::ObjectKey,
-    sync::SETTINGS,
+    sync::{IN_CLUSTER_NAME, SETTINGS},
 };
 
 use crate::{
@@ -63,6 +63,10 @@ async fn home_of_project(client: &Client, app: &ObjectKey, project: &str) -> Res
 
 /// Whether an Application's objects are on another cluster than it is, as Argo CD allows.
 pub(super) fn deploys_elsewhere(app: &Value) -> bool {
-    let server = text(&app["spec"]["destination"]["server"]).trim_end_matches('/');
+    let destination = &app["spec"]["destination"];
+    let server = text(&destination["server"]).trim_end_matches('/');
+    // towline syncs only into its own cluster, by whatever name that goes.
+    let is_argo_cds = !text(&app["status"]["controllerNamespace"]).is_empty();
     !["", IN_CLUSTER_SERVER].contains(&server)
+        || (is_argo_cds && !["", IN_CLUSTER_NAME].contains(&text(&destination["name"])))
 }

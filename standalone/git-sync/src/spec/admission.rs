@@ -15,9 +15,44 @@ pub fn admit(claim: Claim<'_>) -> Result<(), String> {
         project.permit_application(claim.namespace)?;
         claim.repositories.iter().try_for_each(|url| project.permit_source(url))?;
         match claim.destination {
-            "" => Ok(()),
+            "" => project.permit_some_destination(),
             namespace => project.permit_destination(namespace),
         }
     };
     judge().map_err(|fault| fault.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_cluster_must_be_a_destination_even_if_no_namespace_is_named() {
+        let cases = [
+            (json!([{"name": "dev", "namespace": "shop"}]), true),
+            (json!([{"name": "prod", "namespace": "*"}]), false),
+            (json!([{"server": "*", "namespace": "*"}, {"name": "!dev", "namespace": "*"}]), false),
+            (json!([]), false),
+        ];
+        for (destinations, expected) in cases {
+            let metadata = json!({"namespace": "argocd", "name": "shop"});
+            let project = json!({"metadata": metadata, "spec": {"destinations": destinations}});
+            let project = &serde_json::from_str(&project.to_string()).unwrap();
+            for destination in ["", "shop"] {
+                let (namespace, cluster) = ("argocd", "dev");
+                let (own_repositories, repositories) = Default::default();
+                let claim = Claim {
+                    project,
+                    own_repositories,
+                    namespace,
+                    cluster,
+                    repositories,
+                    destination,
+                };
+                assert_eq!(admit(claim).is_ok(), expected, "{destinations} {destination:?}");
+            }
+        }
+    }
 }

@@ -9,7 +9,7 @@ use k8s_openapi::{
 };
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::Value;
-use towline_schema::{argo, json::RawJson, pull};
+use towline_schema::{argo, json::RawJson, mirror, pull};
 
 use super::{argocd_cm::is_argocd_cm, manifest::Manifest, source::Source};
 use crate::resource::ResourceId;
@@ -62,7 +62,7 @@ impl Metadata for Application {
 pub(crate) fn is_original(metadata: &ObjectMeta) -> bool {
     let mut app = argo::Application::default();
     app.metadata.labels.clone_from(&metadata.labels);
-    pull::is_labelled(&app) || towline_schema::mirror::is_mirror(&app)
+    pull::is_labelled(&app) || mirror::is_written_by_an_agent(metadata)
 }
 
 /// A field as a tree, which is null if the field is absent.

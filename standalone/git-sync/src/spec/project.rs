@@ -231,11 +231,25 @@ impl Project {
         self.require(is_open || is_scoped, what, "permitOnlyProjectScopedClusters")
     }
 
-    pub(crate) fn permit_destination(&self, namespace: &str) -> Result<(), Fault> {
-        let is_here = |rule: &Destination| {
-            rule.server.matches(IN_CLUSTER_SERVER)
-                || self.cluster_names().any(|name| rule.name.matches(name))
+    /// Whether a rule is about this cluster.
+    fn is_here(&self, rule: &Destination) -> bool {
+        rule.server.matches(IN_CLUSTER_SERVER)
+            || self.cluster_names().any(|name| rule.name.matches(name))
+    }
+
+    /// For an Application that names no namespace, where its objects cannot be checked one by one.
+    pub(super) fn permit_some_destination(&self) -> Result<(), Fault> {
+        let all = &self.rules.destinations;
+        let denies = |rule: &Destination| {
+            rule.server.rejects(IN_CLUSTER_SERVER)
+                || self.cluster_names().any(|name| rule.name.rejects(name))
         };
+        let permitted = all.iter().any(|rule| self.is_here(rule)) && !all.iter().any(denies);
+        self.require(permitted, || "this cluster".into(), "destinations")
+    }
+
+    pub(crate) fn permit_destination(&self, namespace: &str) -> Result<(), Fault> {
+        let is_here = |rule: &Destination| self.is_here(rule);
         let allows = |rule: &Destination| is_here(rule) && rule.namespace.matches(namespace);
         let denies = |rule: &Destination| {
             self.cluster_names().any(|name| rule.name.rejects(name))

@@ -108,6 +108,7 @@ impl Attempt<'_> {
             let prediction = prediction.map_err(|refusal| discreetly(id, refusal))?;
             sides = (prediction.before, prediction.after);
         }
-        Ok(off_thread(move || patch(sides.0, sides.1)).await)
+        let id = id.clone();
+        Ok(off_thread(move || patch(&id, sides.0, sides.1)).await)
     }
 }
