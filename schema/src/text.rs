@@ -35,6 +35,16 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// The first `most` names, and how many more there are.
+pub fn some_of(names: impl IntoIterator<Item: ToString>, most: usize) -> String {
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names.by_ref().take(most).map(|name| name.to_string()).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
 /// Shortens each Git hash in a revision as Git does. Tags and chart versions stay whole.
 pub fn short_revision(revision: &str) -> String {
     let is_hash =

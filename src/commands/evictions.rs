@@ -4,7 +4,10 @@ use anyhow::{bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 use towline_runtime::Client;
-use towline_schema::question::{Decision, Fate, FleetEvictions, HeldEviction, Request};
+use towline_schema::{
+    question::{Decision, Fate, FleetEvictions, HeldEviction, Request},
+    text::some_of,
+};
 
 use super::{ask::ask, common::Common, terminal::table};
 
@@ -124,11 +127,8 @@ fn overview(fleet: &FleetEvictions) -> String {
     let all =
         fleet.held.iter().flat_map(|(cluster, held)| held.iter().map(move |one| (cluster, one)));
     let rows = all.map(|(cluster, HeldEviction { work, message, missing_since, objects, .. })| {
-        let (named, rest) = objects.split_at(objects.len().min(MAX_NAMED));
-        let named: Vec<_> = named.iter().map(ToString::to_string).collect();
-        let more = if rest.is_empty() { "" } else { &format!(" and {} more", rest.len()) };
         let since = missing_since.map(|since| format!("{since:.0}")).unwrap_or_default();
-        [cluster.clone(), work.clone(), named.join(", ") + more, since, message.clone()]
+        [cluster.clone(), work.clone(), some_of(objects, MAX_NAMED), since, message.clone()]
     });
     table(["CLUSTER", "WORK", "OBJECTS", "MISSING SINCE", "HELD BECAUSE"], rows)
 }

@@ -19,8 +19,8 @@ use towline_schema::{
     question::{Cause, LogEntry, LogOptions, Question, Refusal, Selection, Tree, wire::right},
 };
 
-pub(crate) use self::rights::Caller;
-use self::{rights::Rights, targets::Target};
+pub(crate) use self::rights::{Caller, Right, Rights};
+use self::targets::Target;
 use crate::{Board, History};
 
 /// The limits for each caller.

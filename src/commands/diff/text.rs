@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use towline_schema::{
     question::{Action, Cause, DiffGroup, FleetDiff, ObjectChange, Place, Unanswered},
-    text::short_revision,
+    text::{short_revision, some_of},
 };
 
 /// Of those that have one diff. Those that have not answered are all named.
@@ -86,13 +86,14 @@ impl Fleet {
     }
 
     pub(super) fn some(&self, places: &[Place]) -> String {
-        match places.split_at(places.len().min(MAX_NAMED)) {
-            (named, []) => self.all(named),
-            (named, rest) => format!("{} and {} more", self.all(named), rest.len()),
-        }
+        self.names(places, MAX_NAMED)
     }
 
     pub(super) fn all(&self, places: &[Place]) -> String {
+        self.names(places, places.len())
+    }
+
+    fn names(&self, places: &[Place], most: usize) -> String {
         let name = |Place { cluster, application }: &Place| {
             if self.is_by_cluster {
                 cluster.clone()
@@ -100,7 +101,7 @@ impl Fleet {
                 format!("{} on {cluster}", application.name)
             }
         };
-        format!("  {}", places.iter().map(name).collect::<Vec<_>>().join(", "))
+        format!("  {}", some_of(places.iter().map(name), most))
     }
 }
 

@@ -11,6 +11,7 @@ use towline_schema::{
     argo::ApplicationSet,
     meta::Meta,
     rollout::{ApplicationProgress, ProgressStatus, Record, StepState, condition},
+    text::some_of,
 };
 
 use super::{SetName, Summary, require_rolling};
@@ -153,11 +154,7 @@ impl Status {
         };
         let mut entries: Vec<_> = members.iter().copied().map(entry).collect();
         entries.sort();
-        let named: Vec<_> = entries.iter().take(NAMED_IN_A_STEP).map(|(_, text)| &**text).collect();
-        match entries.len() - named.len() {
-            0 => named.join(", "),
-            more => format!("{} and {more} more", named.join(", ")),
-        }
+        some_of(entries.iter().map(|(_, text)| text), NAMED_IN_A_STEP)
     }
 }
 

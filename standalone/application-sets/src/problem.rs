@@ -42,10 +42,5 @@ impl Problem {
 
 /// The first few names, and how many more there are.
 pub(crate) fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut names = names.into_iter();
-    let shown = names.by_ref().take(5).collect::<Vec<_>>().join(", ");
-    match names.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
+    towline_schema::text::some_of(names, 5)
 }

@@ -1,15 +1,9 @@
 //! Who may see a namespace: whoever the hub's API server would let list its Applications.
 
-use std::{collections::HashMap, net::SocketAddr, time::Duration};
+use std::{collections::HashMap, fmt::Display, net::SocketAddr, time::Duration};
 
 use axum::http::{HeaderMap, StatusCode, header, uri::Authority};
-use k8s_openapi::{
-    Resource,
-    api::{
-        authentication::v1::{TokenReview, UserInfo},
-        authorization::v1::SubjectAccessReview,
-    },
-};
+use k8s_openapi::api::authentication::v1::{TokenReview, UserInfo};
 use parking_lot::Mutex;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -17,11 +11,11 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::Instant,
 };
-use towline_runtime::{Api, Client, Error, is_loopback};
+use towline_runtime::{Api, Client, is_loopback};
 use towline_schema::{argo::Application, meta::ObjectKey};
 
 use super::request::Refusal;
-use crate::desk::Caller;
+use crate::desk::{Caller, Right, Rights};
 
 /// How long a decision is reused, and so how long a revoked token or role still works.
 const DECISION_LIFE: Duration = Duration::from_secs(30);
@@ -150,23 +144,14 @@ impl Guard {
     }
 
     async fn may_list(&self, user: &UserInfo, namespace: Option<&str>) -> Result<bool, Refusal> {
-        let review = json!({"spec": {
-            "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra,
-            "resourceAttributes": {
-                "verb": "list",
-                "group": Application::GROUP,
-                "resource": Application::URL_PATH_SEGMENT,
-                "namespace": namespace,
-            },
-        }});
-        let api = Api::<SubjectAccessReview>::new(&self.client);
-        let answer = api.create(&ObjectKey::cluster_scoped(""), &review).await;
-        Ok(answer.map_err(|error| unchecked(&error))?.status.is_some_and(|status| status.allowed))
+        let right = Right::to::<Application>("list", namespace.unwrap_or_default());
+        let caller = Caller::User(user.clone());
+        Rights::new(&self.client).allow(&caller, right).await.map_err(|error| unchecked(&error))
     }
 }
 
 /// The cause goes to the log only, as the caller is not yet known.
-fn unchecked(error: &Error) -> Refusal {
+fn unchecked(error: &impl Display) -> Refusal {
     tracing::warn!("a reader of the dashboard was refused: {error}");
     Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "The hub cannot check tokens. Its log says why.")
 }

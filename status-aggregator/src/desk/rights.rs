@@ -35,11 +35,11 @@ impl Caller {
 }
 
 /// A verb on some objects of the hub.
-pub(super) struct Right(ResourceAttributes);
+pub(crate) struct Right(ResourceAttributes);
 
 impl Right {
     /// On all objects of the kind `K` in a namespace, or everywhere if that is empty.
-    pub(super) fn to<K: Meta<DynamicType = ()>>(verb: &str, namespace: &str) -> Self {
+    pub(crate) fn to<K: Meta<DynamicType = ()>>(verb: &str, namespace: &str) -> Self {
         Self(ResourceAttributes {
             verb: Some(verb.into()),
             group: Some(K::group(&()).into()),
@@ -56,16 +56,16 @@ impl Right {
     }
 }
 
-pub(super) struct Rights(Api<SubjectAccessReview>);
+pub(crate) struct Rights(Api<SubjectAccessReview>);
 
 impl Rights {
-    pub(super) fn new(client: &Client) -> Self {
+    pub(crate) fn new(client: &Client) -> Self {
         // A review stores nothing, so a standby may send one.
         Self(Api::new(&client.unrestrained()))
     }
 
     /// Nothing is remembered, so a role that is taken away ends at the next question.
-    pub(super) async fn allow(&self, caller: &Caller, right: Right) -> Result<bool, Refusal> {
+    pub(crate) async fn allow(&self, caller: &Caller, right: Right) -> Result<bool, Refusal> {
         let Caller::User(user) = caller else { return Ok(true) };
         let review = json!({"spec": {
             "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra,

@@ -9,6 +9,7 @@ use towline_schema::{
     pull::{self, PullWork},
     question::{Cause, Place, Refusal, Selection},
     subject::{Kind, Subject},
+    text::some_of,
     work::wire::condition::APPLIED,
 };
 
@@ -17,7 +18,7 @@ use crate::Standing;
 
 /// Each costs a review, for a caller whose role lists Applications by name.
 const MAX_CHECKED_BY_NAME: usize = 50;
-const MAX_NAMED_CLUSTERS: usize = 5;
+const MAX_NAMED: usize = 5;
 
 /// One Application to ask about.
 pub(super) struct Target {
@@ -151,9 +152,5 @@ fn nothing_selected(subject: &Subject, cluster: Option<&str>, all: &[Arc<Standin
 }
 
 fn some<'a>(names: impl Iterator<Item = &'a str>) -> String {
-    let names = Vec::from_iter(names.collect::<BTreeSet<_>>());
-    match names.split_at(names.len().min(MAX_NAMED_CLUSTERS)) {
-        (first, []) => first.join(", "),
-        (first, rest) => format!("{} and {} more", first.join(", "), rest.len()),
-    }
+    some_of(names.collect::<BTreeSet<_>>(), MAX_NAMED)
 }

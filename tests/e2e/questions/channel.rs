@@ -72,3 +72,22 @@ fn an_admin_can_turn_each_kind_of_question_off() {
         }
     }
 }
+
+#[test]
+fn what_a_dead_hub_has_left_is_cleared_away() {
+    let tenant = Tenant::new();
+    let site = tenant.site();
+    let question = json!({"towline.dev/question": "\"evictions\""});
+    let work = site.work("left", json!({"workload": {"manifests": [config("none", "")]}}));
+    work.patch(json!({"metadata": {"labels": {"towline.dev/errand": "question"}, "annotations": question}}));
+    let lease = tenant.hub.create(json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {
+            "namespace": tenant.namespace, "name": "left", "labels": {"towline.dev/question": "true"},
+            "annotations": {"towline.dev/asker": "admin", "towline.dev/answer": "0 more"},
+        },
+    }));
+    lease.wait_until_gone();
+    eventually_within(std::time::Duration::from_mins(3), "the work goes", || work.get().is_none());
+}
