@@ -101,7 +101,7 @@ pub(crate) enum Notice {
     AwaitingAgent(ObjectKey),
     #[error(
         "Its {0} request is queued until the cluster has finished the one before it; \
-         if this lasts, `towline explain` says what that waits for"
+         if this lasts, check that its agent runs, or end that sync with `towline terminate`"
     )]
     Queued(&'static str),
     #[error(

@@ -67,6 +67,10 @@ impl Common {
 
     /// The one object that `NAME` or `NAMESPACE/NAME` stands for.
     pub(crate) fn key(&self, client: &Client, name: &str) -> anyhow::Result<ObjectKey> {
+        ensure!(
+            !name.is_empty() && !name.ends_with('/'),
+            "{name:?} is no name; write NAME or NAMESPACE/NAME"
+        );
         match (name.split_once('/'), self.namespace(client)) {
             (Some((namespace, name)), _) => Ok(ObjectKey::new(namespace, name)),
             (None, Some(namespace)) => Ok(ObjectKey::new(namespace, name)),

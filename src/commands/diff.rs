@@ -63,7 +63,8 @@ impl DiffArgs {
         );
         let client = common.connect().await?;
         let selection = selection.resolve(&common, &client)?;
-        let name = selection.subject.key.to_string();
+        let at = revision.as_ref().map(|name| format!(" at {name}")).unwrap_or_default();
+        let name = format!("{}{at}", selection.subject.key);
         let revision = revision.map(|name| Revision { name, repository });
         let diff = ask(&common, &client, &Request::Diff { selection, revision }).await?;
         match common.output {

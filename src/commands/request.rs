@@ -59,6 +59,8 @@ pub(crate) struct TerminateArgs {
 pub(crate) async fn sync(
     SyncArgs { name, revision, prune, force, dry_run, common }: SyncArgs,
 ) -> anyhow::Result<()> {
+    // A script passes an empty one where it has none.
+    let revision = revision.filter(|revision| !revision.trim().is_empty());
     let addressees = Addressees::find(&common, &name).await?;
     if let Some(set) = addressees.set.as_ref().filter(|_| revision.is_some() && !dry_run) {
         ensure!(
@@ -91,7 +93,7 @@ pub(crate) async fn sync(
     let patch = async |app: &Application| {
         ensure!(
             app.operation.is_none(),
-            "an earlier sync of {} has not left the hub yet; its conditions say why",
+            "an earlier sync of {0} has not left the hub yet; `towline explain {0}` says why",
             app.key()
         );
         // Argo CD takes these from the operation alone, so its own clients copy them too.
@@ -109,7 +111,14 @@ pub(crate) async fn sync(
             },
         }}))
     };
-    addressees.send(&common, Request::Sync, patch).await
+    addressees.send(&common, Request::Sync, patch).await?;
+    if dry_run {
+        eprintln!(
+            "note: it is a dry run. `towline diff {}` shows what it finds.",
+            addressees.subject()
+        );
+    }
+    Ok(())
 }
 
 fn spec_of(app: &Application) -> Value {

@@ -79,6 +79,7 @@ impl Fleet {
         let mut hub = self.command(&self.hub);
         hub.args(["hub", "--namespace", objects::HUB_NAMESPACE, "--disable-leader-election"]);
         hub.arg(format!("--listen={}", self.hub_port.address())).arg("--state-dir=hub-state");
+        hub.arg("--deliver-credentials");
         hub.args(GIT_FLAGS).arg("--kubeconfig").arg(self.hub.kubeconfig());
         let mut processes = vec![self.sandbox.spawn("hub", &mut hub)?];
 

@@ -9,13 +9,16 @@ use super::text::{Fleet, change};
 
 /// GitHub refuses a comment of over 65,536 characters.
 const MAX_BYTES: usize = 60_000;
+const MAX_OVERVIEW: usize = 50;
 const CUT: &str = "The rest does not fit into a comment. `towline diff` shows it all.";
 
 pub(super) fn of(name: &str, diff: &FleetDiff) -> String {
     let fleet = Fleet::of(diff);
     // All that is said of the whole fleet comes first, so that only details are ever cut.
-    let mut overview: Vec<_> = diff.groups.iter().map(|group| fleet.summary(group)).collect();
-    overview.extend(diff.unanswered.iter().map(|it| fleet.lack(it)));
+    let told = |summary: String, places| format!("{summary}\n{}", fleet.some(places));
+    let groups = diff.groups.iter().map(|it| told(fleet.summary(it), &it.applications));
+    let lacking = diff.unanswered.iter().map(|it| told(fleet.lack(it), &it.applications));
+    let overview: Vec<_> = lacking.chain(groups).take(MAX_OVERVIEW).collect();
     let mut blocks =
         vec![format!("### Diff of {}", span(name)), fenced("text", &overview.join("\n"))];
     for group in &diff.unanswered {

@@ -101,7 +101,8 @@ impl Delivery<'_> {
         let is_of_login = |text: &str| LOGIN_REFUSALS.iter().any(|words| text.contains(words));
         if errors.iter().any(|error| is_of_login(&error.message)) {
             "correct the login in the repository Secret for that address; it is tried again at \
-             once.\nA hub with --deliver-credentials passes on such a Secret beside the project."
+             once.\nA Secret on the hub counts only if it names the project, and the hub has \
+             --deliver-credentials."
                 .into()
         } else if !errors.is_empty() {
             let what = match revision {

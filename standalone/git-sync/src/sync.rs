@@ -23,5 +23,5 @@ mod termination;
 
 pub(crate) use self::{
     apply::scrubbed, attempt::*, confirmation::*, handover::*, hold::*, lifecycle::*, policy::*,
-    progress::*, removal::*, steps::*, termination::*,
+    preview::changed_hooks, progress::*, removal::*, steps::*, termination::*,
 };

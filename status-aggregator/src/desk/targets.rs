@@ -126,11 +126,14 @@ impl Desk {
 
 /// The only target.
 pub(super) fn one(mut targets: Vec<Target>, selection: &Selection) -> Result<Target, Refusal> {
-    let names = match selection.cluster {
-        None => some(targets.iter().map(|target| target.place.cluster.as_str())),
-        Some(_) => some(targets.iter().map(|target| target.place.application.name.as_str())),
+    let is_by_cluster =
+        targets.windows(2).all(|pair| pair[0].place.cluster != pair[1].place.cluster);
+    let places = targets.iter().map(|target| &target.place);
+    let (way_out, names) = if is_by_cluster {
+        ("pass --cluster with", some(places.map(|place| place.cluster.as_str())))
+    } else {
+        ("name", some(places.map(|place| place.application.name.as_str())))
     };
-    let way_out = if selection.cluster.is_none() { "pass --cluster with" } else { "name" };
     let (key, count) = (&selection.subject.key, targets.len());
     targets.pop().filter(|_| count == 1).ok_or_else(|| {
         Cause::Invalid.because(format!("{key} has {count} Applications; {way_out} one of {names}"))

@@ -74,6 +74,11 @@ fn a_branch_is_diffed_on_every_cluster_and_identical_diffs_are_shown_once() {
         saying(of_next().flag("--cluster", "moon"), &["is not delivered to moon, but to site-"]);
     assert_eq!(unknown.status.code(), Some(2));
 
+    let mut hook = job_manifest("", "migrate", IMAGE);
+    hook["metadata"]["annotations"] = json!({"argocd.argoproj.io/hook": "PreSync"});
+    repo.write("web/hook.yaml", hook).commit();
+    saying(of_next(), &["+ create Job migrate: a hook", "+   backoffLimit: 0"]);
+
     let mut invalid = deployment("web", IMAGE);
     invalid["spec"]["replicas"] = json!(-1);
     repo.write("web/web.yaml", invalid).commit();

@@ -15,6 +15,8 @@ use crate::{json::digest, resource::ResourceId};
 const MAX_BYTES: usize = 32 << 10;
 /// Enough for the fields above a change, and little of a long text around one.
 const CONTEXT_LINES: usize = 10;
+/// Stands for the value of a field of which only the name is shown.
+const HEADING: &str = "towline-heading";
 /// After this a longer patch than need be is good enough.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -73,6 +75,13 @@ fn differing(before: Value, after: Value) -> (Value, Value) {
     }
 }
 
+/// A map or list that has nothing left would be written `{}` or `[]`, which would look like a change.
+fn heading_if_empty(value: Value) -> Value {
+    let is_empty =
+        value.as_object().is_some_and(Map::is_empty) || value.as_array().is_some_and(Vec::is_empty);
+    if is_empty { HEADING.into() } else { value }
+}
+
 type Fields = Map<String, Value>;
 
 fn differing_fields(before: Fields, mut after: Fields) -> (Fields, Fields) {
@@ -81,7 +90,9 @@ fn differing_fields(before: Fields, mut after: Fields) -> (Fields, Fields) {
         match after.remove(&field) {
             Some(new) if new == old => {}
             Some(new) => {
-                let (old, new) = differing(old, new);
+                let is_alike = std::mem::discriminant(&old) == std::mem::discriminant(&new);
+                let shown = |side| if is_alike { heading_if_empty(side) } else { side };
+                let [old, new] = <[_; 2]>::from(differing(old, new)).map(shown);
                 kept.insert(field.clone(), old);
                 after.insert(field, new);
             }
@@ -113,7 +124,7 @@ fn differing_items(before: Vec<Value>, after: Vec<Value>) -> (Vec<Value>, Vec<Va
     let (before, after) = differing_fields(by_name(&old_names, before), by_name(&new_names, after));
     let listed = |names: Vec<String>, mut items: Fields| {
         let kept = names.into_iter().filter_map(|name| {
-            let mut item = items.remove(&name)?;
+            let mut item = Some(items.remove(&name)?).filter(Value::is_object).unwrap_or_default();
             item["name"] = name.into();
             Some(item)
         });
@@ -127,7 +138,8 @@ fn yaml(mut value: Value) -> String {
         return String::new();
     }
     value.sort_all_objects();
-    serde_saphyr::to_string(&value).unwrap_or_else(|_| format!("{value:#}\n"))
+    let text = serde_saphyr::to_string(&value).unwrap_or_else(|_| format!("{value:#}\n"));
+    text.replace(&format!(": {HEADING}\n"), ":\n")
 }
 
 /// The digest keeps patches apart that differ only in what is cut.
@@ -169,6 +181,7 @@ mod tests {
                 "  spec:\n    containers:\n-   - image: a\n+   - image: b\n      name: web\n",
             ),
             (Value::Null, json!({"kind": "ConfigMap", "data": {"a": "b"}}), "+ data:\n+   a: b\n"),
+            (json!({"spec": {"a": 1}}), json!({"spec": {"a": 1, "b": 2}}), "  spec:\n+   b: 2\n"),
             (file("b"), file("c"), "  data:\n    file: |\n      a\n-     b\n+     c\n"),
         ];
         for (before, after, expected) in cases {

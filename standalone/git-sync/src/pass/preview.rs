@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 use towline_git::normalise;
+use towline_runtime::off_thread;
 use towline_schema::question::{Diff, Revision};
 
 use super::{AppCache, Pass, operation::obstacle};
@@ -11,7 +12,7 @@ use crate::{
     fault::{Fault, Halt},
     spec::{Source, Sources, SyncOptions},
     status::writer::StatusWriter,
-    sync::Extent,
+    sync::{Extent, changed_hooks},
 };
 
 impl AppCache {
@@ -31,11 +32,19 @@ impl Pass<'_> {
         let revisions = revision.map(|revision| pins(&resolved.sources, revision)).transpose()?;
         let revisions = revisions.unwrap_or_default();
         let rendered = self.render(&resolved, &resolved.sources, &revisions).await?;
+        // Beside a revision that cannot be rendered, every hook is new.
+        let own = self.render(&resolved, &resolved.sources, &[]).await.unwrap_or_default();
+        let hooks = off_thread({
+            let (resolved, rendered) = (Arc::clone(&resolved), Arc::clone(&rendered));
+            move || changed_hooks(&resolved, &own, &rendered)
+        });
+        let hooks = hooks.await;
         let comparison = self.compare(&resolved, Some(&rendered), None).await?;
         obstacle(&comparison).map_or(Ok(()), Err)?;
         let (options, extent) = (SyncOptions::default(), Extent::EVERYTHING);
         let attempt = self.prepare(&resolved, &comparison.resources, options, extent, "preview");
-        Ok(Diff { revision: rendered.revisions.join(","), changes: attempt.preview().await? })
+        let changes = [attempt.preview().await?, hooks].concat();
+        Ok(Diff { revision: rendered.revisions.join(","), changes })
     }
 }
 

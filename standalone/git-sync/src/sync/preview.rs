@@ -1,5 +1,7 @@
 //! What a sync would do to each object, field by field. It goes by the same dry runs as `dry_run`.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 use towline_runtime::{Error, off_thread};
 use towline_schema::{
@@ -16,14 +18,16 @@ use super::{
 use crate::{
     compare::{Diff, ResourceState, patch::patch},
     fault::Halt,
+    render::Rendered,
     resource::ResourceId,
+    spec::{Manifest, ResolvedSpec},
 };
 
 /// Of all the patches of one Application. Past that, objects are only named.
 const MAX_PATCH_BYTES: usize = 256 << 10;
 
 impl Attempt<'_> {
-    /// Hooks are left out, as they run in every sync.
+    /// Hooks are left to [`changed_hooks`].
     pub(crate) async fn preview(&self) -> Result<Vec<ObjectChange>, Error> {
         let (mut changes, mut bytes) = (Vec::new(), 0);
         for task in plan_steps(&self.pruning(), &self.extent).iter().flatten() {
@@ -44,7 +48,7 @@ impl Attempt<'_> {
     async fn foresee(&self, task: &Task<'_>) -> Result<Option<ObjectChange>, Error> {
         use question::Action::{Create, Fail, Keep, Prune, Update};
         let (resource, policy) = (task.resource, &self.resolved.spec.sync_policy);
-        let told = |action, note: Option<&str>| self.change(&resource.id, action, note);
+        let told = |action, note: Option<&str>| change(self.resolved, &resource.id, action, note);
         Ok(Some(match task.action {
             Action::RunHook => return Ok(None),
             Action::Apply if resource.state == ResourceState::Synced => return Ok(None),
@@ -78,22 +82,6 @@ impl Attempt<'_> {
         }))
     }
 
-    fn change(
-        &self,
-        id: &ResourceId,
-        action: question::Action,
-        note: Option<&str>,
-    ) -> ObjectChange {
-        let ResourceId { group, kind, mut namespace, name } = id.clone();
-        let mut note = note.map(clip);
-        if namespace == self.resolved.spec.destination.namespace {
-            note = note.map(|note| note.replace(&format!(" {}:", id.key()), &format!(" {name}:")));
-            namespace.clear();
-        }
-        let patch = String::new();
-        ObjectChange { action, group, kind, namespace, name, patch, note }
-    }
-
     /// A new object is shown by its manifest, since a dry run would fill in what differs from
     /// cluster to cluster, such as a Service's address.
     async fn patch(&self, task: &Task<'_>, is_compared: bool) -> Result<String, Halt> {
@@ -111,4 +99,56 @@ impl Attempt<'_> {
         let id = id.clone();
         Ok(off_thread(move || patch(&id, sides.0, sides.1)).await)
     }
+}
+
+/// How the hooks of two revisions differ. A hook is made anew in each sync, so what is on the
+/// cluster would tell nothing.
+pub(crate) fn changed_hooks(
+    resolved: &ResolvedSpec,
+    own: &Rendered,
+    other: &Rendered,
+) -> Vec<ObjectChange> {
+    use question::Action::{Create, Prune, Update};
+    let mut hooks = BTreeMap::<&ResourceId, [Option<&Manifest>; 2]>::new();
+    for (side, rendered) in [own, other].into_iter().enumerate() {
+        let runs = |it: &&Manifest| it.hook.as_ref().is_some_and(|hook| !hook.phases.is_empty());
+        for manifest in rendered.manifests.iter().map(AsRef::as_ref).filter(runs) {
+            hooks.entry(&manifest.id).or_default()[side] = Some(manifest);
+        }
+    }
+    let tree =
+        |side: Option<&Manifest>| side.and_then(|it| it.json.parse().ok()).unwrap_or_default();
+    let changes = hooks.into_iter().filter_map(|(id, [before, after])| {
+        let (action, note) = match (before, after) {
+            (_, None) => {
+                return Some(change(
+                    resolved,
+                    id,
+                    Prune,
+                    Some("a hook, which would no longer run"),
+                ));
+            }
+            (None, _) => (Create, "a hook, which each sync would run"),
+            _ => (Update, "a hook, which the next sync would run"),
+        };
+        let patch = Some(patch(id, tree(before), tree(after))).filter(|patch| !patch.is_empty())?;
+        Some(ObjectChange { patch, ..change(resolved, id, action, Some(note)) })
+    });
+    changes.collect()
+}
+
+fn change(
+    resolved: &ResolvedSpec,
+    id: &ResourceId,
+    action: question::Action,
+    note: Option<&str>,
+) -> ObjectChange {
+    let ResourceId { group, kind, mut namespace, name } = id.clone();
+    let mut note = note.map(clip);
+    if namespace == resolved.spec.destination.namespace {
+        note = note.map(|note| note.replace(&format!(" {}:", id.key()), &format!(" {name}:")));
+        namespace.clear();
+    }
+    let patch = String::new();
+    ObjectChange { action, group, kind, namespace, name, patch, note }
 }
