@@ -206,10 +206,14 @@ mod tests {
 
     #[test]
     fn what_opts_out_or_belongs_to_a_hub_has_no_picture() {
-        let labels =
-            [(mirror::LABEL, "false"), (mirror::LABEL, "true"), (pull::wire::label::PULL, "1")];
-        for (label, value) in labels {
-            assert_eq!(picture(json!({"metadata": {"labels": {label: value}}})), None);
+        let cases = [
+            (json!({"labels": {mirror::LABEL: "false"}}), false),
+            (json!({"labels": {mirror::LABEL: "true"}}), true),
+            (json!({"annotations": {mirror::ORIGINAL: "a/web"}}), false),
+            (json!({"labels": {pull::wire::label::PULL: "1"}}), false),
+        ];
+        for (metadata, is_shown) in cases {
+            assert_eq!(picture(json!({"metadata": metadata})).is_some(), is_shown, "{metadata}");
         }
     }
 }
