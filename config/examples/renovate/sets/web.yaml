@@ -1,0 +1,38 @@
+# Renovate edits the image in apps/web. The hub sees the commit, and rolls it out.
+apiVersion: argoproj.io/v1alpha1
+kind: ApplicationSet
+metadata:
+  name: web
+  namespace: argocd
+  annotations:
+    towline.dev/soak: 10m
+    towline.dev/on-failure: rollback
+spec:
+  generators:
+    - clusters: {}
+  strategy:
+    type: RollingSync
+    rollingSync:
+      steps:
+        - matchExpressions: [{key: env, operator: In, values: [dev]}]
+        - matchExpressions: [{key: env, operator: In, values: [prod]}]
+          maxUpdate: 25%
+  template:
+    metadata:
+      name: "web-{{name}}"
+      labels:
+        env: "{{metadata.labels.env}}"
+        apps.open-cluster-management.io/pull-to-ocm-managed-cluster: "true"
+      annotations:
+        apps.open-cluster-management.io/ocm-managed-cluster: "{{name}}"
+        argocd.argoproj.io/skip-reconcile: "true"
+    spec:
+      project: default
+      source:
+        repoURL: https://git.example.com/apps.git
+        path: apps/web
+        targetRevision: main
+      destination: {server: "https://kubernetes.default.svc", namespace: web}
+      syncPolicy:
+        automated: {prune: true, selfHeal: true}
+        syncOptions: [CreateNamespace=true]
