@@ -6,13 +6,14 @@ mod questions;
 mod sets;
 mod sharing;
 mod sync;
+mod upgrades;
 
 use std::{future::pending, path::PathBuf, time::Duration};
 
 use anyhow::bail;
 pub(crate) use flags::AgentArgs;
 use futures::future::join3;
-use towline_clusters::send_heartbeats;
+use towline_clusters::{send_heartbeats, upgrade::Upgrader};
 use towline_runtime::{Client, Server, own_namespace, probes, shutdown_on_signal};
 use towline_schema::{meta::ObjectKey, work::wire::AGENT_LEASE};
 use towline_work_agent::WorkAgent;
@@ -24,7 +25,9 @@ const DEFAULT_PORT: u16 = 8443;
 const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
-    let shutdown = shutdown_on_signal()?;
+    let exit = shutdown_on_signal()?;
+    // During an upgrade the controllers stop first, and the process stays to watch the new pod.
+    let shutdown = exit.child_token();
     args.warn_of_inert_flags();
     let file_changed = first_change(&args.terminate_on_files);
     let hub = Client::connect(args.hub_client()).await?;
@@ -60,7 +63,7 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
             "{} has changed; exiting, as --terminate-on-files asks",
             file_changed.await.display()
         );
-        shutdown.cancel();
+        exit.cancel();
         pending().await
     };
 
@@ -70,7 +73,10 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
     let own_namespace = lease.namespace.clone();
     let (cluster, kubeconfig) = (&args.spoke_cluster_name, &args.workload_source_config);
     let renewing = args.credential.keep_renewed(&hub, cluster, kubeconfig, (&home, &own_namespace));
+    let upgrader = Upgrader::new(&hub, agent.works(), cluster, (&home, &own_namespace))
+        .refusing(args.upgrades.refusal(&args.election));
     let controllers = async {
+        upgrader.begin_leading();
         let (inspector, state_dir) = (args.sync.inspector(&syncer), args.state_dir.as_deref());
         let syncs =
             args.sync.run(&syncer, &inspector, cluster, &own_namespace, state_dir, &shutdown);
@@ -83,8 +89,14 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
         }
     };
     let writers = [&hub, &spoke, &syncer];
+    let leading = async {
+        Box::pin(args.election.lead(&home, &writers, lease, &shutdown, controllers)).await?;
+        exit.cancelled().await;
+        Ok(())
+    };
     tokio::select! {
-        result = args.election.lead(&home, &writers, lease, &shutdown, controllers) => result,
+        result = leading => result,
+        () = Box::pin(upgrader.run(&shutdown)) => bail!("no upgrade needs this pod to stand aside any more; exiting, so that a restart can lead again"),
         result = stopping => result,
         never = renewing => match never {},
         () = serving => bail!("stopped listening"),

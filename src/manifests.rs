@@ -4,7 +4,10 @@ use anyhow::Context;
 use clap::Args;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
-use towline_clusters::membership::{AgentKubeconfig, ClusterName};
+use towline_clusters::{
+    membership::{AgentKubeconfig, ClusterName},
+    upgrade,
+};
 use towline_schema::yaml;
 
 use crate::flags::Switch;
@@ -24,23 +27,16 @@ const HUB: [&str; 6] = [
 const SPOKE: [&str; 2] =
     [include_str!("../config/spoke/account.yaml"), include_str!("../config/spoke/agent.yaml")];
 
+const DEFAULT_IMAGE: &str = concat!("towline:", env!("CARGO_PKG_VERSION"));
+
 #[derive(Args)]
 pub(crate) struct Image {
-    /// The image to run, as built from the Dockerfile and pushed by you
     #[arg(
         long,
         env = "TOWLINE_IMAGE",
-        default_value = concat!("towline:", env!("CARGO_PKG_VERSION")),
-        value_parser = image_reference
+        help = format!("The image to run, as built from the Dockerfile and pushed by you [default: {DEFAULT_IMAGE}]")
     )]
-    image: String,
-}
-
-fn image_reference(text: &str) -> Result<String, &'static str> {
-    let image = text.trim();
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
-    let is_valid = !image.is_empty() && image.chars().all(is_allowed) && !image.contains("://");
-    is_valid.then(|| image.into()).ok_or("write it like registry.example.com/towline:1.0")
+    pub(crate) image: Option<upgrade::Image>,
 }
 
 #[derive(Args)]
@@ -103,11 +99,12 @@ pub(crate) fn spoke(
 }
 
 fn read(files: &[&str], image: &Image) -> anyhow::Result<Vec<Value>> {
+    let image = image.image.as_ref().map_or(DEFAULT_IMAGE, upgrade::Image::as_str);
     let mut objects = Vec::new();
     for file in files {
         for document in yaml::documents(file.as_bytes()).context("a built-in manifest is broken")? {
             let mut object = document.value;
-            set(&mut object, "/spec/template/spec/containers/0/image", &image.image);
+            set(&mut object, "/spec/template/spec/containers/0/image", image);
             objects.push(object);
         }
     }

@@ -79,6 +79,8 @@ pub(crate) struct AgentArgs {
     #[command(flatten)]
     pub(super) questions: super::questions::QuestionArgs,
     #[command(flatten)]
+    pub(super) upgrades: super::upgrades::UpgradeArgs,
+    #[command(flatten)]
     rates: RateArgs,
     #[command(flatten)]
     pub(super) election: ElectionArgs,

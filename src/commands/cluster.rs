@@ -3,6 +3,7 @@
 mod add;
 mod list;
 mod remove;
+mod upgrade;
 
 use clap::{Args, Subcommand};
 
@@ -24,6 +25,8 @@ enum Action {
     List,
     /// Revoke a cluster's credential and forget the cluster. Its workloads keep running
     Remove(remove::RemoveArgs),
+    /// Give the agents another image, in stages. One that fails with it is rolled back
+    Upgrade(upgrade::UpgradeArgs),
 }
 
 impl ClusterArgs {
@@ -32,6 +35,7 @@ impl ClusterArgs {
             Action::Add(args) => args.run(&self.common).await,
             Action::List => list::run(&self.common).await,
             Action::Remove(args) => args.run(&self.common).await,
+            Action::Upgrade(args) => args.run(&self.common).await,
         }
     }
 }

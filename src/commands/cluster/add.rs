@@ -13,9 +13,12 @@ use k8s_openapi::api::{
     admissionregistration::v1::ValidatingAdmissionPolicyBinding, apps::v1::Deployment,
 };
 use serde_json::json;
-use towline_clusters::membership::{
-    AgentKubeconfig, ClusterName, Error, HubAddress, allow_mirrors, forbid_mirrors, join,
-    may_mirror, wait_until_accepted,
+use towline_clusters::{
+    membership::{
+        AgentKubeconfig, ClusterName, Error, HubAddress, allow_mirrors, forbid_mirrors, join,
+        may_mirror, wait_until_accepted,
+    },
+    upgrade::kept_image,
 };
 use towline_runtime::{Api, Client, Scope, is_loopback};
 use towline_schema::{cluster::OWN_NAME_LABEL, counterpart::Counterpart, meta::ObjectKey, mirror};
@@ -112,12 +115,26 @@ impl AddArgs {
              spoke --apply`. They hold its credential."
         );
         common.print_objects(&manifests::spoke(
-            &self.image,
+            &self.image(&hub).await?,
             name,
             &kubeconfig,
             self.sync_applications,
             may_mirror(&hub, name).await?,
         )?)
+    }
+
+    /// Joining again must not undo an upgrade by accident.
+    async fn image(&self, hub: &Client) -> anyhow::Result<Image> {
+        let (named, kept) = (self.image.image.clone(), kept_image(hub, self.name.as_str()).await?);
+        if let Some((named, kept)) = named.as_ref().zip(kept.as_ref())
+            && named != kept
+        {
+            warn(&format!(
+                "its agent was upgraded to {kept}, and these manifests run {named}; to keep the \
+                 upgrade, leave out --image and TOWLINE_IMAGE"
+            ));
+        }
+        Ok(Image { image: named.or(kept) })
     }
 
     async fn address(&self, hub: &Client, own_way: &HubAddress) -> anyhow::Result<HubAddress> {

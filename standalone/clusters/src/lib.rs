@@ -3,7 +3,7 @@
 //! Clusters join and leave through [`membership`]. The hub gives each a Lease, the cluster's agent
 //! renews it, and [`Heartbeats`] records on the ManagedCluster whether it still does.
 //! [`run_placement`] chooses among the clusters, and [`run_gitops_clusters`] makes the chosen ones
-//! known to ApplicationSet generators.
+//! known to ApplicationSet generators. [`upgrade`] gives their agents another image.
 
 mod conditions;
 mod gitops;
@@ -13,6 +13,7 @@ mod placement;
 mod registration;
 mod sets;
 mod taints;
+pub mod upgrade;
 mod works;
 
 pub use gitops::run_gitops_clusters;

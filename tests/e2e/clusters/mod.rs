@@ -8,6 +8,7 @@ mod joining;
 mod leaving;
 mod mirrors;
 mod placement;
+mod upgrading_agents;
 
 use std::{
     io::{Seek, Write},

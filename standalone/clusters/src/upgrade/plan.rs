@@ -1,0 +1,177 @@
+//! What one pod of an agent does next about an upgrade, and what it tells the hub.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{
+    deployment::{Pace, Setting, Trial},
+    order::{Order, Report, State},
+};
+
+pub(super) struct Seen<'a> {
+    pub(super) now: Timestamp,
+    pub(super) setting: &'a Setting,
+    pub(super) own_image: &'a str,
+    pub(super) role: Role,
+    /// The order on the hub, if no pod has answered it.
+    pub(super) order: Option<&'a Order>,
+    /// Why no trial may begin.
+    pub(super) obstacle: Option<String>,
+    /// Whether this pod is Ready, and has just read from the hub and written to it.
+    pub(super) is_proven: bool,
+    /// Why the new pod does not run.
+    pub(super) failure: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Standby,
+    /// It has led for so long.
+    Leader(Duration),
+    /// It has left the election to the new pod, and only watches.
+    Retired,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Wait,
+    /// Answers the order without a trial.
+    Answer(State, String),
+    Write(Box<Setting>),
+    Retire,
+    /// No other pod will take over, so this one must run for election again.
+    Return,
+}
+
+pub(super) fn plan(seen: &Seen) -> Step {
+    match next_step(seen) {
+        // A rollback comes first, so that it does not depend on a restart.
+        Step::Wait
+            if seen.role == Role::Retired && !seen.setting.has_successor_of(seen.own_image) =>
+        {
+            Step::Return
+        }
+        step => step,
+    }
+}
+
+fn next_step(seen: &Seen) -> Step {
+    let Seen { setting, role, .. } = *seen;
+    if let Some(trial) = setting.open_trial() {
+        return advance(seen, trial);
+    }
+    if setting.pace == Pace::HELD {
+        // `kubectl rollout undo` replaces the annotations, and so loses a trial.
+        return Step::Write(Box::new(Setting { pace: Pace::default(), ..setting.clone() }));
+    }
+    match (seen.order, role) {
+        (Some(order), Role::Leader(_)) if setting.trial_of(order).is_none() => begin(seen, order),
+        _ => Step::Wait,
+    }
+}
+
+fn begin(seen: &Seen, order: &Order) -> Step {
+    let Seen { setting, own_image, now, .. } = *seen;
+    let refusal = if setting.image != own_image {
+        format!("its Deployment is still rolling {} out; finish or undo that", setting.image)
+    } else if own_image == order.image.as_str() {
+        return Step::Answer(State::Unchanged, String::new());
+    } else if let Some(obstacle) = &seen.obstacle {
+        obstacle.clone()
+    } else if now > order.expires {
+        format!("the order expired at {:.0}, by the agent's clock; give it again", order.expires)
+    } else {
+        let trial = Trial {
+            order: order.clone(),
+            from: own_image.into(),
+            state: State::Starting,
+            message: String::new(),
+            deadline: now + order.timeout(),
+            pace: setting.pace,
+        };
+        return write(order.image.as_str(), trial);
+    };
+    Step::Answer(State::Refused, refusal)
+}
+
+fn advance(seen: &Seen, trial: &Trial) -> Step {
+    let (order, wanted) = (&trial.order, trial.order.image.as_str());
+    let end =
+        |image, state, message: String| write(image, Trial { state, message, ..trial.clone() });
+    if seen.setting.image != wanted {
+        return end(seen.setting.image.as_str(), State::Replaced, REPLACED.into());
+    }
+    if let Some(reason) = &seen.failure {
+        return end(trial.from.as_str(), State::RolledBack, format!("the new pod was in {reason}"));
+    }
+    if seen.now > trial.deadline {
+        let message = match trial.state {
+            State::Starting => format!(
+                "the new pod did not reach the hub within {:?}; check the image, the agent's \
+                 flags and its credential",
+                order.timeout()
+            ),
+            _ => "the new pod reached the hub, but did not keep leading through the soak".into(),
+        };
+        return end(trial.from.as_str(), State::RolledBack, message);
+    }
+    let is_new = seen.own_image == wanted;
+    match (trial.state, seen.role) {
+        (State::Starting, Role::Leader(_) | Role::Standby) if is_new && seen.is_proven => {
+            let deadline = seen.now + order.timeout() + order.soak();
+            write(wanted, Trial { state: State::Soaking, deadline, ..trial.clone() })
+        }
+        (State::Soaking, Role::Leader(time))
+            if is_new && seen.is_proven && time >= order.soak() =>
+        {
+            end(wanted, State::Upgraded, String::new())
+        }
+        (State::Soaking, Role::Leader(_) | Role::Standby) if !is_new => Step::Retire,
+        _ => Step::Wait,
+    }
+}
+
+fn write(image: &str, trial: Trial) -> Step {
+    let pace = if trial.state.is_under_way() { Pace::HELD } else { trial.pace };
+    Step::Write(Box::new(Setting { image: image.into(), pace, trial: Some(trial) }))
+}
+
+const REPLACED: &str = "someone has changed the agent's Deployment on the cluster";
+
+/// What the hub should know of `order`, given what it has been `told`.
+pub(super) fn report(setting: &Setting, order: &Order, told: Option<Report>) -> Option<Report> {
+    let trial = setting.trial_of(order);
+    let (state, message) = match trial {
+        Some(trial) => (trial.state, trial.message.clone()),
+        None => told.map(|told| (told.state, told.message))?,
+    };
+    let is_outdated = (state.is_done() && setting.image != order.image.as_str())
+        || (state.is_under_way() && trial.is_none());
+    let (state, message) =
+        if is_outdated { (State::Replaced, REPLACED.into()) } else { (state, message) };
+    let running = setting.open_trial().map_or(&setting.image, |trial| &trial.from);
+    Some(Report { state, message, running: Some(running.clone()) })
+}
+
+impl Setting {
+    pub(super) fn open_trial(&self) -> Option<&Trial> {
+        self.trial.as_ref().filter(|trial| trial.state.is_under_way())
+    }
+
+    /// Whether a pod with another image has reached the hub, and is still the one that is wanted.
+    fn has_successor_of(&self, image: &str) -> bool {
+        let is_proven = |trial: &Trial| {
+            matches!(trial.state, State::Soaking | State::Upgraded)
+                && trial.order.image.as_str() == self.image
+        };
+        self.image != image && self.trial.as_ref().is_some_and(is_proven)
+    }
+
+    fn trial_of(&self, order: &Order) -> Option<&Trial> {
+        self.trial.as_ref().filter(|trial| trial.order == *order)
+    }
+}
+
+#[cfg(test)]
+mod tests;
