@@ -13,7 +13,7 @@ use std::{future::pending, path::PathBuf, time::Duration};
 use anyhow::bail;
 pub(crate) use flags::AgentArgs;
 use futures::future::join3;
-use towline_clusters::{send_heartbeats, upgrade::Upgrader};
+use towline_clusters::{send_heartbeats_as, upgrade::Upgrader};
 use towline_runtime::{Client, Server, own_namespace, probes, shutdown_on_signal};
 use towline_schema::{meta::ObjectKey, work::wire::AGENT_LEASE};
 use towline_work_agent::WorkAgent;
@@ -85,7 +85,7 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
         tokio::select! {
             _ = join3(agent.run(&shutdown), Box::pin(syncs), Box::pin(sharing)) => Ok(()),
             never = args.questions.answer(&agent, &inspector) => match never {},
-            never = send_heartbeats(&hub, &spoke, cluster) => match never {},
+            never = send_heartbeats_as(&hub, &spoke, cluster, args.sync.is_on()) => match never {},
         }
     };
     let writers = [&hub, &spoke, &syncer];

@@ -90,6 +90,10 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     verbs: [get, create]
+  # Held only so that it may be granted to the agents that mirror, in autonomous mode.
+  - apiGroups: [argoproj.io]
+    resources: [applications]
+    verbs: [update]
   # Held only so that it may be granted to Argo CD.
   - apiGroups: [apps.open-cluster-management.io]
     resources: [placementrules]

@@ -8,10 +8,10 @@ use towline_runtime::{Api, Client, Error};
 use towline_schema::{
     meta::Meta,
     patch::guarded,
-    pull::{self, PullWork, wire::annotation},
+    pull::{self, PullWork, Route, wire::annotation},
     work::{ManifestWork, wire::condition},
 };
-use towline_switch::State;
+use towline_switch::{State, States};
 
 use crate::{
     Caches, Options,
@@ -22,11 +22,14 @@ use crate::{
     notice::Notice,
     observed::Presence,
     plan::{self, Action, release_step},
+    routes::{Routes, Routing},
 };
 
 /// How often a write is tried when an agent's status keeps getting in between.
 const ATTEMPTS: usize = 8;
 const POLL: Duration = Duration::from_millis(200);
+/// A thaw may follow right on the edit that moves an Application into agent mode.
+const ROUTING_POLL: Duration = Duration::from_secs(1);
 
 /// Why a frozen work was not thawed.
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +43,12 @@ pub enum NotThawed {
         "its Application has no pull label or no cluster; restore them, or use `towline release`"
     )]
     Unlabelled,
+    /// Agent mode would deliver its Application, but the hub has not recorded that yet.
+    #[error("the hub has not yet taken its Application into agent mode; check that it is running")]
+    NotRouted,
+    /// The switch is not on for its Application.
+    #[error("{0}")]
+    SwitchedOff(String),
     /// Its Application wants another cluster or namespace.
     #[error("its Application is aimed elsewhere, at namespace {namespace} of cluster {cluster}")]
     AimedElsewhere {
@@ -64,28 +73,59 @@ pub async fn thaw(
     works: &[PullWork<'_>],
     options: Options,
 ) -> Result<Vec<Result<(), NotThawed>>, Error> {
-    let fleet = Fleet::new(Caches::start(client), options.manifest_limit);
+    thaw_under(client, works, &States::both(State::Enabled), options).await
+}
+
+/// As [`thaw`], but passes over the works for whose Application the switch is not on.
+pub async fn thaw_under(
+    client: &Client,
+    works: &[PullWork<'_>],
+    switch: &States,
+    options: Options,
+) -> Result<Vec<Result<(), NotThawed>>, Error> {
+    let mut fleet = Fleet::new(Caches::start(client), options.manifest_limit);
     fleet.caches.first_attempt().await?;
+    let mut apps =
+        works.iter().filter_map(|work| fleet.caches.applications.get(&work.application()));
+    if apps.any(|app| !pull::is_labelled(&app)) {
+        // One who may not read what decides a route goes by the hub's record of it.
+        let routes = Routes::start(client, &fleet.caches);
+        fleet.routes = routes.first_attempt().await.ok().map(|()| routes);
+    }
     let fleet = &fleet;
     let thaws = works.iter().map(|&work| async move {
         for _ in 1..ATTEMPTS {
-            match thaw_once(fleet, work).await {
+            match thaw_once(fleet, switch, work).await {
                 Err(NotThawed::Request(error)) if error.is_conflict() => {
                     tokio::time::sleep(POLL).await;
                 }
+                Err(NotThawed::NotRouted) => tokio::time::sleep(ROUTING_POLL).await,
                 outcome => return outcome,
             }
         }
-        thaw_once(fleet, work).await
+        thaw_once(fleet, switch, work).await
     });
     Ok(stream::iter(thaws).buffered(options.workers.max(1)).collect().await)
 }
 
-async fn thaw_once(fleet: &Fleet, work: PullWork<'_>) -> Result<(), NotThawed> {
-    let seen =
-        fleet.observe(&work.application(), State::Enabled, Presence::Missing, |_| Clearance::Hold);
+async fn thaw_once(fleet: &Fleet, switch: &States, work: PullWork<'_>) -> Result<(), NotThawed> {
+    let seen = fleet.observe(&work.application(), switch, Presence::Missing, |_| Clearance::Hold);
     let app = seen.app.stored().filter(|app| !app.is_deleting()).ok_or(NotThawed::Gone)?;
+    match &seen.routing {
+        Routing::Refused(refusal) => return Err(NotThawed::Refused(refusal.to_string())),
+        Routing::Aside(rival) => return Err(NotThawed::Refused(rival.to_string())),
+        routing @ Routing::To { .. } if routing.route(app) != Route::of(app) => {
+            return Err(NotThawed::NotRouted);
+        }
+        _ => {}
+    }
     let target = pull::target(app).ok_or(NotThawed::Unlabelled)?;
+    if !seen.switch.is_enabled() {
+        return Err(NotThawed::SwitchedOff(format!(
+            "the switch is not on for {}; see `towline pull-model status`",
+            seen.model.title()
+        )));
+    }
     if !work.serves(target) {
         let (cluster, namespace) = (target.cluster.into(), target.namespace.into());
         return Err(NotThawed::AimedElsewhere { cluster, namespace });

@@ -29,6 +29,7 @@ use crate::{
     fleet::Fleet,
     observed::{Observed, Presence},
     plan::{Action, Plan, plan},
+    routes::Routes,
     triggers::Agenda,
 };
 
@@ -49,17 +50,18 @@ pub async fn run(
     }
     let Controller { agenda, courier, fleet, .. } = &controller;
     agenda.follow(caches);
-    let mut positions = switch.subscribe();
+    let mut positions = switch.subscribe_all();
     let follow_switch = async {
         while positions.changed().await.is_ok() {
             agenda.add_everything(caches, Priority::Normal);
         }
     };
+    let follow_routes = fleet.routes.as_ref().map(|routes| routes.follow(caches, agenda));
     let passes = agenda.queue.run(options.workers, shutdown, |key| controller.reconcile(key));
     let credentials = courier.as_ref().map(|it| Box::pin(it.run(fleet, switch, agenda, shutdown)));
     tokio::select! {
         _ = join(passes, OptionFuture::from(credentials)) => {}
-        () = follow_switch => {}
+        _ = join(follow_switch, OptionFuture::from(follow_routes)) => {}
     }
 }
 
@@ -80,8 +82,10 @@ struct Controller {
 
 impl Controller {
     fn new(client: &Client, caches: &Caches, switch: &Switch, options: Options) -> Self {
+        let mut fleet = Fleet::new(caches.clone(), options.manifest_limit);
+        fleet.routes = Some(Routes::start(client, caches));
         let controller = Self {
-            fleet: Fleet::new(caches.clone(), options.manifest_limit),
+            fleet,
             switch: switch.clone(),
             agenda: Agenda::new(),
             executor: Executor::new(client, caches.clone()),
@@ -116,8 +120,12 @@ impl Controller {
     async fn prepare(&self) {
         let caches = &self.fleet.caches;
         caches.synced().await;
+        if let Some(routes) = &self.fleet.routes {
+            // The caches report their own failures, and labelled Applications do without them.
+            drop(routes.first_attempt().await);
+        }
         if let Some(courier) = &self.courier {
-            courier.prepare(&self.fleet).await;
+            courier.prepare(&self.fleet, &self.switch.states()).await;
         }
         let counted = self.brake_store.load().await;
         let works = caches.works.all();
@@ -139,9 +147,15 @@ impl Controller {
             if !self.executor.confirm(&seen, &plan.actions).await? {
                 return Ok(Next::After(CACHE_LAG));
             }
+            if let Some(routes) = self.fleet.routes.as_ref().filter(|_| plan.leaves_agent_mode)
+                && !routes.confirm(&key.namespace).await?
+            {
+                return Ok(Next::After(CACHE_LAG));
+            }
             // A new position has put every Application back on the agenda.
-            if self.switch.read_since(event).await != seen.switch {
-                return Ok(Next::Idle);
+            if *self.switch.read_all_since(event).await.of(seen.model) != seen.switch {
+                // That leaves out one which has no route and no work yet.
+                return Ok(Next::After(CACHE_LAG));
             }
             // Saved first: once the work is gone, nothing else would tell a new leader of it.
             let is_final = |action: &Action| matches!(action, Action::Delete(_) | Action::Hold(_));
@@ -159,7 +173,7 @@ impl Controller {
     fn observe(&self, key: &ObjectKey) -> Observed {
         let mut deleted = self.deleted.lock();
         let absence = deleted.get(key).cloned().map_or(Presence::Missing, Presence::SeenDeleted);
-        let mut seen = self.fleet.observe(key, self.switch.state(), absence, |work| {
+        let mut seen = self.fleet.observe(key, &self.switch.states(), absence, |work| {
             if self.braked.count(&key.namespace) > 0 {
                 return Clearance::Hold;
             }

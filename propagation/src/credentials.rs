@@ -22,7 +22,7 @@ use towline_schema::{
     pull::{self, PullWork},
     work::{ManifestWork, wire::ERRAND_LABEL},
 };
-use towline_switch::Switch;
+use towline_switch::{States, Switch};
 
 use self::{
     needs::{Needs, Use},
@@ -31,6 +31,7 @@ use self::{
 use crate::{
     execute,
     fleet::{Caches, Fleet},
+    routes::Routes,
     triggers::{Agenda, is_same_for_delivery},
 };
 
@@ -80,11 +81,11 @@ impl Courier {
     }
 
     /// Finds the troubles that the last leader showed, so that their conditions do not flicker.
-    pub(crate) async fn prepare(&self, fleet: &Fleet) {
+    pub(crate) async fn prepare(&self, fleet: &Fleet, switch: &States) {
         // The cache reports its own failure, and Applications are delivered all the same.
         if self.secrets.first_attempt().await.is_ok() {
             for cluster in fleet.caches.clusters.all() {
-                let troubles = self.plan(fleet, cluster.name()).troubles;
+                let troubles = self.plan(fleet, switch, cluster.name()).troubles;
                 self.troubles.lock().insert(cluster.name().into(), troubles);
             }
         }
@@ -101,7 +102,7 @@ impl Courier {
             return;
         }
         let news_for_all = self.follow(&fleet.caches);
-        let mut positions = switch.subscribe();
+        let mut positions = switch.subscribe_all();
         let fan_out = async {
             loop {
                 for cluster in fleet.caches.clusters.all() {
@@ -156,7 +157,7 @@ impl Courier {
         news
     }
 
-    fn plan(&self, fleet: &Fleet, cluster: &str) -> Plan {
+    fn plan(&self, fleet: &Fleet, switch: &States, cluster: &str) -> Plan {
         let registration = fleet.caches.clusters.get(&ObjectKey::cluster_scoped(cluster));
         if !registration.as_deref().is_some_and(needs::is_served) {
             return Plan::default();
@@ -164,6 +165,9 @@ impl Courier {
         let (works, mut needs) = (self.works_by_cluster.get(cluster), Needs::default());
         for work in works.iter().filter_map(|work| PullWork::new(work)) {
             let app = fleet.caches.applications.get(&work.application());
+            // Under a switch that is not on, a work keeps what it has and gets nothing new.
+            let app =
+                app.filter(|app| pull::model(app).is_some_and(|it| switch.of(it).is_enabled()));
             let usage = Use::of(work, app.as_deref(), |app, target| fleet.admit(app, target));
             needs.add(&usage, self.admit, |project| self.secrets_by_project.get(project));
         }
@@ -181,10 +185,13 @@ impl Courier {
         cluster: String,
     ) -> Result<Next, Error> {
         let began = Instant::now();
-        let Plan { mut actions, mut troubles } = self.plan(fleet, &cluster);
+        let states = switch.states();
+        let Plan { mut actions, mut troubles } = self.plan(fleet, &states, &cluster);
+        let has_agent_mode = fleet.routes.as_ref().is_some_and(Routes::is_in_use);
+        let is_on = states.basic.is_enabled() || (has_agent_mode && states.agent.is_enabled());
         let is_waiting = self.put_off_withdrawals(&fleet.caches, &cluster, &mut actions);
         let mut outcome = Ok(if is_waiting { Next::After(SETTLE) } else { Next::Idle });
-        if !actions.is_empty() && switch.read_since(began).await.is_enabled() {
+        if !actions.is_empty() && is_on && switch.read_all_since(began).await == states {
             for action in actions {
                 let Err(error) = execute(&fleet.caches.works, &cluster, &action).await else {
                     continue;

@@ -11,16 +11,17 @@ use towline_schema::{
     cluster::{ManagedCluster, PlacementDecision},
     meta::{Meta, ObjectKey},
     mirror,
-    pull::{self, PullWork, Target},
+    pull::{self, Model, PullWork, Target},
     work::ManifestWork,
 };
-use towline_switch::State;
+use towline_switch::States;
 
 use crate::{
     brake::Clearance,
     notice::Refusal,
     observed::{Observed, Presence, SeenWork},
     render::name_beside,
+    routes::{Routes, Routing},
 };
 
 /// The kinds that propagation follows. Other controllers share the public ones.
@@ -104,6 +105,8 @@ pub(crate) fn application_of(work: &ManifestWork) -> Option<ObjectKey> {
 
 pub(crate) struct Fleet {
     pub(crate) caches: Caches,
+    /// Without this, recorded routes are taken for right.
+    pub(crate) routes: Option<Routes>,
     works_by_application: Index<ObjectKey, ManifestWork>,
     works_by_place: Index<Place, ManifestWork>,
     decisions_by_permit: Index<Permit, PlacementDecision>,
@@ -117,6 +120,7 @@ impl Fleet {
             works_by_place: caches.works.index(occupied_place),
             decisions_by_permit: caches.decisions.index(permits),
             caches,
+            routes: None,
             manifest_limit,
         }
     }
@@ -125,7 +129,7 @@ impl Fleet {
     pub(crate) fn observe(
         &self,
         key: &ObjectKey,
-        switch: State,
+        switch: &States,
         absence: Presence,
         mut brake: impl FnMut(&ManifestWork) -> Clearance,
     ) -> Observed {
@@ -135,12 +139,16 @@ impl Fleet {
                 self.caches.clusters.get(&ObjectKey::cluster_scoped(work.key().namespace));
             SeenWork { reachable: is_reachable(cluster.as_deref()), brake: brake(&work), work }
         });
+        let works: Vec<_> = works.collect();
+        let model = governing_model(&app, &works);
         let selected = app.stored().and_then(|app| Some((app, pull::target(app)?)));
         Observed {
             key: key.clone(),
             now: Timestamp::now(),
-            switch,
-            works: works.collect(),
+            model,
+            switch: switch.of(model).clone(),
+            routing: app.stored().map_or(Routing::Unchecked, |app| self.routing(app)),
+            works,
             admission: selected
                 .map_or(Err(Refusal::NoCluster), |(app, target)| self.admit(app, target)),
             is_aimed_at_hub: selected
@@ -154,6 +162,10 @@ impl Fleet {
         }
     }
 
+    fn routing(&self, app: &Application) -> Routing {
+        self.routes.as_ref().map_or(Routing::Unchecked, |routes| routes.routing(app))
+    }
+
     pub(crate) fn admit(
         &self,
         app: &Application,
@@ -164,6 +176,14 @@ impl Fleet {
         let owner = self.caches.clusters.get(&ObjectKey::cluster_scoped(&key.namespace));
         if owner.as_deref().is_some_and(has_mirrors) {
             return Err(Refusal::AmongMirrors(key.namespace));
+        }
+        let routing = self.routing(app);
+        if let Some(refusal) = routing.refusal() {
+            return Err(refusal);
+        }
+        // Anyone who may edit an Application can write a route, which its next pass corrects.
+        if !pull::is_labelled(app) && routing.route(app).is_none_or(|it| it.cluster != cluster) {
+            return Err(Refusal::NotPlaced(cluster));
         }
         let registration = self.caches.clusters.get(&ObjectKey::cluster_scoped(&cluster));
         if registration.is_none_or(|registration| registration.is_deleting()) {
@@ -190,6 +210,17 @@ impl Fleet {
             .find_map(|namespace| self.caches.projects.get(&ObjectKey::new(namespace, &project)));
         found.ok_or(Refusal::NoProject { project, searched })
     }
+}
+
+/// The works decide for an Application that is gone or no longer selected.
+fn governing_model(app: &Presence, works: &[SeenWork]) -> Model {
+    let selected = match app {
+        Presence::Stored(app) | Presence::SeenDeleted(app) => pull::model(app),
+        Presence::Missing => None,
+    };
+    let mut models = works.iter().filter_map(|seen| PullWork::new(&seen.work)).map(PullWork::model);
+    let are_agents = !works.is_empty() && models.all(|model| model == Model::Agent);
+    selected.unwrap_or(if are_agents { Model::Agent } else { Model::Basic })
 }
 
 pub(crate) fn has_mirrors(cluster: &ManagedCluster) -> bool {

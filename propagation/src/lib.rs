@@ -3,6 +3,7 @@
 //! [`run`] is the controller. Each pass covers one Application and every work that names it: it
 //! reads the caches, makes a pure plan, confirms by live reads whatever cannot be taken back, and
 //! writes. [`admin`] holds what people decide: thawing, releasing and approving.
+//! `routes` finds the Applications that agent mode delivers without a label.
 //! `credentials` has passes of its own, which send repository Secrets after the Applications.
 //!
 //! Every work is kept disarmed, so that deleting it deletes nothing. The hub arms a work only for a
@@ -22,6 +23,7 @@ mod plan;
 mod preview;
 mod render;
 mod requests;
+mod routes;
 mod termination;
 mod triggers;
 

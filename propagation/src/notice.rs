@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use towline_schema::{
     argo::{Application, ApplicationCondition},
     cluster,
+    gitops::Rival,
     meta::ObjectKey,
     pull::{
-        HoldReason, PullWork,
+        HoldReason, Model, PullWork,
         wire::{annotation, condition},
     },
     text::{MAX_MESSAGE_BYTES, clip},
@@ -68,6 +69,32 @@ pub(crate) enum Refusal {
          create the Application in another namespace"
     )]
     AmongMirrors(String),
+    #[error(
+        "its destination {0:?} names no ManagedCluster; correct spec.destination, or register that \
+         cluster"
+    )]
+    UnknownDestination(String),
+    #[error(
+        "cluster {0} is not in the Placement of a GitOpsCluster that has agent mode for this \
+         namespace; add it there, or correct spec.destination"
+    )]
+    NotPlaced(String),
+    #[error("GitOpsCluster {0} has an unknown argoCDAgent.mode; set it to managed or autonomous")]
+    UnknownMode(ObjectKey),
+    #[error("{0}")]
+    Contested(Rival),
+    #[error(
+        "two clusters claim its destination's server, {:?} and {:?}; delete the Secret of one, or \
+         use destination.name", .0[0], .0[1]
+    )]
+    SharedAddress([String; 2]),
+    #[error(
+        "its destination's server was cluster {before}'s, and is now {now}'s; correct the cluster \
+         Secrets, or name one of the two in destination.name"
+    )]
+    AddressReassigned { before: String, now: String },
+    #[error("the hub cannot list GitOpsClusters, cluster Secrets or workloads; its log says why")]
+    RoutesUnread,
 }
 
 /// The one condition that propagation keeps on a hub Application.
@@ -84,9 +111,11 @@ pub(crate) enum Notice {
     #[error("Delivered, but cluster {cluster} could not apply its {kind} {name}: {cause}")]
     PartlyApplied { cluster: String, kind: String, name: String, cause: String },
     #[error(
-        "Not delivered: the pull model is disabled; `towline pull-model enable --thaw` resumes it"
+        "Not delivered: {} is disabled; `towline pull-model enable --thaw` resumes it", .0.title()
     )]
-    Disabled,
+    Disabled(Model),
+    #[error("Not delivered: {0}")]
+    StandsAside(Rival),
     #[error("Not delivered: the switch is in doubt: {0}. See `towline pull-model status`")]
     Doubt(Doubt),
     #[error(

@@ -6,18 +6,22 @@ use jiff::Timestamp;
 use towline_schema::{
     argo::{AppProject, Application},
     meta::ObjectKey,
+    pull::Model,
     work::ManifestWork,
 };
 use towline_switch::State;
 
-use crate::{brake::Clearance, notice::Refusal};
+use crate::{brake::Clearance, notice::Refusal, routes::Routing};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Observed {
     pub(crate) key: ObjectKey,
     pub(crate) now: Timestamp,
+    /// The model whose key in the switch governs it, and the position of that.
+    pub(crate) model: Model,
     pub(crate) switch: State,
     pub(crate) app: Presence,
+    pub(crate) routing: Routing,
     /// Every work that names this Application, on any cluster.
     pub(crate) works: Vec<SeenWork>,
     /// The project to ship, or why the Application may not go to its target.

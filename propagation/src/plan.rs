@@ -2,6 +2,7 @@
 
 mod delivery;
 mod removal;
+mod routing;
 #[cfg(test)]
 mod tests;
 
@@ -21,7 +22,7 @@ use towline_switch::State;
 
 use crate::{
     draft::Draft,
-    notice::{self, Notice, Refusal},
+    notice::{self, Notice},
     observed::{Observed, Presence, SeenWork},
     requests::Request,
 };
@@ -54,6 +55,8 @@ pub(crate) struct Plan {
     pub(crate) doomed: Vec<String>,
     /// The UID of the work that the Application wants to keep.
     pub(crate) kept: Option<String>,
+    /// Whether it takes the Application's route away, after which its works are frozen.
+    pub(crate) leaves_agent_mode: bool,
     /// When to plan again, even if nothing changes.
     pub(crate) wake: Option<Duration>,
 }
@@ -106,8 +109,11 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn stored(&mut self, app: &'a Application) {
+        if self.reroute(app) {
+            return;
+        }
         match pull::target(app) {
-            _ if app.is_deleting() && pull::is_labelled(app) => {
+            _ if app.is_deleting() && pull::model(app).is_some() => {
                 if self.finalize(app) {
                     return;
                 }
@@ -118,16 +124,7 @@ impl<'a> Planner<'a> {
                     self.notify(Notice::NoCredential(why.clone()));
                 }
             }
-            None => {
-                for work in self.seen.works() {
-                    if !self.continue_removal(work) && !self.in_doubt() {
-                        self.update(Draft::of(work).disarm().freeze());
-                    }
-                }
-                if pull::is_labelled(app) && self.seen.works.is_empty() {
-                    self.notify(Refusal::NoCluster.into());
-                }
-            }
+            None => self.pass_over(app),
         }
         let conditions = notice::conditions(app, self.notice.as_ref(), self.seen.now);
         self.plan.actions.extend(conditions.map(Action::SetConditions));

@@ -4,13 +4,14 @@ use std::{collections::BTreeSet, fmt};
 
 use json_patch::PatchOperation;
 use serde_json::{Value, json};
+use towline_runtime::Client;
 use towline_schema::{
     argo::{AppProject, Application},
     meta::{Meta, ObjectKey},
-    pull::{self, PullWork, Target},
+    pull::{self, PullWork, Route, Target},
     work::ManifestWork,
 };
-use towline_switch::State;
+use towline_switch::{State, States};
 
 use crate::{
     Caches, Options,
@@ -20,6 +21,7 @@ use crate::{
     plan::{Action, plan},
     render::{Parts, Position},
     requests::Handoff,
+    routes::Routes,
 };
 
 /// The work that would first deliver an Application, or the reason why none could.
@@ -33,7 +35,7 @@ pub fn preview_work(
         .render(options.manifest_limit)
 }
 
-/// Plans from the caches as the controller does, and has no client to write with.
+/// Plans from the caches as the controller does, and writes nothing.
 pub struct Preview(Fleet);
 
 /// One write that the controller would make. It displays as a sentence, and shows no field's value.
@@ -49,17 +51,34 @@ impl Preview {
         Self(Fleet::new(caches.clone(), options.manifest_limit))
     }
 
-    /// The next step for every Application. Deletions are shown as if no brake held them.
+    /// Also looks for the Applications that agent mode would take up or let go.
+    pub async fn with_agent_mode(mut self, client: &Client) -> Self {
+        let routes = Routes::start(client, &self.0.caches);
+        // The caches report their own failures.
+        drop(routes.first_attempt().await);
+        self.0.routes = Some(routes);
+        self
+    }
+
+    /// [`Self::changes_under`] one position for both models.
     pub fn changes(&self, switch: &State) -> BTreeSet<Change> {
+        self.changes_under(&States::both(switch.clone()))
+    }
+
+    /// The next step for every Application. Deletions are shown as if no brake held them.
+    pub fn changes_under(&self, switch: &States) -> BTreeSet<Change> {
         let Caches { applications, works, .. } = &self.0.caches;
         let (applications, works) = (applications.all(), works.all());
-        let labelled =
-            applications.iter().filter(|app| pull::is_labelled(app)).map(|app| app.key());
-        let keys: BTreeSet<_> =
-            labelled.chain(works.iter().filter_map(|work| application_of(work))).collect();
+        let is_covered = |app| self.0.routes.as_ref().is_some_and(|routes| routes.covers(app));
+        let selected =
+            applications.iter().filter(|app| pull::model(app).is_some() || is_covered(app));
+        let keys: BTreeSet<_> = selected
+            .map(|app| app.key())
+            .chain(works.iter().filter_map(|work| application_of(work)))
+            .collect();
         let mut changes = BTreeSet::new();
         for key in keys {
-            let seen = self.0.observe(&key, switch.clone(), Presence::Missing, |_| Clearance::Go);
+            let seen = self.0.observe(&key, switch, Presence::Missing, |_| Clearance::Go);
             let change =
                 |action| Change { application: key.clone(), what: describe(&seen, action) };
             changes.extend(plan(&seen).actions.iter().map(change));
@@ -90,6 +109,14 @@ fn describe(seen: &Observed, action: &Action) -> String {
         Action::Delete(work) => format!("DELETE work {work}"),
         Action::Take(work, _) => format!("hand its sync or refresh over to work {work}"),
         Action::LetGo(_) => "remove Argo CD's finalizer, and so let it be deleted".into(),
+        Action::SetConditions(conditions)
+            if Route::among(conditions) != seen.app.stored().and_then(Route::of) =>
+        {
+            match Route::among(conditions) {
+                Some(route) => format!("deliver it to cluster {}, in agent mode", route.cluster),
+                None => "take it out of agent mode".into(),
+            }
+        }
         Action::SetConditions(conditions) => {
             let ours = [pull::wire::condition::ERROR, pull::wire::condition::WARNING];
             match conditions.iter().find(|condition| ours.contains(&condition.type_.as_str())) {

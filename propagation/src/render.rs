@@ -11,7 +11,7 @@ use towline_schema::{
     json::RawJson,
     meta::{Meta, ObjectKey, is_dns_label},
     pull::{
-        self, PullWork, Target,
+        self, Model, PullWork, Target,
         wire::{annotation, feedback, label},
     },
     sync::annotation::LAST_APPLIED,
@@ -109,6 +109,9 @@ impl Parts<'_> {
             (details::ANNOTATION.into(), details::APPLICATION.into()),
         ]);
         annotations.extend(self.handoff.marks());
+        if pull::model(self.app) == Some(Model::Agent) {
+            annotations.insert(annotation::MODEL.into(), Model::Agent.key().into());
+        }
         let labels = match self.set() {
             None => Strings::from([(label::PULL.into(), "true".into())]),
             Some(set) => {

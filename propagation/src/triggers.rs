@@ -8,7 +8,7 @@ use towline_runtime::{Priority, Queue};
 use towline_schema::{
     argo::{AppProject, Application, TERMINATING},
     meta::{Meta, ObjectKey},
-    pull::{self, PullWork},
+    pull::{self, PullWork, Route},
 };
 
 use crate::{
@@ -43,7 +43,8 @@ impl Agenda {
     pub(crate) fn add_everything(&self, caches: &Caches, priority: Priority) {
         let (works, apps) = (caches.works.all(), caches.applications.all());
         self.add(works.iter().filter_map(|work| fleet::application_of(work)), priority);
-        self.add(apps.iter().filter(|app| pull::is_labelled(app)).map(|app| app.key()), priority);
+        let selected = apps.iter().filter(|app| pull::model(app).is_some());
+        self.add(selected.map(|app| app.key()), priority);
     }
 
     /// Subscribes to every cache, which also adds what they already hold.
@@ -144,7 +145,14 @@ pub(crate) fn is_same_for_delivery(old: &Application, new: &Application) -> bool
         let meta = &app.metadata;
         let life = (&meta.uid, &meta.deletion_timestamp, &meta.finalizers, &meta.owner_references);
         let requests = (&app.operation, app.status.operation_state.phase == TERMINATING);
-        (life, &meta.labels, &meta.annotations, &app.spec, requests, notice::shown_type(app))
+        (
+            life,
+            &meta.labels,
+            &meta.annotations,
+            &app.spec,
+            requests,
+            (notice::shown_type(app), Route::of(app)),
+        )
     }
     relevant(old) == relevant(new)
 }
@@ -166,6 +174,9 @@ mod tests {
         let failed = |port| showing(&Notice::WriteFailed(format!("webhook: reset on port {port}")));
         assert!(is_same_for_delivery(&failed(40001), &failed(40002)));
         assert!(!is_same_for_delivery(&failed(40001), &Application::default()));
-        assert!(!is_same_for_delivery(&failed(40001), &showing(&Notice::Disabled)));
+        assert!(!is_same_for_delivery(
+            &failed(40001),
+            &showing(&Notice::Disabled(pull::Model::Basic))
+        ));
     }
 }

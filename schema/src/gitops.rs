@@ -1,11 +1,17 @@
 //! GitOpsClusters, which make a placement's clusters known to ApplicationSet generators.
 
+mod claims;
+
+pub use claims::{CLUSTER_SECRET_SELECTOR, ClusterSecret, Dispatchers, PRINCIPAL_SELECTORS, Rival};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::foreign::{Shape, foreign_kind, lenient};
+use crate::{
+    foreign::{Shape, foreign_kind, lenient},
+    meta::Meta,
+};
 
 /// The ConfigMap that tells a `clusterDecisionResource` generator how to read decisions.
 pub const PLACEMENT_CONFIG_MAP: &str = "acm-placement";
@@ -14,7 +20,48 @@ pub const PLACEMENT_RULE_CONFIG_MAP: &str = "acm-placementrule";
 /// On a cluster Secret: the keys of the labels that were copied from its cluster.
 pub const COPIED_LABELS: &str = "towline.dev/copied-labels";
 
-/// Labels on cluster Secrets.
+/// On a cluster's heartbeat Lease: the [`Syncer`] that its agent reports.
+pub const SYNCER: &str = "towline.dev/syncer";
+
+/// What deploys the Applications on a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Syncer {
+    /// towline's agent.
+    Towline,
+    /// Argo CD's application controller.
+    ArgoCd,
+    /// Neither.
+    Nobody,
+}
+
+impl Syncer {
+    /// Its value in the annotation [`SYNCER`].
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Towline => "towline",
+            Self::ArgoCd => "argo-cd",
+            Self::Nobody => "none",
+        }
+    }
+
+    /// What a heartbeat Lease says, if anything that this version knows.
+    pub fn of(lease: &impl Meta) -> Option<Self> {
+        let said = lease.annotation(SYNCER)?;
+        [Self::Towline, Self::ArgoCd, Self::Nobody].into_iter().find(|it| it.as_str() == said)
+    }
+}
+
+/// Which side owns the Applications under `argoCDAgent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AgentMode {
+    /// The hub, which delivers them by their destination.
+    Managed,
+    /// Each cluster, which shows them on the hub as mirrors.
+    Autonomous,
+}
+
+/// Labels on cluster Secrets, and one on Applications.
 pub mod label {
     /// What a Secret is to Argo CD; `cluster` for these.
     pub const SECRET_TYPE: &str = "argocd.argoproj.io/secret-type";
@@ -26,6 +73,8 @@ pub mod label {
     pub const CLUSTER_SERVER: &str = "apps.open-cluster-management.io/cluster-server";
     /// Where its credential came from; `blank` if it has none.
     pub const DATA_SOURCE: &str = "apps.open-cluster-management.io/data-source";
+    /// `true` keeps an Application out of agent mode.
+    pub const IGNORE_SYNC: &str = "argocd-agent.argoproj-labs.io/ignore-sync";
 }
 
 /// The types of conditions.
@@ -75,15 +124,31 @@ impl GitOpsCluster {
 
     /// Whether it wants Secrets with no credential in them.
     pub fn wants_blank_secrets(&self) -> bool {
-        self.is_on("/createBlankClusterSecrets") || self.wants_addon()
+        self.is_on("/createBlankClusterSecrets") || self.wants_addon() || self.wants_argocd_agent()
     }
 
-    /// Whether it wants Argo CD installed on each cluster.
+    /// Whether it wants each cluster to be able to sync Applications.
     pub fn wants_addon(&self) -> bool {
         self.is_on("/gitopsAddon/enabled")
     }
 
-    /// Whether it wants argocd-agent set up.
+    /// Whether it wants Argo CD's operator installed by OLM.
+    pub fn wants_olm(&self) -> bool {
+        self.is_on("/gitopsAddon/olmSubscription/enabled")
+    }
+
+    /// The mode of `argoCDAgent`, if that is enabled. The error is a value that names no mode.
+    pub fn agent_mode(&self) -> Option<Result<AgentMode, &Value>> {
+        let mode = self.spec.pointer("/gitopsAddon/argoCDAgent/mode").unwrap_or(&Value::Null);
+        self.wants_argocd_agent().then(|| match mode.as_str() {
+            None if mode.is_null() => Ok(AgentMode::Managed),
+            Some("" | "managed") => Ok(AgentMode::Managed),
+            Some("autonomous") => Ok(AgentMode::Autonomous),
+            _ => Err(mode),
+        })
+    }
+
+    /// Whether it has `argoCDAgent` enabled.
     pub fn wants_argocd_agent(&self) -> bool {
         self.is_on("/gitopsAddon/argoCDAgent/enabled")
     }

@@ -28,6 +28,8 @@ pub const CLUSTER_LABEL: &str = "towline.dev/mirrors";
 pub const ROLE: &str = "towline-mirrors";
 /// The admission policy that lets an agent write nothing else.
 pub const POLICY: &str = "towline-mirrors";
+/// The name of the errand, and of its work, by which the hub asks an agent to mirror.
+pub const ERRAND: &str = "towline-mirroring";
 /// The destination of every mirror. No cluster has this address, so no Argo CD can sync a mirror
 /// or delete a workload for it.
 pub const NOWHERE: &str = "https://mirror.invalid";

@@ -3,12 +3,14 @@
 mod arming;
 mod delivery;
 mod hold;
+mod route;
 pub mod wire;
 mod work;
 
 pub use arming::{arm, disarm, identify, set_copy_finalizers, withhold};
 pub use delivery::{Progress, aim_at_own_cluster, is_spec_of, own_work, project_namespaces};
 pub use hold::{Hold, HoldReason};
+pub use route::{Destination, Model, Route};
 use sha1::{Digest, Sha1};
 pub use work::PullWork;
 
@@ -39,10 +41,22 @@ pub fn is_true(value: &str) -> bool {
     matches!(value, "1" | "t" | "T" | "true" | "True" | "TRUE")
 }
 
-/// Where an Application is to be delivered, if it has the pull label and names a cluster.
+/// How an Application is selected, if it is. The pull label comes first.
+pub fn model(app: &Application) -> Option<Model> {
+    if is_labelled(app) {
+        return Some(Model::Basic);
+    }
+    Route::of(app).filter(|_| !crate::mirror::is_mirror(app)).map(|_| Model::Agent)
+}
+
+/// Where an Application is to be delivered, if it has the pull label and names a cluster, or if
+/// agent mode has given it a [`Route`].
 pub fn target(app: &Application) -> Option<Target<'_>> {
     let named = |key| app.annotation(key).filter(|value| !value.is_empty());
-    let cluster = named(wire::annotation::CLUSTER).filter(|_| is_labelled(app))?;
+    let cluster = match model(app)? {
+        Model::Basic => named(wire::annotation::CLUSTER)?,
+        Model::Agent => Route::of(app)?.cluster,
+    };
     let namespace = named(wire::annotation::TARGET_NAMESPACE).or(app.metadata.namespace.as_deref());
     Some(Target { cluster, namespace: namespace.unwrap_or("argocd") })
 }

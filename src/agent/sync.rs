@@ -43,6 +43,10 @@ pub(super) struct SyncArgs {
 }
 
 impl SyncArgs {
+    pub(super) fn is_on(&self) -> bool {
+        self.sync_applications
+    }
+
     /// Syncs until shutdown, if that was asked for. `namespace` is the agent's own.
     pub(super) async fn run(
         &self,

@@ -95,7 +95,8 @@ async fn approve(
     }
 
     // Only advice depends on this, so a user who may not read the switch can still approve.
-    let obstacle = args.hub.obstacle(client).await.unwrap_or_default();
+    let obstacle =
+        args.hub.obstacle(client, held.iter().map(|it| it.source)).await.unwrap_or_default();
     common.print(&Listing { deletions: &held }, || {
         let lines =
             held.iter().map(|Held { work, approved, prune, reason, .. }| match (approved, prune) {

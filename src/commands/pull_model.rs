@@ -1,17 +1,20 @@
 //! `towline pull-model`: shows and moves the switch.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{bail, ensure};
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, ValueEnum};
 use serde::Serialize;
 use towline_propagation::admin;
 use towline_runtime::{Api, Cache, Client, Scope};
 use towline_schema::{
-    pull::{PullWork, wire::SWITCH_CONFIG_MAP},
+    pull::{Model, PullWork, wire::SWITCH_CONFIG_MAP},
     work::ManifestWork,
 };
-use towline_switch::State;
+use towline_switch::{State, States};
 
 use super::{
     common::Common,
@@ -42,6 +45,8 @@ enum Verb {
         /// How long to wait
         #[arg(long, default_value = "2m", value_parser = duration, value_name = "DURATION")]
         timeout: Duration,
+        #[command(flatten)]
+        only: Only,
     },
     /// Deliver again. Frozen works stay frozen until they are thawed
     Enable {
@@ -50,37 +55,69 @@ enum Verb {
         thaw: bool,
         #[command(flatten)]
         limit: ManifestLimit,
+        #[command(flatten)]
+        only: Only,
     },
+}
+
+#[derive(Args)]
+struct Only {
+    /// Move the switch for one model [default: both]
+    #[arg(long, value_enum, value_name = "MODEL")]
+    only: Option<ModelArg>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ModelArg {
+    /// Applications with the pull label
+    Basic,
+    /// Applications that agent mode delivers by their destination
+    Agent,
+}
+
+impl Only {
+    fn models(&self) -> &'static [Model] {
+        match self.only {
+            None => &Model::ALL,
+            Some(ModelArg::Basic) => &[Model::Basic],
+            Some(ModelArg::Agent) => &[Model::Agent],
+        }
+    }
 }
 
 pub(crate) async fn run(PullModelArgs { verb, common }: PullModelArgs) -> anyhow::Result<()> {
     let client = common.connect().await?;
-    let (namespace, state) = locate(&client, common.namespace.as_deref()).await?;
-    let (mut state, mut thawed, mut waited) = (state, None, None);
+    let (namespace, mut states) = locate(&client, common.namespace.as_deref()).await?;
+    let (mut thawed, mut waited) = (None, None);
     match verb {
         Verb::Status => {}
-        Verb::Disable { wait, timeout } => {
-            towline_switch::set(&client, &namespace, true).await?;
-            state = State::Disabled;
+        Verb::Disable { wait, timeout, only } => {
+            states = towline_switch::set_models(&client, &namespace, only.models(), true).await?;
             if wait {
-                waited = Some(timeout);
-                tokio::time::timeout(timeout, wait_for_freeze(&client)).await.unwrap_or(Ok(()))?;
+                let freeze = wait_for_freeze(&client, only.models());
+                tokio::time::timeout(timeout, freeze).await.unwrap_or(Ok(()))?;
+                waited = Some((timeout, only.models()));
             }
         }
-        Verb::Enable { thaw, limit } => {
-            towline_switch::set(&client, &namespace, false).await?;
-            state = State::Enabled;
+        Verb::Enable { thaw, limit, only } => {
+            states = towline_switch::set_models(&client, &namespace, only.models(), false).await?;
             if thaw {
                 let works = Works::list(&client).await?;
-                thawed = Some(thaw::thaw(&client, works.within(None), &limit).await?);
+                // The other model's works may have been frozen for a reason of their own.
+                let [basic, agent] = Model::ALL.map(|model| {
+                    if only.models().contains(&model) { State::Enabled } else { State::Disabled }
+                });
+                let moved = States { basic, agent };
+                thawed = Some(thaw::thaw(&client, works.within(None), &moved, &limit).await?);
             }
         }
     }
-    let status = Status::new(namespace, &state, &Works::list(&client).await?, thawed);
-    common.print(&status, || status.text(&state))?;
-    if let Some(timeout) = waited {
-        let late = status.clusters.iter().filter(|cluster| !cluster.freeze_confirmed);
-        let late: Vec<_> = late.map(|cluster| cluster.cluster.as_str()).collect();
+    let works = Works::list(&client).await?;
+    let shown = Status::new(namespace, &states, &works, thawed);
+    common.print(&shown, || shown.text(&states))?;
+    if let Some((timeout, models)) = waited {
+        let late = works.within(None).into_iter().filter(|&work| !is_settled(work, models));
+        let late = Vec::from_iter(late.map(PullWork::cluster).collect::<BTreeSet<_>>());
         ensure!(
             late.is_empty(),
             "the switch is off, but after {} these clusters have not confirmed the freeze: {}; \
@@ -89,11 +126,11 @@ pub(crate) async fn run(PullModelArgs { verb, common }: PullModelArgs) -> anyhow
             late.join(", ")
         );
     }
-    status.thaw.as_ref().map_or(Ok(()), Outcome::check)
+    shown.thaw.as_ref().map_or(Ok(()), Outcome::check)
 }
 
 /// The hub's namespace, and the position of its switch.
-async fn locate(client: &Client, namespace: Option<&str>) -> anyhow::Result<(String, State)> {
+async fn locate(client: &Client, namespace: Option<&str>) -> anyhow::Result<(String, States)> {
     let mut found = towline_switch::find(client, namespace).await?;
     if found.len() > 1 {
         let namespaces: Vec<_> = found.into_iter().map(|switch| switch.namespace).collect();
@@ -103,7 +140,7 @@ async fn locate(client: &Client, namespace: Option<&str>) -> anyhow::Result<(Str
         );
     }
     if let Some(switch) = found.pop() {
-        return Ok((switch.namespace, switch.state));
+        return Ok((switch.namespace, switch.states));
     }
     let Some(namespace) = namespace else {
         bail!(
@@ -115,17 +152,18 @@ async fn locate(client: &Client, namespace: Option<&str>) -> anyhow::Result<(Str
     if let Some(real) = towline_switch::find(client, None).await.unwrap_or_default().first() {
         bail!("the switch is in namespace {}, not {namespace}; leave out -n", real.namespace);
     }
-    Ok((namespace.into(), State::Enabled))
+    Ok((namespace.into(), States::both(State::Enabled)))
 }
 
-async fn wait_for_freeze(client: &Client) -> anyhow::Result<()> {
+/// Whether a work is as frozen as turning `models` off will make it.
+fn is_settled(work: PullWork<'_>, models: &[Model]) -> bool {
+    !models.contains(&work.model()) || work.is_releasing() || admin::is_freeze_confirmed(work)
+}
+
+async fn wait_for_freeze(client: &Client, models: &[Model]) -> anyhow::Result<()> {
     let works = Cache::<ManifestWork>::start(Api::new(client), Scope::all());
     works.first_attempt().await?;
-    let is_settled = |work: &ManifestWork| {
-        PullWork::new(work)
-            .is_none_or(|work| work.is_releasing() || admin::is_freeze_confirmed(work))
-    };
-    while !works.all().iter().all(|work| is_settled(work)) {
+    while !works.all().iter().filter_map(|it| PullWork::new(it)).all(|it| is_settled(it, models)) {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     Ok(())
@@ -134,12 +172,31 @@ async fn wait_for_freeze(client: &Client) -> anyhow::Result<()> {
 #[derive(Serialize)]
 struct Status {
     namespace: String,
-    state: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    doubt: Option<DoubtView>,
+    #[serde(flatten)]
+    basic: PositionView,
+    agent: PositionView,
     clusters: Vec<ClusterView>,
     #[serde(skip_serializing_if = "Option::is_none")]
     thaw: Option<Outcome>,
+}
+
+#[derive(Serialize)]
+struct PositionView {
+    state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    doubt: Option<DoubtView>,
+}
+
+impl From<&State> for PositionView {
+    fn from(state: &State) -> Self {
+        let doubt = match state {
+            State::Doubt(doubt) => {
+                Some(DoubtView { message: doubt.to_string(), line: doubt.line() })
+            }
+            _ => None,
+        };
+        Self { state: state.name(), doubt }
+    }
 }
 
 #[derive(Serialize)]
@@ -157,10 +214,16 @@ struct ClusterView {
     frozen: usize,
     confirmed: usize,
     freeze_confirmed: bool,
+    /// The works that the switch is freezing, and that are not yet confirmed.
+    #[serde(skip)]
+    awaited: usize,
+    /// The frozen works that the switch would let be thawed.
+    #[serde(skip)]
+    thawable: usize,
 }
 
 impl Status {
-    fn new(namespace: String, state: &State, works: &Works, thaw: Option<Outcome>) -> Self {
+    fn new(namespace: String, states: &States, works: &Works, thaw: Option<Outcome>) -> Self {
         let mut clusters = BTreeMap::<_, ClusterView>::new();
         for work in works.within(None).into_iter().filter(|work| !work.is_releasing()) {
             let view = clusters.entry(work.cluster()).or_default();
@@ -168,26 +231,32 @@ impl Status {
             view.works += 1;
             view.frozen += usize::from(work.is_frozen());
             view.confirmed += usize::from(admin::is_freeze_confirmed(work));
+            let state = states.of(work.model());
+            view.awaited +=
+                usize::from(*state == State::Disabled && !admin::is_freeze_confirmed(work));
+            view.thawable += usize::from(state.is_enabled() && work.is_frozen());
             view.freeze_confirmed = view.confirmed == view.works;
         }
-        let doubt = match state {
-            State::Doubt(doubt) => {
-                Some(DoubtView { message: doubt.to_string(), line: doubt.line() })
-            }
-            _ => None,
-        };
         Self {
             namespace,
-            state: state.name(),
-            doubt,
+            basic: (&states.basic).into(),
+            agent: (&states.agent).into(),
             clusters: clusters.into_values().collect(),
             thaw,
         }
     }
 
-    fn text(&self, state: &State) -> String {
+    fn text(&self, states: &States) -> String {
         let namespace = &self.namespace;
-        let headline = match state {
+        let headline = match &states.basic {
+            basic if *basic != states.agent => {
+                let line = |model: Model| match states.of(model) {
+                    State::Doubt(doubt) => format!("{}: in doubt: {doubt}", model.key()),
+                    state => format!("{}: {}", model.key(), state.name()),
+                };
+                let lines = Model::ALL.map(line).join("\n  ");
+                format!("The switch in namespace {namespace} differs by model.\n  {lines}")
+            }
             State::Enabled => {
                 format!("The pull model is enabled (switch in namespace {namespace}).")
             }
@@ -201,21 +270,17 @@ impl Status {
             ),
         };
         let rows = self.clusters.iter().map(|view| {
-            let freeze = match (view.frozen, state) {
+            let freeze = match (view.frozen, view.awaited) {
                 _ if view.freeze_confirmed => "confirmed".into(),
-                (0, State::Enabled | State::Doubt(_)) => "-".into(),
-                (_, State::Disabled) => {
-                    format!("waiting for {} of {}", view.works - view.confirmed, view.works)
-                }
-                (frozen, _) => format!("{} of {frozen} confirmed", view.confirmed),
+                (0, 0) => "-".into(),
+                (frozen, 0) => format!("{} of {frozen} confirmed", view.confirmed),
+                (_, awaited) => format!("waiting for {awaited} of {}", view.works),
             };
             [view.cluster.clone(), view.works.to_string(), view.frozen.to_string(), freeze]
         });
         let clusters = (!self.clusters.is_empty())
             .then(|| table(["CLUSTER", "WORKS", "FROZEN", "FREEZE"], rows));
-        let can_thaw = state.is_enabled()
-            && self.thaw.is_none()
-            && self.clusters.iter().any(|cluster| cluster.frozen > 0);
+        let can_thaw = self.thaw.is_none() && self.clusters.iter().any(|it| it.thawable > 0);
         let hint =
             can_thaw.then(|| "Frozen works stay frozen until `towline thaw --all -A`.".into());
         let thawed = self.thaw.as_ref().and_then(Outcome::text);

@@ -10,9 +10,10 @@ use towline_propagation::admin;
 use towline_runtime::Api;
 use towline_schema::{
     argo::Application,
+    gitops::label::IGNORE_SYNC,
     meta::Meta,
     mirror,
-    pull::{self, wire::label},
+    pull::{self, Model, wire::label},
     subject::Kind,
 };
 
@@ -55,14 +56,17 @@ pub(crate) async fn run(args: ReleaseArgs) -> anyhow::Result<()> {
         ensure!(!works.is_empty(), "Application {key} has no work on cluster {cluster}");
     }
     let target = app.as_ref().filter(|app| !app.is_deleting()).and_then(pull::target);
+    let way_out = match app.as_ref().and_then(pull::model) {
+        Some(Model::Agent) => format!("{IGNORE_SYNC}=true"),
+        _ => format!("{}-", label::PULL),
+    };
     works.retain(|work| work.is_releasing() || !target.is_some_and(|target| work.serves(target)));
     ensure!(
         !works.is_empty(),
         "Application {key} still selects its work, and would take the copy straight back. First \
-         run `kubectl label application -n {} {} {}-`; if a set owns it, change the set's template",
+         run `kubectl label application -n {} {} {way_out}`; if a set owns it, change the set's template",
         key.namespace,
-        key.name,
-        label::PULL
+        key.name
     );
 
     let clusters: Vec<_> = works.iter().map(|work| work.cluster()).collect();

@@ -120,7 +120,8 @@ impl Survey {
             let is_named = self.names(Kind::Application, app.name());
             let is_marked =
                 app.label(label::PULL).or(app.annotation(annotation::CLUSTER)).is_some();
-            let reason = why_unselected(app).filter(|_| is_named || is_marked)?;
+            let reason =
+                why_unselected(app).filter(|_| is_named || is_marked || refusal(app).is_some())?;
             let ObjectKey { namespace, name } = app.key();
             Some(Unselected { namespace, name, reason })
         };
@@ -201,10 +202,15 @@ impl Survey {
         held
     }
 
-    /// The hub's switch, if this user can see it and there is just one.
+    /// The hub's switch for the Applications in view, if this user can see it and there is just one.
     pub(crate) async fn switch(&self) -> Option<State> {
         let mut found = towline_switch::find(&self.client, None).await.ok()?;
-        found.pop().filter(|_| found.is_empty()).map(|switch| switch.state)
+        let states = found.pop().filter(|_| found.is_empty())?.states;
+        Some(
+            states
+                .bearing_on(self.applications().iter().filter_map(|app| pull::model(app)))
+                .clone(),
+        )
     }
 
     fn covers(&self, application: &str, set: Option<&str>) -> bool {
@@ -288,6 +294,13 @@ fn is_name(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
+/// Why agent mode has not taken an Application up, if the hub has said so.
+pub(crate) fn refusal(application: &Application) -> Option<&str> {
+    let ours = [pull::wire::condition::ERROR, pull::wire::condition::WARNING];
+    let said = application.status.conditions.iter().find(|it| ours.contains(&it.type_.as_str()));
+    said.filter(|_| pull::model(application).is_none()).map(|it| it.message.as_str())
+}
+
 /// Why the pull model passes an Application over, if it does.
 pub(crate) fn why_unselected(application: &Application) -> Option<String> {
     let (pull, cluster) = (label::PULL, annotation::CLUSTER);
@@ -296,6 +309,7 @@ pub(crate) fn why_unselected(application: &Application) -> Option<String> {
         _ if mirror::is_mirror(application) => {
             Some(format!("It has {} or {}, which mark a mirror.", mirror::LABEL, mirror::ORIGINAL))
         }
+        _ if refusal(application).is_some() => refusal(application).map(|why| format!("{why}.")),
         None => Some(format!("It lacks the label {pull}=true.")),
         Some(value) if !pull::is_labelled(application) => {
             Some(format!("Its label {pull} is {value:?}, and must be \"true\"."))

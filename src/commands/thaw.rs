@@ -5,8 +5,8 @@ use clap::Args;
 use serde::Serialize;
 use towline_propagation::admin::{self, NotThawed};
 use towline_runtime::Client;
-use towline_schema::pull::PullWork;
-use towline_switch::State;
+use towline_schema::pull::{Model, PullWork};
+use towline_switch::{Found, State, States};
 
 use super::{
     common::Common,
@@ -34,29 +34,54 @@ pub(super) struct HubNamespace {
 }
 
 impl HubNamespace {
-    /// Why the hub would not deliver or delete anything now, if it would not.
-    pub(super) async fn obstacle(&self, client: &Client) -> anyhow::Result<Option<String>> {
+    /// The position for each model. Of several switches, one that is not on counts.
+    async fn states(&self, client: &Client) -> anyhow::Result<(States, Vec<Found>)> {
         let switches = towline_switch::find(client, self.hub_namespace.as_deref()).await?;
-        Ok(switches.into_iter().find_map(|switch| match switch.state {
-            State::Enabled => None,
-            State::Disabled => {
-                Some(format!("the pull model is disabled in namespace {}", switch.namespace))
-            }
-            State::Doubt(doubt) => {
-                Some(format!("the switch in namespace {} is in doubt: {doubt}", switch.namespace))
-            }
-        }))
+        let [basic, agent] = Model::ALL.map(|model| {
+            let mut states = switches.iter().map(|switch| switch.states.of(model));
+            states.find(|state| !state.is_enabled()).cloned().unwrap_or(State::Enabled)
+        });
+        Ok((States { basic, agent }, switches))
     }
+
+    /// Why the hub would not deliver or delete one of `works` now, if it would not.
+    pub(super) async fn obstacle(
+        &self,
+        client: &Client,
+        mut works: impl Iterator<Item = PullWork<'_>>,
+    ) -> anyhow::Result<Option<String>> {
+        let (_, switches) = self.states(client).await?;
+        Ok(works.find_map(|work| obstacle(&switches, work.model())))
+    }
+}
+
+fn obstacle(switches: &[Found], model: Model) -> Option<String> {
+    switches.iter().find_map(|Found { namespace, states, .. }| match states.of(model) {
+        State::Enabled => None,
+        State::Disabled => Some(format!("{} is disabled in namespace {namespace}", model.title())),
+        State::Doubt(doubt) => {
+            Some(format!("the switch in namespace {namespace} is in doubt: {doubt}"))
+        }
+    })
 }
 
 pub(crate) async fn run(args: ThawArgs) -> anyhow::Result<()> {
     let ThawArgs { selection, hub, limit, common } = args;
     let client = common.connect().await?;
-    if let Some(obstacle) = hub.obstacle(&client).await? {
-        bail!("nothing was thawed, because {obstacle}; run `towline pull-model enable` first");
-    }
+    let (states, switches) = hub.states(&client).await?;
+    let refuse_for = |model| match obstacle(&switches, model) {
+        Some(why) => {
+            bail!("nothing was thawed, because {why}; run `towline pull-model enable` first")
+        }
+        None => Ok(()),
+    };
+    refuse_for(Model::Agent).or_else(|_| refuse_for(Model::Basic))?;
     let works = Works::list(&client).await?;
-    let outcome = thaw(&client, selection.pick(&works, &common, &client).await?, &limit).await?;
+    let picked = selection.pick(&works, &common, &client).await?;
+    let outcome = thaw(&client, picked, &states, &limit).await?;
+    if outcome.thawed.is_empty() && outcome.is_stopped {
+        Model::ALL.into_iter().try_for_each(refuse_for)?;
+    }
     common.print(&outcome, || {
         outcome.text().unwrap_or_else(|| {
             let namespace = common.namespace(&client).filter(|_| selection.all);
@@ -84,17 +109,24 @@ fn frozen(mut works: Vec<PullWork<'_>>) -> Vec<PullWork<'_>> {
 pub(super) async fn thaw(
     client: &Client,
     works: Vec<PullWork<'_>>,
+    switch: &States,
     limit: &ManifestLimit,
 ) -> anyhow::Result<Outcome> {
     let (works, mut outcome) = (frozen(works), Outcome::default());
     if works.is_empty() {
         return Ok(outcome);
     }
-    for (&work, result) in works.iter().zip(admin::thaw(client, &works, limit.options()).await?) {
+    for (&work, result) in
+        works.iter().zip(admin::thaw_under(client, &works, switch, limit.options()).await?)
+    {
         match result {
             Ok(()) => outcome.thawed.push(work.into()),
             Err(why) => {
-                let is_failure = matches!(why, NotThawed::Refused(_) | NotThawed::Request(_));
+                let is_failure = matches!(
+                    why,
+                    NotThawed::Refused(_) | NotThawed::Request(_) | NotThawed::NotRouted
+                );
+                outcome.is_stopped |= matches!(why, NotThawed::SwitchedOff(_));
                 outcome.skipped.push(Skipped {
                     work: work.into(),
                     reason: why.to_string(),
@@ -110,6 +142,9 @@ pub(super) async fn thaw(
 pub(super) struct Outcome {
     thawed: Vec<WorkRef>,
     skipped: Vec<Skipped>,
+    /// Whether the switch is why some were skipped.
+    #[serde(skip)]
+    is_stopped: bool,
 }
 
 #[derive(Serialize)]

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use towline_propagation::{Caches, Options, Preview};
 use towline_runtime::{Api, Cache, Client, Scope};
 use towline_schema::{meta::ObjectKey, pull::wire::SWITCH_CONFIG_MAP};
-use towline_switch::State;
+use towline_switch::{State, States};
 
 use crate::commands::terminal::printable;
 
@@ -26,7 +26,7 @@ pub(super) async fn run(
 ) -> anyhow::Result<()> {
     let key = ObjectKey::new(namespace, SWITCH_CONFIG_MAP);
     let switches = Cache::<ConfigMap>::start(Api::new(client), Scope::object(&key));
-    let preview = Preview::new(caches, options);
+    let preview = Preview::new(caches, options).with_agent_mode(client).await;
     if once {
         caches.first_attempt().await?;
         switches.first_attempt().await?;
@@ -42,14 +42,15 @@ pub(super) async fn run(
 
     let mut shown = None::<BTreeSet<_>>;
     loop {
-        let switch = switches.get(&key).map_or(State::Enabled, |config| State::from(&*config));
-        let changes = preview.changes(&switch);
+        let switch =
+            switches.get(&key).map_or(States::both(State::Enabled), |it| States::from(&*it));
+        let changes = preview.changes_under(&switch);
         if shown.as_ref() != Some(&changes) {
             let mut out = std::io::stdout().lock();
             for change in changes.difference(&shown.unwrap_or_default()) {
                 writeln!(out, "{}", printable(&change.to_string()))?;
             }
-            let (count, position) = (changes.len(), switch.name());
+            let (count, position) = (changes.len(), switch.basic.name());
             writeln!(
                 out,
                 "Changes in all: {count}, with the switch {key} {position}. Nothing was written."

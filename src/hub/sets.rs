@@ -53,7 +53,8 @@ impl SetArgs {
         let options = self.generators.options(self.git.options(state_dir));
         let who = self.application_sets;
         let Sources { applications, clusters, .. } = board.sources();
-        let fleet = Fleet::new(Standings(board.clone()), clusters.clone(), switch.subscribe());
+        let fleet =
+            Fleet::with_models(Standings(board.clone()), clusters.clone(), switch.subscribe_all());
         async move {
             let job = Box::pin(async {
                 if shutdown.run_until_cancelled(board.fill()).await.is_some() {

@@ -1,7 +1,7 @@
 //! Running the two writers: of status, and of reports.
 
 use towline_runtime::{Client, Shutdown};
-use towline_switch::Switch;
+use towline_switch::{States, Switch};
 
 use crate::{Board, metrics, reflect::Reflector, report::Reporter};
 
@@ -35,9 +35,10 @@ impl Aggregator {
     }
 
     async fn catch_up_when_enabled(&self) {
-        let mut position = self.switch.subscribe();
+        let mut position = self.switch.subscribe_all();
         while position.changed().await.is_ok() {
-            if position.borrow_and_update().is_enabled() {
+            let States { basic, agent } = position.borrow_and_update().clone();
+            if basic.is_enabled() || agent.is_enabled() {
                 self.reporter.revisit_all();
                 self.reflector.revisit_all();
             }

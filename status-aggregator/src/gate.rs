@@ -5,8 +5,12 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use towline_runtime::Queue;
-use towline_schema::meta::ObjectKey;
-use towline_switch::Switch;
+use towline_schema::{
+    argo::Application,
+    meta::ObjectKey,
+    pull::{self, Model},
+};
+use towline_switch::{States, Switch};
 
 /// Keys that need a pass, each with the time of the last event that asked for one.
 #[derive(Clone)]
@@ -40,8 +44,15 @@ impl GatedQueue {
 }
 
 impl Gate<'_> {
-    /// Whether the pass may write, by a live read that passes with earlier events share.
-    pub(crate) async fn is_open(&self) -> bool {
-        self.switch.state().is_enabled() && self.switch.read_since(self.event).await.is_enabled()
+    /// Whether the switch is on for any of `models`, by a live read that passes with earlier
+    /// events share.
+    pub(crate) async fn is_open(&self, models: &[Model]) -> bool {
+        let is_on = |states: States| models.iter().any(|&model| states.of(model).is_enabled());
+        is_on(self.switch.states()) && is_on(self.switch.read_all_since(self.event).await)
     }
+}
+
+/// The model under which an Application's status is written. Mirrors are a part of agent mode.
+pub(crate) fn model_of(app: &Application) -> Model {
+    pull::model(app).unwrap_or(Model::Agent)
 }

@@ -16,7 +16,10 @@ use towline_schema::{
 use towline_switch::Switch;
 
 use self::plan::{Step, plan};
-use crate::{Board, gate::GatedQueue};
+use crate::{
+    Board,
+    gate::{GatedQueue, model_of},
+};
 
 const WORKERS: usize = 4;
 /// How soon a status that someone else wrote is put right. The pause keeps a rival, such as an
@@ -62,7 +65,11 @@ impl Reflector {
         };
         let writes = match plan(&application, &standing, Timestamp::now()) {
             Step::Wait(delay) => return Ok(Next::After(delay)),
-            Step::Write(writes) if !writes.is_empty() && gate.is_open().await => writes,
+            Step::Write(writes)
+                if !writes.is_empty() && gate.is_open(&[model_of(&application)]).await =>
+            {
+                writes
+            }
             Step::Write(_) => return Ok(Next::Idle),
         };
         // The guard keeps others' conditions, and keeps a status off a spec that it is not about.

@@ -18,6 +18,7 @@ use towline_runtime::{Api, Cache, Client, Error, Next, Preconditions, Scope, Shu
 use towline_schema::{
     argo::ApplicationSet,
     meta::{Meta, ObjectKey},
+    pull::Model,
     report::MulticlusterApplicationSetReport as Report,
 };
 use towline_switch::Switch;
@@ -26,7 +27,10 @@ use self::{
     pace::Pace,
     plan::{Action, Observed, Owner, plan},
 };
-use crate::{Board, Standing, gate::GatedQueue};
+use crate::{
+    Board, Standing,
+    gate::{GatedQueue, model_of},
+};
 
 const WORKERS: usize = 8;
 
@@ -110,12 +114,24 @@ impl Reporter {
         }
         let seen = Observed { key: &key, members: &members, owner, live: live.as_deref() };
         if let Some(action) = plan(&seen)
-            && gate.is_open().await
+            && gate.is_open(&self.models_of(&members)).await
         {
             self.execute(&key, action).await?;
             self.paces.lock().entry(key).or_default().wrote(members.len(), Instant::now());
         }
         Ok(Next::Idle)
+    }
+
+    /// The models under which a report may be written. An empty one could be of either.
+    fn models_of(&self, members: &[Arc<Standing>]) -> Vec<Model> {
+        let applications = &self.board.sources().applications;
+        let has = |model| {
+            members
+                .iter()
+                .filter_map(|it| applications.get(&it.key()))
+                .any(|app| model_of(&app) == model)
+        };
+        Model::ALL.into_iter().filter(|&model| members.is_empty() || has(model)).collect()
     }
 
     async fn execute(&self, key: &ObjectKey, action: Action) -> Result<(), Error> {

@@ -4,10 +4,13 @@ use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use towline_runtime::{Api, Client, Scope};
 use towline_schema::{
     meta::{Meta, ObjectKey},
-    pull::wire::{HUB_LEASE, SWITCH_CONFIG_MAP, SWITCH_KEY},
+    pull::{
+        Model,
+        wire::{HUB_LEASE, SWITCH_CONFIG_MAP, SWITCH_KEY},
+    },
 };
 
-use crate::{Doubt, State, edit::with_switch};
+use crate::{Doubt, State, States, edit::with_switch};
 
 /// Why the switch could not be found or moved.
 #[derive(Debug, thiserror::Error)]
@@ -35,8 +38,10 @@ pub enum Error {
 pub struct Found {
     /// The namespace of the hub that it belongs to.
     pub namespace: String,
-    /// Where it stands.
+    /// Where it stands for labelled Applications.
     pub state: State,
+    /// Where it stands for each model.
+    pub states: States,
 }
 
 /// The switch in `namespace`, or else every switch on the hub. Where there are several and a
@@ -54,28 +59,48 @@ pub async fn find(client: &Client, namespace: Option<&str>) -> Result<Vec<Found>
             configs.retain(is_used);
         }
     }
-    let found =
-        |config: &ConfigMap| Found { namespace: config.key().namespace, state: config.into() };
+    let found = |config: &ConfigMap| Found {
+        namespace: config.key().namespace,
+        state: config.into(),
+        states: config.into(),
+    };
     Ok(configs.iter().map(found).collect())
 }
 
-/// Moves the switch in `namespace`, creating it if need be. The rest of the file is kept.
+/// Moves the switch for labelled Applications. See [`set_models`].
 pub async fn set(client: &Client, namespace: &str, disabled: bool) -> Result<(), Error> {
+    set_models(client, namespace, &[Model::Basic], disabled).await.map(drop)
+}
+
+/// Moves the switch in `namespace`, creating it if need be. The rest of the file is kept. A fault
+/// under one model's key is an error, but does not keep the other from being turned off.
+pub async fn set_models(
+    client: &Client,
+    namespace: &str,
+    models: &[Model],
+    disabled: bool,
+) -> Result<States, Error> {
     const ATTEMPTS: usize = 5;
     let (api, key) = (Api::<ConfigMap>::new(client), ObjectKey::new(namespace, SWITCH_CONFIG_MAP));
     let mut attempt = 1;
     loop {
         let live = api.get(&key).await?;
-        let moved = with_switch(live.as_ref().unwrap_or(&initial()), disabled)
-            .map_err(|doubt| Error::Doubt { key: key.clone(), doubt })?;
+        let (mut moved, mut fault) = (live.clone().unwrap_or_else(initial), None);
+        for &model in models {
+            match with_switch(&moved, model, disabled) {
+                Ok(config) => moved = config,
+                Err(doubt) if disabled => fault = Some(Error::Doubt { key: key.clone(), doubt }),
+                Err(doubt) => return Err(Error::Doubt { key, doubt }),
+            }
+        }
         let written = match live {
-            Some(live) if live == moved => return Ok(()),
+            Some(live) if live == moved => Ok(live),
             Some(_) => api.replace(&key, &moved).await,
             None => api.create(&key, &moved).await,
         };
         match written {
             Err(error) if error.is_conflict() && attempt < ATTEMPTS => attempt += 1,
-            written => return Ok(written.map(drop)?),
+            written => return fault.map_or(Ok(States::from(&written?)), Err),
         }
     }
 }

@@ -3,22 +3,26 @@
 use std::ops::Range;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use towline_schema::pull::wire::SWITCH_KEY;
+use towline_schema::pull::{Model, wire::SWITCH_KEY};
 
 use crate::{
     Doubt, State,
     outline::{Entry, Map, Node, outline},
-    parse::{PATH, find_switch, is_disabled, without_bom},
+    parse::{find_switch, is_disabled, path, without_bom},
 };
 
 /// `config` with the switch moved, or the doubt that a person has to clear up first.
-pub(crate) fn with_switch(config: &ConfigMap, disabled: bool) -> Result<ConfigMap, Doubt> {
+pub(crate) fn with_switch(
+    config: &ConfigMap,
+    model: Model,
+    disabled: bool,
+) -> Result<ConfigMap, Doubt> {
     let mut moved = config.clone();
     let file = moved.data.get_or_insert_default().entry(SWITCH_KEY.into()).or_default();
-    if is_disabled(file) != Ok(disabled) {
-        *file = set(file, disabled)?;
+    if is_disabled(file, model) != Ok(disabled) {
+        *file = set(file, model, disabled)?;
     }
-    match State::from(&moved) {
+    match State::read(&moved, model) {
         State::Doubt(doubt) => Err(doubt),
         state if state.is_enabled() == disabled => {
             Err(Doubt::new("the file is laid out in a way that can only be edited by hand"))
@@ -27,14 +31,14 @@ pub(crate) fn with_switch(config: &ConfigMap, disabled: bool) -> Result<ConfigMa
     }
 }
 
-fn set(file: &str, disabled: bool) -> Result<String, Doubt> {
+fn set(file: &str, model: Model, disabled: bool) -> Result<String, Doubt> {
     let text = without_bom(file);
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
-    let editor = Editor { text, newline, disabled };
+    let editor = Editor { text, newline, model, disabled };
     let (at, replacement) = match outline(text)? {
         Some(root) => {
-            find_switch(text, &root)?;
-            editor.within(&root, &PATH)
+            find_switch(text, &root, model)?;
+            editor.within(&root, &path(model))
         }
         None => editor.append(),
     };
@@ -49,6 +53,7 @@ type Edit = (Range<usize>, String);
 struct Editor<'a> {
     text: &'a str,
     newline: &'a str,
+    model: Model,
     disabled: bool,
 }
 
@@ -64,7 +69,7 @@ impl Editor<'_> {
                 let comma = if first.is_some() { ", " } else { "" };
                 (brace + 1..brace + 1, format!("{key}: {}{comma}", self.inline(below)))
             }
-            (None, None, Some(first)) if path != PATH => {
+            (None, None, Some(first)) if path != self::path(self.model) => {
                 let start = first.key_at.start;
                 let indent = self.text.get(..start).and_then(|s| s.rsplit('\n').next());
                 let indent = indent.unwrap_or_default();
@@ -97,9 +102,9 @@ impl Editor<'_> {
     }
 
     fn append(&self) -> Edit {
-        let Self { text, newline, disabled } = self;
+        let Self { text, newline, model, disabled } = self;
         let gap = if text.is_empty() || text.ends_with('\n') { "" } else { newline };
-        let [section, model, key] = PATH;
+        let [section, model, key] = path(*model);
         let lines = format!("{gap}{section}:{newline}  {model}:{newline}    {key}: {disabled}");
         (text.len()..text.len(), lines + newline)
     }

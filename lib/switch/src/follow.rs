@@ -14,9 +14,12 @@ use tokio::{
     time::{Instant, timeout},
 };
 use towline_runtime::{Api, Cache, Client, Error, Events, Scope, backoff, metrics};
-use towline_schema::{meta::ObjectKey, pull::wire::SWITCH_CONFIG_MAP};
+use towline_schema::{
+    meta::ObjectKey,
+    pull::{Model, wire::SWITCH_CONFIG_MAP},
+};
 
-use crate::{Doubt, State, admin::initial};
+use crate::{Doubt, State, States, admin::initial};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -36,11 +39,13 @@ impl Switch {
     /// Reads the switch in the hub's namespace and keeps following it. It creates the ConfigMap
     /// whenever that is absent, so only the leader should call this.
     pub async fn start(client: &Client, namespace: &str) -> Self {
+        let unread = State::Doubt(Doubt::new("it has not been read yet"));
         let reader = Arc::new(Reader {
             api: Api::new(client),
             key: ObjectKey::new(namespace, SWITCH_CONFIG_MAP),
             events: Events::new(client, "towline-hub"),
-            state: watch::Sender::new(State::Doubt(Doubt::new("it has not been read yet"))),
+            state: watch::Sender::new(unread.clone()),
+            states: watch::Sender::new(States::both(unread)),
             last_read: Mutex::new(None),
             stale: Notify::new(),
         });
@@ -55,20 +60,35 @@ impl Switch {
         &self.reader.key.namespace
     }
 
-    /// The position as last read.
+    /// The position for labelled Applications, as last read.
     pub fn state(&self) -> State {
         self.reader.state.borrow().clone()
     }
 
-    /// Tells of each change of position.
+    /// The position for each model, as last read.
+    pub fn states(&self) -> States {
+        self.reader.states.borrow().clone()
+    }
+
+    /// Tells of each change for either model.
+    pub fn subscribe_all(&self) -> watch::Receiver<States> {
+        self.reader.states.subscribe()
+    }
+
+    /// Tells of each change for labelled Applications.
     pub fn subscribe(&self) -> watch::Receiver<State> {
         self.reader.state.subscribe()
     }
 
     /// The position by a live read that began no earlier than `event`. Call it before a pass
     /// writes, with the time of the event that caused the pass: a backlog then shares one read.
-    pub async fn read_since(&self, event: Instant) -> State {
+    pub async fn read_all_since(&self, event: Instant) -> States {
         self.reader.read_since(event).await
+    }
+
+    /// [`Self::read_all_since`], for labelled Applications.
+    pub async fn read_since(&self, event: Instant) -> State {
+        self.read_all_since(event).await.basic
     }
 }
 
@@ -77,6 +97,7 @@ struct Reader {
     key: ObjectKey,
     events: Events,
     state: watch::Sender<State>,
+    states: watch::Sender<States>,
     /// Held during a read, so that callers queue up behind it and can share the next.
     last_read: Mutex<Option<Read>>,
     /// Asks the follower for another read.
@@ -106,7 +127,7 @@ impl Reader {
         }
     }
 
-    async fn read_since(&self, event: Instant) -> State {
+    async fn read_since(&self, event: Instant) -> States {
         let mut last_read = self.last_read.lock().await;
         if last_read.is_none_or(|read| read.began < event) {
             let began = Instant::now();
@@ -116,14 +137,14 @@ impl Reader {
             };
             *last_read = Some(Read { began, failed: config.is_err() });
             match config {
-                Ok(config) => self.publish(State::from(&config), Some(&config)),
+                Ok(config) => self.publish(States::from(&config), Some(&config)),
                 Err(doubt) => {
-                    self.publish(State::Doubt(doubt), None);
+                    self.publish(States::both(State::Doubt(doubt)), None);
                     self.stale.notify_one();
                 }
             }
         }
-        self.state.borrow().clone()
+        self.states.borrow().clone()
     }
 
     async fn get_or_create(&self) -> Result<ConfigMap, Error> {
@@ -133,31 +154,57 @@ impl Reader {
         }
     }
 
-    fn publish(&self, state: State, config: Option<&ConfigMap>) {
-        static POSITION: LazyLock<Family<[(&str, &str); 1], Gauge>> = LazyLock::new(|| {
+    fn publish(&self, states: States, config: Option<&ConfigMap>) {
+        type Positions = LazyLock<Family<[(&'static str, &'static str); 1], Gauge>>;
+        static BASIC: Positions = LazyLock::new(|| {
             metrics::register("switch_state", "1 for the switch's position", Family::default())
+        });
+        static AGENT: Positions = LazyLock::new(|| {
+            let help = "1 for the switch's position for agent mode";
+            metrics::register("agent_switch_state", help, Family::default())
         });
         static DOUBT_LINE: LazyLock<Gauge> = LazyLock::new(|| {
             let help = "The line of the switch's file that is in doubt, or 0";
             metrics::register("switch_doubt_line", help, Gauge::default())
         });
-        if *self.state.borrow() == state {
+        let before = self.states.borrow().clone();
+        if before == states {
             return;
         }
-        for name in ["enabled", "disabled", "doubt"] {
-            POSITION.get_or_create(&[("state", name)]).set((name == state.name()).into());
+        for (model, gauges) in [(Model::Basic, &BASIC), (Model::Agent, &AGENT)] {
+            let state = states.of(model);
+            for name in ["enabled", "disabled", "doubt"] {
+                gauges.get_or_create(&[("state", name)]).set((name == state.name()).into());
+            }
+            let is_repeat =
+                model == Model::Agent && matches!(state, State::Doubt(_)) && *state == states.basic;
+            if state != before.of(model) && !is_repeat {
+                self.announce(model, state, config);
+            }
         }
-        DOUBT_LINE.set(0);
-        let switch = &self.key;
-        match &state {
-            State::Enabled => tracing::info!(%switch, "the pull model is enabled"),
+        let line = Model::ALL.into_iter().find_map(|model| match states.of(model) {
+            State::Doubt(doubt) => doubt.line()?.try_into().ok(),
+            _ => None,
+        });
+        DOUBT_LINE.set(line.unwrap_or(0));
+        if before.basic != states.basic {
+            self.state.send_replace(states.basic.clone());
+        }
+        self.states.send_replace(states);
+    }
+
+    fn announce(&self, model: Model, state: &State, config: Option<&ConfigMap>) {
+        let (switch, title) = (&self.key, model.title());
+        match state {
+            State::Enabled => tracing::info!(%switch, "{title} is enabled"),
             State::Disabled => {
-                tracing::warn!(%switch, "the pull model is disabled; freezing every work");
+                tracing::warn!(%switch, "{title} is disabled; freezing every work of it");
             }
             State::Doubt(doubt) => {
-                DOUBT_LINE.set(doubt.line().and_then(|line| line.try_into().ok()).unwrap_or(0));
-                let message =
-                    format!("nothing is delivered or frozen while the switch is in doubt: {doubt}");
+                let scope = if model == Model::Agent { " in agent mode" } else { "" };
+                let message = format!(
+                    "nothing is delivered or frozen{scope} while the switch is in doubt: {doubt}"
+                );
                 tracing::warn!(%switch, "{message}");
                 if let Some(about) = config.map(|config| config.object_ref(&())) {
                     let events = self.events.clone();
@@ -167,6 +214,5 @@ impl Reader {
                 }
             }
         }
-        self.state.send_replace(state);
     }
 }

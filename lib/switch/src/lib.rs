@@ -1,4 +1,5 @@
-//! The switch that turns the pull model off: `pullModel.basic.disabled` in a ConfigMap.
+//! The switch that turns the pull model off: `pullModel.basic.disabled` in a ConfigMap, and
+//! `pullModel.agent.disabled` for agent mode.
 //!
 //! [`State`] reads such a ConfigMap, a [`Switch`] follows the hub's own for the controllers, and
 //! [`find`] and [`set`] serve the command line.
@@ -13,11 +14,42 @@ mod tests;
 
 use std::fmt;
 
-pub use admin::{Error, Found, find, set};
+pub use admin::{Error, Found, find, set, set_models};
 pub use follow::Switch;
-use towline_schema::pull::wire::SWITCH_KEY;
+use towline_schema::pull::{Model, wire::SWITCH_KEY};
 
-/// Where the switch stands.
+/// Where the switch stands for each model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct States {
+    /// For labelled Applications.
+    pub basic: State,
+    /// For agent mode.
+    pub agent: State,
+}
+
+impl States {
+    /// The same position for both.
+    pub fn both(state: State) -> Self {
+        Self { basic: state.clone(), agent: state }
+    }
+
+    /// The position for one model.
+    pub fn of(&self, model: Model) -> &State {
+        match model {
+            Model::Basic => &self.basic,
+            Model::Agent => &self.agent,
+        }
+    }
+
+    /// The position to show beside Applications of these models: one that stops any of them, if
+    /// there is one. Beside none, it is the basic model's.
+    pub fn bearing_on(&self, models: impl IntoIterator<Item = Model>) -> &State {
+        let states = models.into_iter().map(|model| self.of(model));
+        states.min_by_key(|state| state.is_enabled()).unwrap_or(&self.basic)
+    }
+}
+
+/// Where the switch stands for one model.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum State {
     /// Applications are delivered.

@@ -4,18 +4,33 @@
 //! like an attempt to set it, and is not understood, is doubt rather than an unknown field.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use towline_schema::pull::wire::SWITCH_KEY;
+use towline_schema::pull::{Model, wire::SWITCH_KEY};
 
 use crate::{
-    Doubt, State,
+    Doubt, State, States,
     outline::{Entry, Map, Node, is_tab_indented, outline, tab_at},
 };
 
-/// The keys that lead to the switch.
-pub(crate) const PATH: [&str; 3] = ["pullModel", "basic", "disabled"];
+/// The keys that lead to a model's switch.
+pub(crate) fn path(model: Model) -> [&'static str; 3] {
+    ["pullModel", model.key(), "disabled"]
+}
 
+/// The position for labelled Applications.
 impl From<&ConfigMap> for State {
     fn from(config: &ConfigMap) -> Self {
+        Self::read(config, Model::Basic)
+    }
+}
+
+impl From<&ConfigMap> for States {
+    fn from(config: &ConfigMap) -> Self {
+        Self { basic: State::read(config, Model::Basic), agent: State::read(config, Model::Agent) }
+    }
+}
+
+impl State {
+    pub(crate) fn read(config: &ConfigMap, model: Model) -> Self {
         if let Some(key) = config
             .binary_data
             .iter()
@@ -26,11 +41,12 @@ impl From<&ConfigMap> for State {
             return Self::Doubt(Doubt::new(problem));
         }
         let data = || config.data.iter().flatten();
-        let file = data().find(|(key, _)| *key == SWITCH_KEY).map(|(_, text)| is_disabled(text));
+        let file =
+            data().find(|(key, _)| *key == SWITCH_KEY).map(|(_, text)| is_disabled(text, model));
         // Beside a proper file, another key matters only if it tries to switch delivery off.
         let misnamed = data().find(|(key, text)| {
-            let tries = PATH.iter().any(|part| lowercase_contains(key, part))
-                || (lowercase_contains(text, "pullModel") && is_disabled(text) != Ok(false));
+            let tries = path(model).iter().any(|part| lowercase_contains(key, part))
+                || (lowercase_contains(text, "pullModel") && is_disabled(text, model) != Ok(false));
             *key != SWITCH_KEY && (file.is_none() || tries)
         });
         match (file, misnamed) {
@@ -45,11 +61,11 @@ impl From<&ConfigMap> for State {
     }
 }
 
-/// The value of `pullModel.basic.disabled`; false if it is not there.
-pub(crate) fn is_disabled(text: &str) -> Result<bool, Doubt> {
+/// The value of a model's `disabled`; false if it is not there.
+pub(crate) fn is_disabled(text: &str, model: Model) -> Result<bool, Doubt> {
     let text = without_bom(text);
     let Some(root) = outline(text)? else { return Ok(false) };
-    let Some(entry) = find_switch(text, &root)? else { return Ok(false) };
+    let Some(entry) = find_switch(text, &root, model)? else { return Ok(false) };
     let word = match &entry.value {
         Node::Scalar(word, _) => word.trim(),
         _ => return Err(Doubt::at(entry.line, "`disabled` must be `true` or `false`")),
@@ -69,11 +85,19 @@ pub(crate) fn without_bom(text: &str) -> &str {
 }
 
 /// The entry for `disabled`, once nothing on the way to it is in doubt.
-pub(crate) fn find_switch<'a>(text: &str, root: &'a Map) -> Result<Option<&'a Entry>, Doubt> {
+pub(crate) fn find_switch<'a>(
+    text: &str,
+    root: &'a Map,
+    model: Model,
+) -> Result<Option<&'a Entry>, Doubt> {
     let mut map = root;
-    let mut rest = PATH.as_slice();
+    let path = path(model);
+    let mut rest = path.as_slice();
     while let [wanted, below @ ..] = rest {
-        check_keys(map, wanted, below)?;
+        check_keys(map, &path, wanted, below)?;
+        if *wanted == model.key() {
+            check_other_model(map, model)?;
+        }
         let Some(entry) = map.get(wanted) else { break };
         if text.lines().nth(entry.line.saturating_sub(1)).is_some_and(is_tab_indented) {
             return Err(tab_at(entry.line));
@@ -102,7 +126,7 @@ pub(crate) fn find_switch<'a>(text: &str, root: &'a Map) -> Result<Option<&'a En
 }
 
 /// Doubts any key of `map` that may have been meant as `wanted`, or as a key `below` it.
-fn check_keys(map: &Map, wanted: &str, below: &[&str]) -> Result<(), Doubt> {
+fn check_keys(map: &Map, path: &[&str], wanted: &str, below: &[&str]) -> Result<(), Doubt> {
     let mut seen = false;
     for Entry { key, line, .. } in &map.entries {
         let shown = || quoted(key);
@@ -112,9 +136,13 @@ fn check_keys(map: &Map, wanted: &str, below: &[&str]) -> Result<(), Doubt> {
                 continue;
             }
             format!("{} appears twice; keep one", shown())
-        } else if first_part != key && PATH.iter().any(|part| resembles(first_part, part)) {
+        } else if first_part != key && path.iter().any(|part| resembles(first_part, part)) {
             format!("{} is read as one key; put each key on its own line, indented", shown())
-        } else if below.is_empty() || resembles(key, wanted) || key == "<<" {
+        } else if below.is_empty()
+            || resembles(key, wanted)
+            || key == "<<"
+            || is_agent_alias(key, wanted)
+        {
             format!("{} is not a known key; expected `{wanted}`", shown())
         } else if below.iter().any(|part| resembles(key, part)) {
             format!("{} belongs under `{wanted}`; indent it with spaces", shown())
@@ -124,6 +152,26 @@ fn check_keys(map: &Map, wanted: &str, below: &[&str]) -> Result<(), Doubt> {
         return Err(Doubt::at(*line, problem));
     }
     Ok(())
+}
+
+/// Doubts a model's key that has been indented under the other's.
+fn check_other_model(models: &Map, model: Model) -> Result<(), Doubt> {
+    let others = Model::ALL.into_iter().filter(|other| *other != model);
+    for other in others.filter_map(|other| models.get(other.key())) {
+        if let Node::Map(inner) = &other.value
+            && let Some(entry) = inner.entries.iter().find(|it| resembles(&it.key, model.key()))
+        {
+            let problem =
+                format!("{} belongs under `pullModel`; indent it less", quoted(&entry.key));
+            return Err(Doubt::at(entry.line, problem));
+        }
+    }
+    Ok(())
+}
+
+/// Agent mode goes by several names, such as `argoCDAgent` and `agentMode`.
+fn is_agent_alias(key: &str, wanted: &str) -> bool {
+    wanted == Model::Agent.key() && lowercase_contains(key, wanted)
 }
 
 /// Whether `typed` is `key` but for case, punctuation and one slip.

@@ -2,9 +2,9 @@
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use proptest::{prelude::*, test_runner::RngSeed};
-use towline_schema::pull::wire::SWITCH_KEY;
+use towline_schema::pull::{Model, wire::SWITCH_KEY};
 
-use crate::{State, edit::with_switch};
+use crate::{State, States, edit::with_switch};
 
 fn config(data: &[(&str, &str)]) -> ConfigMap {
     let data = data.iter().map(|&(key, text)| (key.to_owned(), text.to_owned()));
@@ -16,7 +16,10 @@ fn read(text: &str) -> State {
 }
 
 fn moved(text: &str, disabled: bool) -> Option<String> {
-    with_switch(&config(&[(SWITCH_KEY, text)]), disabled).ok()?.data?.remove(SWITCH_KEY)
+    with_switch(&config(&[(SWITCH_KEY, text)]), Model::Basic, disabled)
+        .ok()?
+        .data?
+        .remove(SWITCH_KEY)
 }
 
 fn file(value: &str) -> String {
@@ -145,6 +148,29 @@ fn moving_the_switch_keeps_the_rest_of_the_file() {
     assert_eq!(moved("pullModel: {basic: {disable: true}}", true), None);
 }
 
+#[test]
+fn each_model_has_its_own_key_and_its_own_doubt() {
+    let cases = [
+        (OFF, ["disabled", "enabled"]),
+        ("pullModel: {agent: {disabled: true}}", ["enabled", "disabled"]),
+        ("pullModel: {agent: {disable: true}}", ["enabled", "doubt"]),
+        ("pullModel: {argoCDAgent: {disabled: true}}", ["enabled", "doubt"]),
+        ("pullModel: {}\nagent: {disabled: true}", ["enabled", "doubt"]),
+        ("pullModel: {basic: {agent: {disabled: true}}}", ["doubt", "doubt"]),
+        ("pullModel: {agent: {basic: {disabled: true}}}", ["doubt", "doubt"]),
+        ("pullModel.agent.disabled: true", ["doubt", "doubt"]),
+    ];
+    for (text, expected) in cases {
+        let states = States::from(&config(&[(SWITCH_KEY, text)]));
+        assert_eq!(Model::ALL.map(|model| states.of(model).name()), expected, "{text:?}");
+    }
+    for text in ["", OFF, &file("true")] {
+        let before = config(&[(SWITCH_KEY, text)]);
+        let after = with_switch(&before, Model::Agent, true).unwrap();
+        assert_eq!(States::from(&after), States { basic: read(text), agent: State::Disabled });
+    }
+}
+
 fn fragments() -> impl Strategy<Value = String> {
     let pieces = vec![
         "pullModel:",
@@ -193,11 +219,12 @@ proptest! {
     }
 
     #[test]
-    fn one_slip_in_a_key_never_reads_as_enabled(key in 0..3_usize, at in 0..5_usize, slip in "[a-z_ ]?") {
-        let mut keys = crate::parse::PATH.map(String::from);
+    fn one_slip_in_a_key_never_reads_as_enabled(key in 0..3_usize, at in 0..5_usize, slip in "[a-z_ ]?", which in 0..2_usize) {
+        let mut keys = crate::parse::path(Model::ALL[which]).map(String::from);
         keys[key].replace_range(at..=at, &slip);
         let [section, model, switch] = keys;
         let text = format!("{section}:\n  {model}:\n    {switch}: true\n");
-        prop_assert_ne!(read(&text), State::Enabled, "{}", text);
+        let state = State::read(&config(&[(SWITCH_KEY, &text)]), Model::ALL[which]);
+        prop_assert_ne!(state, State::Enabled, "{}", text);
     }
 }

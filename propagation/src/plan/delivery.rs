@@ -101,7 +101,7 @@ impl<'a> Planner<'a> {
         }
         let stop = match &self.seen.switch {
             State::Doubt(doubt) => Some(Notice::Doubt(doubt.clone())),
-            State::Disabled => Some(Notice::Disabled),
+            State::Disabled => Some(Notice::Disabled(self.seen.model)),
             State::Enabled => {
                 own.is_some_and(PullWork::is_frozen).then(|| Notice::Frozen(app.key()))
             }

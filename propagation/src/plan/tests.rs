@@ -11,7 +11,7 @@ use towline_switch::State;
 
 use self::world::{CASCADE, World, doubt, pull};
 use super::{Action, plan};
-use crate::{brake::Clearance, notice::Refusal};
+use crate::{brake::Clearance, notice::Refusal, routes::Routing};
 
 /// A plan in a few words, such as `update east, delete west`.
 fn summary(world: &World) -> String {
@@ -51,6 +51,59 @@ fn check(cases: &[Case]) {
         change(&mut world);
         assert_eq!(summary(&world), *expected, "{name}");
     }
+}
+
+/// Drops the label, and has agent mode find `cluster`.
+fn aim(world: &mut World, cluster: &str) {
+    world.set_labelled(false);
+    world.app["spec"]["destination"] = json!({"name": cluster});
+    world.routing = Routing::To { destination: cluster.into(), cluster: cluster.into() };
+}
+
+#[test]
+fn only_an_edit_or_a_deletion_of_the_application_ends_a_work_in_agent_mode() {
+    fn refused() -> Routing {
+        Routing::Refused(Refusal::NotPlaced("east".into()))
+    }
+    // Each case names what the works are in the end.
+    let cases: [Case; 9] = [
+        ("converged", |_| {}, "east"),
+        ("moved", |w| aim(w, "west"), "west"),
+        ("deleted", World::delete, ""),
+        ("left the placement", |w| w.routing = refused(), "east"),
+        ("not yet read", |w| w.routing = Routing::Unread, "east"),
+        ("agent mode is gone", |w| w.routing = Routing::Outside, "east frozen"),
+        ("lost its status", |w| w.app["status"] = json!({}), "east"),
+        (
+            "lost it while unread",
+            |w| (w.app["status"], w.routing) = (json!({}), Routing::Unread),
+            "east",
+        ),
+        (
+            "lost it while refused",
+            |w| (w.app["status"], w.routing) = (json!({}), refused()),
+            "east",
+        ),
+    ];
+    let outcome = |world: &World| {
+        let all = world.works.iter().map(pull);
+        let states = all
+            .map(|it| format!("{}{}", it.cluster(), if it.is_frozen() { " frozen" } else { "" }));
+        states.collect::<Vec<_>>().join(", ")
+    };
+    for (name, change, expected) in cases {
+        let mut world = World::delivered();
+        aim(&mut world, "east");
+        world.settle();
+        change(&mut world);
+        world.settle();
+        assert_eq!(outcome(&world), expected, "{name}");
+    }
+
+    let mut world = World::delivered();
+    aim(&mut world, "west");
+    world.settle();
+    assert_eq!(outcome(&world), "east frozen, west", "dropping the label is no move");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::Condition};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{PullWork, Target, wire::feedback, work_name};
+use super::{Model, PullWork, Route, Target, model, wire::feedback, work_name};
 use crate::{
     argo::{self, Application},
     details::{Details, SpecFingerprint},
@@ -61,7 +61,10 @@ pub fn is_spec_of(delivered: &Value, app: &Application, target: Target<'_>) -> b
         argo::drop_unset(&mut spec);
         spec
     };
-    comparable(wanted.unwrap_or_default()) == comparable(delivered.clone())
+    // In agent mode the destination chooses the cluster, so an edit of it is not rewritten away.
+    let is_redirected =
+        model(app) == Some(Model::Agent) && Route::of(app).is_some_and(|it| !it.is_current(app));
+    !is_redirected && comparable(wanted.unwrap_or_default()) == comparable(delivered.clone())
 }
 
 /// How far the spec that a work carries has come on its cluster.

@@ -41,6 +41,8 @@ pub mod annotation {
     /// On a copy whose project has sync windows: the name or server of its destination on the hub.
     pub const HUB_DESTINATION: &str = "towline.dev/hub-destination";
 
+    /// On a work whose Application was selected by its destination: `agent`.
+    pub const MODEL: &str = "towline.dev/model";
     /// On a work: the resources finalizer that its copy gets once the work is armed.
     pub const CASCADE: &str = "towline.dev/cascade";
     /// On a work that `cluster remove --delete-workloads` has armed: when, in RFC 3339, the hub is
@@ -103,4 +105,6 @@ pub mod condition {
     pub const ERROR: &str = "PullModelError";
     /// Delivery or deletion is waiting: for the switch, a thaw, a spoke or a person.
     pub const WARNING: &str = "PullModelWarning";
+    /// Agent mode delivers it, to the cluster that the message names.
+    pub const ROUTE: &str = "PullModelRoute";
 }

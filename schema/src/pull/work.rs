@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::Condition};
 
 use super::{
-    Hold, HoldReason, Target,
+    Hold, HoldReason, Model, Target,
     arming::armed_finalizers,
     identifier, is_application,
     wire::{annotation, feedback, label},
@@ -47,6 +47,12 @@ impl<'a> PullWork<'a> {
     pub fn application(self) -> ObjectKey {
         let part = |key| self.0.annotation(key).unwrap_or_default();
         ObjectKey::new(part(annotation::HUB_NAMESPACE), part(annotation::HUB_NAME))
+    }
+
+    /// How that Application was selected when the work was last built.
+    pub fn model(self) -> Model {
+        let is_agents = self.0.annotation(annotation::MODEL) == Some(Model::Agent.key());
+        if is_agents { Model::Agent } else { Model::Basic }
     }
 
     /// The ApplicationSet that owns that Application.

@@ -9,7 +9,7 @@ use towline_schema::{
     argo::Application,
     cluster::{HEARTBEAT_GRACE, ManagedCluster, last_heartbeat},
     meta::{Meta, ObjectKey},
-    pull::{PullWork, wire::condition as hub_condition},
+    pull::{self, Model, PullWork, wire::condition as hub_condition},
     report::Problem,
     work::{ManifestWork, wire::condition},
 };
@@ -90,7 +90,13 @@ pub(super) fn follow(facts: &Facts<'_>) -> Vec<Step> {
             delivery.health(),
         ],
         None => vec![
-            Outcome::Ok.at("selection", format!("Labelled for delivery to {cluster}.")),
+            Outcome::Ok.at(
+                "selection",
+                match pull::model(application) {
+                    Some(Model::Agent) => format!("Agent mode delivers it to {cluster}."),
+                    _ => format!("Labelled for delivery to {cluster}."),
+                },
+            ),
             delivery.switch(),
             delivery.work(),
             delivery.cluster(),

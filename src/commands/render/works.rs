@@ -65,7 +65,13 @@ impl<'a> Wrapper<'a> {
             let (key, project) = (app.key(), app.project().unwrap_or_default());
             let Some(target) = pull::target(&app) else {
                 let why = why_unselected(&app).unwrap_or_default();
-                report.warnings.insert(format!("{key} gets no work. {why}"));
+                let is_remote = app.spec.as_ref().and_then(pull::Destination::of).is_some();
+                let unless = if is_remote && !pull::is_labelled(&app) {
+                    ", unless agent mode delivers it"
+                } else {
+                    ""
+                };
+                report.warnings.insert(format!("{key} gets no work{unless}. {why}"));
                 continue;
             };
             let (cluster, has_hub) = (target.cluster, self.hub.is_some());

@@ -153,7 +153,7 @@ impl Addressees {
         ensure!(!app.is_deleting(), "Application {key} is being deleted");
         let cluster = pull::target(app).map(|target| target.cluster).with_context(|| {
             let (label, annotation) = (wire::label::PULL, wire::annotation::CLUSTER);
-            format!("Application {key} is not delivered by pull; it needs the label {label}=true and the annotation {annotation}")
+            format!("Application {key} is not delivered by pull; it needs agent mode, or the label {label}=true and the annotation {annotation}")
         })?;
         Api::<Application>::new(&self.client).merge_patch(&key, &patch(app).await?).await?;
         Ok(Requested { request, namespace: &self.key.namespace, application: app.name(), cluster })

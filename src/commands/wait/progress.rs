@@ -15,7 +15,7 @@ use super::{
 };
 use crate::commands::{
     rollout::Summary,
-    survey::{Survey, why_unselected},
+    survey::{Survey, refusal, why_unselected},
 };
 
 const NAMED_STRAGGLERS: usize = 5;
@@ -120,7 +120,9 @@ fn obstacle(survey: &Survey, applications: usize, rollout: Option<&Summary>) -> 
     let ungenerated = || survey.ungenerated().pop().map(|set| format!("{}.", set.reason));
     // A set may hold Applications that are delivered some other way, beside ours.
     let unselected = || {
-        let mut meant = members.iter().filter(|app| applications == 0 || pull::is_labelled(app));
+        let mut meant = members
+            .iter()
+            .filter(|app| applications == 0 || pull::is_labelled(app) || refusal(app).is_some());
         meant.find_map(|app| {
             Some(format!("{} is not delivered. {}", app.name(), why_unselected(app)?))
         })

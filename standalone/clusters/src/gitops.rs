@@ -1,26 +1,39 @@
-//! Giving ApplicationSet generators what they need to use a placement's clusters.
+//! Giving ApplicationSet generators what they need to use a placement's clusters, and saying
+//! whether those can sync. Agent mode's delivery is propagation's.
 
 mod access;
+mod addon;
+mod mirroring;
+mod provide;
 mod secrets;
 
-use std::collections::BTreeSet;
+use std::{collections::HashSet, time::Duration};
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{ConfigMap, Secret},
+};
 use serde_json::json;
 use towline_runtime::{
-    Api, Cache, Client, Error, Index, Next, Preconditions, Priority, Queue, Scope, Shutdown,
+    Api, Cache, Client, DispatcherWatch, Error, Index, Next, Preconditions, Priority, Queue, Scope,
+    Shutdown,
 };
 use towline_schema::{
-    cluster::{ManagedCluster, PlacementDecision},
-    gitops::{GitOpsCluster, PLACEMENT_CONFIG_MAP, condition, label},
+    cluster::{HEARTBEAT_LEASE, ManagedCluster, PlacementDecision},
+    gitops::{
+        AgentMode, CLUSTER_SECRET_SELECTOR, ClusterSecret, GitOpsCluster, PLACEMENT_CONFIG_MAP,
+        Syncer, condition,
+    },
     meta::{Meta, ObjectKey},
 };
 
-use self::secrets::{Action, ClusterSecret};
+use self::{mirroring::Mirroring, provide::NAMESPACE_IN_USE};
 use crate::{
     conditions::{Finding, write_status},
     placement::placement_of,
 };
+
+const RECHECK: Duration = Duration::from_secs(30);
 
 /// Keeps each GitOpsCluster's Secrets, ConfigMaps and RBAC, until shutdown.
 pub async fn run_gitops_clusters(
@@ -30,11 +43,16 @@ pub async fn run_gitops_clusters(
     shutdown: &Shutdown,
 ) {
     let registrations: Cache<GitOpsCluster> = Cache::start(Api::new(client), Scope::all());
-    let of_clusters = Scope::all().labels(format!("{}=cluster", label::SECRET_TYPE));
+    let of_clusters = Scope::all().labels(CLUSTER_SECRET_SELECTOR);
     let secrets = Cache::start(Api::<Secret>::new(client).decoded_as(), of_clusters);
     let config_maps: Cache<ConfigMap> =
         Cache::start(Api::new(client), Scope::object(&ObjectKey::new("", PLACEMENT_CONFIG_MAP)));
+    let heartbeats =
+        Cache::start(Api::new(client), Scope::object(&ObjectKey::new("", HEARTBEAT_LEASE)));
+    let mirroring = Mirroring::start(client);
     let synced = async {
+        // These report their own failures, and Secrets are provided without them.
+        drop(tokio::join!(heartbeats.first_attempt(), mirroring.requests.first_attempt()));
         tokio::join!(registrations.synced(), secrets.synced());
         tokio::join!(clusters.synced(), decisions.synced());
     };
@@ -47,11 +65,21 @@ pub async fn run_gitops_clusters(
         secrets_of: secrets.index(ClusterSecret::place),
         secrets,
         clusters: clusters.clone(),
+        own_clusters: clusters.index(|cluster| cluster.is_local().then_some(())),
         decisions_of: decisions.index(placement_of),
+        choices: decisions.index(|decision| {
+            let namespace = decision.key().namespace;
+            decision.clusters().map(|it| ObjectKey::new(&namespace, it)).collect::<Vec<_>>()
+        }),
+        heartbeats,
+        dispatchers: DispatcherWatch::start(client),
+        mirroring,
     };
     let queue = controller.follow(decisions, &config_maps);
     let leftovers = controller.follow_leftovers();
+    let requests = controller.follow_requests(decisions);
     tokio::join!(
+        requests.run(1, shutdown, |_| controller.end_mirroring()),
         queue.run(2, shutdown, |key| controller.reconcile(key)),
         leftovers.run(2, shutdown, |key| controller.clear_away(key)),
     );
@@ -64,7 +92,13 @@ struct Controller {
     /// By the Secret's namespace and its cluster's name.
     secrets_of: Index<ObjectKey, ClusterSecret>,
     clusters: Cache<ManagedCluster>,
+    own_clusters: Index<(), ManagedCluster>,
     decisions_of: Index<ObjectKey, PlacementDecision>,
+    /// By the decision's namespace and a cluster's name.
+    choices: Index<ObjectKey, PlacementDecision>,
+    heartbeats: Cache<Lease>,
+    dispatchers: DispatcherWatch,
+    mirroring: Mirroring,
 }
 
 impl Controller {
@@ -100,10 +134,24 @@ impl Controller {
         config_maps.subscribe(move |old, new| {
             add(new.or(old).map(|config_map| config_map.key().namespace));
         });
+        let add = add_all_in.clone();
+        self.dispatchers.subscribe(move || add(None));
+        let add = add_all_in.clone();
+        self.heartbeats.subscribe(move |old, new| {
+            if old.and_then(Syncer::of) != new.and_then(Syncer::of) {
+                add(None);
+            }
+        });
+        let add = add_all_in.clone();
+        self.mirroring.requests.subscribe(move |_, new| {
+            if new.is_none() {
+                add(None);
+            }
+        });
         self.clusters.subscribe(move |old, new| {
-            if old.map(|cluster| &cluster.metadata.labels)
-                != new.map(|cluster| &cluster.metadata.labels)
-            {
+            let [before, now] =
+                [old, new].map(|it| it.map(|it| (&it.metadata.labels, it.is_unreachable())));
+            if before != now {
                 add_all_in(None);
             }
         });
@@ -111,6 +159,30 @@ impl Controller {
         self.registrations
             .subscribe(move |_, new| new.into_iter().for_each(|edited| of_edits.add(edited.key())));
         queue
+    }
+
+    /// Has a key whenever a request to mirror may no longer be wanted.
+    fn follow_requests(&self, decisions: &Cache<PlacementDecision>) -> Queue<&'static str> {
+        let queue = Queue::new("mirror-requests");
+        let [of_edits, of_decisions, of_requests] = [(); 3].map(|()| queue.clone());
+        self.registrations.subscribe(move |_, _| of_edits.add("all"));
+        decisions.subscribe(move |_, _| of_decisions.add("all"));
+        self.mirroring.requests.subscribe(move |_, _| of_requests.add("all"));
+        queue
+    }
+
+    async fn end_mirroring(&self) -> Result<Next, Error> {
+        let mut autonomous = self.registrations.all();
+        autonomous
+            .retain(|it| it.agent_mode() == Some(Ok(AgentMode::Autonomous)) && !it.is_deleting());
+        let placed = autonomous.iter().filter_map(|it| self.placed(it)).flatten();
+        let wanted: HashSet<_> = placed.map(|cluster| cluster.name().to_owned()).collect();
+        for request in self.mirroring.requests.all().iter().map(|work| work.key()) {
+            if !wanted.contains(&request.namespace) {
+                self.mirroring.turn_off(&request).await?;
+            }
+        }
+        Ok(Next::Idle)
     }
 
     /// The Secrets that may have outlived their cluster.
@@ -139,6 +211,7 @@ impl Controller {
             return Ok(Next::Idle);
         };
         let (ready, outcome) = match self.provide(&registration).await {
+            Ok(ready) if ready.reason == NAMESPACE_IN_USE => (ready, Ok(Next::After(RECHECK))),
             Ok(ready) => (ready, Ok(Next::Idle)),
             Err(error) if error.blocks_creation() => {
                 (Finding::no("WriteFailed", error.to_string()), Err(error))
@@ -156,61 +229,6 @@ impl Controller {
             write_status(&self.registrations, &registration, status).await?;
         }
         outcome
-    }
-
-    async fn provide(&self, registration: &GitOpsCluster) -> Result<Finding, Error> {
-        let (Some(namespace), Some(placement)) =
-            (registration.argo_namespace(), registration.placement())
-        else {
-            let message = "Set spec.argoServer.argoNamespace, and name a Placement of this \
-                           namespace in spec.placementRef.";
-            return Ok(Finding::no("Misconfigured", message));
-        };
-        access::provide(&self.client, namespace).await?;
-        if !registration.wants_blank_secrets() {
-            let message = "The hub holds no credentials for clusters. Set \
-                           spec.createBlankClusterSecrets to true for Secrets that have none.";
-            return Ok(Finding::no("CredentialsNotProvided", message));
-        }
-        let pages = self.decisions_of.get(&ObjectKey::new(registration.key().namespace, placement));
-        if pages.is_empty() {
-            let message = format!("Placement {placement} has no decision: create it, or see why.");
-            return Ok(Finding::no("NoPlacementDecision", message));
-        }
-
-        let (mut taken, mut failure) = (Vec::new(), None);
-        let names: BTreeSet<_> = pages.iter().flat_map(|page| page.clusters()).collect();
-        let clusters =
-            names.iter().filter_map(|&name| self.clusters.get(&ObjectKey::cluster_scoped(name)));
-        for cluster in clusters {
-            let key = ObjectKey::new(namespace, registration.secret_name(cluster.name()));
-            let existing = self.secrets_of.get(&ObjectKey::new(namespace, cluster.name()));
-            let written = match secrets::plan(&key.name, &cluster, &existing) {
-                None => continue,
-                Some(Action::Refuse(secret)) => {
-                    taken.push(secret);
-                    continue;
-                }
-                Some(Action::Create(secret)) => self.secrets.api().create(&key, &secret).await,
-                Some(Action::Patch(key, patch)) => {
-                    self.secrets.api().merge_patch(&key, &patch).await
-                }
-            };
-            match written {
-                Ok(secret) => drop(self.secrets.record(secret)),
-                Err(error) if error.blocks_creation() => failure = failure.or(Some(error)),
-                Err(error) => return Err(error),
-            }
-        }
-        if let Some(error) = failure {
-            return Err(error);
-        }
-        Ok(if taken.is_empty() {
-            Finding::yes("ClustersRegistered", "Each cluster of the placement has a Secret.")
-        } else {
-            let message = "Other Secrets already use the names of clusters. Rename or delete";
-            Finding::no("ClusterNameTaken", format!("{message}: {}.", taken.join(", ")))
-        })
     }
 
     /// Deletes a Secret that we made for a cluster that is gone.
@@ -231,11 +249,9 @@ impl Controller {
 fn unsupported(registration: &GitOpsCluster) -> Finding {
     let features = [
         (
-            registration.wants_addon(),
-            "gitopsAddon: towline installs no Argo CD on clusters. Install it yourself, or let \
-             the agent sync Applications.",
+            registration.wants_olm(),
+            "olmSubscription: towline installs nothing by OLM. Its agent syncs Applications itself.",
         ),
-        (registration.wants_argocd_agent(), "argoCDAgent: towline does not set up argocd-agent."),
         (registration.wants_policy(), "createPolicyTemplate: towline creates no Policy."),
     ];
     let asked: Vec<_> =

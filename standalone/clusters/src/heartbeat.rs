@@ -18,7 +18,7 @@ use towline_schema::{
 };
 
 use self::plan::{Action, Observed, Pulse, last_seen, plan};
-pub use self::send::send_heartbeats;
+pub use self::send::{send_heartbeats, send_heartbeats_as};
 use crate::{Judge, registration, works::unblock_namespace};
 
 const WORKERS: usize = 4;

@@ -17,6 +17,6 @@ pub mod upgrade;
 mod works;
 
 pub use gitops::run_gitops_clusters;
-pub use heartbeat::{Heartbeats, send_heartbeats};
+pub use heartbeat::{Heartbeats, send_heartbeats, send_heartbeats_as};
 pub use placement::run_placement;
 pub use registration::Judge;

@@ -14,6 +14,7 @@ use std::{fmt, io, path::PathBuf, str::FromStr};
 pub use join::{HubAddress, join, wait_until_accepted};
 use k8s_openapi::api::core::v1::Namespace;
 pub use leave::Member;
+pub(crate) use mirrors::mirror_rules;
 pub use mirrors::{allow_mirrors, forbid_mirrors, may_mirror};
 pub use renew::{Keeper, keep_renewed};
 pub use token::{AgentKubeconfig, Token};

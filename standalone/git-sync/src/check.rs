@@ -188,8 +188,8 @@ impl Checker {
         installation.registrations = secrets.filter_map(Registration::of).collect();
 
         let destination = json::read("spec.destination", &written["destination"])?.value;
-        if installation.is_elsewhere(&destination) || is_original(&app.metadata) {
-            warnings.extend((!is_original(&app.metadata)).then(|| Finding::new(pushed())));
+        if installation.is_elsewhere(&destination) || is_original(app) {
+            warnings.extend((!is_original(app)).then(|| Finding::new(pushed())));
             pull::aim_at_own_cluster(
                 &mut written,
                 Target { cluster: "", namespace: &key.namespace },
@@ -208,7 +208,7 @@ const NO_PROJECT: &str =
 fn pushed() -> String {
     format!(
         "its destination is another cluster, so it was checked as a hub would deliver it; that \
-         takes the label {}=true and the annotation {}",
+         takes agent mode, or the label {}=true and the annotation {}",
         wire::label::PULL,
         wire::annotation::CLUSTER,
     )

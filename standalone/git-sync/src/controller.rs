@@ -189,7 +189,7 @@ impl Namespaces {
 
 fn is_ours(namespaces: &Namespaces, app: &Application) -> bool {
     let skips = app.annotation(argo::SKIP_RECONCILE);
-    namespaces.cover(&app.key()) && !skips.is_some_and(pull::is_true) && !is_original(&app.metadata)
+    namespaces.cover(&app.key()) && !skips.is_some_and(pull::is_true) && !is_original(app)
 }
 
 /// Has removals wait for a new or edited Application from the moment that the watch shows it.

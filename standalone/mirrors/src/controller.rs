@@ -5,7 +5,10 @@ use std::{collections::HashMap, time::Duration};
 use k8s_openapi::api::core::v1::ConfigMap;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 use towline_runtime::{
     Api, Cache, Client, Error, Index, Next, Outage, Preconditions, Queue, Scope, Shutdown,
 };
@@ -34,7 +37,7 @@ const RECHECK: Duration = Duration::from_mins(1);
 pub struct Options {
     /// The cluster's name, which is its namespace on the hub.
     pub cluster: String,
-    /// Without this, the mirrors that an earlier agent made are deleted.
+    /// Without this, it mirrors only while the hub asks for that, and then deletes the mirrors.
     pub is_enabled: bool,
     /// The namespaces whose Applications are mirrored; all, if there are none.
     pub namespaces: Vec<String>,
@@ -58,10 +61,45 @@ pub async fn run(
     shutdown: &Shutdown,
 ) {
     let trace = Trace { api: Api::new(home), key: ObjectKey::new(namespace, TRACE_CONFIG_MAP) };
-    if !options.is_enabled {
-        shutdown.run_until_cancelled(trace.clear_up(hub, &options.cluster)).await;
+    if options.is_enabled {
+        return keep_mirrors(hub, spoke, &trace, works, options, shutdown).await;
+    }
+    if shutdown.run_until_cancelled(works.synced()).await.is_none() {
         return;
     }
+    let (publish, mut requests) = watch::channel(false);
+    works.subscribe(move |old, new| {
+        if old.is_some() != new.is_some()
+            && new.or(old).is_some_and(|it| it.name() == mirror::ERRAND)
+        {
+            publish.send_replace(new.is_some());
+        }
+    });
+    while !shutdown.is_cancelled() {
+        let is_asked = *requests.borrow_and_update();
+        let job = async {
+            if is_asked {
+                keep_mirrors(hub, spoke, &trace, works.clone(), options.clone(), shutdown).await;
+            } else {
+                shutdown.run_until_cancelled(trace.clear_up(hub, &options.cluster)).await;
+            }
+            shutdown.cancelled().await;
+        };
+        tokio::select! {
+            () = job => {}
+            Ok(()) = requests.changed() => {}
+        }
+    }
+}
+
+async fn keep_mirrors(
+    hub: &Client,
+    spoke: &Client,
+    trace: &Trace,
+    works: Cache<ManifestWork>,
+    options: Options,
+    shutdown: &Shutdown,
+) {
     let controller = Controller::start(hub, spoke, works, options);
     let prepare = async {
         trace.leave().await;

@@ -43,10 +43,12 @@ impl TryFrom<Value> for Original {
     fn try_from(object: Value) -> Result<Self, Self::Error> {
         let mut app = Application::default();
         app.metadata = ObjectMeta::deserialize(&object["metadata"])?;
+        let conditions = Deserialize::deserialize(&object["status"]["conditions"]);
+        app.status.conditions = conditions.unwrap_or_default();
         // The last two are found where the spoke is a hub as well.
         let is_hidden = app.label(mirror::LABEL) == Some("false")
             || mirror::is_written_by_an_agent(&app.metadata)
-            || pull::is_labelled(&app);
+            || pull::model(&app).is_some();
         let picture = (!is_hidden).then(|| Picture {
             annotations: BTreeMap::from([
                 (mirror::ORIGINAL.into(), app.key().to_string()),

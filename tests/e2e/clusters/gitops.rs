@@ -1,5 +1,7 @@
 //! What a GitOpsCluster provides.
 
+mod agent_mode;
+
 use k8s_openapi::ByteString;
 
 use super::*;
@@ -15,6 +17,13 @@ pub(super) fn register(tenant: &Tenant, placement: &str, mut spec: Value) -> Obj
         "metadata": {"namespace": tenant.namespace, "name": placement},
         "spec": spec,
     }))
+}
+
+#[track_caller]
+fn wait_until_told(registration: &Object, status: &str, words: &str) {
+    registration.wait(&format!("Ready is {status}, and says {words:?}"), |it| {
+        condition(it, "Ready").is_some_and(|ready| ready["status"] == status && says(ready, words))
+    });
 }
 
 fn secret_of(tenant: &Tenant, cluster: &Object) -> Object {
@@ -33,10 +42,11 @@ fn generators_get_blank_secrets_their_config_and_a_role() {
     let cluster = member(&t, json!({"env": "dev"}));
     let placement = place(&t, "all", json!({}));
 
-    let registration = register(&t, "all", json!({"gitopsAddon": {"enabled": true}}));
+    let addon = json!({"enabled": true, "olmSubscription": {"enabled": true}});
+    let registration = register(&t, "all", json!({"gitopsAddon": addon}));
 
-    registration.wait_for_condition("Ready", "True");
-    assert!(says(&registration.wait_for_condition("Unsupported", "True"), "installs no Argo CD"));
+    wait_until_told(&registration, "False", &format!("towline's on {}", cluster.name()));
+    assert!(says(&registration.wait_for_condition("Unsupported", "True"), "olmSubscription"));
     let secret = secret_of(&t, &cluster);
     let server = format!("https://{}-control-plane", cluster.name());
     let data =
@@ -60,7 +70,7 @@ fn generators_get_blank_secrets_their_config_and_a_role() {
     placement.patch(json!({"spec": {"numberOfClusters": 0}}));
     wait_for_choice(&t, &placement, &[]);
     registration.patch(json!({"spec": {"gitopsAddon": null}}));
-    assert!(says(&registration.wait_for_condition("Ready", "False"), "createBlankClusterSecrets"));
+    wait_until_told(&registration, "False", "createBlankClusterSecrets");
     assert!(secret.get().is_some(), "it outlives its cluster's place in the decision");
     cluster.delete();
     secret.wait_until_gone();

@@ -191,7 +191,7 @@ fn the_commands_keep_the_file_and_show_who_has_confirmed() {
     Delivery::wrapped(&t, &silent, t.application("b", &silent)).answer("True", "True", &[]);
     assert!(command(&t, "pull-model disable").failure().contains(&own.namespace));
 
-    pull_model(&own, "disable").success();
+    pull_model(&own, "disable --only basic").success();
     assert_eq!(own.switch().at(FILE), file("true"));
     a.work.wait_for(STRATEGY, "ReadOnly");
     a.answer("True", "True", &[]);
@@ -203,7 +203,8 @@ fn the_commands_keep_the_file_and_show_who_has_confirmed() {
     assert_eq!(status["clusters"][1]["freezeConfirmed"], false);
 
     pull_model(&own, "enable").success();
-    assert_eq!(own.switch().at(FILE), file("false"));
+    let both = file("false").replace("  basic", "  agent: {disabled: false}\r\n  basic");
+    assert_eq!(own.switch().at(FILE), both);
 }
 
 #[test]

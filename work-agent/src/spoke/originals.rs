@@ -11,7 +11,10 @@ use towline_schema::{
     applied::AppliedManifestWork,
     argo::{AppProject, Application},
     meta::{Meta, ObjectKey},
-    pull::{self, PullWork, wire::label},
+    pull::{
+        self, PullWork,
+        wire::{condition, label},
+    },
     work::{ManifestWork, ResourceIdentifier},
 };
 
@@ -70,10 +73,12 @@ pub(crate) fn on_hub(
     }
 }
 
-/// Whether an object is an Application with the pull label, which no copy has.
+/// Whether an object is an Application with the pull label or a route, which no copy has.
 pub(crate) fn is_hub_application(object: &Value) -> bool {
     let label = object["metadata"]["labels"][label::PULL].as_str();
-    object["kind"] == Application::KIND && label.is_some_and(pull::is_true)
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    object["kind"] == Application::KIND
+        && (label.is_some_and(pull::is_true) || conditions.any(|it| it["type"] == condition::ROUTE))
 }
 
 /// Whether an AppliedManifestWork's work delivers an Application. It has its work's labels.

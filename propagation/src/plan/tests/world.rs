@@ -21,6 +21,7 @@ use crate::{
     notice::Refusal,
     observed::{Observed, Presence, SeenWork},
     plan::{Action, plan, thaw},
+    routes::Routing,
 };
 
 pub(super) const CASCADE: &str = RESOURCES_FINALIZER;
@@ -50,6 +51,7 @@ pub(super) struct World {
     pub(super) life: Life,
     pub(super) works: Vec<ManifestWork>,
     pub(super) switch: State,
+    pub(super) routing: Routing,
     pub(super) refusal: Option<Refusal>,
     pub(super) reachable: bool,
     pub(super) is_aimed_at_hub: bool,
@@ -79,6 +81,7 @@ impl World {
             life: Life::Missing,
             works: Vec::new(),
             switch: State::Enabled,
+            routing: Routing::Outside,
             refusal: None,
             reachable: true,
             is_aimed_at_hub: false,
@@ -166,14 +169,17 @@ impl World {
         Observed {
             key: ObjectKey::new("team", "web"),
             now: jiff::Timestamp::UNIX_EPOCH,
+            model: pull::model(&self.application()).unwrap_or(pull::Model::Basic),
             switch: self.switch.clone(),
+            routing: self.routing.clone(),
             app: match self.life {
                 Life::Stored => Presence::Stored(Arc::new(self.application())),
                 Life::SeenDeleted => Presence::SeenDeleted(Arc::new(self.application())),
                 Life::Missing => Presence::Missing,
             },
             works: self.works.iter().map(seen).collect(),
-            admission: self.refusal.clone().map_or(Ok(Arc::new(project)), Err),
+            admission: (self.refusal.clone().or(self.routing.refusal()))
+                .map_or(Ok(Arc::new(project)), Err),
             is_aimed_at_hub: self.is_aimed_at_hub,
             manifest_limit: 512_000,
             credential_trouble: None,

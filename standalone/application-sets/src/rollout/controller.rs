@@ -116,11 +116,9 @@ impl Rollouts {
     }
 
     async fn follow_switch(&self) {
-        let Some(mut switch) = self.fleet.as_ref().map(|fleet| fleet.switch.clone()) else {
-            return;
-        };
-        while switch.changed().await.is_ok() {
-            self.recorded.keys(&None).into_iter().for_each(|set| self.queue.add(set));
+        let revisit = || self.recorded.keys(&None).into_iter().for_each(|set| self.queue.add(set));
+        if let Some(fleet) = &self.fleet {
+            fleet.follow_switch(revisit).await;
         }
     }
 

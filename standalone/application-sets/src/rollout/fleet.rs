@@ -2,14 +2,20 @@
 
 use tokio::sync::watch;
 use towline_runtime::Cache;
-use towline_schema::{cluster::ManagedCluster, meta::ObjectKey, rollout::Report};
-use towline_switch::State;
+use towline_schema::{cluster::ManagedCluster, meta::ObjectKey, pull::Model, rollout::Report};
+use towline_switch::{State, States};
 
 /// What rollouts go by on a hub. Elsewhere they go by each Application's own status.
 pub struct Fleet {
     pub(super) reports: Box<dyn Reports>,
     pub(super) clusters: Cache<ManagedCluster>,
-    pub(super) switch: watch::Receiver<State>,
+    switch: Positions,
+}
+
+#[derive(Clone)]
+enum Positions {
+    Shared(watch::Receiver<State>),
+    ByModel(watch::Receiver<States>),
 }
 
 /// What the clusters have said of the Applications that were delivered to them.
@@ -28,7 +34,34 @@ impl Fleet {
         clusters: Cache<ManagedCluster>,
         switch: watch::Receiver<State>,
     ) -> Self {
-        Self { reports: Box::new(reports), clusters, switch }
+        Self { reports: Box::new(reports), clusters, switch: Positions::Shared(switch) }
+    }
+
+    /// The same, with a switch that has a position for each model.
+    pub fn with_models(
+        reports: impl Reports + 'static,
+        clusters: Cache<ManagedCluster>,
+        switch: watch::Receiver<States>,
+    ) -> Self {
+        Self { reports: Box::new(reports), clusters, switch: Positions::ByModel(switch) }
+    }
+
+    pub(super) fn is_on(&self, model: Model) -> bool {
+        match &self.switch {
+            Positions::Shared(state) => state.borrow().is_enabled(),
+            Positions::ByModel(states) => states.borrow().of(model).is_enabled(),
+        }
+    }
+
+    /// Calls `moved` at each move of the switch, for as long as there is one.
+    pub(super) async fn follow_switch(&self, moved: impl Fn()) {
+        let mut switch = self.switch.clone();
+        while match &mut switch {
+            Positions::Shared(state) => state.changed().await.is_ok(),
+            Positions::ByModel(states) => states.changed().await.is_ok(),
+        } {
+            moved();
+        }
     }
 
     pub(super) fn is_silent(&self, cluster: &str) -> bool {

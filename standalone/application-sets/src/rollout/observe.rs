@@ -8,7 +8,7 @@ use std::{
 use towline_schema::{
     argo::{Application, ApplicationSet, is_automated},
     meta::{Meta, ObjectKey},
-    pull::wire::annotation::CLUSTER,
+    pull::{Destination, wire::annotation::CLUSTER},
     rollout::{Mark, Reach, Report, SyncPhase},
 };
 
@@ -62,11 +62,16 @@ impl Heard {
         for (name, body) in changes.bodies() {
             let report = fleet.reports.of(&ObjectKey::new(&set.namespace, name));
             heard.reports.extend(report.map(|report| (name.clone(), report)));
-            let cluster = body.annotations.get(CLUSTER).filter(|cluster| fleet.is_silent(cluster));
-            heard.silent_clusters.extend(cluster.cloned());
+            let cluster = cluster_of(body).filter(|cluster| fleet.is_silent(cluster));
+            heard.silent_clusters.extend(cluster);
         }
         heard
     }
+}
+
+/// The cluster that a body names, by the annotation or else for agent mode.
+fn cluster_of(body: &Body) -> Option<String> {
+    body.annotations.get(CLUSTER).cloned().or_else(|| Some(Destination::of(&body.spec)?.name))
 }
 
 /// By name. What only the controller remembers of them is left blank.
@@ -108,8 +113,9 @@ pub(super) fn members(
             None => {}
         }
         // Without a work, nothing else tells that its cluster is silent.
-        let cluster = body.annotations.get(CLUSTER);
-        if member.mark.is_none() && cluster.is_some_and(|it| heard.silent_clusters.contains(it)) {
+        if member.mark.is_none()
+            && cluster_of(body).is_some_and(|it| heard.silent_clusters.contains(&it))
+        {
             member.report.reach = Reach::Silent;
         }
         member

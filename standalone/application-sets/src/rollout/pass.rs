@@ -10,7 +10,10 @@ use towline_schema::{
     argo::ApplicationSet,
     meta::Meta,
     patch::guarded,
-    pull::wire::annotation::CLUSTER,
+    pull::{
+        self, Model,
+        wire::{annotation::CLUSTER, label::PULL},
+    },
     rollout::{
         ApplicationProgress, Change, Mark, Phase, Record, Request, Wait,
         annotation::{RECORD, REQUEST},
@@ -26,7 +29,7 @@ use super::{
     status,
     writes::writes,
 };
-use crate::{execute::Executor, plan::Live, spec::Spec};
+use crate::{body::Body, execute::Executor, plan::Live, spec::Spec};
 
 /// The queue's timers do not follow the real time while a machine is suspended.
 const LONGEST_SLEEP: Duration = Duration::from_hours(1);
@@ -74,7 +77,7 @@ impl Pass<'_> {
             newer,
             request: self.request(),
             inputs,
-            standstill: self.standstill(&changes),
+            standstill: self.standstill(&changes, proposal.as_deref(), &live),
             now,
         });
         self.commit(&mut plan, proposal.as_deref()).await?;
@@ -214,13 +217,26 @@ impl Pass<'_> {
         request.inspect_err(|cause| tracing::warn!(%set, "ignoring {REQUEST}: {cause}")).ok()
     }
 
-    fn standstill(&self, changes: &Changes) -> Option<Wait> {
-        let is_off =
-            self.rollouts.fleet.as_ref().is_some_and(|it| !it.switch.borrow().is_enabled());
-        let is_delivered =
-            || changes.bodies().values().any(|it| it.annotations.contains_key(CLUSTER));
-        let paused = self.set.is_paused().then_some(Wait::Resume);
-        paused.or((is_off && is_delivered()).then_some(Wait::Switch))
+    fn standstill(
+        &self,
+        changes: &Changes,
+        proposal: Option<&Proposal>,
+        live: &Live,
+    ) -> Option<Wait> {
+        let is_off = |model| self.rollouts.fleet.as_ref().is_some_and(|it| !it.is_on(model));
+        let is_labelled =
+            |body: &Body| body.labels.contains_key(PULL) && body.annotations.contains_key(CLUSTER);
+        // The change that drops the label is how a set leaves a basic model that stays off.
+        let is_basic = || {
+            changes.bodies().into_values().any(is_labelled)
+                && proposal.is_none_or(|it| {
+                    it.is_empty() || it.head.content.applications.values().any(is_labelled)
+                })
+        };
+        let is_routed = || live.values().any(|app| pull::model(app) == Some(Model::Agent));
+        let is_stopped =
+            (is_off(Model::Basic) && is_basic()) || (is_off(Model::Agent) && is_routed());
+        self.set.is_paused().then_some(Wait::Resume).or(is_stopped.then_some(Wait::Switch))
     }
 
     /// Makes the plan's record the set's. If the set has changed since it was read, that fails.

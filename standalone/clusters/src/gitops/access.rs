@@ -62,7 +62,7 @@ fn generator_account(accounts: &[ServiceAccount]) -> &str {
     found.map_or(FALLBACK_ACCOUNT, Meta::name)
 }
 
-async fn create_if_missing<K: Resource<DynamicType = ()>>(
+pub(super) async fn create_if_missing<K: Resource<DynamicType = ()>>(
     client: &Client,
     key: &ObjectKey,
     content: impl Future<Output = Result<Value, Error>>,

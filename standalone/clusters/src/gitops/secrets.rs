@@ -2,63 +2,23 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::{ByteString, NamespaceResourceScope, api::core::v1::Secret};
-use kube::core::ObjectMeta;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use towline_schema::{
+    argo::{IN_CLUSTER_SERVER, SKIP_RECONCILE},
     cluster::{MADE_BY_LABEL, ManagedCluster},
-    gitops::{COPIED_LABELS, label},
+    gitops::{COPIED_LABELS, ClusterSecret, label},
     meta::{Meta, ObjectKey},
 };
 
 const MAX_LABEL_BYTES: usize = 63;
 
-/// A cluster Secret, without its credential.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct ClusterSecret {
-    pub(super) metadata: ObjectMeta,
-    data: Data,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Data {
-    name: ByteString,
-}
-
-impl k8s_openapi::Resource for ClusterSecret {
-    const API_VERSION: &str = Secret::API_VERSION;
-    const GROUP: &str = Secret::GROUP;
-    const KIND: &str = Secret::KIND;
-    const VERSION: &str = Secret::VERSION;
-    const URL_PATH_SEGMENT: &str = Secret::URL_PATH_SEGMENT;
-    type Scope = NamespaceResourceScope;
-}
-
-impl k8s_openapi::Metadata for ClusterSecret {
-    type Ty = ObjectMeta;
-
-    fn metadata(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn metadata_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
-
-impl ClusterSecret {
-    /// Its namespace, and the name that it gives its cluster.
-    pub(super) fn place(&self) -> Option<ObjectKey> {
-        Some(ObjectKey::new(self.key().namespace, str::from_utf8(&self.data.name.0).ok()?))
-    }
-
-    /// The cluster that this controller made it for.
-    pub(super) fn made_for(&self) -> Option<&str> {
-        self.label(MADE_BY_LABEL).and(self.label(label::CLUSTER_NAME))
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Generators,
+    /// Applications are aimed at it too, and an Argo CD on the hub is told to skip those.
+    AgentMode,
+    /// Applications that are aimed at it are synced by whatever syncs on the hub.
+    OwnCluster,
 }
 
 #[derive(Debug, PartialEq)]
@@ -73,9 +33,11 @@ pub(super) enum Action {
 pub(super) fn plan(
     name: &str,
     cluster: &ManagedCluster,
+    purpose: Purpose,
     existing: &[Arc<ClusterSecret>],
 ) -> Option<Action> {
-    if let Some(other) = existing.iter().find(|secret| secret.label(label::MANAGED).is_none()) {
+    let is_own = |secret: &ClusterSecret| purpose == Purpose::OwnCluster && secret.is_local();
+    if let Some(other) = existing.iter().find(|it| !it.is_of_the_fleet() && !is_own(it)) {
         return Some(Action::Refuse(other.name().into()));
     }
     let host = format!("{}-control-plane", cluster.name());
@@ -95,11 +57,20 @@ pub(super) fn plan(
     let copied = labels.keys().copied().collect::<Vec<_>>().join(",");
     labels.extend(fixed.into_iter().map(|(key, value)| (key, Some(value))));
 
+    let mut annotations = json!({COPIED_LABELS: copied});
+    if purpose == Purpose::AgentMode {
+        annotations[SKIP_RECONCILE] = "true".into();
+    }
+
     if existing.is_empty() {
+        let server = match purpose {
+            Purpose::OwnCluster => IN_CLUSTER_SERVER.into(),
+            _ => format!("https://{host}"),
+        };
         return Some(Action::Create(json!({
-            "metadata": {"name": name, "labels": labels, "annotations": {COPIED_LABELS: copied}},
+            "metadata": {"name": name, "labels": labels, "annotations": annotations},
             "type": "Opaque",
-            "stringData": {"name": cluster.name(), "server": format!("https://{host}")},
+            "stringData": {"name": cluster.name(), "server": server},
         })));
     }
     let ours = existing.iter().find(|secret| secret.made_for().is_some())?;
@@ -108,13 +79,26 @@ pub(super) fn plan(
         labels.entry(key).or_default();
     }
     labels.retain(|key, wanted| ours.label(key) != *wanted);
-    let patch = json!({"metadata": {"labels": labels, "annotations": {COPIED_LABELS: copied}}});
-    (!labels.is_empty()).then(|| Action::Patch(ours.key(), patch))
+    let mut patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
+    let lacks_skip = purpose == Purpose::AgentMode && !ours.is_skipped();
+    let lacks_address = purpose == Purpose::OwnCluster && !ours.is_local();
+    if lacks_address {
+        patch["stringData"] = json!({"server": IN_CLUSTER_SERVER});
+    }
+    (!labels.is_empty() || lacks_skip || lacks_address).then(|| Action::Patch(ours.key(), patch))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn plan(
+        name: &str,
+        cluster: &ManagedCluster,
+        existing: &[Arc<ClusterSecret>],
+    ) -> Option<Action> {
+        super::plan(name, cluster, Purpose::Generators, existing)
+    }
 
     fn cluster(name: &str, labels: &Value) -> ManagedCluster {
         serde_json::from_str(&json!({"metadata": {"name": name, "labels": labels}}).to_string())

@@ -4,23 +4,44 @@ use std::{convert::Infallible, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::coordination::v1::Lease,
+    api::{
+        apps::v1::{Deployment, StatefulSet},
+        coordination::v1::Lease,
+    },
     apimachinery::pkg::{apis::meta::v1::MicroTime, version::Info},
 };
-use tokio::{sync::watch, time::sleep};
+use serde::de::IgnoredAny;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use towline_runtime::{Api, Cache, Client, Error, Outage, Scope, backoff};
 use towline_schema::{
     cluster::{AGENT_VERSION, HEARTBEAT_LEASE, KUBERNETES_VERSION, requested_interval},
+    counterpart::Counterpart,
+    gitops::{SYNCER, Syncer},
     meta::{Meta, ObjectKey},
 };
 
 /// The pauses of an agent that may not watch the Lease, which is normal where OCM made its role.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_mins(30);
+/// A slow list of workloads must not make a cluster look dead.
+const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Renews `cluster`'s Lease on `hub` for as long as `spoke` answers, until the future is dropped.
 /// A Lease that no towline hub has asked it to renew, such as OCM's, is left alone.
 pub async fn send_heartbeats(hub: &Client, spoke: &Client, cluster: &str) -> Infallible {
+    send_heartbeats_as(hub, spoke, cluster, false).await
+}
+
+/// [`send_heartbeats`], for an agent that may have been told to sync Applications itself.
+pub async fn send_heartbeats_as(
+    hub: &Client,
+    spoke: &Client,
+    cluster: &str,
+    syncs: bool,
+) -> Infallible {
     // A backlog of works under a rate limit must not make a cluster look dead.
     let (hub, spoke) = (hub.unrestrained(), spoke.unrestrained());
     let key = ObjectKey::new(cluster, HEARTBEAT_LEASE);
@@ -38,7 +59,7 @@ pub async fn send_heartbeats(hub: &Client, spoke: &Client, cluster: &str) -> Inf
         let interval = request.borrow_and_update().as_ref().map(|(interval, _)| *interval);
         tokio::select! {
             Ok(()) = request.changed() => {}
-            never = beat(&leases, &key, &spoke, interval) => return never,
+            never = beat(&leases, &key, &spoke, syncs, interval) => return never,
         }
     }
 }
@@ -60,12 +81,13 @@ async fn beat(
     leases: &Cache<Lease>,
     key: &ObjectKey,
     spoke: &Client,
+    syncs: bool,
     interval: Option<Duration>,
 ) -> Infallible {
     let Some(interval) = interval else { return std::future::pending().await };
     let mut outage = Outage::default();
     loop {
-        match renew(leases, key, spoke).await {
+        match renew(leases, key, spoke, syncs).await {
             Ok(()) => {
                 outage = Outage::default();
                 sleep(interval).await;
@@ -75,17 +97,37 @@ async fn beat(
     }
 }
 
-async fn renew(leases: &Cache<Lease>, key: &ObjectKey, spoke: &Client) -> Result<(), Error> {
+async fn renew(
+    leases: &Cache<Lease>,
+    key: &ObjectKey,
+    spoke: &Client,
+    syncs: bool,
+) -> Result<(), Error> {
     // An agent can outlive its cluster, and must not vouch for it then.
     let version = spoke.get_path::<Info>("/version").await?.git_version;
+    let syncer = match timeout(LIST_TIMEOUT, has_argo_cd(spoke)).await.unwrap_or_default() {
+        true => Syncer::ArgoCd,
+        false if syncs => Syncer::Towline,
+        false => Syncer::Nobody,
+    };
     if let Some(lease) = leases.get(key) {
         let mut renewed = Lease::clone(&lease);
         renewed.metadata.annotations.get_or_insert_default().extend([
             (KUBERNETES_VERSION.into(), version),
+            (SYNCER.into(), syncer.as_str().into()),
             (AGENT_VERSION.into(), env!("CARGO_PKG_VERSION").into()),
         ]);
         renewed.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
         leases.record(leases.api().replace(key, &renewed).await?);
     }
     Ok(())
+}
+
+/// A list that fails counts as empty, as it must not stop a heartbeat.
+async fn has_argo_cd(spoke: &Client) -> bool {
+    let scope = Scope::all().labels(Counterpart::ApplicationController.selector());
+    let sets = Api::<StatefulSet>::new(spoke).decoded_as::<IgnoredAny>();
+    let deployments = Api::<Deployment>::new(spoke).decoded_as::<IgnoredAny>();
+    let lists = tokio::join!(sets.list(&scope), deployments.list(&scope));
+    <[_; 2]>::from(lists).iter().flatten().any(|found| !found.is_empty())
 }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::Resource;
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_runtime::{Api, Client, Preconditions, Scope};
 use towline_schema::{
     argo::Application,
@@ -31,14 +31,18 @@ pub async fn allow_mirrors(hub: &Client, cluster: &ClusterName) -> Result<(), Er
     }
     // First, so that the hub delivers nothing that the agent writes.
     label(hub, cluster, Some("true")).await?;
-    let rules = json!([{
+    let role = ObjectKey::new(cluster.as_str(), ROLE);
+    apply::<Role>(hub, &role, json!({"rules": mirror_rules()})).await?;
+    apply::<RoleBinding>(hub, &role, binding(ROLE, cluster)).await
+}
+
+/// What an agent that mirrors may do in its cluster's hub namespace.
+pub(crate) fn mirror_rules() -> Value {
+    json!([{
         "apiGroups": [Application::group(&())],
         "resources": [Application::plural(&())],
         "verbs": ["get", "list", "watch", "create", "update", "patch", "delete"],
-    }]);
-    let role = ObjectKey::new(cluster.as_str(), ROLE);
-    apply::<Role>(hub, &role, json!({"rules": rules})).await?;
-    apply::<RoleBinding>(hub, &role, binding(ROLE, cluster)).await
+    }])
 }
 
 /// Takes that right back, and deletes the cluster's mirrors. Their originals stay as they are.

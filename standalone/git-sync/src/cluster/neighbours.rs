@@ -151,7 +151,7 @@ fn used_namespaces(app: &Application) -> BTreeSet<String> {
         destination: Destination,
     }
     let mut namespaces = BTreeSet::from([app.key().namespace]);
-    if !is_original(&app.metadata) {
+    if !is_original(app) {
         // The destination stands in for the objects of an Application that has lost its status.
         let spec = app.spec.as_ref().and_then(|spec| spec.parse::<Spec>().ok());
         namespaces.extend(spec.map(|spec| spec.destination.namespace));

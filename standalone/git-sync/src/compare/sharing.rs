@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use serde::Deserialize;
+use k8s_openapi::Resource;
 use towline_runtime::{Endpoint, Error};
 use towline_schema::meta::ObjectKey;
 
@@ -11,7 +10,7 @@ use super::{Comparison, Observer};
 use crate::{
     fault::Halt,
     resource::{Claim, ResourceId},
-    spec::{Application, is_original},
+    spec::{Application, is_original_object},
 };
 
 impl Observer<'_> {
@@ -47,10 +46,7 @@ impl Observer<'_> {
             };
             let object = self.cluster.follow(self.objects, &id, endpoint.clone(), self.notify);
             let may_deploy = match Halt::split(self.cluster.read(&object).await)? {
-                Ok(live) => live.is_some_and(|live| {
-                    let metadata = ObjectMeta::deserialize(&live.to_value()["metadata"]);
-                    !metadata.is_ok_and(|metadata| is_original(&metadata))
-                }),
+                Ok(live) => live.is_some_and(|live| !is_original_object(&live.to_value())),
                 // An Application that may not be read may well exist.
                 Err(_) => true,
             };

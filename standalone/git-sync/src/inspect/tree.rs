@@ -8,7 +8,6 @@ use futures::{StreamExt, stream};
 use k8s_openapi::{
     Resource,
     api::core::v1::{Event, Pod},
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -28,7 +27,7 @@ use crate::{
     health::{HealthStatus, Verdict, script_for},
     json::text,
     resource::{Claim, ResourceId},
-    spec::{Application, is_original},
+    spec::{Application, is_original_object},
     status::{ResourceStatus, Status},
 };
 
@@ -134,8 +133,7 @@ impl<'a> Walk<'a> {
         // An Application may deploy itself.
         let is_new = *self.by_uid.entry(text(&live["metadata"]["uid"]).into()).or_insert(at) == at;
         if is_app && is_new {
-            let metadata = ObjectMeta::deserialize(&live["metadata"]).unwrap_or_default();
-            if deploys_elsewhere(&live) || is_original(&metadata) {
+            if deploys_elsewhere(&live) || is_original_object(&live) {
                 node.message = "its objects are on another cluster".into();
             } else {
                 self.unopened.push((at, live));

@@ -59,10 +59,21 @@ impl Metadata for Application {
 
 /// Whether an Application is a hub's original, which only its copy deploys, or a mirror. A hub that
 /// is also a spoke holds those too.
-pub(crate) fn is_original(metadata: &ObjectMeta) -> bool {
-    let mut app = argo::Application::default();
-    app.metadata.labels.clone_from(&metadata.labels);
-    pull::is_labelled(&app) || mirror::is_written_by_an_agent(metadata)
+pub(crate) fn is_original(app: &Application) -> bool {
+    let mut view = argo::Application::default();
+    view.metadata.labels.clone_from(&app.metadata.labels);
+    // A status can be large, and few have a route.
+    let status =
+        app.status.as_ref().filter(|it| it.as_str().contains(pull::wire::condition::ROUTE));
+    view.status = status.and_then(|status| status.parse().ok()).unwrap_or_default();
+    pull::model(&view).is_some() || mirror::is_written_by_an_agent(&app.metadata)
+}
+
+/// [`is_original`], for an Application that has been read as any object is.
+pub(crate) fn is_original_object(object: &Value) -> bool {
+    let metadata = ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default();
+    let status = Some(object["status"].clone().into());
+    is_original(&Application { metadata, status, ..Application::default() })
 }
 
 /// A field as a tree, which is null if the field is absent.

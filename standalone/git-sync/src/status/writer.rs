@@ -110,7 +110,7 @@ impl StatusWriter {
 
     fn may_write_to(&self, live: &Application) -> bool {
         let app = self.app();
-        live.uid_str() == app.uid_str() && live.status == app.status && !is_original(&live.metadata)
+        live.uid_str() == app.uid_str() && live.status == app.status && !is_original(live)
     }
 }
 

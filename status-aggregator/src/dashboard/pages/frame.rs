@@ -154,7 +154,7 @@ impl<'a> Page<'a> {
 fn notices(hub: &Dashboard) -> Markup {
     html! {
         @for warning in hub.warnings() { p.notice data-key="warning" { (warning) } }
-        @match hub.0.switch.get() {
+        @match hub.0.switch.beside(&hub.0.board) {
             Some(towline_switch::State::Enabled) => p #switch .quiet { "The pull model is on." },
             Some(towline_switch::State::Disabled) => p #switch .notice {
                 "The pull model is switched off, so no edit is delivered and rollouts wait. "
