@@ -27,7 +27,7 @@ const HUB: [&str; 6] = [
 const SPOKE: [&str; 2] =
     [include_str!("../config/spoke/account.yaml"), include_str!("../config/spoke/agent.yaml")];
 
-const DEFAULT_IMAGE: &str = concat!("towline:", env!("CARGO_PKG_VERSION"));
+pub(crate) const DEFAULT_IMAGE: &str = concat!("towline:", env!("CARGO_PKG_VERSION"));
 
 #[derive(Args)]
 pub(crate) struct Image {

@@ -13,6 +13,28 @@ pub const FIELD_MANAGER: &str = "work-agent";
 /// which the label's value names.
 pub const ERRAND_LABEL: &str = "towline.dev/errand";
 
+/// The errand that gives an agent another image.
+pub mod upgrade {
+    /// A cluster has one order at a time, in the work of this name.
+    pub const WORK: &str = "towline-agent-upgrade";
+    /// The value of [`ERRAND_LABEL`](super::ERRAND_LABEL) on that work, and its feedback's name.
+    pub const ERRAND: &str = "upgrade";
+    /// Holds the order on the work, and the trial on the agent's Deployment.
+    pub const ANNOTATION: &str = "towline.dev/upgrade";
+}
+
+/// The marks by which other tools show that they manage an object.
+pub mod manager {
+    /// A label of Flux's Kustomizations.
+    pub const FLUX: &str = "kustomize.toolkit.fluxcd.io/name";
+    /// An annotation of Helm's releases.
+    pub const HELM: &str = "meta.helm.sh/release-name";
+    /// A label of OCM's operator.
+    pub const KLUSTERLET: &str = "createdByKlusterlet";
+    /// Kubernetes' recommended label for the tool.
+    pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+}
+
 /// Annotations on applied objects.
 pub mod annotation {
     /// OCM's hash of a manifest that has `ignoreFields`.

@@ -26,7 +26,7 @@ use towline_schema::{cluster::OWN_NAME_LABEL, counterpart::Counterpart, meta::Ob
 use crate::{
     commands::{common::Common, terminal::printable},
     flags::{Switch, duration},
-    manifests::{self, Image},
+    manifests::{self, DEFAULT_IMAGE, Image},
 };
 
 /// What an API server grants at least, and what we ask for at most.
@@ -34,6 +34,7 @@ const LIFETIMES: std::ops::RangeInclusive<Duration> =
     Duration::from_mins(10)..=Duration::from_hours(366 * 24);
 
 #[derive(Args)]
+#[command(mut_arg("image", |arg| arg.help(format!("The image to run, as built from the Dockerfile and pushed by you [default: the one that `cluster upgrade` gave the agent, or else {DEFAULT_IMAGE}]"))))]
 pub(super) struct AddArgs {
     /// The cluster's name, which its namespace on the hub gets too
     name: ClusterName,
@@ -126,13 +127,13 @@ impl AddArgs {
     /// Joining again must not undo an upgrade by accident.
     async fn image(&self, hub: &Client) -> anyhow::Result<Image> {
         let (named, kept) = (self.image.image.clone(), kept_image(hub, self.name.as_str()).await?);
-        if let Some((named, kept)) = named.as_ref().zip(kept.as_ref())
-            && named != kept
-        {
-            warn(&format!(
+        match (&named, &kept) {
+            (Some(named), Some(kept)) if named != kept => warn(&format!(
                 "its agent was upgraded to {kept}, and these manifests run {named}; to keep the \
                  upgrade, leave out --image and TOWLINE_IMAGE"
-            ));
+            )),
+            (_, Some(kept)) => eprintln!("They run {kept}, which its agent was upgraded to."),
+            (_, None) => {}
         }
         Ok(Image { image: named.or(kept) })
     }

@@ -148,15 +148,21 @@ fn agents_are_upgraded_in_stages_and_no_deletion_undoes_it() {
     second.wait_until_settled(&second_pod, NEW);
     first_old.kill();
     first.joined.deliver().wait_until_present();
-    assert_outcome(&upgrade(&fleet, NEW).run().json(), &first, "Unchanged", "");
 
     let list = hub().towline(["cluster", "list"]);
     assert!(list.clone().run().success().contains(&format!("Upgraded ({NEW})")));
     let skew = list.args(["-o", "json"]).run().json()["skew"].take();
     assert!(skew.as_array().unwrap().iter().any(|share| share["image"] == NEW), "{skew}");
 
+    let answered = first.order().uid();
+    assert_outcome(&upgrade(&fleet, NEW).run().json(), &first, "Unchanged", "");
+    assert_ne!(first.order().uid(), answered);
+
     let add = hub().towline(["cluster", "add", first.name()]);
-    assert!(add.clone().run().success().contains(NEW));
+    let kept = add.clone().run();
+    assert!(kept.stderr.contains(NEW), "{kept:?}");
+    assert!(kept.success().contains(NEW));
+    assert!(add.clone().arg("--help").run().success().contains("upgrade`"));
     let named = add.flag("--image", OLD).run();
     assert!(named.stderr.contains(&format!("was upgraded to {NEW}")), "{named:?}");
     assert!(named.success().contains(OLD));
@@ -175,7 +181,16 @@ fn agents_are_upgraded_in_stages_and_no_deletion_undoes_it() {
 fn a_bad_image_flag_or_credential_is_rolled_back_and_halts_the_rollout() {
     let fleet = unique("fleet");
     let [canary, spared] = Spoke::many(&fleet);
-    let (old_pod, mut old) = canary.start_old(&[]);
+    let (site, user) = (&canary.joined.site, unique("watcher"));
+    let allow = |group| {
+        site.spoke
+            .grant(&user, json!([{"apiGroups": [group], "resources": ["*"], "verbs": ["*"]}]));
+    };
+    allow("*");
+    let limited = site.spoke.kubeconfig_for(&User::unprivileged(&user));
+    let old_pod = canary.pod(OLD);
+    let mut old = canary.agent(&old_pod).flag("--spoke-kubeconfig", limited).start();
+    old.wait_for_log("became the leader");
 
     for (image, reason) in [(MISSING_IMAGE, "ImagePullBackOff"), (CRASHING_IMAGE, "CrashLoop")] {
         let result = shortfall(upgrade(&fleet, image).run());
@@ -194,6 +209,10 @@ fn a_bad_image_flag_or_credential_is_rolled_back_and_halts_the_rollout() {
     let result = thread::scope(|scope| {
         let command = scope.spawn(|| upgrade(&fleet, NEW).flag("--timeout", "10s").run());
         let new = canary.agent(&canary.pod(NEW));
+        // The old pod loses sight of its Deployment for a while, and must still roll back.
+        allow("coordination.k8s.io");
+        old.wait_for_log("the trial is out of sight");
+        allow("*");
         new.clone().arg("--dropped-flag").run().failure();
         let _new = new.flag("--workload-source-config", &refused).start();
         shortfall(command.join().unwrap())
@@ -204,6 +223,15 @@ fn a_bad_image_flag_or_credential_is_rolled_back_and_halts_the_rollout() {
 
     assert!(old.is_running());
     canary.joined.deliver().wait_until_present();
+
+    // This one gives the lease up, although its pod stays Ready.
+    let mut command = upgrade(&fleet, NEW).flag("--soak", "1h").start();
+    let mut new = canary.agent(&canary.pod(NEW)).start();
+    new.wait_for_log("became the leader");
+    new.terminate();
+    assert!(!command.wait_for_exit().success());
+    command.wait_for_log("RolledBack: the new pod let the lease run out");
+    canary.wait_until_settled(&old_pod, OLD);
     assert_eq!((spared.order().get(), spared.deployment.at(IMAGE_FIELD)), (None, json!(OLD)));
 }
 
@@ -238,6 +266,19 @@ fn the_old_pod_returns_without_the_hub_if_the_new_one_dies_as_leader() {
     assert!(!command.wait_for_exit().success());
     command.wait_for_log("RolledBack: the new pod was in CrashLoopBackOff");
     spoke.joined.deliver().wait_until_present();
+
+    // As after a drain, the only new pod is Pending.
+    let mut command = upgrade(&fleet, NEW).flag("--soak", "1h").start();
+    let new_pod = spoke.pod(NEW);
+    let new = spoke.agent(&new_pod).start();
+    new.wait_for_log("became the leader");
+    let stall =
+        json!([{"op": "replace", "path": "/spec/containers/0/image", "value": "towline:pending"}]);
+    site.spoke.object(POD, spoke.name(), &new_pod).json_patch(stall);
+    assert!(!command.wait_for_exit().success());
+    command.wait_for_log("RolledBack: the new pod was removed, or ceased to be Ready");
+    spoke.wait_until_settled(&old_pod, OLD);
+    old.wait_for_exit();
 }
 
 #[test]
@@ -280,9 +321,15 @@ fn a_cluster_that_cannot_be_upgraded_says_why_and_halts_nothing() {
     metadata
         .retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&key.as_str()));
     let account = json!({"namespace": managed.name(), "name": "deployer"});
+    let annotation = &mut metadata["annotations"]["towline.dev/upgrade"];
+    let mut order: Value = serde_json::from_str(annotation.as_str().unwrap()).unwrap();
+    order["previous"] = json!("registry.invalid/planted:1");
+    *annotation = json!(order.to_string());
     work["spec"]["executor"] =
         json!({"subject": {"type": "ServiceAccount", "serviceAccount": account}});
     hub().create(work).wait("it is refused", |it| it["status"].to_string().contains("an executor"));
+    let printed = hub().towline(["cluster", "add", managed.name()]).run().success();
+    assert!(!printed.contains("planted"));
     for spoke in &spokes {
         assert_eq!(spoke.deployment.at(IMAGE_FIELD), OLD);
     }

@@ -14,11 +14,14 @@ use serde_json::json;
 use towline_runtime::{Api, Client, Error, Scope};
 use towline_schema::{
     meta::{Meta, ObjectKey},
-    sync::annotation::TRACKING_ID,
-    work::wire::annotation::SPEC_HASH,
+    sync::{INSTANCE_LABEL, annotation::TRACKING_ID},
+    work::wire::{annotation::SPEC_HASH, manager, upgrade::ANNOTATION},
 };
 
-use super::order::{ANNOTATION, Order, State};
+use super::{
+    order::{Order, State},
+    successor::is_ready,
+};
 
 /// The `minReadySeconds` during a trial: a year. No new pod counts as available meanwhile, so
 /// Kubernetes removes no old one, whatever the probes say.
@@ -28,20 +31,12 @@ const CONTAINER: &str = "agent";
 /// The labels and annotations by which other tools mark what they would change back.
 const MANAGERS: [(&str, &str); 7] = [
     (TRACKING_ID, "an Application"),
-    ("kustomize.toolkit.fluxcd.io/name", "Flux"),
-    ("meta.helm.sh/release-name", "Helm"),
+    (manager::FLUX, "Flux"),
+    (manager::HELM, "Helm"),
     (SPEC_HASH, "an operator"),
-    ("createdByKlusterlet", "OCM's operator"),
-    ("app.kubernetes.io/managed-by", "another tool"),
-    ("app.kubernetes.io/instance", "an Application or a release"),
-];
-/// The reasons of a waiting container that are not worth waiting out.
-const FAILURES: [&str; 5] = [
-    "CrashLoopBackOff",
-    "CreateContainerConfigError",
-    "ErrImageNeverPull",
-    "ImagePullBackOff",
-    "InvalidImageName",
+    (manager::KLUSTERLET, "OCM's operator"),
+    (manager::MANAGED_BY, "another tool"),
+    (INSTANCE_LABEL, "an Application or a release"),
 ];
 
 /// One attempt at an order, as the Deployment records it.
@@ -112,11 +107,8 @@ impl Place {
             },
             trial: deployment.annotation(ANNOTATION).and_then(|it| serde_json::from_str(it).ok()),
         };
-        let mut conditions =
-            pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let is_ready = conditions.any(|it| it.type_ == "Ready" && it.status == "True");
-        let (own_image, is_ready) = (image_of(set)?.into(), is_ready && !pod.is_deleting());
-        Some(Self { deployment, container, setting, own_image, is_ready })
+        let own_image = image_of(set)?.into();
+        Some(Self { deployment, container, setting, own_image, is_ready: is_ready(pod) })
     }
 
     pub(super) fn obstacle(&self) -> Option<String> {
@@ -124,30 +116,19 @@ impl Place {
         Some(format!("Deployment {} {why}", self.deployment.key()))
     }
 
-    /// Why a pod with this image does not run, in the kubelet's one word. Its message is left out,
-    /// because it may quote what the container printed.
-    pub(super) async fn failure(
-        &self,
-        home: &Client,
-        image: &str,
-    ) -> Result<Option<String>, Error> {
+    /// The Deployment's pods whose ReplicaSet has this image.
+    pub(super) async fn pods(&self, home: &Client, image: &str) -> Result<Vec<Pod>, Error> {
         let labels = self.deployment.spec.iter().flat_map(|spec| &spec.selector.match_labels);
         let labels: Vec<_> =
             labels.flatten().map(|(key, value)| format!("{key}={value}")).collect();
         let scope = Scope::namespace(self.deployment.key().namespace).labels(labels.join(","));
+        let mut pods = Vec::new();
         for pod in Api::<Pod>::new(home).list(&scope).await? {
-            let containers =
-                pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten());
-            let reason = containers
-                .filter_map(|it| it.state.as_ref()?.waiting.as_ref()?.reason.as_deref())
-                .find(|reason| FAILURES.contains(reason));
-            if let Some(reason) = reason.filter(|_| !pod.is_deleting())
-                && owner::<ReplicaSet>(home, &pod).await?.as_ref().and_then(image_of) == Some(image)
-            {
-                return Ok(Some(reason.into()));
+            if owner::<ReplicaSet>(home, &pod).await?.as_ref().and_then(image_of) == Some(image) {
+                pods.push(pod);
             }
         }
-        Ok(None)
+        Ok(pods)
     }
 
     /// Makes one write, which fails if the Deployment has changed since it was read. So of two

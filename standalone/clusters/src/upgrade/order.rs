@@ -12,16 +12,13 @@ use towline_schema::{
     text::{MAX_MESSAGE_BYTES, clip},
     work::{
         FeedbackValue, FieldValue, ManifestStatus, ManifestWork, ManifestWorkStatus,
-        wire::ERRAND_LABEL,
+        wire::{
+            ERRAND_LABEL,
+            upgrade::{ANNOTATION, ERRAND, WORK},
+        },
     },
 };
 
-/// A cluster has one order at a time, in the work of this name.
-pub(super) const WORK: &str = "towline-agent-upgrade";
-/// The value of [`ERRAND_LABEL`] on that work, and the name of its feedback.
-const ERRAND: &str = "upgrade";
-/// Holds the order on the work, and the trial on the agent's Deployment.
-pub(super) const ANNOTATION: &str = "towline.dev/upgrade";
 /// How long a report may take to reach the hub.
 const REPORTING: Duration = Duration::from_mins(1);
 const MAX_IMAGE_BYTES: usize = 512;
@@ -91,6 +88,12 @@ impl Order {
     pub(super) fn of(work: &ManifestWork) -> Option<Self> {
         let text = work.annotation(ANNOTATION).filter(|_| Self::is_carried_by(work))?;
         serde_json::from_str(text).ok()
+    }
+
+    /// The order as the hub may rely on it. Someone who may write only works with an executor has
+    /// no say in an agent's image.
+    pub(super) fn authorized(work: &ManifestWork) -> Option<Self> {
+        Self::of(work).filter(|_| work.spec.executor.is_none())
     }
 
     pub(super) fn work(&self, cluster: &str) -> ManifestWork {
@@ -166,15 +169,27 @@ impl State {
 
 /// An agent's answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Report {
     pub(super) state: State,
     #[serde(default)]
     pub(super) message: String,
     /// The image that the agent runs, or would return to.
     pub(super) running: Option<String>,
+    /// The agent has taken the order, and may or may not have changed its Deployment yet.
+    #[serde(default)]
+    pub(super) is_claim: bool,
 }
 
 impl Report {
+    pub(super) fn new(state: State, message: impl Into<String>) -> Self {
+        Self { state, message: message.into(), running: None, is_claim: false }
+    }
+
+    pub(super) fn claim(own_image: &str) -> Self {
+        Self { running: Some(own_image.into()), is_claim: true, ..Self::new(State::Starting, "") }
+    }
+
     pub(super) fn of(work: &ManifestWork) -> Option<Self> {
         let entry = work.status.as_ref()?.resource_status.manifests.first()?;
         serde_json::from_str(entry.feedback(ERRAND)?.as_str()?).ok()
@@ -210,7 +225,7 @@ impl Progress {
     }
 
     pub(super) fn of(work: &ManifestWork, now: Timestamp) -> Option<Self> {
-        let order = Order::of(work)?;
+        let order = Order::authorized(work)?;
         let judged = |state, message: &str| Some(Self::new(&order.image, state, message));
         // Only an agent that takes the order for an ordinary work sets conditions.
         let is_misread = work.status.as_ref().is_some_and(|status| !status.conditions.is_empty());
@@ -226,7 +241,7 @@ impl Progress {
             {
                 judged(State::Unknown, "its agent has not told the outcome; look at the cluster")
             }
-            Some(Report { state, message, running }) => Some(Self {
+            Some(Report { state, message, running, .. }) => Some(Self {
                 running: running.map(|image| clip(&image, MAX_IMAGE_BYTES)),
                 ..Self::new(&order.image, state, clip(&message, MAX_MESSAGE_BYTES))
             }),
@@ -249,10 +264,7 @@ pub(super) mod tests {
 
     #[test]
     fn progress_claims_no_more_than_the_agent_has_said() {
-        let told = |state| {
-            let report = Report { state, message: String::new(), running: None };
-            report.patch(&order().work("east"))["status"].clone()
-        };
+        let told = |state| Report::new(state, "").patch(&order().work("east"))["status"].clone();
         let applied = json!({"conditions": [{
             "type": "Applied", "status": "True", "reason": "Done", "message": "",
             "lastTransitionTime": "2026-01-01T00:00:00Z",

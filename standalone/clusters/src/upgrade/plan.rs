@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::{
     deployment::{Pace, Setting, Trial},
     order::{Order, Report, State},
+    successor::Fault,
 };
 
 pub(super) struct Seen<'a> {
@@ -14,14 +15,16 @@ pub(super) struct Seen<'a> {
     pub(super) setting: &'a Setting,
     pub(super) own_image: &'a str,
     pub(super) role: Role,
-    /// The order on the hub, if no pod has answered it.
+    /// The order on the hub, if no pod has done more than claim it.
     pub(super) order: Option<&'a Order>,
+    /// Whether the hub has recorded that claim.
+    pub(super) is_claimed: bool,
     /// Why no trial may begin.
     pub(super) obstacle: Option<String>,
     /// Whether this pod is Ready, and has just read from the hub and written to it.
     pub(super) is_proven: bool,
-    /// Why the new pod does not run.
-    pub(super) failure: Option<String>,
+    /// What an old pod finds wrong with the new one.
+    pub(super) fault: Option<Fault>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +41,8 @@ pub(super) enum Step {
     Wait,
     /// Answers the order without a trial.
     Answer(State, String),
+    /// Tells the hub that a trial will begin, so that the order is not withdrawn as unanswered.
+    Claim,
     Write(Box<Setting>),
     Retire,
     /// No other pod will take over, so this one must run for election again.
@@ -81,6 +86,8 @@ fn begin(seen: &Seen, order: &Order) -> Step {
         obstacle.clone()
     } else if now > order.expires {
         format!("the order expired at {:.0}, by the agent's clock; give it again", order.expires)
+    } else if !seen.is_claimed {
+        return Step::Claim;
     } else {
         let trial = Trial {
             order: order.clone(),
@@ -102,8 +109,18 @@ fn advance(seen: &Seen, trial: &Trial) -> Step {
     if seen.setting.image != wanted {
         return end(seen.setting.image.as_str(), State::Replaced, REPLACED.into());
     }
-    if let Some(reason) = &seen.failure {
-        return end(trial.from.as_str(), State::RolledBack, format!("the new pod was in {reason}"));
+    let failure = match (seen.fault, trial.state) {
+        (Some(Fault::Failing(reason)), _) => Some(format!("the new pod was in {reason}")),
+        (Some(Fault::Absent), State::Soaking) => {
+            Some("the new pod was removed, or ceased to be Ready, during the soak".into())
+        }
+        (Some(Fault::NotLeading), State::Soaking) => {
+            Some("the new pod let the lease run out during the soak".into())
+        }
+        _ => None,
+    };
+    if let Some(message) = failure {
+        return end(trial.from.as_str(), State::RolledBack, message);
     }
     if seen.now > trial.deadline {
         let message = match trial.state {
@@ -139,19 +156,35 @@ fn write(image: &str, trial: Trial) -> Step {
 
 const REPLACED: &str = "someone has changed the agent's Deployment on the cluster";
 
-/// What the hub should know of `order`, given what it has been `told`.
-pub(super) fn report(setting: &Setting, order: &Order, told: Option<Report>) -> Option<Report> {
-    let trial = setting.trial_of(order);
-    let (state, message) = match trial {
-        Some(trial) => (trial.state, trial.message.clone()),
-        None => told.map(|told| (told.state, told.message))?,
+/// What the hub should know of `order`, given what it has been `told`. `leading` is this pod's
+/// image, if it leads.
+pub(super) fn report(
+    setting: &Setting,
+    order: &Order,
+    told: Option<Report>,
+    leading: Option<&str>,
+) -> Option<Report> {
+    let (trial, wanted) = (setting.trial_of(order), order.image.as_str());
+    // Only the leader knows what runs, so another pod would undo its reports.
+    let is_left_to_leader = |told: &Report| leading.is_none() && !told.state.is_under_way();
+    let known = match (trial, told) {
+        (None, Some(told)) if told.is_claim => return Some(told),
+        (_, Some(told)) if setting.open_trial().is_none() && is_left_to_leader(&told) => {
+            return Some(told);
+        }
+        (Some(trial), _) => {
+            let running = if trial.state == State::Upgraded { wanted } else { &trial.from };
+            Report { running: Some(running.into()), ..Report::new(trial.state, &trial.message) }
+        }
+        (None, told) => told?,
     };
-    let is_outdated = (state.is_done() && setting.image != order.image.as_str())
-        || (state.is_under_way() && trial.is_none());
-    let (state, message) =
-        if is_outdated { (State::Replaced, REPLACED.into()) } else { (state, message) };
-    let running = setting.open_trial().map_or(&setting.image, |trial| &trial.from);
-    Some(Report { state, message, running: Some(running.clone()) })
+    let running = setting.open_trial().map(|trial| trial.from.as_str()).or(leading);
+    let is_elsewhere = setting.image != wanted || running.is_some_and(|image| image != wanted);
+    let is_outdated =
+        (known.state.is_done() && is_elsewhere) || (known.state.is_under_way() && trial.is_none());
+    let running = running.map(Into::into).or_else(|| known.running.clone());
+    let known = if is_outdated { Report::new(State::Replaced, REPLACED) } else { known };
+    Some(Report { running, ..known })
 }
 
 impl Setting {

@@ -8,10 +8,13 @@ use towline_runtime::{Api, Client, Error, Preconditions, Scope};
 use towline_schema::{
     cluster::ManagedCluster,
     meta::{Meta, ObjectKey},
-    work::ManifestWork,
+    work::{ManifestWork, wire::upgrade::WORK},
 };
 
-use super::order::{Image, Order, Progress, Report, State, WORK};
+use super::{
+    is_refusal,
+    order::{Image, Order, Progress, Report, State},
+};
 
 /// How long an order is good for. It allows for clocks that disagree.
 const VALIDITY: Duration = Duration::from_mins(10);
@@ -59,8 +62,13 @@ pub async fn kept_image(hub: &Client, cluster: &str) -> Result<Option<Image>, Er
 
 /// It comes from the order, since whoever has stolen an agent's token can write any report.
 fn kept(work: &ManifestWork) -> Option<Image> {
-    let order = Order::of(work)?;
-    let Some(running) = Report::of(work).and_then(|report| report.running) else {
+    let order = Order::authorized(work).filter(|_| !work.is_deleting())?;
+    // A pod that has failed its trial may still lead for a moment.
+    let is_passing = |it: &Report| {
+        it.state == State::RolledBack && it.running.as_deref() == Some(order.image.as_str())
+    };
+    let Some(running) = Report::of(work).filter(|it| !is_passing(it)).and_then(|it| it.running)
+    else {
         return order.previous;
     };
     [Some(order.image), order.previous].into_iter().flatten().find(|it| it.as_str() == running)
@@ -79,7 +87,7 @@ pub async fn upgrade(hub: &Client, cluster: &str, request: &Request) -> Progress
             Err(error) if error.is_not_found() || error.is_namespace_terminating() => {
                 return sender.outcome(State::Silent, error.to_string());
             }
-            Err(error) if error.is_lasting() && error.code() < Some(500) => {
+            Err(error) if is_refusal(&error) => {
                 return sender.outcome(State::Unknown, error.to_string());
             }
             Err(error) => {
@@ -146,16 +154,14 @@ impl Sender<'_> {
         Ok(None)
     }
 
-    /// Chooses the order to follow, or returns why the cluster gets none.
+    /// Chooses the order to follow, or returns why the cluster gets none. An outcome that is stored
+    /// may be stale, so the agent is asked again.
     async fn choose(&mut self, work: Option<&ManifestWork>) -> Result<Option<Progress>, Error> {
         let last = work.and_then(|work| Progress::of(work, Timestamp::now()));
         let is_same = last.as_ref().is_some_and(|last| last.image == self.request.image);
         let name = ObjectKey::cluster_scoped(&self.key.namespace);
         let cluster = Api::<ManagedCluster>::new(self.hub).get(&name).await?;
         let outcome = match last {
-            Some(last) if is_same && last.state.is_done() => {
-                Progress { state: State::Unchanged, ..last }
-            }
             Some(last) if is_same && last.state.is_under_way() => {
                 self.order = work.and_then(Order::of);
                 return Ok(None);
@@ -209,5 +215,47 @@ impl Sender<'_> {
 
     fn outcome(&self, state: State, message: impl Into<String>) -> Progress {
         Progress::new(&self.request.image, state, message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::upgrade::order::tests::{at, order};
+
+    fn work(answer: Option<(State, &str)>) -> ManifestWork {
+        let mut work = Order { previous: "old".parse().ok(), ..order() }.work("east");
+        if let Some((state, image)) = answer {
+            let report = Report { running: Some(image.into()), ..Report::new(state, "") };
+            work.status = serde_json::from_str(&report.patch(&work)["status"].to_string()).unwrap();
+        }
+        work
+    }
+
+    #[test]
+    fn only_an_image_that_was_ordered_with_full_rights_is_kept() {
+        let account = json!({"namespace": "team", "name": "deployer"});
+        let executor = json!({"subject": {"type": "ServiceAccount", "serviceAccount": account}});
+        let cases = [
+            (None, Some("old")),
+            (Some((State::Upgraded, "new")), Some("new")),
+            (Some((State::Unchanged, "new")), Some("new")),
+            (Some((State::RolledBack, "old")), Some("old")),
+            (Some((State::RolledBack, "new")), Some("old")),
+            (Some((State::Upgraded, "forged")), None),
+        ];
+        for (answer, expected) in cases {
+            assert_eq!(kept(&work(answer)).as_ref().map(Image::as_str), expected, "{answer:?}");
+
+            let mut limited = work(answer);
+            limited.spec.executor = serde_json::from_value(executor.clone()).unwrap();
+            assert_eq!((kept(&limited), Progress::of(&limited, at(0))), (None, None), "{answer:?}");
+
+            let mut leaving = work(answer);
+            leaving.metadata.deletion_timestamp = serde_json::from_value(json!(at(0))).unwrap();
+            assert_eq!(kept(&leaving), None, "{answer:?}");
+        }
     }
 }

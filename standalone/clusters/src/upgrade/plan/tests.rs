@@ -21,7 +21,17 @@ fn setting(image: &str, state: Option<State>) -> Setting {
 
 fn seen<'a>(setting: &'a Setting, own_image: &'a str, role: Role, order: &'a Order) -> Seen<'a> {
     let (now, order) = (at(0), Some(order));
-    Seen { now, setting, own_image, role, order, obstacle: None, is_proven: true, failure: None }
+    Seen {
+        now,
+        setting,
+        own_image,
+        role,
+        order,
+        is_claimed: true,
+        obstacle: None,
+        is_proven: true,
+        fault: None,
+    }
 }
 
 fn outline(step: Step) -> String {
@@ -75,12 +85,68 @@ fn a_hold_does_not_outlive_its_trial() {
 }
 
 #[test]
-fn the_hub_hears_of_an_image_that_was_changed_afterwards() {
-    let told = |setting| report(&setting, &order(), None).map(|it| (it.state, it.running.unwrap()));
-    assert_eq!(told(setting("old", None)), None);
-    assert_eq!(told(setting("new", Some(State::Soaking))), Some((State::Soaking, "old".into())));
-    assert_eq!(told(setting("new", Some(State::Upgraded))), Some((State::Upgraded, "new".into())));
-    assert_eq!(told(setting("own", Some(State::Upgraded))), Some((State::Replaced, "own".into())));
+fn no_trial_begins_before_the_hub_has_recorded_the_claim() {
+    let cases = [
+        ("old", FRESH, 0, "Claim"),
+        ("old", Role::Standby, 0, "Wait"),
+        ("old", FRESH, 601, "Refused"),
+        ("new", FRESH, 0, "Unchanged"),
+    ];
+    for (image, role, now, expected) in cases {
+        let (setting, order) = (setting(image, None), order());
+        let seen = Seen { now: at(now), is_claimed: false, ..seen(&setting, image, role, &order) };
+        assert_eq!(outline(plan(&seen)), expected, "{image} {role:?} {now}");
+    }
+}
+
+#[test]
+fn a_pod_that_is_lost_during_the_soak_is_rolled_back_at_once() {
+    use State::{Soaking, Starting, Upgraded};
+    let back = "old free Some(RolledBack)";
+    let cases = [
+        (Starting, SOAKED, Some(Fault::Absent), "Wait"),
+        (Starting, SOAKED, Some(Fault::Failing("CrashLoopBackOff")), back),
+        (Soaking, SOAKED, Some(Fault::Absent), back),
+        (Soaking, Role::Retired, None, "Wait"),
+        (Soaking, Role::Retired, Some(Fault::Absent), back),
+        (Soaking, Role::Retired, Some(Fault::NotLeading), back),
+        (Upgraded, Role::Retired, Some(Fault::Absent), "Wait"),
+    ];
+    for (state, role, fault, expected) in cases {
+        let (setting, order) = (setting("new", Some(state)), order());
+        let step = plan(&Seen { fault, ..seen(&setting, "old", role, &order) });
+        assert_eq!(outline(step), expected, "{state:?} {role:?} {fault:?}");
+    }
+}
+
+#[test]
+fn the_hub_hears_of_the_image_that_runs() {
+    use State::{Refused, Replaced, RolledBack, Soaking, Starting, Upgraded};
+    let said =
+        |state, image: &str| Some(Report { running: Some(image.into()), ..Report::new(state, "") });
+    let claim = || Some(Report::claim("old"));
+    // The Deployment's image and trial, the last report, and this pod's image if it leads.
+    let cases = [
+        ("old", None, None, Some("old"), None),
+        ("old", None, claim(), Some("old"), claim()),
+        ("old", None, claim(), None, claim()),
+        ("new", Some(Starting), claim(), Some("old"), said(Starting, "old")),
+        ("old", None, said(Starting, "old"), Some("old"), said(Replaced, "old")),
+        ("new", Some(Soaking), None, Some("new"), said(Soaking, "old")),
+        ("new", Some(Upgraded), said(Soaking, "old"), Some("new"), said(Upgraded, "new")),
+        ("new", Some(Upgraded), said(Soaking, "old"), None, said(Upgraded, "new")),
+        ("old", Some(RolledBack), said(Soaking, "old"), None, said(RolledBack, "old")),
+        ("own", Some(Upgraded), None, Some("new"), said(Replaced, "new")),
+        ("own", Some(Upgraded), None, Some("own"), said(Replaced, "own")),
+        ("new", Some(Upgraded), None, Some("own"), said(Replaced, "own")),
+        ("new", Some(Upgraded), said(Replaced, "own"), None, said(Replaced, "own")),
+        ("new", None, Some(Report::new(Refused, "")), Some("old"), said(Refused, "old")),
+    ];
+    for (image, state, told, leading, expected) in cases {
+        let case = format!("{image} {state:?} {told:?} {leading:?}");
+        let news = report(&setting(image, state), &order(), told, leading);
+        assert_eq!(news.map(|it| Report { message: String::new(), ..it }), expected, "{case}");
+    }
 }
 
 proptest! {
