@@ -15,8 +15,8 @@ use towline_schema::{
         wire::{ANSWER_FEEDBACK, ERRAND},
     },
     work::{
-        FeedbackValue, FieldValue, ManifestStatus, ManifestWork, ManifestWorkSpec,
-        ManifestWorkStatus, wire::ERRAND_LABEL,
+        FeedbackValue, FieldValue, ManifestStatus, ManifestWork, ManifestWorkStatus,
+        wire::ERRAND_LABEL,
     },
 };
 
@@ -32,8 +32,6 @@ use crate::{
 const FIRST_PART: Duration = Duration::from_secs(5);
 /// More than an answer of the greatest size has.
 const QUEUED_PARTS: usize = 64;
-/// The ConfigMap that the work names, and that nobody makes.
-const PLACEHOLDER: &str = "towline-question";
 const QUESTIONS_AT_ONCE: usize = 32;
 const QUESTIONS_A_MINUTE: usize = 600;
 const ANOTHER_AGENT: &str = "the cluster's agent answers no questions, as it is OCM's or an older \
@@ -70,8 +68,7 @@ impl Agents {
         question: &Question,
     ) -> Result<Replies<T>, Refusal> {
         let (metadata, key) = envelope::wrap(question, cluster, (ERRAND_LABEL, ERRAND))?;
-        let spec = ManifestWorkSpec::errand(&ObjectKey::new("default", PLACEHOLDER), &[].into());
-        let work = ManifestWork { metadata, spec, status: None };
+        let work = ManifestWork::errand(metadata);
         let (sender, mut parts) = mpsc::channel(QUEUED_PARTS);
         self.waiting.lock().insert(work.key(), sender);
         let (api, waiting) = (self.api.clone(), Arc::clone(&self.waiting));

@@ -3,12 +3,26 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::ObjectMeta;
 use serde_json::json;
 
 use super::{
-    DeleteOption, ManifestConfig, ManifestWorkSpec, PropagationPolicy, StrategyType, Workload,
+    DeleteOption, ManifestConfig, ManifestWork, ManifestWorkSpec, PropagationPolicy, StrategyType,
+    Workload,
 };
 use crate::{meta::ObjectKey, pull::identifier};
+
+impl ManifestWork {
+    /// An errand whose message is all in its `metadata`.
+    pub fn errand(metadata: ObjectMeta) -> Self {
+        let placeholder = ObjectKey::new("default", "towline-errand");
+        Self {
+            metadata,
+            spec: ManifestWorkSpec::errand(&placeholder, &BTreeMap::new()),
+            status: None,
+        }
+    }
+}
 
 impl ManifestWorkSpec {
     /// The spec of a work that has [`ERRAND_LABEL`](super::wire::ERRAND_LABEL).
