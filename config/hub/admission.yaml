@@ -175,6 +175,7 @@ spec:
   validationActions: [Deny]
 ---
 # The hub writes Secrets where a GitOpsCluster says, so its author must be allowed to as well.
+# For autonomous mode it also labels ManagedClusters, and gives their agents a role.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -199,6 +200,17 @@ spec:
           .check('create').allowed()
       messageExpression: |-
         'user ' + request.userInfo.username + ' needs create on secrets in ' + variables.target
+      reason: Forbidden
+    - expression: |-
+        object.?spec.?gitopsAddon.?argoCDAgent.?enabled.orValue(false) != true
+        || object.spec.gitopsAddon.argoCDAgent.?mode.orValue('') != 'autonomous'
+        || authorizer.group('cluster.open-cluster-management.io').resource('managedclusters')
+          .check('patch').allowed()
+        && authorizer.group('rbac.authorization.k8s.io').resource('rolebindings')
+          .check('create').allowed()
+      messageExpression: |-
+        'for autonomous mode, user ' + request.userInfo.username
+        + ' needs patch on managedclusters and create on rolebindings, both cluster-wide'
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -229,16 +229,39 @@ fn policies_refuse_what_ocms_webhooks_do(cluster: &Cluster) {
         (registration("default"), "created"),
     ];
     for (object, words) in cases {
-        eventually(&format!("the server says {words:?}"), || {
-            let line = "create --dry-run=server --validate=false -f -";
-            let said = kubectl(&developer, line, &object.to_string());
-            if said.stdout.contains(words) || said.stderr.contains(words) {
-                Ok(())
-            } else {
-                Err(said)
-            }
-        });
+        creation_is_answered(&developer, &object, words);
     }
+    autonomous_mode_takes_an_admins_rights(cluster, registration("default"));
+}
+
+fn autonomous_mode_takes_an_admins_rights(cluster: &Cluster, mut registration: Value) {
+    let rule = |kind, verb| json!({"apiGroups": ["*"], "resources": [kind], "verbs": [verb]});
+    let own = rule("gitopsclusters", "create");
+    let (label, bind) = (rule("managedclusters", "patch"), rule("rolebindings", "create"));
+    let cases = [
+        ("tenant", json!([own]), "managed", "created"),
+        ("labeller", json!([own, label]), "autonomous", "for autonomous mode"),
+        ("binder", json!([own, bind]), "autonomous", "for autonomous mode"),
+        ("fleet-admin", json!([own, label, bind]), "autonomous", "created"),
+    ];
+    for (user, rules, mode, words) in cases {
+        cluster.grant(user, rules);
+        registration["spec"]["gitopsAddon"] =
+            json!({"argoCDAgent": {"enabled": true, "mode": mode}});
+        creation_is_answered(
+            &cluster.kubeconfig_for(&User::unprivileged(user)),
+            &registration,
+            words,
+        );
+    }
+}
+
+fn creation_is_answered(kubeconfig: &Path, object: &Value, words: &str) {
+    eventually(&format!("the server says {words:?}"), || {
+        let line = "create --dry-run=server --validate=false -f -";
+        let said = kubectl(kubeconfig, line, &object.to_string());
+        if said.stdout.contains(words) || said.stderr.contains(words) { Ok(()) } else { Err(said) }
+    });
 }
 
 fn an_agent_cannot_edit_its_works(cluster: &Cluster, agent: &Path) {
