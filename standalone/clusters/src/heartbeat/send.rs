@@ -10,7 +10,7 @@ use k8s_openapi::{
     },
     apimachinery::pkg::{apis::meta::v1::MicroTime, version::Info},
 };
-use serde::de::IgnoredAny;
+use serde::Deserialize;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -105,29 +105,82 @@ async fn renew(
 ) -> Result<(), Error> {
     // An agent can outlive its cluster, and must not vouch for it then.
     let version = spoke.get_path::<Info>("/version").await?.git_version;
-    let syncer = match timeout(LIST_TIMEOUT, has_argo_cd(spoke)).await.unwrap_or_default() {
-        true => Syncer::ArgoCd,
-        false if syncs => Syncer::Towline,
-        false => Syncer::Nobody,
-    };
+    let lists = timeout(LIST_TIMEOUT, list_argo_cd(spoke)).await.unwrap_or_default();
     if let Some(lease) = leases.get(key) {
         let mut renewed = Lease::clone(&lease);
-        renewed.metadata.annotations.get_or_insert_default().extend([
+        let annotations = renewed.metadata.annotations.get_or_insert_default();
+        annotations.extend([
             (KUBERNETES_VERSION.into(), version),
-            (SYNCER.into(), syncer.as_str().into()),
             (AGENT_VERSION.into(), env!("CARGO_PKG_VERSION").into()),
         ]);
+        match syncer(&lists, syncs) {
+            Some(syncer) => annotations.insert(SYNCER.into(), syncer.as_str().into()),
+            None => annotations.remove(SYNCER),
+        };
         renewed.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
         leases.record(leases.api().replace(key, &renewed).await?);
     }
     Ok(())
 }
 
-/// A list that fails counts as empty, as it must not stop a heartbeat.
-async fn has_argo_cd(spoke: &Client) -> bool {
+/// A StatefulSet or a Deployment of Argo CD's application controller.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Workload {
+    status: WorkloadStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WorkloadStatus {
+    ready_replicas: i32,
+}
+
+/// Those of each kind. A list that fails is `None`, as it must not stop a heartbeat.
+type Lists = [Option<Vec<Workload>>; 2];
+
+async fn list_argo_cd(spoke: &Client) -> Lists {
     let scope = Scope::all().labels(Counterpart::ApplicationController.selector());
-    let sets = Api::<StatefulSet>::new(spoke).decoded_as::<IgnoredAny>();
-    let deployments = Api::<Deployment>::new(spoke).decoded_as::<IgnoredAny>();
-    let lists = tokio::join!(sets.list(&scope), deployments.list(&scope));
-    <[_; 2]>::from(lists).iter().flatten().any(|found| !found.is_empty())
+    let sets = Api::<StatefulSet>::new(spoke).decoded_as::<Workload>();
+    let deployments = Api::<Deployment>::new(spoke).decoded_as::<Workload>();
+    <[_; 2]>::from(tokio::join!(sets.list(&scope), deployments.list(&scope))).map(Result::ok)
+}
+
+/// What syncs on the cluster, or `None` if that is not known.
+fn syncer(lists: &Lists, syncs: bool) -> Option<Syncer> {
+    let found = || lists.iter().flatten().flatten();
+    if found().any(|workload| workload.status.ready_replicas > 0) {
+        Some(Syncer::ArgoCd)
+    } else if lists.iter().any(Option::is_none) {
+        None
+    } else if syncs {
+        // The agent may be standing aside for a controller that runs nothing.
+        found().next().is_none().then_some(Syncer::Towline)
+    } else {
+        Some(Syncer::Nobody)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn argo_cd_syncs_only_with_a_ready_replica_and_a_failed_list_says_nothing() {
+        let (ready, idle) = (json!({"status": {"readyReplicas": 1}}), json!({"status": {}}));
+        let cases = [
+            (json!([[ready], []]), true, Some(Syncer::ArgoCd)),
+            (json!([null, [idle, ready]]), false, Some(Syncer::ArgoCd)),
+            (json!([[idle], []]), false, Some(Syncer::Nobody)),
+            (json!([[idle], []]), true, None),
+            (json!([[], []]), true, Some(Syncer::Towline)),
+            (json!([[], null]), true, None),
+            (json!([null, null]), false, None),
+        ];
+        for (lists, syncs, expected) in cases {
+            assert_eq!(syncer(&Lists::deserialize(&lists).unwrap(), syncs), expected, "{lists}");
+        }
+    }
 }
