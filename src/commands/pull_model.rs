@@ -83,6 +83,19 @@ impl Only {
             Some(ModelArg::Agent) => &[Model::Agent],
         }
     }
+
+    /// The models that a move has brought to `wanted`. It warns if agent mode was left behind.
+    fn moved(&self, states: &States, wanted: &State) -> &'static [Model] {
+        if self.only.is_some() || states.agent == *wanted {
+            return self.models();
+        }
+        let why = match &states.agent {
+            State::Doubt(doubt) => doubt.to_string(),
+            _ => "repeat the command with `--only agent` to see why".into(),
+        };
+        eprintln!("warning: the switch was not moved for agent mode: {why}");
+        &[Model::Basic]
+    }
 }
 
 pub(crate) async fn run(PullModelArgs { verb, common }: PullModelArgs) -> anyhow::Result<()> {
@@ -93,19 +106,21 @@ pub(crate) async fn run(PullModelArgs { verb, common }: PullModelArgs) -> anyhow
         Verb::Status => {}
         Verb::Disable { wait, timeout, only } => {
             states = towline_switch::set_models(&client, &namespace, only.models(), true).await?;
+            let models = only.moved(&states, &State::Disabled);
             if wait {
-                let freeze = wait_for_freeze(&client, only.models());
+                let freeze = wait_for_freeze(&client, models);
                 tokio::time::timeout(timeout, freeze).await.unwrap_or(Ok(()))?;
-                waited = Some((timeout, only.models()));
+                waited = Some((timeout, models));
             }
         }
         Verb::Enable { thaw, limit, only } => {
             states = towline_switch::set_models(&client, &namespace, only.models(), false).await?;
+            let models = only.moved(&states, &State::Enabled);
             if thaw {
                 let works = Works::list(&client).await?;
                 // The other model's works may have been frozen for a reason of their own.
                 let [basic, agent] = Model::ALL.map(|model| {
-                    if only.models().contains(&model) { State::Enabled } else { State::Disabled }
+                    if models.contains(&model) { State::Enabled } else { State::Disabled }
                 });
                 let moved = States { basic, agent };
                 thawed = Some(thaw::thaw(&client, works.within(None), &moved, &limit).await?);

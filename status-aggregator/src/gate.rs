@@ -43,16 +43,54 @@ impl GatedQueue {
     }
 }
 
+/// The keys of the switch that a write depends on.
+pub(crate) enum Needs {
+    AnyOf(Vec<Model>),
+    /// For what could belong to either model.
+    Both,
+}
+
+impl Needs {
+    fn are_met(&self, states: &States) -> bool {
+        let is_on = |model: &Model| states.of(*model).is_enabled();
+        match self {
+            Self::AnyOf(models) => models.iter().any(is_on),
+            Self::Both => Model::ALL.iter().all(is_on),
+        }
+    }
+}
+
 impl Gate<'_> {
-    /// Whether the switch is on for any of `models`, by a live read that passes with earlier
-    /// events share.
-    pub(crate) async fn is_open(&self, models: &[Model]) -> bool {
-        let is_on = |states: States| models.iter().any(|&model| states.of(model).is_enabled());
-        is_on(self.switch.states()) && is_on(self.switch.read_all_since(self.event).await)
+    /// Whether the switch allows a write, by a live read that passes with earlier events share.
+    pub(crate) async fn is_open(&self, needs: Needs) -> bool {
+        needs.are_met(&self.switch.states())
+            && needs.are_met(&self.switch.read_all_since(self.event).await)
     }
 }
 
 /// The model under which an Application's status is written. Mirrors are a part of agent mode.
 pub(crate) fn model_of(app: &Application) -> Model {
     pull::model(app).unwrap_or(Model::Agent)
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_switch::State::{Disabled, Enabled};
+
+    use super::*;
+
+    #[test]
+    fn what_could_be_of_either_model_needs_both_keys() {
+        let cases = [
+            (Enabled, Enabled, [true, true]),
+            (Disabled, Enabled, [false, true]),
+            (Enabled, Disabled, [false, true]),
+            (Disabled, Disabled, [false, false]),
+        ];
+        for (basic, agent, expected) in cases {
+            let states = States { basic, agent };
+            let needs = [Needs::Both, Needs::AnyOf(Model::ALL.into())];
+            assert_eq!(needs.map(|it| it.are_met(&states)), expected, "{states:?}");
+        }
+    }
 }

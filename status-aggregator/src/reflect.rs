@@ -18,7 +18,7 @@ use towline_switch::Switch;
 use self::plan::{Step, plan};
 use crate::{
     Board,
-    gate::{GatedQueue, model_of},
+    gate::{GatedQueue, Needs, model_of},
 };
 
 const WORKERS: usize = 4;
@@ -66,7 +66,8 @@ impl Reflector {
         let writes = match plan(&application, &standing, Timestamp::now()) {
             Step::Wait(delay) => return Ok(Next::After(delay)),
             Step::Write(writes)
-                if !writes.is_empty() && gate.is_open(&[model_of(&application)]).await =>
+                if !writes.is_empty()
+                    && gate.is_open(Needs::AnyOf(vec![model_of(&application)])).await =>
             {
                 writes
             }

@@ -29,7 +29,7 @@ use self::{
 };
 use crate::{
     Board, Standing,
-    gate::{GatedQueue, model_of},
+    gate::{GatedQueue, Needs, model_of},
 };
 
 const WORKERS: usize = 8;
@@ -114,7 +114,7 @@ impl Reporter {
         }
         let seen = Observed { key: &key, members: &members, owner, live: live.as_deref() };
         if let Some(action) = plan(&seen)
-            && gate.is_open(&self.models_of(&members)).await
+            && gate.is_open(self.needs_of(&members)).await
         {
             self.execute(&key, action).await?;
             self.paces.lock().entry(key).or_default().wrote(members.len(), Instant::now());
@@ -123,7 +123,10 @@ impl Reporter {
     }
 
     /// The models under which a report may be written. An empty one could be of either.
-    fn models_of(&self, members: &[Arc<Standing>]) -> Vec<Model> {
+    fn needs_of(&self, members: &[Arc<Standing>]) -> Needs {
+        if members.is_empty() {
+            return Needs::Both;
+        }
         let applications = &self.board.sources().applications;
         let has = |model| {
             members
@@ -131,7 +134,7 @@ impl Reporter {
                 .filter_map(|it| applications.get(&it.key()))
                 .any(|app| model_of(&app) == model)
         };
-        Model::ALL.into_iter().filter(|&model| members.is_empty() || has(model)).collect()
+        Needs::AnyOf(Model::ALL.into_iter().filter(|&model| has(model)).collect())
     }
 
     async fn execute(&self, key: &ObjectKey, action: Action) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use towline_schema::{
     },
 };
 
-use crate::{Doubt, State, States, edit::with_switch};
+use crate::{Doubt, State, States, edit::with_switches};
 
 /// Why the switch could not be found or moved.
 #[derive(Debug, thiserror::Error)]
@@ -73,7 +73,8 @@ pub async fn set(client: &Client, namespace: &str, disabled: bool) -> Result<(),
 }
 
 /// Moves the switch in `namespace`, creating it if need be. The rest of the file is kept. A fault
-/// under one model's key is an error, but does not keep the other from being turned off.
+/// under `basic` is an error, but does not keep agent mode from being turned off. One under `agent`
+/// is an error only if that model is moved alone, so look at the positions that are returned.
 pub async fn set_models(
     client: &Client,
     namespace: &str,
@@ -85,14 +86,8 @@ pub async fn set_models(
     let mut attempt = 1;
     loop {
         let live = api.get(&key).await?;
-        let (mut moved, mut fault) = (live.clone().unwrap_or_else(initial), None);
-        for &model in models {
-            match with_switch(&moved, model, disabled) {
-                Ok(config) => moved = config,
-                Err(doubt) if disabled => fault = Some(Error::Doubt { key: key.clone(), doubt }),
-                Err(doubt) => return Err(Error::Doubt { key, doubt }),
-            }
-        }
+        let (moved, fault) = with_switches(&live.clone().unwrap_or_else(initial), models, disabled);
+        let fault = fault.map(|doubt| Error::Doubt { key: key.clone(), doubt });
         let written = match live {
             Some(live) if live == moved => Ok(live),
             Some(_) => api.replace(&key, &moved).await,

@@ -11,6 +11,25 @@ use crate::{
     parse::{find_switch, is_disabled, path, without_bom},
 };
 
+/// `config` with the switch moved as far as it may be, and the doubt that makes that a failure.
+pub(crate) fn with_switches(
+    config: &ConfigMap,
+    models: &[Model],
+    disabled: bool,
+) -> (ConfigMap, Option<Doubt>) {
+    let (mut moved, mut fault) = (config.clone(), None);
+    for &model in models {
+        match with_switch(&moved, model, disabled) {
+            Ok(config) => moved = config,
+            // Those who have only labelled Applications must not be held up by agent mode's key.
+            Err(_) if model == Model::Agent && models.contains(&Model::Basic) => {}
+            Err(doubt) if disabled => fault = Some(doubt),
+            Err(doubt) => return (config.clone(), Some(doubt)),
+        }
+    }
+    (moved, fault)
+}
+
 /// `config` with the switch moved, or the doubt that a person has to clear up first.
 pub(crate) fn with_switch(
     config: &ConfigMap,

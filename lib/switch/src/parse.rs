@@ -45,7 +45,15 @@ impl State {
             data().find(|(key, _)| *key == SWITCH_KEY).map(|(_, text)| is_disabled(text, model));
         // Beside a proper file, another key matters only if it tries to switch delivery off.
         let misnamed = data().find(|(key, text)| {
-            let tries = path(model).iter().any(|part| lowercase_contains(key, part))
+            // `agent` is too common a word to count as a part of a longer name.
+            let names = |part: &&str| {
+                if *part == Model::Agent.key() {
+                    resembles(key, part)
+                } else {
+                    lowercase_contains(key, part)
+                }
+            };
+            let tries = path(model).iter().any(names)
                 || (lowercase_contains(text, "pullModel") && is_disabled(text, model) != Ok(false));
             *key != SWITCH_KEY && (file.is_none() || tries)
         });

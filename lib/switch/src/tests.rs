@@ -4,7 +4,10 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use proptest::{prelude::*, test_runner::RngSeed};
 use towline_schema::pull::{Model, wire::SWITCH_KEY};
 
-use crate::{State, States, edit::with_switch};
+use crate::{
+    State, States,
+    edit::{with_switch, with_switches},
+};
 
 fn config(data: &[(&str, &str)]) -> ConfigMap {
     let data = data.iter().map(|&(key, text)| (key.to_owned(), text.to_owned()));
@@ -168,6 +171,33 @@ fn each_model_has_its_own_key_and_its_own_doubt() {
         let before = config(&[(SWITCH_KEY, text)]);
         let after = with_switch(&before, Model::Agent, true).unwrap();
         assert_eq!(States::from(&after), States { basic: read(text), agent: State::Disabled });
+    }
+}
+
+#[test]
+fn an_unrelated_data_key_may_have_agent_in_its_name() {
+    for (key, expected) in [("agent-config.yaml", "enabled"), ("agent", "doubt")] {
+        let states = States::from(&config(&[(SWITCH_KEY, ""), (key, "disabled: true")]));
+        assert_eq!((states.basic.name(), states.agent.name()), ("enabled", expected), "{key}");
+    }
+}
+
+#[test]
+fn a_fault_under_agent_fails_only_a_move_of_that_model_alone() {
+    let bad_agent = "pullModel: {argoCDAgent: {}, basic: {disabled: true}}";
+    let bad_basic = "pullModel: {basic: {disable: true}, agent: {disabled: true}}";
+    let cases = [
+        (bad_agent, &Model::ALL[..], false, ["enabled", "doubt"], false),
+        ("pullModel: {argoCDAgent: {}}", &Model::ALL, true, ["disabled", "doubt"], false),
+        (bad_agent, &[Model::Agent], true, ["disabled", "doubt"], true),
+        (bad_basic, &Model::ALL, false, ["doubt", "disabled"], true),
+        ("pullModel: {basic: {disable: true}}", &Model::ALL, true, ["doubt", "disabled"], true),
+    ];
+    for (text, models, disabled, expected, fails) in cases {
+        let (after, fault) = with_switches(&config(&[(SWITCH_KEY, text)]), models, disabled);
+        let states = States::from(&after);
+        let names = Model::ALL.map(|model| states.of(model).name());
+        assert_eq!((names, fault.is_some()), (expected, fails), "{text:?}");
     }
 }
 

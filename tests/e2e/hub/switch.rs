@@ -188,7 +188,8 @@ fn the_commands_keep_the_file_and_show_who_has_confirmed() {
     let (_hub, t) = (own.hub().start(), own.tenant());
     let (prompt, silent) = (t.site(), t.site());
     let a = Delivery::wrapped(&t, &prompt, t.application("a", &prompt));
-    Delivery::wrapped(&t, &silent, t.application("b", &silent)).answer("True", "True", &[]);
+    let b = Delivery::wrapped(&t, &silent, t.application("b", &silent));
+    b.answer("True", "True", &[]);
     assert!(command(&t, "pull-model disable").failure().contains(&own.namespace));
 
     pull_model(&own, "disable --only basic").success();
@@ -205,6 +206,17 @@ fn the_commands_keep_the_file_and_show_who_has_confirmed() {
     pull_model(&own, "enable").success();
     let both = file("false").replace("  basic", "  agent: {disabled: false}\r\n  basic");
     assert_eq!(own.switch().at(FILE), both);
+
+    // A key that only agent mode doubts holds up no command for labelled Applications.
+    own.set_switch("pullModel: {argoCDAgent: {}}");
+    b.work.wait_for(STRATEGY, "ReadOnly");
+    b.answer("True", "True", &[]);
+    for (line, state) in [("disable --wait", "disabled"), ("enable --thaw", "enabled")] {
+        let said = pull_model(&own, &format!("{line} -o json"));
+        assert!(said.stderr.contains("not moved for agent mode"), "{said:?}");
+        assert_eq!(said.json()["state"], state);
+    }
+    assert_eq!(b.work.at(STRATEGY), "ServerSideApply");
 }
 
 #[test]
