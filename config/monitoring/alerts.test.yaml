@@ -70,6 +70,19 @@ tests:
               summary: "Deletions that wait for a person: 12"
               description: "`towline deletions list -A` shows what each would remove."
 
+  - name: agent mode's switch counts only while agent mode is in use
+    interval: 1m
+    input_series:
+      - {series: 'towline_switch_state{state="enabled"}', values: 1x180}
+      - {series: 'towline_agent_switch_state{state="doubt"}', values: 1x180}
+      - {series: 'towline_agent_switch_state{state="disabled"}', values: 1x180}
+      - {series: towline_agent_mode_in_use, values: 0x90 1x90}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 90m, exp_samples: []}
+      - expr: count(ALERTS{alertstate="firing"})
+        eval_time: 180m
+        exp_samples: [{labels: "{}", value: 2}]
+
   - name: a standby alone is no leader
     interval: 1m
     input_series:

@@ -11,14 +11,18 @@ groups:
           summary: No towline hub is leading, or none is scraped
           description: Nothing is delivered, and status goes stale. Check the hub's pods and log.
       - alert: TowlineSwitchInDoubt
-        expr: towline_switch_state{state="doubt"} == 1 or towline_agent_switch_state{state="doubt"} == 1
+        expr: >-
+          towline_switch_state{state="doubt"} == 1
+          or (towline_agent_switch_state{state="doubt"} == 1 and ignoring (state) towline_agent_mode_in_use == 1)
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: The switch cannot be read, so nothing is delivered
           description: "`towline pull-model status` says why."
       - alert: TowlineSwitchedOff
-        expr: towline_switch_state{state="disabled"} == 1 or towline_agent_switch_state{state="disabled"} == 1
+        expr: >-
+          towline_switch_state{state="disabled"} == 1
+          or (towline_agent_switch_state{state="disabled"} == 1 and ignoring (state) towline_agent_mode_in_use == 1)
         for: 1h
         labels: {severity: warning}
         annotations:

@@ -147,7 +147,10 @@ impl Fleet {
             now: Timestamp::now(),
             model,
             switch: switch.of(model).clone(),
-            routing: app.stored().map_or(Routing::Unchecked, |app| self.routing(app)),
+            routing: match &app {
+                Presence::Stored(app) | Presence::SeenDeleted(app) => self.routing(app),
+                Presence::Missing => Routing::Unchecked,
+            },
             works,
             admission: selected
                 .map_or(Err(Refusal::NoCluster), |(app, target)| self.admit(app, target)),

@@ -71,7 +71,7 @@ pub(crate) fn plan(seen: &Observed) -> Plan {
         }
         Presence::Missing => planner.remove_all(&Cause::FoundGone, None),
         Presence::SeenDeleted(app) => {
-            planner.remove_all(&Cause::deletion(app, false), pull::target(app));
+            planner.remove_all(&Cause::deletion(app, &seen.routing, false), pull::target(app));
         }
     }
     planner.plan
@@ -133,7 +133,7 @@ impl<'a> Planner<'a> {
     /// Removes the works of an Application that waits on its finalizers. Returns whether its
     /// conditions should be left as they are.
     fn finalize(&mut self, app: &Application) -> bool {
-        self.remove_all(&Cause::deletion(app, true), pull::target(app));
+        self.remove_all(&Cause::deletion(app, &self.seen.routing, true), pull::target(app));
         if let State::Doubt(doubt) = &self.seen.switch {
             self.notify(Notice::Doubt(doubt.clone()));
             return false;

@@ -5,13 +5,16 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, OnceLock},
+    sync::{Arc, LazyLock, OnceLock},
     time::Duration,
 };
 
 use k8s_openapi::api::core::v1::Secret;
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Notify;
-use towline_runtime::{Api, Cache, Client, DispatcherWatch, Error, Index, Priority, Scope};
+use towline_runtime::{
+    Api, Cache, Client, DispatcherWatch, Error, Index, Priority, Scope, metrics,
+};
 use towline_schema::{
     argo::Application,
     cluster::{ManagedCluster, PlacementDecision},
@@ -218,6 +221,11 @@ impl Routes {
 
     /// Puts Applications on the agenda whenever their routing may have changed. It never returns.
     pub(crate) async fn follow(&self, caches: &Caches, agenda: &Agenda) {
+        static IN_USE: LazyLock<Gauge> = LazyLock::new(|| {
+            let help = "1 while a GitOpsCluster has agent mode enabled";
+            metrics::register("agent_mode_in_use", help, Gauge::default())
+        });
+        LazyLock::force(&IN_USE);
         let news = Arc::new(Notify::new());
         let tell = {
             let news = Arc::clone(&news);
@@ -231,16 +239,20 @@ impl Routes {
                 told();
             }
         });
-        let (mut follows_claims, mut announced) = (false, None);
+        let (mut follows_claims, mut announced) = (false, BTreeSet::new());
         loop {
+            IN_USE.set(self.registrations.all().iter().any(|it| it.wants_argocd_agent()).into());
             if self.is_in_use() && !std::mem::replace(&mut follows_claims, true) {
                 self.follow_claims(caches, tell.clone()).await;
             }
-            let principal = self.claims.get().and_then(|it| it.dispatchers.of("")?.principal);
-            if let Some(principal) = principal.clone().filter(|_| principal != announced) {
-                tracing::warn!("agent mode delivers nothing: {}", Rival::Principal(principal));
+            let principals = self.principals();
+            for principal in principals.difference(&announced) {
+                tracing::warn!(
+                    "agent mode delivers nothing from a namespace: {}",
+                    Rival::Principal(principal.clone())
+                );
             }
-            announced = principal;
+            announced = principals;
             let mut apps = caches.applications.all();
             apps.retain(|app| {
                 let has_traces = Route::of(app).is_some() || notice::shown_type(app).is_some();
@@ -250,6 +262,14 @@ impl Routes {
             news.notified().await;
             tokio::time::sleep(GATHER).await;
         }
+    }
+
+    /// The principals in the namespaces that agent mode would deliver from.
+    fn principals(&self) -> BTreeSet<String> {
+        let principal = |registration: &Arc<GitOpsCluster>| {
+            self.claims.get()?.dispatchers.of(registration.argo_namespace()?)?.principal
+        };
+        self.delivering.get(&None).iter().filter_map(principal).collect()
     }
 
     async fn follow_claims(&self, caches: &Caches, tell: impl Fn() + Clone + Send + 'static) {

@@ -29,9 +29,9 @@ impl Workloads {
         Self { kind: K::kind(&()).into(), cache }
     }
 
-    fn first(&self, namespace: Option<&str>) -> Option<String> {
+    fn first(&self, namespace: &str) -> Option<String> {
         let keys = self.cache.all().into_iter().map(|workload| workload.key());
-        let key = keys.filter(|key| namespace.is_none_or(|it| it == key.namespace)).min()?;
+        let key = keys.filter(|key| key.namespace == namespace).min()?;
         Some(format!("{} {key}", self.kind))
     }
 }
@@ -49,11 +49,11 @@ impl DispatcherWatch {
         }
     }
 
-    /// Those that bear on an Argo namespace, or `None` until all have been listed.
+    /// Those in an Argo namespace, or `None` until all have been listed.
     pub fn of(&self, namespace: &str) -> Option<Dispatchers> {
         self.all().all(|it| it.cache.is_synced()).then(|| Dispatchers {
-            principal: self.principals.iter().find_map(|it| it.first(None)),
-            argo_cd: self.argo_cds.iter().find_map(|it| it.first(Some(namespace))),
+            principal: self.principals.iter().find_map(|it| it.first(namespace)),
+            argo_cd: self.argo_cds.iter().find_map(|it| it.first(namespace)),
         })
     }
 

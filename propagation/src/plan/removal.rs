@@ -8,7 +8,7 @@ use towline_schema::{
 };
 
 use super::{Action, Planner};
-use crate::{brake::Clearance, draft::Draft, render::copy_finalizers};
+use crate::{brake::Clearance, draft::Draft, render::copy_finalizers, routes::Routing};
 
 /// Why a work is no longer wanted.
 pub(super) enum Cause {
@@ -21,11 +21,18 @@ pub(super) enum Cause {
 }
 
 impl Cause {
-    pub(super) fn deletion(app: &Application, still_stored: bool) -> Self {
+    pub(super) fn deletion(app: &Application, routing: &Routing, still_stored: bool) -> Self {
         // The last event shows the finalizers as they were before someone removed them.
         let last =
             if app.is_deleting() && !still_stored { Vec::new() } else { copy_finalizers(app) };
-        if pull::target(app).is_some() { Self::Intended(last) } else { Self::Unselected(last) }
+        // The recorded route outlives agent mode's claim if the deletion came before the next pass.
+        let has_left =
+            !pull::is_labelled(app) && matches!(routing, Routing::Outside | Routing::Aside(_));
+        if pull::target(app).is_none() || has_left {
+            Self::Unselected(last)
+        } else {
+            Self::Intended(last)
+        }
     }
 }
 

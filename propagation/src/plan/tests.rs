@@ -107,6 +107,30 @@ fn only_an_edit_or_a_deletion_of_the_application_ends_a_work_in_agent_mode() {
 }
 
 #[test]
+fn a_deletion_is_held_if_the_application_had_just_left_agent_mode() {
+    let aside = Routing::Aside(towline_schema::gitops::Rival::Principal(String::new()));
+    let held = vec![Some(HoldReason::Frozen)];
+    let cases = [
+        (Routing::Outside, held.clone()),
+        (aside, held),
+        (Routing::Refused(Refusal::NotPlaced("east".into())), vec![]),
+    ];
+    for (routing, expected) in cases {
+        for finalizers in [&[CASCADE][..], &[]] {
+            let mut world = World::delivered();
+            aim(&mut world, "east");
+            world.set_finalizers(finalizers);
+            world.settle();
+            world.routing = routing.clone();
+            world.delete();
+            world.settle();
+            let holds = world.works.iter().map(|work| pull(work).hold().map(|it| it.reason));
+            assert_eq!(holds.collect::<Vec<_>>(), expected, "{routing:?} {finalizers:?}");
+        }
+    }
+}
+
+#[test]
 fn delivery_writes_only_what_differs() {
     check(&[
         ("converged", |_| {}, ""),

@@ -100,7 +100,7 @@ impl ClusterSecret {
 /// The other dispatchers on the hub, each as the kind and name of its workload.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Dispatchers {
-    /// argocd-agent's principal, in any namespace.
+    /// argocd-agent's principal, in the Argo namespace.
     pub principal: Option<String>,
     /// Argo CD's application controller, in the Argo namespace.
     pub argo_cd: Option<String>,

@@ -165,8 +165,20 @@ fn a_destination_is_delivered_and_only_its_applications_deletion_ends_the_worklo
     app.wait_for(HEALTH, "Healthy");
     assert_eq!(workload.uid(), uid);
 
+    // A deletion is held if the Application left agent mode since the hub's last pass.
+    let mut leaver = e.application("leaver", json!({"name": e.site.name}));
+    leaver["spec"]["syncPolicy"] = json!({});
+    leaver["spec"]["destination"]["namespace"] = json!(unique("unused"));
+    let leaver = e.t.hub.create(leaver);
+    let left = e.t.work_of(&leaver, &e.site);
+    left.wait_until_present();
     hub.kill();
+    let labels = json!({"argocd-agent.argoproj-labs.io/ignore-sync": "true"});
+    leaver.patch(json!({"metadata": {"labels": labels}}));
+    leaver.delete();
     let _hub = own.hub().flag("--deletion-limit", "0").start();
+    left.wait_for("/metadata/labels/towline.dev~1held", "Frozen");
+
     app.delete();
     work.wait_for("/metadata/labels/towline.dev~1held", "Brake");
     assert_eq!(workload.uid(), uid);
@@ -243,6 +255,8 @@ fn the_hub_stands_aside_and_says_for_whom_and_bad_destinations_change_nothing() 
         }))
     };
     let principal = stand_in(t, "argocd-agent", "principal");
+    // One in another namespace stays to the end, and holds nothing up.
+    let bystander = stand_in(&own.tenant(), "argocd-agent", "principal");
     let argo_cd = stand_in(t, "argocd", "application-controller");
     let secret = cluster_secret("pushed-to", &e.site.name);
     let app = t.hub.create(e.application("web", json!({"server": server})));
@@ -288,6 +302,7 @@ fn the_hub_stands_aside_and_says_for_whom_and_bad_destinations_change_nothing() 
     let mut visitor = e.application("visitor", json!({"name": e.site.name}));
     visitor["metadata"]["namespace"] = json!(guest.namespace);
     wait_for_notice(&t.hub.create(visitor), "is not permitted");
+    bystander.delete();
 }
 
 #[test]
