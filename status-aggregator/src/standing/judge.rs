@@ -40,13 +40,16 @@ pub(crate) struct Tenure {
     /// Of the work's UID and the spec.
     fingerprint: u64,
     since: i64,
+    /// Whether the work was seen to carry another spec before.
+    follows_another: bool,
 }
 
 impl Tenure {
     fn of(work: PullWork<'_>, spec: &Value, before: Option<Self>) -> Self {
         let mut hasher = DefaultHasher::new();
         (work.work().uid_str(), spec).hash(&mut hasher);
-        let now = Self { fingerprint: hasher.finish(), since: work.work().generation() };
+        let (since, follows_another) = (work.work().generation(), before.is_some());
+        let now = Self { fingerprint: hasher.finish(), since, follows_another };
         before.filter(|before| before.fingerprint == now.fingerprint).unwrap_or(now)
     }
 }
@@ -121,7 +124,12 @@ fn follow(
     let copy = work.copy_status();
     let condition = |type_| copy?.condition(type_);
     let changed = |type_| condition(type_).map(|condition| condition.last_transition_time.0);
-    let details = copy.map(Details::from_feedback).unwrap_or_default();
+    let mut details = copy.map(Details::from_feedback).unwrap_or_default();
+    if tenure.follows_another {
+        // After a rollback, an old report names this very spec. Yet the cluster may have applied
+        // the one between, and fallen silent before it could say so.
+        details.spec = None;
+    }
     let value = |name| work.feedback(name).filter(|value| !value.is_empty()).map(clip);
 
     let stop = |stage, reason: &str, since| (stage, Some(clip(reason)), since);

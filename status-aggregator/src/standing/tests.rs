@@ -158,6 +158,9 @@ fn a_new_generation_keeps_the_status_only_if_the_spec_is_the_same() {
 
     let reverted = Delivery { generation: 4, answered: 3, ..with_ocms_agent };
     assert_eq!(reverted.judge(tenure).0.stage, Stage::NotApplied);
+    let unheard_of = Delivery { generation: 4, live_revision: Some("v2"), ..CONVERGED };
+    assert_eq!(unheard_of.judge(tenure).0.stage, Stage::NotApplied);
+    assert_eq!(Delivery { answered: 4, ..unheard_of }.judge(tenure).0.stage, Stage::Reported);
 }
 
 #[test]
