@@ -113,10 +113,9 @@ pub(crate) async fn sync(
     };
     addressees.send(&common, Request::Sync, patch).await?;
     if dry_run {
-        eprintln!(
-            "note: it is a dry run. `towline diff {}` shows what it finds.",
-            addressees.subject()
-        );
+        let at = revision.map(|it| format!(" --revision {}", printable(&it))).unwrap_or_default();
+        let diff = format!("towline diff {}{at}", addressees.subject());
+        eprintln!("note: it is a dry run. `{diff}` shows what it would change.");
     }
     Ok(())
 }

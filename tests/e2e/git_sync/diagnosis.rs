@@ -215,7 +215,9 @@ fn where_argo_cd_syncs_only_the_applications_own_pods_are_told_of() {
     assert_eq!(json!(told), json!([["web", "CrashLoopBackOff", "r1"]]));
     let [read, read_shyly] = agents.each_ref().map(|agent| {
         let requests = audit.requests_by(agent.user()).into_iter();
-        requests.filter(|it| it.resource == "deployments").map(|it| it.name).collect::<Vec<_>>()
+        // A heartbeat lists Deployments, to look for Argo CD.
+        let reads = requests.filter(|it| it.resource == "deployments" && it.verb == "get");
+        reads.map(|it| it.name).collect::<Vec<_>>()
     });
     assert!(read.iter().all(|name| name.ends_with("web")), "{read:?}");
     assert_eq!(read_shyly, [""; 0]);

@@ -100,7 +100,8 @@ fn a_pipeline_fails_with_its_own_commit_and_waits_for_a_fix() {
     assert_says(&run(&e, "rollout status web").failure(), &["did not complete"]);
     assert_says(&run(&e, "rollout status web --once").success(), &["dev (Failed)"]);
     let warning = run(&e, &format!("sync prod --revision {bad} --dry-run")).stderr;
-    assert_eq!(warning, "", "a dry run has nothing to undo");
+    assert!(!warning.contains("undone"), "a dry run has nothing to undo: {warning}");
+    assert_says(&warning, &[&format!("prod --revision {bad}` shows")]);
     let warning = run(&e, "sync staging --revision absent").stderr;
     assert_says(&warning, &["will be undone", "towline rollout undo web"]);
 
