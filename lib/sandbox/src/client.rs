@@ -174,11 +174,20 @@ impl Client {
         body: Option<&Value>,
     ) -> Result<Value, Error> {
         let request = format!("{method} {path} on {}", self.cluster);
-        let exchange = async {
+        let send = async || {
             let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
-            let builder = http::Request::builder().method(method).uri(path);
+            let builder = http::Request::builder().method(&method).uri(path);
             let request = builder.header(CONTENT_TYPE, content_type).body(body.into())?;
-            let (head, body) = self.http.send(request).await?.into_parts();
+            Ok::<_, Cause>(self.http.send(request).await?)
+        };
+        let exchange = async {
+            // The server closes a connection after 90 idle seconds, which is just when kube's pool
+            // would. A request that meets that close was never read, and can be sent again.
+            let answer = match send().await {
+                Err(error) if is_closed_early(&*error) => send().await,
+                answer => answer,
+            };
+            let (head, body) = answer?.into_parts();
             Ok::<_, Cause>((head.status, body.collect_bytes().await?))
         };
         let (status, body) = match timeout(DEADLINE, exchange).await {
@@ -193,6 +202,11 @@ impl Client {
         let message = answer["message"].as_str().unwrap_or("no reason given").to_owned();
         Err(Error::Refused { request, code: status.as_u16(), message })
     }
+}
+
+fn is_closed_early(error: &(dyn std::error::Error + 'static)) -> bool {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    causes.any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_incomplete_message))
 }
 
 impl fmt::Debug for Client {
