@@ -12,7 +12,7 @@ use k8s_openapi::api::{
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
-use towline_runtime::{Api, Cache, Client, Error, Preconditions, Scope, Watch};
+use towline_runtime::{Api, Cache, Client, Error, Scope, Watch};
 use towline_schema::{
     meta::{Meta, ObjectKey},
     question::{
@@ -44,7 +44,7 @@ pub struct Call<T> {
 impl<T> Call<T> {
     /// Withdraws the question. The hub does so itself after the last reply.
     pub async fn close(self) {
-        withdraw(&self.leases, &self.lease).await;
+        envelope::withdraw(&self.leases, &self.lease.key(), self.lease.uid_str()).await;
     }
 }
 
@@ -106,13 +106,6 @@ async fn next_part(mut watch: Watch) -> Option<(Result<String, Refusal>, Watch)>
     }
 }
 
-async fn withdraw(leases: &Api<Lease>, lease: &Lease) {
-    let same = Preconditions { uid: lease.uid_str(), resource_version: None };
-    if let Err(error) = leases.delete(&lease.key(), same).await {
-        tracing::warn!("{error}");
-    }
-}
-
 /// What the hub takes for proof of who asks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Askers {
@@ -146,7 +139,7 @@ pub async fn answer_commands<'a>(
                 _ => {}
             }
         }
-        withdraw(&api, &lease).await;
+        envelope::withdraw(&api, &lease.key(), lease.uid_str()).await;
     };
     serve(&leases, |_| true, tend).await
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 use tokio::{sync::mpsc, time::sleep};
-use towline_runtime::{Api, Cache, Client, Preconditions};
+use towline_runtime::{Api, Cache, Client};
 use towline_schema::{
     meta::{Meta, ObjectKey},
     question::{
@@ -93,7 +93,7 @@ impl Agents {
             // Its deletion ends this.
             loop {
                 sleep(LONGEST_SILENCE).await;
-                withdraw(&self.api, &work.key(), work.uid_str()).await;
+                envelope::withdraw(&self.api, &work.key(), work.uid_str()).await;
             }
         })
         .await
@@ -113,14 +113,8 @@ impl Drop for OpenQuestion {
         self.waiting.lock().remove(&self.key);
         if let Some(uid) = self.uid.take() {
             let (api, key) = (self.api.clone(), self.key.clone());
-            tokio::spawn(async move { withdraw(&api, &key, &uid).await });
+            tokio::spawn(async move { envelope::withdraw(&api, &key, &uid).await });
         }
-    }
-}
-
-async fn withdraw(works: &Api<ManifestWork>, key: &ObjectKey, uid: &str) {
-    if let Err(error) = works.delete(key, Preconditions { uid, resource_version: None }).await {
-        tracing::warn!("{error}");
     }
 }
 

@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Serialize, de::DeserializeOwned};
+use towline_runtime::{Api, Preconditions};
 use towline_schema::{
-    meta::Meta,
+    meta::{Meta, ObjectKey},
     question::{
         Cause, Refusal,
         wire::{
@@ -40,6 +41,13 @@ pub(crate) fn wrap(
         ..ObjectMeta::default()
     };
     Ok((metadata, key))
+}
+
+/// Deletes the object that carries a question, but not a later one of the same name.
+pub(crate) async fn withdraw<T>(carriers: &Api<T>, key: &ObjectKey, uid: &str) {
+    if let Err(error) = carriers.delete(key, Preconditions { uid, resource_version: None }).await {
+        tracing::warn!("{error}");
+    }
 }
 
 /// The key to seal the answer to. Without one, not even a refusal can be sent.
