@@ -40,10 +40,12 @@ impl Termination {
             shown.phase == argo::TERMINATING && shown.started_at.parse().ok() == Some(running);
         let wait = if is_asked || work.sync_to_terminate() == Some(running) {
             Duration::ZERO
-        } else {
+        } else if is_queued {
             let details = work.copy_status().map(Details::from_feedback).unwrap_or_default();
             let is_at_work = details.symptoms.iter().any(Symptom::is_hook_at_work);
-            until_replaced(app, running, is_at_work, now).filter(|_| is_queued)?
+            until_replaced(app, running, is_at_work, now)?
+        } else {
+            return None;
         };
         if !work.has_details() {
             return is_asked.then_some(Self::Impossible);
