@@ -98,10 +98,8 @@ fn details(node: &Node) -> String {
 }
 
 fn events(root: &Node, now: Timestamp) -> Option<String> {
-    let mut all: Vec<(&Node, &ObjectEvent)> = root
-        .walk()
-        .flat_map(|(_, node)| node.events.iter().map(move |event| (node, event)))
-        .collect();
+    let mut all: Vec<(&Node, &ObjectEvent)> =
+        root.walk().flat_map(|node| node.events.iter().map(move |event| (node, event))).collect();
     all.sort_by_key(|(_, event)| (event.warning, event.at));
     let mut shown = all.split_off(all.len().saturating_sub(MAX_EVENTS));
     shown.sort_by_key(|(_, event)| event.at);

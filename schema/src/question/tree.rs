@@ -61,13 +61,13 @@ pub struct Node {
 }
 
 impl Node {
-    /// This node and all below it, each with its depth, parents first.
-    pub fn walk(&self) -> impl Iterator<Item = (usize, &Self)> {
-        let mut ahead = vec![(0, self)];
+    /// This node and all below it, parents first.
+    pub fn walk(&self) -> impl Iterator<Item = &Self> {
+        let mut ahead = vec![self];
         std::iter::from_fn(move || {
-            let (depth, node) = ahead.pop()?;
-            ahead.extend(node.children.iter().rev().map(|child| (depth + 1, child)));
-            Some((depth, node))
+            let node = ahead.pop()?;
+            ahead.extend(node.children.iter().rev());
+            Some(node)
         })
     }
 }

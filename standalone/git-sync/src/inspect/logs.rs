@@ -55,7 +55,7 @@ fn choose<'t>(
         return Err(Cause::OverLimit.because(format!("at most the last {limit} lines are read")));
     }
     let mut pods: Vec<_> =
-        tree.walk().filter_map(|(_, node)| Some((node, node.pod.as_ref()?))).collect();
+        tree.walk().filter_map(|node| Some((node, node.pod.as_ref()?))).collect();
     if let Some(name) = &options.pod {
         let is_named =
             |pod: &Node| pod.name == *name || format!("{}/{}", pod.namespace, pod.name) == *name;

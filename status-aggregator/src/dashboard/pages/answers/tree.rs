@@ -83,9 +83,8 @@ fn container(
 
 /// The warnings first, and of each sort the newest first.
 fn events(root: &Node) -> Markup {
-    let nodes = root.walk().map(|(_, node)| node);
     let mut all: Vec<_> =
-        nodes.flat_map(|node| node.events.iter().map(move |it| (node, it))).collect();
+        root.walk().flat_map(|node| node.events.iter().map(move |it| (node, it))).collect();
     all.sort_by_key(|(_, event)| std::cmp::Reverse((event.warning, event.at)));
     let rows = all.iter().take(SHOWN_EVENTS).enumerate().map(|(index, (node, event))| {
         let cells = [
