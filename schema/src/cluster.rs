@@ -1,14 +1,19 @@
 //! Clusters and placement decisions, as views that are read whole and written by patches.
 
+mod claims;
+
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 
+pub use self::claims::{ClusterClaim, claim};
 use crate::{
     foreign::{Shape, foreign_kind, lenient},
     meta::Meta,
+    mirror,
+    placement::label,
 };
 
 /// The type of the condition that says whether a cluster is alive.
@@ -109,6 +114,11 @@ impl ManagedCluster {
     pub fn is_local(&self) -> bool {
         const LOCAL: &str = "local-cluster";
         self.name() == LOCAL || self.label(LOCAL) == Some("true")
+    }
+
+    /// Whether its agent has been allowed to write mirrors, for which its hub namespace is kept.
+    pub fn may_mirror(&self) -> bool {
+        self.label(mirror::CLUSTER_LABEL).is_some()
     }
 
     /// The time between its heartbeats.
@@ -236,6 +246,16 @@ impl PlacementDecision {
     /// The names of the chosen clusters.
     pub fn clusters(&self) -> impl Iterator<Item = &str> {
         self.status.decisions.iter().map(|decision| decision.cluster_name.as_str())
+    }
+
+    /// The name of its decision group; empty if that has none.
+    pub fn group_name(&self) -> &str {
+        self.label(label::GROUP_NAME).unwrap_or_default()
+    }
+
+    /// The number of its decision group, from 0. A decision without a readable one is in group 0.
+    pub fn group_index(&self) -> u32 {
+        self.label(label::GROUP_INDEX).and_then(|index| index.parse().ok()).unwrap_or_default()
     }
 }
 

@@ -6,7 +6,7 @@ use kube::CustomResourceExt;
 use crate::{
     applied::AppliedManifestWork,
     argo::{AppProject, Application, ApplicationSet},
-    cluster::{ManagedCluster, PlacementDecision},
+    cluster::{ClusterClaim, ManagedCluster, PlacementDecision},
     gitops::GitOpsCluster,
     placement::{ManagedClusterSet, ManagedClusterSetBinding, Placement},
     report::MulticlusterApplicationSetReport,
@@ -32,5 +32,11 @@ pub fn hub() -> Vec<CustomResourceDefinition> {
 
 /// What `towline agent` keeps on its cluster, and the kinds of Argo CD that it handles there.
 pub fn spoke() -> Vec<CustomResourceDefinition> {
-    vec![AppliedManifestWork::crd(), Application::crd(), AppProject::crd(), ApplicationSet::crd()]
+    vec![
+        AppliedManifestWork::crd(),
+        Application::crd(),
+        AppProject::crd(),
+        ApplicationSet::crd(),
+        ClusterClaim::crd(),
+    ]
 }

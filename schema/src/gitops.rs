@@ -23,6 +23,22 @@ pub const COPIED_LABELS: &str = "towline.dev/copied-labels";
 /// On a cluster's heartbeat Lease: the [`Syncer`] that its agent reports.
 pub const SYNCER: &str = "towline.dev/syncer";
 
+/// The marks by which the add-on installs Argo CD.
+pub mod install {
+    /// On a GitOpsCluster: where Argo CD's manifests are, written as an Application's `source`.
+    pub const SOURCE: &str = "towline.dev/argo-cd-source";
+    /// The name of the work that installs it, and of the Application and project in that work.
+    pub const NAME: &str = "towline-argo-cd";
+    /// The label on that work and that Application.
+    pub const LABEL: &str = "towline.dev/installs-argo-cd";
+    /// On that work: the GitOpsCluster that asked for it, as `namespace/name`.
+    pub const ASKED_BY: &str = "towline.dev/gitops-cluster";
+    /// On that Application: a digest of its source, by which an agent says which one it means.
+    pub const DIGEST: &str = "towline.dev/source-digest";
+    /// On a cluster's heartbeat Lease: whether its agent can install, or how far it has come.
+    pub const REPORT: &str = "towline.dev/argo-cd-install";
+}
+
 /// What deploys the Applications on a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

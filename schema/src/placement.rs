@@ -1,5 +1,6 @@
 //! Sets of clusters, and the placements that choose among them.
 
+mod groups;
 mod sets;
 
 use std::collections::BTreeMap;
@@ -9,7 +10,11 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::sets::{ManagedClusterSet, ManagedClusterSetBinding};
+use self::groups::DecisionStrategy;
+pub use self::{
+    groups::{GroupSize, GroupStrategy, NamedGroup},
+    sets::{ManagedClusterSet, ManagedClusterSetBinding},
+};
 use crate::foreign::{Shape, foreign_kind, lenient, strict};
 
 /// The set that holds every cluster.
@@ -92,28 +97,36 @@ pub struct PlacementSpec {
     pub tolerations: Vec<Toleration>,
     prioritizer_policy: Value,
     spread_policy: Value,
-    decision_strategy: Value,
+    decision_strategy: DecisionStrategy,
     sort_by: Value,
     score_rate_limit: Value,
 }
 
 impl PlacementSpec {
-    /// The first field that asks for scoring, spreading, grouping or CEL. The values that OCM's
+    /// How its clusters are divided into groups.
+    pub fn group_strategy(&self) -> &GroupStrategy {
+        &self.decision_strategy.group_strategy
+    }
+
+    /// The selectors of its predicates and of its groups.
+    pub fn selectors(&self) -> impl Iterator<Item = &ClusterSelector> {
+        let groups = self.group_strategy().decision_groups.iter();
+        (self.predicates.iter().map(|predicate| &predicate.required_cluster_selector))
+            .chain(groups.map(|group| &group.group_cluster_selector))
+    }
+
+    /// The first field that asks for scoring, spreading or CEL. The values that OCM's
     /// CRD fills in by default ask for none of that.
     pub fn advanced_field(&self) -> Option<&'static str> {
         let has_items = |list: &Value| list.as_array().is_some_and(|items| !items.is_empty());
         let is_not = |value: &Value, default: &str| !value.is_null() && value != default;
-        let groups = &self.decision_strategy["groupStrategy"];
-        let uses_cel = |predicate: &Predicate| {
-            has_items(&predicate.required_cluster_selector.cel_selector["celExpressions"])
-        };
+        let uses_cel =
+            |selector: &ClusterSelector| has_items(&selector.cel_selector["celExpressions"]);
         [
             ("prioritizerPolicy", has_items(&self.prioritizer_policy["configurations"])),
             ("spreadPolicy", has_items(&self.spread_policy["spreadConstraints"])),
-            ("decisionStrategy", has_items(&groups["decisionGroups"])),
-            ("decisionStrategy", is_not(&groups["clustersPerDecisionGroup"], "100%")),
             ("sortBy", is_not(&self.sort_by, "ClusterName")),
-            ("celSelector", self.predicates.iter().any(uses_cel)),
+            ("celSelector", self.selectors().any(uses_cel)),
         ]
         .into_iter()
         .find_map(|(field, is_used)| is_used.then_some(field))

@@ -4,11 +4,11 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 use bytes::Bytes;
 use http::Method;
-use kube::Resource;
+use kube::{Resource, core::ObjectMeta};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
-use towline_schema::{json::RawJson, meta::ObjectKey};
+use towline_schema::{json::RawJson, meta::ObjectKey, patch::guarded};
 
 use crate::{Client, Error, client::Call};
 
@@ -209,6 +209,17 @@ impl<T> Api<T> {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
         }
+    }
+
+    /// Deletes an object whose finalizers nobody would complete, if it is still the one that was read.
+    pub async fn delete_despite_finalizers(&self, read: &ObjectMeta) -> Result<(), Error> {
+        let text = |field: &Option<String>| field.clone().unwrap_or_default();
+        let key = ObjectKey::new(text(&read.namespace), text(&read.name));
+        if read.finalizers.is_some() {
+            let patch = guarded(read, json!({"metadata": {"finalizers": null}}));
+            self.client.fetch(self.object_call(Verb::MERGE_PATCH, &key, "", &patch)?).await?;
+        }
+        self.delete(&key, Preconditions { uid: &text(&read.uid), resource_version: None }).await
     }
 
     pub(crate) async fn page(&self, scope: &Scope, limit: u32, next: &str) -> Result<Page, Error> {

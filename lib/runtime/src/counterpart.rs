@@ -44,6 +44,16 @@ impl Lookout {
         Self { sighting, _task: task }
     }
 
+    /// The workload that has been recorded for the counterpart, if any. It retries until it knows.
+    pub async fn recorded(
+        client: &Client,
+        namespace: &str,
+        counterpart: Counterpart,
+    ) -> Option<String> {
+        let (records, record) = (Api::<ConfigMap>::new(client), ObjectKey::new(namespace, RECORD));
+        persist(|| records.get(&record)).await?.data?.remove(counterpart.job())
+    }
+
     /// Runs `job` until the counterpart is seen, and then logs `way_back`, the flag that makes
     /// towline take the job over. It returns when the job ends, or else at shutdown.
     pub async fn run_in_absence(
@@ -95,9 +105,7 @@ async fn look_out(
     counterpart: Counterpart,
     publisher: &watch::Sender<Sighting>,
 ) {
-    let records = Api::<ConfigMap>::new(client);
-    let recorded = persist(|| records.get(record)).await;
-    if let Some(workload) = recorded.and_then(|record| record.data?.remove(counterpart.job())) {
+    if let Some(workload) = Lookout::recorded(client, &record.namespace, counterpart).await {
         publisher.send_replace(Sighting::Seen(workload));
         return;
     }
@@ -132,6 +140,7 @@ async fn look_out(
     });
     // A manager for each job, so that no apply removes another's entry.
     let manager = format!("towline-{}", counterpart.job());
+    let records = Api::<ConfigMap>::new(client);
     persist(|| records.apply(record, &object, &manager, true)).await;
 }
 

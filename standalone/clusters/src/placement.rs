@@ -1,28 +1,33 @@
 //! Turning each Placement into PlacementDecisions.
 
 mod choose;
+mod groups;
 mod pages;
 mod plan;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::Resource;
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_runtime::{
     Api, Cache, Client, Error, Index, Next, Preconditions, Priority, Queue, Scope, Shutdown,
 };
 use towline_schema::{
     cluster::{MADE_BY_LABEL, ManagedCluster, PlacementDecision},
     meta::{Meta, ObjectKey},
+    patch::guarded,
     placement::{
         ManagedClusterSet, ManagedClusterSetBinding, Placement, SETS_ANNOTATION, condition, label,
     },
 };
 
-use self::plan::{Action, Observed, Plan, plan};
+use self::{
+    groups::GroupId,
+    plan::{Action, Observed, Plan, plan},
+};
 use crate::{
     conditions::{Finding, write_status},
     sets, taints,
@@ -69,6 +74,10 @@ pub async fn run_placement(
 /// The placement that a decision is labelled with.
 pub(crate) fn placement_of(decision: &PlacementDecision) -> Option<ObjectKey> {
     Some(ObjectKey::new(decision.key().namespace, decision.label(label::PLACEMENT)?))
+}
+
+fn group_labels(group: &GroupId) -> Value {
+    json!({label::GROUP_INDEX: group.index.to_string(), label::GROUP_NAME: group.name})
 }
 
 struct Controller {
@@ -133,11 +142,11 @@ impl Controller {
             now: Timestamp::now(),
         };
         let planned = plan(&seen);
-        if !planned.dropped.is_empty() && !self.confirm(&seen, &planned).await? {
+        if planned.removes && !self.confirm(&seen, &planned).await? {
             return Ok(Next::After(CACHE_LAG));
         }
 
-        let Plan { actions, mut status, wake, dropped } = planned;
+        let Plan { actions, mut status, wake, dropped, .. } = planned;
         let placement = &*seen.placement;
         let mut outcome = Ok(wake.map_or(Next::Idle, Next::After));
         match self.execute(placement, actions).await {
@@ -162,7 +171,10 @@ impl Controller {
     async fn confirm(&self, seen: &Observed, planned: &Plan) -> Result<bool, Error> {
         let key = seen.placement.key();
         let Some(placement) = self.placements.api().get(&key).await? else { return Ok(false) };
-        let bindings = self.bindings.api().list(&Scope::namespace(key.namespace)).await?;
+        let nearby = Scope::namespace(&key.namespace);
+        let bindings = self.bindings.api().list(&nearby).await?;
+        let its_own = nearby.labels(format!("{}={}", label::PLACEMENT, key.name));
+        let decisions = self.decisions.api().list(&its_own).await?;
         let sets = self.sets.api().list(&Scope::all()).await?;
         let mut clusters = seen.clusters.clone();
         clusters.retain(|cluster| !planned.dropped.contains(cluster.name()));
@@ -175,7 +187,7 @@ impl Controller {
             bindings: bindings.into_iter().map(Arc::new).collect(),
             sets: sets.into_iter().map(Arc::new).collect(),
             clusters,
-            decisions: seen.decisions.clone(),
+            decisions: decisions.into_iter().map(Arc::new).collect(),
             now: seen.now,
         };
         Ok(plan(&live).actions == planned.actions)
@@ -183,15 +195,16 @@ impl Controller {
 
     async fn execute(&self, placement: &Placement, actions: Vec<Action>) -> Result<(), Error> {
         let (api, owners) = (self.decisions.api(), [placement.controller_owner_ref(&())]);
+        // A page may be written twice, and the second write must name what the first has left.
+        let mut written = HashMap::new();
         for action in actions {
-            match action {
-                Action::Create { key, clusters, sets } => {
-                    let labels = json!({
-                        label::PLACEMENT: placement.name(),
-                        label::GROUP_INDEX: "0",
-                        label::GROUP_NAME: "",
-                        MADE_BY_LABEL: "placement",
-                    });
+            let latest =
+                |page: Arc<PlacementDecision>| written.get(&page.key()).cloned().unwrap_or(page);
+            let page = match action {
+                Action::Create { key, group, clusters, sets } => {
+                    let mut labels = group_labels(&group);
+                    labels[label::PLACEMENT] = placement.name().into();
+                    labels[MADE_BY_LABEL] = "placement".into();
                     let page = json!({
                         "apiVersion": PlacementDecision::api_version(&()),
                         "kind": PlacementDecision::kind(&()),
@@ -203,27 +216,47 @@ impl Controller {
                         },
                     });
                     let page = self.decisions.record(api.create(&key, &page).await?);
-                    self.fill(&page, &clusters).await?;
+                    self.fill(&page, &clusters).await?
                 }
-                Action::Fill { page, clusters } => self.fill(&page, &clusters).await?,
+                Action::Fill { page, clusters } => self.fill(&latest(page), &clusters).await?,
+                Action::Regroup { page, group } => {
+                    self.mark(&latest(page), json!({"labels": group_labels(&group)})).await?
+                }
                 Action::RecordSets { page, sets } => {
-                    let patch = json!({"metadata": {"annotations": {SETS_ANNOTATION: sets}}});
-                    self.decisions.record(api.merge_patch(&page.key(), &patch).await?);
+                    self.mark(&latest(page), json!({"annotations": {SETS_ANNOTATION: sets}}))
+                        .await?
                 }
                 Action::Adopt(page) => {
-                    let patch = json!({"metadata": {"ownerReferences": owners}});
-                    self.decisions.record(api.merge_patch(&page.key(), &patch).await?);
+                    self.mark(&latest(page), json!({"ownerReferences": owners})).await?
                 }
-                Action::Delete(page) => self.delete(&page).await?,
-            }
+                Action::Delete(page) => {
+                    self.delete(&page).await?;
+                    continue;
+                }
+            };
+            written.insert(page.key(), self.decisions.record(page));
         }
         Ok(())
     }
 
-    async fn fill(&self, page: &PlacementDecision, clusters: &[String]) -> Result<(), Error> {
+    async fn fill(
+        &self,
+        page: &PlacementDecision,
+        clusters: &[String],
+    ) -> Result<PlacementDecision, Error> {
         let decisions: Vec<_> =
             clusters.iter().map(|name| json!({"clusterName": name, "reason": ""})).collect();
-        write_status(&self.decisions, page, json!({"decisions": decisions})).await
+        let patch = guarded(&page.metadata, json!({"status": {"decisions": decisions}}));
+        self.decisions.api().merge_patch_status(&page.key(), &patch).await
+    }
+
+    async fn mark(
+        &self,
+        page: &PlacementDecision,
+        metadata: Value,
+    ) -> Result<PlacementDecision, Error> {
+        let patch = guarded(&page.metadata, json!({"metadata": metadata}));
+        self.decisions.api().merge_patch(&page.key(), &patch).await
     }
 
     async fn delete(&self, page: &PlacementDecision) -> Result<(), Error> {

@@ -4,8 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use towline_schema::{
     argo::Application,
-    meta::{Meta, ObjectKey},
-    mirror,
+    meta::ObjectKey,
     pull::{self, PullWork},
     question::{Cause, Place, Refusal, Selection},
     subject::{Kind, Subject},
@@ -106,7 +105,7 @@ impl Desk {
     /// Elsewhere a mirror is somebody's own invention, and gives no right to what it names.
     fn require_mirroring(&self, cluster: &str) -> Result<(), Refusal> {
         let known = self.0.board.sources().clusters.get(&ObjectKey::cluster_scoped(cluster));
-        let may_mirror = known.is_some_and(|it| it.label(mirror::CLUSTER_LABEL).is_some());
+        let may_mirror = known.is_some_and(|it| it.may_mirror());
         let why = "it is marked as a mirror, but the cluster has not been allowed to write any";
         may_mirror.then_some(()).ok_or_else(|| Cause::Forbidden.because(why))
     }

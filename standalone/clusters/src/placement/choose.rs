@@ -7,7 +7,9 @@ use sha2::{Digest, Sha256};
 use towline_schema::{
     cluster::{ManagedCluster, Taint, UNAVAILABLE_TAINT, UNREACHABLE_TAINT},
     meta::{Meta, ObjectKey},
-    placement::{Effect, PlacementSpec, Predicate, Toleration, TolerationOperator},
+    placement::{
+        ClusterSelector, Effect, PlacementSpec, Predicate, Toleration, TolerationOperator,
+    },
 };
 
 /// How long a chosen cluster may be down, unless a toleration says how long.
@@ -68,13 +70,15 @@ pub(super) fn are_alike(old: &ManagedCluster, new: &ManagedCluster) -> bool {
 }
 
 fn matches(predicates: &[Predicate], cluster: &ManagedCluster) -> bool {
+    predicates.is_empty()
+        || predicates.iter().any(|it| selects(&it.required_cluster_selector, cluster))
+}
+
+pub(super) fn selects(selector: &ClusterSelector, cluster: &ManagedCluster) -> bool {
     let claim =
         |key: &str| cluster.status.claims().find(|&(name, _)| name == key).map(|claim| claim.1);
-    predicates.is_empty()
-        || predicates.iter().map(|predicate| &predicate.required_cluster_selector).any(|selector| {
-            selector.label_selector.matches(|key| cluster.label(key))
-                && selector.claim_selector.matches(claim)
-        })
+    selector.label_selector.matches(|key| cluster.label(key))
+        && selector.claim_selector.matches(claim)
 }
 
 fn tolerated_until(tolerations: &[Toleration], taint: &Taint, is_current: bool) -> Timestamp {

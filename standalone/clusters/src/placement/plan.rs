@@ -18,7 +18,8 @@ use towline_schema::{
 
 use super::{
     choose::choose,
-    pages::{Pages, deal},
+    groups::{self, GroupId},
+    pages::{Page, Pages, deal, steps},
 };
 use crate::conditions::Finding;
 
@@ -39,12 +40,17 @@ pub(super) struct Observed {
 pub(super) enum Action {
     Create {
         key: ObjectKey,
+        group: GroupId,
         clusters: Vec<String>,
         sets: String,
     },
     Fill {
         page: Arc<PlacementDecision>,
         clusters: Vec<String>,
+    },
+    Regroup {
+        page: Arc<PlacementDecision>,
+        group: GroupId,
     },
     RecordSets {
         page: Arc<PlacementDecision>,
@@ -60,6 +66,8 @@ pub(super) struct Plan {
     pub(super) actions: Vec<Action>,
     /// The clusters that they take off the pages.
     pub(super) dropped: BTreeSet<String>,
+    /// Whether they take any cluster off a page, if only to move it.
+    pub(super) removes: bool,
     pub(super) status: PlacementStatus,
     pub(super) wake: Option<Duration>,
 }
@@ -71,9 +79,9 @@ pub(super) fn plan(seen: &Observed) -> Plan {
         .iter()
         .filter_map(|decision| Some((page_number(placement, decision)?, decision)))
         .collect();
-    let listed = |page: &PlacementDecision| page.clusters().map(str::to_owned).collect();
-    let mut pages: Pages = stored.iter().map(|(&number, page)| (number, listed(page))).collect();
-    let current: BTreeSet<_> = pages.values().flatten().cloned().collect();
+    let before: Pages = stored.iter().map(|(&number, page)| (number, Page::of(page))).collect();
+    let current: BTreeSet<_> = before.values().flat_map(|page| &page.clusters).cloned().collect();
+    let mut pages = before.clone();
     let (mut actions, mut dropped, mut wake) = (Vec::new(), BTreeSet::new(), None);
 
     let satisfied = match understand(seen) {
@@ -87,15 +95,22 @@ pub(super) fn plan(seen: &Observed) -> Plan {
                 .peekable();
             let is_offered_any = offered.peek().is_some();
             let choice = choose(&placement.key(), spec, offered, &current, seen.now);
-            pages = deal(&pages, &choice.clusters, PAGE_SIZE);
+            let chosen = seen.clusters.iter().filter(|it| choice.clusters.contains(it.name()));
+            let groups = groups::divide(spec.group_strategy(), chosen.map(Arc::as_ref).collect());
+            pages = deal(&before, &groups, PAGE_SIZE);
             let in_use = sets.keys().copied().collect::<Vec<_>>().join(",");
-            actions = writes(placement, &stored, &pages, &in_use);
+            actions = writes(placement, &stored, steps(&before, &pages), &pages, &in_use);
             dropped = &current - &choice.clusters;
             wake = choice.until.map(|until| until.duration_since(seen.now).unsigned_abs());
             satisfaction(spec.number_of_clusters, choice.clusters.len(), is_offered_any)
         }
     };
-    Plan { actions, dropped, status: status(placement, &pages, &satisfied), wake }
+    let removes = before.iter().any(|(number, page)| {
+        page.clusters
+            .iter()
+            .any(|it| pages.get(number).is_none_or(|now| !now.clusters.contains(it)))
+    });
+    Plan { actions, dropped, removes, status: status(placement, &pages, &satisfied), wake }
 }
 
 pub(super) fn is_ours(page: &PlacementDecision) -> bool {
@@ -124,10 +139,11 @@ fn understand(seen: &Observed) -> Result<(&PlacementSpec, BTreeMap<&str, Selecto
     if let Some(field) = spec.advanced_field() {
         return Err(wrong(&format!("remove {field}, which towline does not support")));
     }
-    for selector in spec.predicates.iter().map(|predicate| &predicate.required_cluster_selector) {
+    for selector in spec.selectors() {
         let checked = selector.label_selector.check().and(selector.claim_selector.check());
         checked.map_err(|cause| wrong(&cause))?;
     }
+    groups::check(spec.group_strategy()).map_err(|cause| wrong(&cause))?;
 
     let namespace = seen.placement.key().namespace;
     let bound: BTreeSet<_> = seen.bindings.iter().map(|binding| binding.set()).collect();
@@ -171,31 +187,43 @@ fn recorded_sets(seen: &Observed) -> impl Iterator<Item = &str> {
 fn writes(
     placement: &Placement,
     stored: &BTreeMap<usize, &Arc<PlacementDecision>>,
+    steps: Vec<(usize, Page)>,
     pages: &Pages,
     sets: &str,
 ) -> Vec<Action> {
-    let fill = |page: &Arc<PlacementDecision>, clusters: &[String]| {
-        let differs = !page.clusters().eq(clusters);
-        differs.then(|| Action::Fill { page: Arc::clone(page), clusters: clusters.to_vec() })
-    };
-    let mut actions = Vec::new();
-    for (&number, clusters) in pages {
-        if let Some(page) = stored.get(&number) {
-            actions.extend(fill(page, clusters));
-            if is_ours(page) && page.annotation(SETS_ANNOTATION) != Some(sets) {
-                actions.push(Action::RecordSets { page: Arc::clone(page), sets: sets.into() });
-            }
-            if is_ours(page) && owner_of(page) != Some(placement.uid_str()) {
-                actions.push(Action::Adopt(Arc::clone(page)));
-            }
-        } else {
+    let (mut actions, mut written) = (Vec::new(), Pages::new());
+    for (number, next) in steps {
+        let Page { group, clusters } = next.clone();
+        let last = written.insert(number, next);
+        let Some(page) = stored.get(&number) else {
             let key = ObjectKey::new(placement.key().namespace, page_name(placement, number));
-            actions.push(Action::Create { key, clusters: clusters.clone(), sets: sets.into() });
+            actions.push(Action::Create { key, group, clusters, sets: sets.into() });
+            continue;
+        };
+        let last = last.unwrap_or_else(|| Page::of(page));
+        if last.group != group {
+            actions.push(Action::Regroup { page: Arc::clone(page), group });
+        }
+        if last.clusters != clusters {
+            actions.push(Action::Fill { page: Arc::clone(page), clusters });
         }
     }
-    for (_, page) in stored.range(pages.len() + 1..) {
-        let delete = is_ours(page).then(|| Action::Delete(Arc::clone(page)));
-        actions.extend(delete.or_else(|| fill(page, &[])));
+    let (kept, surplus): (Vec<_>, Vec<_>) =
+        stored.iter().partition(|(number, _)| pages.contains_key(number));
+    for (_, page) in kept.into_iter().filter(|(_, page)| is_ours(page)) {
+        if page.annotation(SETS_ANNOTATION) != Some(sets) {
+            actions.push(Action::RecordSets { page: Arc::clone(page), sets: sets.into() });
+        }
+        if owner_of(page) != Some(placement.uid_str()) {
+            actions.push(Action::Adopt(Arc::clone(page)));
+        }
+    }
+    for (_, page) in surplus {
+        if is_ours(page) {
+            actions.push(Action::Delete(Arc::clone(page)));
+        } else if page.clusters().next().is_some() {
+            actions.push(Action::Fill { page: Arc::clone(page), clusters: Vec::new() });
+        }
     }
     actions
 }
@@ -218,13 +246,17 @@ fn satisfaction(wanted: Option<usize>, chosen: usize, is_offered_any: bool) -> F
 }
 
 fn status(placement: &Placement, pages: &Pages, satisfied: &Finding) -> PlacementStatus {
-    let mut group = DecisionGroup::default();
-    group.decisions = pages.keys().map(|&number| page_name(placement, number)).collect();
-    group.cluster_count = pages.values().flatten().count();
+    let mut groups = BTreeMap::<_, DecisionGroup>::new();
+    for (&number, Page { group: id, clusters }) in pages {
+        let group = groups.entry(id).or_default();
+        (group.decision_group_index, group.decision_group_name) = (id.index, id.name.clone());
+        group.decisions.push(page_name(placement, number));
+        group.cluster_count += clusters.len();
+    }
 
     let mut status = placement.status.clone();
-    status.number_of_selected_clusters = group.cluster_count;
-    status.decision_groups = if pages.is_empty() { Vec::new() } else { vec![group] };
+    status.number_of_selected_clusters = groups.values().map(|group| group.cluster_count).sum();
+    status.decision_groups = groups.into_values().collect();
     // The odd spelling is OCM's.
     let misconfigured = match satisfied.reason {
         MISCONFIGURED => Finding::yes(MISCONFIGURED, &satisfied.message),

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use towline_schema::{
     cluster::{MADE_BY_LABEL, UNREACHABLE_TAINT},
-    placement::SETS_ANNOTATION,
+    placement::{DecisionGroup, SETS_ANNOTATION},
 };
 
 use super::plan::{Action, Observed, Plan, plan};
@@ -100,6 +100,37 @@ fn sets_and_selectors_narrow_the_choice() {
     }
 }
 
+fn grouping(groups: &[(&str, Value)], size: &Value) -> Value {
+    let groups = groups.iter().map(|it| json!({"groupName": it.0, "groupClusterSelector": it.1}));
+    let strategy =
+        json!({"decisionGroups": groups.collect::<Value>(), "clustersPerDecisionGroup": size});
+    json!({"decisionStrategy": {"groupStrategy": strategy}})
+}
+
+#[test]
+fn a_cluster_joins_its_first_group_and_groups_are_split_to_size() {
+    let on_aws =
+        json!({"claimSelector": {"matchExpressions": [{"key": "cloud", "operator": "Exists"}]}});
+    let (aws, any) = (("aws", on_aws), ("any", env("Exists", &[])));
+    let none = ("none", env("In", &["test"]));
+    let cases = [
+        (grouping(&[], &json!(0)), "0::3"),
+        (grouping(&[], &json!(2)), "0::2 1::1"),
+        (grouping(&[], &json!("34%")), "0::2 1::1"),
+        (grouping(&[], &json!("33%")), "0::1 1::1 2::1"),
+        (grouping(&[aws.clone(), any.clone()], &json!("100%")), "0:aws:1 1:any:1 2::1"),
+        (grouping(&[none, any.clone(), aws], &json!(9)), "0:any:2 1::1"),
+        (grouping(&[any], &json!(1)), "0:any:1 1:any:1 2::1"),
+    ];
+    for (spec, expected) in cases {
+        let groups = plan(&observe(&spec, &json!([]), &[])).status.decision_groups;
+        let tell = |it: &DecisionGroup| {
+            format!("{}:{}:{}", it.decision_group_index, it.decision_group_name, it.cluster_count)
+        };
+        assert_eq!(groups.iter().map(tell).collect::<Vec<_>>().join(" "), expected, "{spec}");
+    }
+}
+
 #[test]
 fn a_number_of_clusters_keeps_those_that_it_has() {
     let shunned = json!([{"key": "k", "effect": "PreferNoSelect"}]);
@@ -159,6 +190,11 @@ fn what_cannot_be_understood_leaves_the_decision_alone() {
     let cases = [
         (plain(json!({"predicate": []})), "Misconfigured", "unknown field `predicate`"),
         (plain(json!({"numberOfClusters": -1})), "Misconfigured", "-1"),
+        (plain(grouping(&[], &json!("5"))), "Misconfigured", "from 1% to 100%, not \"5\""),
+        (plain(grouping(&[], &json!("101%"))), "Misconfigured", "101%"),
+        (plain(grouping(&[], &json!(-1))), "Misconfigured", "not -1"),
+        (plain(grouping(&[("a b", json!({}))], &json!(1))), "Misconfigured", "groupName"),
+        (plain(grouping(&[("ab", env("In", &[]))], &json!(1))), "Misconfigured", "needs values"),
         (plain(scored), "Misconfigured", "prioritizerPolicy"),
         (plain(requiring(&[env("In", &[])])), "Misconfigured", "needs values"),
         (plain(requiring(&[no_value])), "Misconfigured", "expected a string"),
