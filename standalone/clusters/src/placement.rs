@@ -76,6 +76,12 @@ pub(crate) fn placement_of(decision: &PlacementDecision) -> Option<ObjectKey> {
     Some(ObjectKey::new(decision.key().namespace, decision.label(label::PLACEMENT)?))
 }
 
+fn versions<'a>(
+    pages: impl Iterator<Item = &'a PlacementDecision>,
+) -> HashMap<&'a str, Option<&'a str>> {
+    pages.map(|page| (page.name(), page.metadata.resource_version.as_deref())).collect()
+}
+
 fn group_labels(group: &GroupId) -> Value {
     json!({label::GROUP_INDEX: group.index.to_string(), label::GROUP_NAME: group.name})
 }
@@ -175,6 +181,9 @@ impl Controller {
         let bindings = self.bindings.api().list(&nearby).await?;
         let its_own = nearby.labels(format!("{}={}", label::PLACEMENT, key.name));
         let decisions = self.decisions.api().list(&its_own).await?;
+        if versions(decisions.iter()) != versions(seen.decisions.iter().map(Arc::as_ref)) {
+            return Ok(false);
+        }
         let sets = self.sets.api().list(&Scope::all()).await?;
         let mut clusters = seen.clusters.clone();
         clusters.retain(|cluster| !planned.dropped.contains(cluster.name()));
@@ -187,7 +196,7 @@ impl Controller {
             bindings: bindings.into_iter().map(Arc::new).collect(),
             sets: sets.into_iter().map(Arc::new).collect(),
             clusters,
-            decisions: decisions.into_iter().map(Arc::new).collect(),
+            decisions: seen.decisions.clone(),
             now: seen.now,
         };
         Ok(plan(&live).actions == planned.actions)
