@@ -83,6 +83,19 @@ tests:
         eval_time: 180m
         exp_samples: [{labels: "{}", value: 2}]
 
+  - name: the basic model's switch does not count on a hub that uses only agent mode
+    interval: 1m
+    input_series:
+      - {series: 'towline_switch_state{state="doubt"}', values: 1x180}
+      - {series: 'towline_switch_state{state="disabled"}', values: 1x180}
+      - {series: towline_agent_mode_in_use, values: 1x180}
+      - {series: towline_labelled_applications, values: 0x90 1x90}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 90m, exp_samples: []}
+      - expr: count(ALERTS{alertstate="firing"})
+        eval_time: 180m
+        exp_samples: [{labels: "{}", value: 2}]
+
   - name: a standby alone is no leader
     interval: 1m
     input_series:

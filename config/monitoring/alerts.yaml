@@ -12,7 +12,8 @@ groups:
           description: Nothing is delivered, and status goes stale. Check the hub's pods and log.
       - alert: TowlineSwitchInDoubt
         expr: >-
-          towline_switch_state{state="doubt"} == 1
+          (towline_switch_state{state="doubt"} == 1
+            unless ignoring (state) (towline_agent_mode_in_use == 1 and towline_labelled_applications == 0))
           or (towline_agent_switch_state{state="doubt"} == 1 and ignoring (state) towline_agent_mode_in_use == 1)
         for: 2m
         labels: {severity: critical}
@@ -21,7 +22,8 @@ groups:
           description: "`towline pull-model status` says why."
       - alert: TowlineSwitchedOff
         expr: >-
-          towline_switch_state{state="disabled"} == 1
+          (towline_switch_state{state="disabled"} == 1
+            unless ignoring (state) (towline_agent_mode_in_use == 1 and towline_labelled_applications == 0))
           or (towline_agent_switch_state{state="disabled"} == 1 and ignoring (state) towline_agent_mode_in_use == 1)
         for: 1h
         labels: {severity: warning}

@@ -21,7 +21,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 use towline_runtime::{Shutdown, backoff};
-use towline_schema::{meta::ObjectKey, subject::Kind};
+use towline_schema::{
+    meta::ObjectKey,
+    pull::{self, Model},
+    subject::Kind,
+};
 
 pub use self::event::{Change, Delivery, Event, Timeline};
 use self::{
@@ -116,7 +120,7 @@ impl History {
 
     /// Records until shutdown. A standby runs it too, so that a change of leader loses nothing.
     pub async fn run(&self, board: &Board, switch: &Position, shutdown: &Shutdown) {
-        let mut moves = switch.state.subscribe();
+        let mut moves = switch.states.subscribe();
         let ready = async {
             board.fill().await;
             // Or a new history would show the first reading as a move in every timeline.
@@ -129,11 +133,16 @@ impl History {
             tracing::info!("the history is short and ends with this process; --state-dir keeps it");
         }
         self.listen(board);
-        let of_switch = || switch.get().map(|state| Sighting::of_switch(&state, Timestamp::now()));
-        self.note_change(None, of_switch());
+        let of_switch = || sightings_of_switch(board, switch);
+        let note_switch = || {
+            for sighting in of_switch() {
+                self.note(sighting);
+            }
+        };
+        note_switch();
         let follow_switch = async {
             while moves.changed().await.is_ok() {
-                self.note_change(None, of_switch());
+                note_switch();
             }
         };
         let present = || {
@@ -368,4 +377,16 @@ impl History {
         }
         Ok(())
     }
+}
+
+/// `pull-model disable` moves both keys, which is no news of agent mode on a hub without it.
+fn sightings_of_switch(board: &Board, switch: &Position) -> Vec<Sighting> {
+    let (Some(states), now) = (switch.states.borrow().clone(), Timestamp::now()) else {
+        return Vec::new();
+    };
+    let is_routed = |app: &Arc<_>| pull::model(app) == Some(Model::Agent);
+    let matters =
+        states.agent.is_enabled() || board.sources().applications.all().iter().any(is_routed);
+    let of_agent_mode = matters.then(|| Sighting::of_agent_switch(&states.agent, now));
+    [Sighting::of_switch(&states.basic, now)].into_iter().chain(of_agent_mode).collect()
 }

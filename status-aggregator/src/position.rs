@@ -19,7 +19,7 @@ use crate::Board;
 #[derive(Clone)]
 pub struct Position {
     pub(crate) state: watch::Sender<Option<State>>,
-    states: watch::Sender<Option<States>>,
+    pub(crate) states: watch::Sender<Option<States>>,
     standby: Arc<Mutex<Option<Cache<ConfigMap>>>>,
 }
 

@@ -94,6 +94,12 @@ pub enum Change {
     Gap,
     /// A person released a held deletion, so that the cluster keeps the Application.
     Released,
+    /// Agent mode's key in the switch was found on again.
+    AgentModeEnabled,
+    /// It was found off.
+    AgentModeDisabled,
+    /// It could not be read or understood.
+    AgentModeInDoubt,
     /// A kind that a later release has added.
     #[serde(other)]
     Other,
@@ -112,6 +118,9 @@ impl Change {
             Self::SwitchEnabled => "Switch on",
             Self::SwitchDisabled => "Switch off",
             Self::SwitchInDoubt => "Switch in doubt",
+            Self::AgentModeEnabled => "Agent mode on",
+            Self::AgentModeDisabled => "Agent mode off",
+            Self::AgentModeInDoubt => "Agent mode in doubt",
             Self::RolloutBegan => "Rollout began",
             Self::StepOpened => "Step opened",
             Self::ApprovalNeeded => "Needs approval",
@@ -194,6 +203,17 @@ impl Sighting {
         Self { subject: "switch".into(), event }
     }
 
+    /// Being on is this subject's end, so a hub that never turns agent mode off records nothing.
+    pub(super) fn of_agent_switch(state: &State, at: Timestamp) -> Self {
+        let change = match state {
+            State::Enabled => Change::AgentModeEnabled,
+            State::Disabled => Change::AgentModeDisabled,
+            State::Doubt(_) => Change::AgentModeInDoubt,
+        };
+        let event = Event { change, ..Self::of_switch(state, at).event };
+        Self { subject: "agent switch".into(), event }
+    }
+
     /// The milestones that a set shows now, in the order in which they came. Each sort is a
     /// subject of its own, so that a pause does not make news of what was seen before it.
     pub(super) fn of_rollouts(set: &RollingSet, now: Timestamp) -> Vec<Self> {
@@ -254,7 +274,7 @@ impl Sighting {
 
     /// Whether it says that the subject is no more.
     pub(super) fn is_end(&self) -> bool {
-        matches!(self.event.change, Change::Gone | Change::HoldEnded)
+        matches!(self.event.change, Change::Gone | Change::HoldEnded | Change::AgentModeEnabled)
     }
 
     /// The sighting of the same subject's end, for those that have one.

@@ -81,6 +81,23 @@ async fn a_restart_records_only_what_changed_meanwhile() {
 }
 
 #[tokio::test]
+async fn agent_modes_key_is_news_only_once_it_has_left_on() {
+    let dir = tempfile::tempdir().unwrap();
+    write(&on_disk(&dir), &[web("Synced", "r1")]).await.unwrap();
+    let starts = [
+        (State::Enabled, vec!["Ready"]),
+        (State::Disabled, vec!["Ready", "Agent mode off"]),
+        (State::Disabled, vec!["Ready", "Agent mode off"]),
+        (State::Enabled, vec!["Ready", "Agent mode off", "Agent mode on"]),
+    ];
+    for (state, expected) in starts {
+        let (history, key) = (on_disk(&dir), Sighting::of_agent_switch(&state, Timestamp::now()));
+        write(&history, &[key, web("Synced", "r1")]).await.unwrap();
+        assert_eq!(titles(&history, "web").await, expected);
+    }
+}
+
+#[tokio::test]
 async fn age_and_size_bound_the_file_and_the_newest_stay() {
     const MAX_BYTES: u64 = 512 << 10;
     let dir = tempfile::tempdir().unwrap();
