@@ -8,6 +8,7 @@
 //! | `charts` | [`highest_chart`] resolves a range of a chart's versions |
 //! | `workspace` | A [`Checkout`] holds files, and a [`Program`] runs on them within limits |
 //! | `glob` | A [`Glob`] picks paths and addresses as Argo CD does |
+//! | `pattern` | A [`Pattern`] is a project's glob, and a [`DestinationRule`] one of its destinations |
 //! | `http` | [`Http`] asks a web server, within limits |
 //! | `versions` | A [`VersionRange`] picks among tags as Argo CD does |
 
@@ -17,6 +18,7 @@ mod error;
 mod git;
 mod glob;
 mod http;
+mod pattern;
 mod registry;
 #[cfg(test)]
 mod tests;
@@ -42,6 +44,7 @@ pub use git::{
 };
 pub use glob::Glob;
 pub use http::{Http, Response, header};
+pub use pattern::{ClusterNames, DestinationRule, Pattern};
 pub use registry::{Registry, is_digest, registry_failure};
 pub use versions::{Version, VersionRange};
 pub use workspace::{checkout::Checkout, program::Program};

@@ -1,51 +1,13 @@
 //! The patterns by which projects and `argocd-cm` name things.
 
 use regex::{Regex, RegexBuilder};
-use serde::{Deserialize, Deserializer, de::Error as _};
 use towline_git::Glob;
+pub(super) use towline_git::Pattern;
 
 use crate::{fault::Fault, resource::ResourceId};
 
 const MAX_REGEX_LENGTH: usize = 1024;
 const MAX_COMPILED_REGEX: usize = 1 << 20;
-
-/// A glob, which denies if it starts with `!`. An absent one matches the empty text.
-#[derive(Clone, Default)]
-pub(crate) struct Pattern {
-    glob: Option<Glob>,
-    pub(super) denies: bool,
-}
-
-impl Pattern {
-    pub(super) fn new(
-        text: &str,
-        compile: impl Fn(&str) -> Result<Glob, towline_git::Error>,
-    ) -> Result<Self, towline_git::Error> {
-        let denied = text.strip_prefix('!');
-        let text = denied.unwrap_or(text);
-        let glob = (!text.is_empty()).then(|| compile(text)).transpose()?;
-        Ok(Self { glob, denies: denied.is_some() })
-    }
-
-    pub(super) fn matches(&self, text: &str) -> bool {
-        self.glob.as_ref().map_or(text.is_empty(), |glob| glob.matches(text)) != self.denies
-    }
-
-    /// For a field whose absence stands for anything.
-    pub(super) fn is_absent_or_matches(&self, text: &str) -> bool {
-        self.glob.is_none() || self.matches(text)
-    }
-
-    pub(super) fn rejects(&self, text: &str) -> bool {
-        self.denies && !self.matches(text)
-    }
-}
-
-impl<'de> Deserialize<'de> for Pattern {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::new(&String::deserialize(deserializer)?, Glob::new).map_err(D::Error::custom)
-    }
-}
 
 /// The kinds that a pair of globs names.
 #[derive(Clone)]

@@ -6,7 +6,7 @@ mod tests;
 
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::Value;
-use towline_git::{Glob, Remote, normalise};
+use towline_git::{ClusterNames, DestinationRule, Glob, Remote, normalise};
 use towline_schema::{argo::IN_CLUSTER_SERVER, meta::ObjectKey, sync::IN_CLUSTER_NAME};
 
 use self::signatures::SourceIntegrity;
@@ -44,7 +44,7 @@ struct Rules {
     #[serde(deserialize_with = "addresses")]
     source_repos: Vec<Pattern>,
     source_namespaces: Vec<String>,
-    destinations: Vec<Destination>,
+    destinations: Vec<DestinationRule>,
     cluster_resource_whitelist: Vec<Kinds>,
     cluster_resource_blacklist: Vec<Kinds>,
     namespace_resource_whitelist: Option<Vec<Kinds>>,
@@ -60,14 +60,6 @@ struct Rules {
     /// They govern Argo CD's own API.
     #[serde(rename = "roles")]
     _roles: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Destination {
-    server: Pattern,
-    name: Pattern,
-    namespace: Pattern,
 }
 
 #[derive(Default, Deserialize)]
@@ -133,10 +125,8 @@ impl Project {
     pub(super) fn inherit(&mut self, global: Self, inheritance: Inheritance) {
         let (own, mut global) = (&mut self.rules, global.rules);
         if inheritance == Inheritance::WithoutDenials {
-            global.source_repos.retain(|pattern| !pattern.denies);
-            global
-                .destinations
-                .retain(|to| !(to.server.denies || to.name.denies || to.namespace.denies));
+            global.source_repos.retain(|pattern| !pattern.denies());
+            global.destinations.retain(|to| !to.has_denial());
             global.cluster_resource_blacklist.clear();
             global.namespace_resource_blacklist.clear();
             global
@@ -231,36 +221,24 @@ impl Project {
         self.require(is_open || is_scoped, what, "permitOnlyProjectScopedClusters")
     }
 
-    /// Whether a rule is about this cluster.
-    fn is_here(&self, rule: &Destination) -> bool {
-        rule.server.matches(IN_CLUSTER_SERVER)
-            || self.cluster_names().any(|name| rule.name.matches(name))
+    fn permits_here(&self, namespace: Option<&str>, is_granted: bool) -> bool {
+        let names = self.cluster_names().collect();
+        let (here, all) =
+            (ClusterNames { names, servers: vec![IN_CLUSTER_SERVER] }, &self.rules.destinations);
+        (is_granted || all.iter().any(|rule| rule.allows(&here, namespace)))
+            && !all.iter().any(|rule| rule.denies(&here, namespace))
     }
 
     /// For an Application that names no namespace, where its objects cannot be checked one by one.
     pub(super) fn permit_some_destination(&self) -> Result<(), Fault> {
-        let all = &self.rules.destinations;
-        let denies = |rule: &Destination| {
-            rule.server.rejects(IN_CLUSTER_SERVER)
-                || self.cluster_names().any(|name| rule.name.rejects(name))
-        };
-        let permitted = all.iter().any(|rule| self.is_here(rule)) && !all.iter().any(denies);
-        self.require(permitted, || "this cluster".into(), "destinations")
+        self.require(self.permits_here(None, false), || "this cluster".into(), "destinations")
     }
 
     pub(crate) fn permit_destination(&self, namespace: &str) -> Result<(), Fault> {
-        let is_here = |rule: &Destination| self.is_here(rule);
-        let allows = |rule: &Destination| is_here(rule) && rule.namespace.matches(namespace);
-        let denies = |rule: &Destination| {
-            self.cluster_names().any(|name| rule.name.rejects(name))
-                || (rule.server.rejects(IN_CLUSTER_SERVER) && rule.namespace.matches(namespace))
-                || (is_here(rule) && rule.namespace.rejects(namespace))
-        };
-        let all = &self.rules.destinations;
         let is_granted = self.scoped_clusters().any(|Registration { namespaces, .. }| {
             namespaces.is_empty() || namespaces.iter().any(|granted| granted == namespace)
         });
-        let permitted = (is_granted || all.iter().any(allows)) && !all.iter().any(denies);
+        let permitted = self.permits_here(Some(namespace), is_granted);
         let what = || format!("the namespace {namespace:?} on {IN_CLUSTER_SERVER}");
         self.require(permitted, what, "destinations")
     }

@@ -43,7 +43,7 @@ impl SourceIntegrity {
     pub(super) fn covers(&self, url: &str) -> Option<bool> {
         let applies = |policy: &Policy| {
             let patterns = || policy.repos.iter().map(|repo| &repo.url);
-            patterns().any(|pattern| !pattern.denies && pattern.matches(url))
+            patterns().any(|pattern| !pattern.denies() && pattern.matches(url))
                 && !patterns().any(|pattern| pattern.rejects(url))
                 && policy.gpg.as_ref().is_some_and(|gpg| gpg.mode != "none")
         };
