@@ -13,10 +13,11 @@ use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::Resource;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use tokio::sync::watch;
 use towline_runtime::{Api, Cache, Client, ClientOptions, Scope};
-use towline_sandbox::{Audit, Cluster, Request, Sandbox};
-use towline_schema::{crds, meta::Meta};
+use towline_sandbox::{Audit, Cluster, Kind, Request, Sandbox};
+use towline_schema::{crds, meta::Meta, pull::wire::SWITCH_CONFIG_MAP};
 
 use crate::{
     Setup,
@@ -90,6 +91,16 @@ impl Fleet {
 
     pub(crate) fn spoke(&self, name: &str) -> anyhow::Result<&Cluster> {
         self.spokes.iter().find(|spoke| spoke.name() == name).context("no such spoke")
+    }
+
+    pub(crate) async fn switch_off(&self) -> anyhow::Result<()> {
+        let switch = self.hub.client().object(
+            Kind::new("v1", "ConfigMap"),
+            HUB_NAMESPACE,
+            SWITCH_CONFIG_MAP,
+        );
+        let off = json!({"data": {"config.yaml": "pullModel: {basic: {disabled: true}}"}});
+        Ok(switch.patch(&off).await.map(drop)?)
     }
 
     /// Starts to count the contender's requests.

@@ -3,6 +3,7 @@
 mod contender;
 mod fleet;
 mod floor;
+mod freeze;
 mod git_sync;
 mod objects;
 mod questions;
@@ -47,6 +48,8 @@ enum Benchmark {
     Rollout(rollout::Args),
     /// Trees and diffs, asked of one agent through the hub
     Questions(questions::Args),
+    /// How soon one real agent with very many works stops when the switch goes off
+    Freeze(freeze::Args),
 }
 
 /// What every run needs.
@@ -66,6 +69,7 @@ async fn main() -> anyhow::Result<()> {
         Some(Benchmark::GitSync(args)) => Box::pin(git_sync::run(&setup, &args)).await?,
         Some(Benchmark::Rollout(args)) => Box::pin(rollout::run(&setup, &args)).await?,
         Some(Benchmark::Questions(args)) => Box::pin(questions::run(&setup, &args)).await?,
+        Some(Benchmark::Freeze(args)) => Box::pin(freeze::run(&setup, &args)).await?,
         None => Box::pin(race::run(&setup, &args.race)).await?,
     };
     println!("{}", serde_json::to_string_pretty(&results)?);

@@ -1,7 +1,10 @@
 //! One real hub with very many Applications. The agents are simulated: the benchmark writes to
 //! the hub what they would, and there are no spokes.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use anyhow::Context;
 use futures::future::try_join_all;
@@ -13,7 +16,7 @@ use towline_schema::{
     argo::{self, Application},
     cluster::HEARTBEAT_LEASE,
     meta::{Meta, ObjectKey},
-    pull::{PullWork, wire::SWITCH_CONFIG_MAP},
+    pull::{FreezeOrder, PullWork},
     report::MulticlusterApplicationSetReport as Report,
     work::ManifestWork,
 };
@@ -22,7 +25,7 @@ use crate::{
     Setup,
     contender::towline_hub,
     fleet::{CLIENTS, Fleet, Meter, Sightings, connect, count, follow, in_parallel},
-    objects::{App, HUB_NAMESPACE, NAMESPACE},
+    objects::{App, NAMESPACE},
     render, simulated,
     table::Results,
     usage,
@@ -205,17 +208,24 @@ impl Run<'_> {
         let frozen = Sightings::of(std::slice::from_ref(&self.works), |work| {
             PullWork::new(work).is_some_and(PullWork::is_frozen)
         });
-        let switch = self.fleet.hub.client().object(
-            Kind::new("v1", "ConfigMap"),
-            HUB_NAMESPACE,
-            SWITCH_CONFIG_MAP,
-        );
+        let (sent, ordered) = tokio::sync::watch::channel(HashMap::new());
+        self.works.subscribe(move |_, new| {
+            if let Some(work) = new.filter(|work| FreezeOrder::of(work).is_some()) {
+                sent.send_modify(|all| {
+                    all.entry(work.key().namespace).or_insert_with(Instant::now);
+                });
+            }
+        });
+        let works = self.works.all();
         let started = Instant::now();
-        switch
-            .patch(&json!({"data": {"config.yaml": "pullModel: {basic: {disabled: true}}"}}))
-            .await?;
-        let ended =
-            frozen.of_all(self.works.all().iter().map(|work| work.name().to_owned())).await?;
+        self.fleet.switch_off().await?;
+        let ended = frozen.of_all(works.iter().map(|work| work.name().to_owned())).await?;
+        let last =
+            ordered.borrow().values().max().copied().context("no cluster got a freeze order")?;
+        self.results.note(
+            "The switch goes off: until every cluster has its freeze order (s)",
+            (last - started).as_secs_f64(),
+        );
         self.results.note(
             "The switch goes off: until every work is frozen (s)",
             (ended - started).as_secs_f64(),

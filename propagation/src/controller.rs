@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures::future::{OptionFuture, join};
+use futures::future::{OptionFuture, join, join3};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
@@ -15,7 +15,7 @@ use towline_runtime::{Client, Error, Index, Next, Priority, Shutdown, metrics};
 use towline_schema::{
     argo::Application,
     meta::{Meta, ObjectKey},
-    pull::{HoldReason, PullWork},
+    pull::{self, HoldReason, PullWork},
     work::ManifestWork,
 };
 use towline_switch::Switch;
@@ -28,6 +28,7 @@ use crate::{
     execute::Executor,
     fleet::Fleet,
     observed::{Observed, Presence},
+    orders::Orders,
     plan::{Action, Plan, plan},
     routes::Routes,
     triggers::Agenda,
@@ -48,11 +49,13 @@ pub async fn run(
     if shutdown.run_until_cancelled(controller.prepare()).await.is_none() {
         return;
     }
-    let Controller { agenda, courier, fleet, .. } = &controller;
+    let Controller { agenda, courier, fleet, orders, .. } = &controller;
+    orders.follow(caches, switch, agenda);
     agenda.follow(caches);
     let mut positions = switch.subscribe_all();
     let follow_switch = async {
         while positions.changed().await.is_ok() {
+            orders.send_all(caches).await;
             agenda.add_everything(caches, Priority::Normal);
         }
     };
@@ -60,7 +63,7 @@ pub async fn run(
     let passes = agenda.queue.run(options.workers, shutdown, |key| controller.reconcile(key));
     let credentials = courier.as_ref().map(|it| Box::pin(it.run(fleet, switch, agenda, shutdown)));
     tokio::select! {
-        _ = join(passes, OptionFuture::from(credentials)) => {}
+        _ = join3(Box::pin(orders.run(fleet, switch, shutdown)), passes, OptionFuture::from(credentials)) => {}
         _ = join(follow_switch, OptionFuture::from(follow_routes)) => {}
     }
 }
@@ -69,6 +72,7 @@ struct Controller {
     fleet: Fleet,
     switch: Switch,
     agenda: Agenda,
+    orders: Orders,
     executor: Executor,
     courier: Option<Courier>,
     claims: Claims,
@@ -87,7 +91,8 @@ impl Controller {
         let controller = Self {
             fleet,
             switch: switch.clone(),
-            agenda: Agenda::new(),
+            agenda: Agenda::new("propagation"),
+            orders: Orders::new(caches),
             executor: Executor::new(client, caches.clone()),
             courier: options.credentials.map(|admit| Courier::start(client, caches, admit)),
             claims: Claims::default(),
@@ -107,6 +112,7 @@ impl Controller {
         caches.applications.witness_deletions(move |app| {
             deleted.lock().insert(app.key(), Arc::new(app.clone()));
         });
+        caches.applications.subscribe(count_labelled);
         let brake = Arc::clone(&controller.brake);
         caches.works.subscribe(move |old, new| {
             if let Some(gone) = old.filter(|old| new.map(Meta::uid_str) != Some(old.uid_str())) {
@@ -217,4 +223,16 @@ fn count_holds(old: Option<&ManifestWork>, new: Option<&ManifestWork>) {
             HELD.get_or_create(&[("reason", reason.as_str())]).inc_by(change);
         }
     }
+}
+
+fn count_labelled(old: Option<&Application>, new: Option<&Application>) {
+    static LABELLED: LazyLock<Gauge> = LazyLock::new(|| {
+        metrics::register(
+            "labelled_applications",
+            "Applications with the pull label",
+            Gauge::default(),
+        )
+    });
+    let [old, new] = [old, new].map(|app| i64::from(app.is_some_and(pull::is_labelled)));
+    LABELLED.inc_by(new - old);
 }

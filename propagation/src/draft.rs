@@ -7,11 +7,11 @@ use towline_schema::{
     argo::Application,
     meta::Meta,
     pull::{
-        self, HoldReason, PullWork,
+        self, FreezeOrder, HoldReason, PullWork,
         wire::{annotation, label},
     },
     sync::annotation::DELETION_DECISIONS,
-    work::{ManifestConfig, ManifestWork, StrategyType, UpdateStrategy},
+    work::{ManifestWork, StrategyType, UpdateStrategy},
 };
 
 use crate::render::copy_strategy;
@@ -42,26 +42,20 @@ impl<'a> Draft<'a> {
         self.next.metadata.labels = rendered.metadata.labels;
         self.next.metadata.annotations = rendered.metadata.annotations;
         self.next.spec = rendered.spec;
+        // The order that it names may still stand.
+        match self.live.work().annotation(annotation::EXEMPT_FROM) {
+            Some(order) => self.annotate(annotation::EXEMPT_FROM, order),
+            None => self,
+        }
+    }
+
+    pub(crate) fn exempt_from(mut self, order: Option<&FreezeOrder>) -> Self {
+        order.inspect(|order| order.exempt(&mut self.next));
         self
     }
 
-    /// Makes every manifest `ReadOnly`. Feedback rules stay, so status keeps arriving.
     pub(crate) fn freeze(mut self) -> Self {
-        let read_only = || Some(StrategyType::ReadOnly.into());
-        let spec = &mut self.next.spec;
-        for config in &mut spec.manifest_configs {
-            config.update_strategy = read_only();
-        }
-        let ids: Vec<_> = spec.workload.manifests.iter().filter_map(pull::identify).collect();
-        for id in ids {
-            if spec.strategy_for(&id).is_none() {
-                spec.manifest_configs.push(ManifestConfig {
-                    resource_identifier: id,
-                    update_strategy: read_only(),
-                    ..ManifestConfig::default()
-                });
-            }
-        }
+        pull::freeze(&mut self.next);
         self
     }
 

@@ -11,7 +11,7 @@ use towline_schema::{
     cluster::{ManagedCluster, PlacementDecision},
     meta::{Meta, ObjectKey},
     mirror,
-    pull::{self, Model, PullWork, Target},
+    pull::{self, FreezeOrder, Model, PullWork, Route, Target},
     work::ManifestWork,
 };
 use towline_switch::States;
@@ -20,6 +20,7 @@ use crate::{
     brake::Clearance,
     notice::Refusal,
     observed::{Observed, Presence, SeenWork},
+    project,
     render::name_beside,
     routes::{Routes, Routing},
 };
@@ -142,7 +143,13 @@ impl Fleet {
         let works: Vec<_> = works.collect();
         let model = governing_model(&app, &works);
         let selected = app.stored().and_then(|app| Some((app, pull::target(app)?)));
+        let clusters = works.iter().filter_map(|seen| seen.work.metadata.namespace.as_deref());
+        let orders = clusters.chain(selected.map(|(_, target)| target.cluster)).filter_map(|it| {
+            let carrier = self.caches.works.get(&FreezeOrder::key(it))?;
+            Some((it.to_owned(), FreezeOrder::of(&carrier)?))
+        });
         Observed {
+            orders: orders.collect(),
             key: key.clone(),
             now: Timestamp::now(),
             model,
@@ -163,6 +170,12 @@ impl Fleet {
             manifest_limit: self.manifest_limit,
             credential_trouble: None,
         }
+    }
+
+    /// The model whose key in the switch governs a work, as far as that work alone tells.
+    pub(crate) fn model_of(&self, work: PullWork<'_>) -> Model {
+        let app = self.caches.applications.get(&work.application());
+        app.as_deref().and_then(pull::model).unwrap_or(work.model())
     }
 
     fn routing(&self, app: &Application) -> Routing {
@@ -211,7 +224,15 @@ impl Fleet {
         let found = searched
             .iter()
             .find_map(|namespace| self.caches.projects.get(&ObjectKey::new(namespace, &project)));
-        found.ok_or(Refusal::NoProject { project, searched })
+        let found = found.ok_or(Refusal::NoProject { project, searched })?;
+        if pull::is_labelled(app) {
+            return Ok(found);
+        }
+        let servers = match &self.routes {
+            Some(routes) => routes.servers_of(&ObjectKey::new(key.namespace, cluster)),
+            None => Vec::from_iter(Route::of(app).map(|route| route.destination.to_owned())),
+        };
+        project::for_destination(found, app, target, &servers)
     }
 }
 

@@ -4,6 +4,7 @@
 //! reads the caches, makes a pure plan, confirms by live reads whatever cannot be taken back, and
 //! writes. [`admin`] holds what people decide: thawing, releasing and approving.
 //! `routes` finds the Applications that agent mode delivers without a label.
+//! `orders` stops the agents at once when the switch goes off, ahead of those passes.
 //! `credentials` has passes of its own, which send repository Secrets after the Applications.
 //!
 //! Every work is kept disarmed, so that deleting it deletes nothing. The hub arms a work only for a
@@ -19,8 +20,10 @@ mod execute;
 mod fleet;
 mod notice;
 mod observed;
+mod orders;
 mod plan;
 mod preview;
+mod project;
 mod render;
 mod requests;
 mod routes;
@@ -31,7 +34,7 @@ pub use brake::BrakeLimits;
 pub use controller::run;
 pub use credentials::Admit;
 pub use fleet::Caches;
-pub use preview::{Change, Preview, preview_work};
+pub use preview::{AgentModePreview, Change, Preview, preview_work};
 
 /// How the controller works.
 #[derive(Clone, Copy, Debug)]

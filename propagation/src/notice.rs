@@ -79,6 +79,13 @@ pub(crate) enum Refusal {
          namespace; add it there, or correct spec.destination"
     )]
     NotPlaced(String),
+    #[error(
+        "AppProject {project} does not permit the namespace {namespace:?} on cluster {cluster}; add \
+         that to its destinations, or correct spec.destination"
+    )]
+    DestinationNotPermitted { project: ObjectKey, cluster: String, namespace: String },
+    #[error("the destinations of AppProject {project} cannot be read: {cause}")]
+    UnreadableDestinations { project: ObjectKey, cause: String },
     #[error("GitOpsCluster {0} has an unknown argoCDAgent.mode; set it to managed or autonomous")]
     UnknownMode(ObjectKey),
     #[error("{0}")]

@@ -1,12 +1,12 @@
 //! Everything that a plan for one Application depends on.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use towline_schema::{
     argo::{AppProject, Application},
     meta::ObjectKey,
-    pull::Model,
+    pull::{FreezeOrder, Model},
     work::ManifestWork,
 };
 use towline_switch::State;
@@ -24,6 +24,8 @@ pub(crate) struct Observed {
     pub(crate) routing: Routing,
     /// Every work that names this Application, on any cluster.
     pub(crate) works: Vec<SeenWork>,
+    /// By cluster, the freeze orders that stand where it has or wants a work.
+    pub(crate) orders: BTreeMap<String, FreezeOrder>,
     /// The project to ship, or why the Application may not go to its target.
     pub(crate) admission: Result<Arc<AppProject>, Refusal>,
     /// Whether its cluster is named or labelled as the hub's own.

@@ -63,6 +63,9 @@ pub(crate) struct Plan {
 
 pub(crate) fn plan(seen: &Observed) -> Plan {
     let mut planner = Planner { seen, plan: Plan::default(), notice: None };
+    if seen.switch.is_enabled() && planner.finish_sweep() {
+        return planner.plan;
+    }
     match &seen.app {
         Presence::Stored(app) => planner.stored(app),
         // No read could confirm that an Application with an impossible name is gone.
@@ -73,6 +76,9 @@ pub(crate) fn plan(seen: &Observed) -> Plan {
         Presence::SeenDeleted(app) => {
             planner.remove_all(&Cause::deletion(app, &seen.routing, false), pull::target(app));
         }
+    }
+    if seen.switch.is_enabled() {
+        planner.exempt_writes();
     }
     planner.plan
 }
@@ -108,6 +114,34 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
+    /// Freezes the works that an order stopped before the switch went on again. Returns whether
+    /// there are any, in which case all else is left to the pass that follows.
+    fn finish_sweep(&mut self) -> bool {
+        for work in self.seen.works() {
+            let order = self.seen.orders.get(work.cluster());
+            let frozen = order.and_then(|order| order.apply_to(work.work()));
+            let frozen = frozen.filter(|frozen| frozen.spec != work.work().spec);
+            self.plan
+                .actions
+                .extend(frozen.map(|it| Action::Update(ManifestWork { status: None, ..it })));
+        }
+        !self.plan.actions.is_empty()
+    }
+
+    /// An order that still stands for other works must not stop what is delivered from now on.
+    fn exempt_writes(&mut self) {
+        for action in &mut self.plan.actions {
+            if let Action::Create(work)
+            | Action::Update(work)
+            | Action::Arm(work)
+            | Action::Hold(work) = action
+                && let Some(order) = self.seen.orders.get(&work.key().namespace)
+            {
+                order.exempt(work);
+            }
+        }
+    }
+
     fn stored(&mut self, app: &'a Application) {
         if self.reroute(app) {
             return;

@@ -1,12 +1,13 @@
 //! What the controller would write, for a hub that is only being tried.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use json_patch::PatchOperation;
 use serde_json::{Value, json};
 use towline_runtime::Client;
 use towline_schema::{
     argo::{AppProject, Application},
+    gitops::{ClusterSecret, GitOpsCluster},
     meta::{Meta, ObjectKey},
     pull::{self, PullWork, Route, Target},
     work::ManifestWork,
@@ -19,9 +20,10 @@ use crate::{
     fleet::{Fleet, application_of},
     observed::{Observed, Presence},
     plan::{Action, plan},
+    project,
     render::{Parts, Position},
     requests::Handoff,
-    routes::Routes,
+    routes::{self, Routes},
 };
 
 /// The work that would first deliver an Application, or the reason why none could.
@@ -33,6 +35,71 @@ pub fn preview_work(
 ) -> Result<ManifestWork, impl std::error::Error + use<>> {
     Parts { app, target, position: Position::Apart, project, handoff: &Handoff::default() }
         .render(options.manifest_limit)
+}
+
+/// What agent mode would make of Applications, by these objects alone. It knows nothing of
+/// placements, or of anyone to stand aside for.
+#[derive(Default)]
+pub struct AgentModePreview {
+    namespaces: BTreeSet<String>,
+    secrets: Vec<Arc<ClusterSecret>>,
+}
+
+impl AgentModePreview {
+    /// Takes in the Argo namespaces that these deliver from.
+    pub fn add_registrations<'a>(&mut self, all: impl IntoIterator<Item = &'a GitOpsCluster>) {
+        self.namespaces.extend(all.into_iter().filter_map(routes::delivers_from).map(Into::into));
+    }
+
+    /// Takes in cluster Secrets.
+    pub fn add_secrets(&mut self, secrets: Vec<ClusterSecret>) {
+        self.secrets.extend(secrets.into_iter().map(Arc::new));
+    }
+
+    /// Whether agent mode delivers from a namespace.
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.namespaces.contains(namespace)
+    }
+
+    /// Records the route that the hub would give an Application, if it would give it one.
+    pub fn route(&self, app: &mut Application) -> Result<(), impl std::error::Error + use<>> {
+        let namespace = app.key().namespace;
+        let Some(destination) = routes::destination_of(app).filter(|_| self.covers(&namespace))
+        else {
+            return Ok(());
+        };
+        let at_server =
+            self.secrets(|it| it.key().namespace == namespace && it.server() == destination.server);
+        routes::cluster_of(&destination, &at_server).map(|cluster| {
+            if !self.secrets_of(app, &cluster).iter().any(|secret| secret.is_local()) {
+                let route = Route { destination: destination.as_str(), cluster: &cluster };
+                app.status.conditions.push(route.to_condition(jiff::Timestamp::UNIX_EPOCH));
+            }
+        })
+    }
+
+    /// The project as it would be sent along with an Application, or why it does not permit that.
+    pub fn project(
+        &self,
+        project: AppProject,
+        app: &Application,
+        target: Target<'_>,
+    ) -> Result<Arc<AppProject>, impl std::error::Error + use<>> {
+        if pull::is_labelled(app) {
+            return Ok(Arc::new(project));
+        }
+        let servers = routes::servers(&self.secrets_of(app, target.cluster));
+        project::for_destination(Arc::new(project), app, target, &servers)
+    }
+
+    fn secrets_of(&self, app: &Application, cluster: &str) -> Vec<Arc<ClusterSecret>> {
+        let place = Some(ObjectKey::new(app.key().namespace, cluster));
+        self.secrets(|secret| secret.place() == place)
+    }
+
+    fn secrets(&self, is_wanted: impl Fn(&ClusterSecret) -> bool) -> Vec<Arc<ClusterSecret>> {
+        self.secrets.iter().filter(|secret| is_wanted(secret)).cloned().collect()
+    }
 }
 
 /// Plans from the caches as the controller does, and writes nothing.

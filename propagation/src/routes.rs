@@ -95,9 +95,17 @@ struct Claims {
 }
 
 /// The Argo namespace of a GitOpsCluster that delivers, or whose mode is mistyped.
-fn delivers_from(registration: &GitOpsCluster) -> Option<&str> {
+pub(crate) fn delivers_from(registration: &GitOpsCluster) -> Option<&str> {
     let is_meant = !matches!(registration.agent_mode(), None | Some(Ok(AgentMode::Autonomous)));
     registration.argo_namespace().filter(|_| is_meant && !registration.is_deleting())
+}
+
+/// The destination that agent mode goes by, unless the Application is kept out of that.
+pub(crate) fn destination_of(app: &Application) -> Option<Destination> {
+    let is_exempt = pull::is_labelled(app)
+        || mirror::is_mirror(app)
+        || app.label(label::IGNORE_SYNC).is_some_and(pull::is_true);
+    app.spec.as_ref().filter(|_| !is_exempt).and_then(Destination::of)
 }
 
 impl Routes {
@@ -150,13 +158,7 @@ impl Routes {
     }
 
     pub(crate) fn routing(&self, app: &Application) -> Routing {
-        let is_exempt = pull::is_labelled(app)
-            || mirror::is_mirror(app)
-            || app.label(label::IGNORE_SYNC).is_some_and(pull::is_true);
-        let Some(destination) = app.spec.as_ref().filter(|_| !is_exempt).and_then(Destination::of)
-        else {
-            return Routing::Outside;
-        };
+        let Some(destination) = destination_of(app) else { return Routing::Outside };
         if !self.registrations.is_synced() {
             return Routing::Unread;
         } else if !self.covers(app) {
@@ -169,7 +171,8 @@ impl Routes {
         if dispatchers.principal.is_some() {
             return Routing::Outside;
         }
-        let cluster = match claims.cluster_of(&namespace, &destination) {
+        let at_server = claims.by_server.get(&ObjectKey::new(&namespace, &destination.server));
+        let cluster = match cluster_of(&destination, &at_server) {
             Ok(cluster) => cluster,
             Err(refusal) => return Routing::Refused(refusal),
         };
@@ -202,6 +205,11 @@ impl Routes {
             },
         };
         Routing::Refused(refusal)
+    }
+
+    /// The addresses that the Secrets of a namespace give to a cluster's name.
+    pub(crate) fn servers_of(&self, cluster: &ObjectKey) -> Vec<String> {
+        self.claims.get().map(|claims| servers(&claims.by_name.get(cluster))).unwrap_or_default()
     }
 
     fn placement_refusal(&self, namespace: &str, cluster: &str) -> Option<Refusal> {
@@ -302,23 +310,27 @@ impl Routes {
     }
 }
 
-impl Claims {
-    /// The name of the cluster that a destination means, whether or not there is one.
-    fn cluster_of(&self, namespace: &str, destination: &Destination) -> Result<String, Refusal> {
-        let Destination { name, server, .. } = destination;
-        if server.is_empty() {
-            return Ok(name.clone());
-        } else if !name.is_empty() {
-            let expected = "either a name or a server, and not both";
-            return Err(Refusal::Malformed { field: "spec.destination", expected });
-        }
-        let secrets = self.by_server.get(&ObjectKey::new(namespace, server));
-        let mut names: BTreeSet<_> =
-            secrets.iter().filter_map(|it| Some(it.place()?.name)).collect();
-        match (names.pop_first(), names.pop_first()) {
-            (Some(only), None) => Ok(only),
-            (Some(one), Some(other)) => Err(Refusal::SharedAddress([one, other])),
-            (None, _) => Err(Refusal::UnknownDestination(server.clone())),
-        }
+/// The name of the cluster that a destination means, whether or not there is one. `secrets` are
+/// those that have its server.
+pub(crate) fn cluster_of(
+    destination: &Destination,
+    secrets: &[Arc<ClusterSecret>],
+) -> Result<String, Refusal> {
+    let Destination { name, server, .. } = destination;
+    if server.is_empty() {
+        return Ok(name.clone());
+    } else if !name.is_empty() {
+        let expected = "either a name or a server, and not both";
+        return Err(Refusal::Malformed { field: "spec.destination", expected });
     }
+    let mut names: BTreeSet<_> = secrets.iter().filter_map(|it| Some(it.place()?.name)).collect();
+    match (names.pop_first(), names.pop_first()) {
+        (Some(only), None) => Ok(only),
+        (Some(one), Some(other)) => Err(Refusal::SharedAddress([one, other])),
+        (None, _) => Err(Refusal::UnknownDestination(server.clone())),
+    }
+}
+
+pub(crate) fn servers(secrets: &[Arc<ClusterSecret>]) -> Vec<String> {
+    secrets.iter().map(|secret| secret.server().to_owned()).filter(|it| !it.is_empty()).collect()
 }

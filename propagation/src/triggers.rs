@@ -16,7 +16,7 @@ use crate::{
     notice,
 };
 
-/// The Applications that need a pass, each with the time of the last event that said so.
+/// The objects that need a pass, each with the time of the last event that said so.
 #[derive(Clone)]
 pub(crate) struct Agenda {
     pub(crate) queue: Queue<ObjectKey>,
@@ -24,8 +24,8 @@ pub(crate) struct Agenda {
 }
 
 impl Agenda {
-    pub(crate) fn new() -> Self {
-        Self { queue: Queue::new("propagation"), events: Arc::default() }
+    pub(crate) fn new(name: &'static str) -> Self {
+        Self { queue: Queue::new(name), events: Arc::default() }
     }
 
     pub(crate) fn add(&self, keys: impl IntoIterator<Item = ObjectKey>, priority: Priority) {
@@ -38,6 +38,11 @@ impl Agenda {
     /// When the pass that now begins was asked for. A timer or a retry asks at this moment.
     pub(crate) fn take_event(&self, key: &ObjectKey) -> Instant {
         self.events.lock().remove(key).unwrap_or_else(Instant::now)
+    }
+
+    /// Whether the pass that was last asked for has yet to begin.
+    pub(crate) fn is_waiting(&self, key: &ObjectKey) -> bool {
+        self.events.lock().contains_key(key)
     }
 
     pub(crate) fn add_everything(&self, caches: &Caches, priority: Priority) {

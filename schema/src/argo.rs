@@ -84,6 +84,12 @@ pub fn sources(spec: &Value) -> Vec<Value> {
     }
 }
 
+/// Whether a source with this `repoURL` and `chart` is in Git, and not in a chart's repository or a
+/// registry.
+pub fn is_git_source(url: &str, chart: &str) -> bool {
+    chart.is_empty() && !url.trim().starts_with("oci://")
+}
+
 /// Whether a finalizer is one that Argo CD adds to an Application with PreDelete or PostDelete hooks.
 pub fn runs_hooks(finalizer: &str) -> bool {
     set::KEPT_FINALIZERS.contains(&finalizer.strip_suffix("/cleanup").unwrap_or(finalizer))
@@ -124,6 +130,11 @@ foreign_kind!(
 );
 
 impl Application {
+    /// The spec, decoded anew on each call, or null if it has none.
+    pub fn spec_value(&self) -> Value {
+        self.spec.as_ref().and_then(|spec| spec.parse().ok()).unwrap_or_default()
+    }
+
     /// The name in `spec.project`, if that is a non-empty string.
     pub fn project(&self) -> Option<String> {
         #[derive(Deserialize)]

@@ -2,6 +2,7 @@
 
 mod arming;
 mod delivery;
+mod freeze;
 mod hold;
 mod route;
 pub mod wire;
@@ -9,6 +10,7 @@ mod work;
 
 pub use arming::{arm, disarm, identify, set_copy_finalizers, withhold};
 pub use delivery::{Progress, aim_at_own_cluster, is_spec_of, own_work, project_namespaces};
+pub use freeze::{FreezeOrder, freeze};
 pub use hold::{Hold, HoldReason};
 pub use route::{Destination, Model, Route};
 use sha1::{Digest, Sha1};

@@ -11,7 +11,7 @@ use serde::Serialize;
 use towline_propagation::admin;
 use towline_runtime::{Api, Cache, Client, Scope};
 use towline_schema::{
-    pull::{Model, PullWork, wire::SWITCH_CONFIG_MAP},
+    pull::{FreezeOrder, Model, PullWork, wire::SWITCH_CONFIG_MAP},
     work::ManifestWork,
 };
 use towline_switch::{State, States};
@@ -35,7 +35,7 @@ pub(crate) struct PullModelArgs {
 
 #[derive(Subcommand)]
 enum Verb {
-    /// Show the switch, and which clusters have confirmed the freeze
+    /// Show the switch, which agents have stopped, and which clusters have confirmed the freeze
     Status,
     /// Stop delivering and deleting, and freeze every work. Workloads keep running and syncing
     Disable {
@@ -123,7 +123,8 @@ pub(crate) async fn run(PullModelArgs { verb, common }: PullModelArgs) -> anyhow
                     if models.contains(&model) { State::Enabled } else { State::Disabled }
                 });
                 let moved = States { basic, agent };
-                thawed = Some(thaw::thaw(&client, works.within(None), &moved, &limit).await?);
+                let frozen = works.frozen(works.within(None));
+                thawed = Some(thaw::thaw(&client, frozen, &moved, &limit).await?);
             }
         }
     }
@@ -178,7 +179,13 @@ fn is_settled(work: PullWork<'_>, models: &[Model]) -> bool {
 async fn wait_for_freeze(client: &Client, models: &[Model]) -> anyhow::Result<()> {
     let works = Cache::<ManifestWork>::start(Api::new(client), Scope::all());
     works.first_attempt().await?;
-    while !works.all().iter().filter_map(|it| PullWork::new(it)).all(|it| is_settled(it, models)) {
+    // The hub withdraws a cluster's order a moment after it has frozen the last work there.
+    let is_done = |work: &ManifestWork| {
+        PullWork::new(work).is_none_or(|work| is_settled(work, models))
+            && FreezeOrder::of(work)
+                .is_none_or(|order| models.iter().all(|&it| order.id(it).is_none()))
+    };
+    while !works.all().iter().all(|work| is_done(work)) {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     Ok(())
@@ -226,6 +233,8 @@ struct DoubtView {
 struct ClusterView {
     cluster: String,
     works: usize,
+    /// The works that the agent is known not to enforce, by a freeze order or by their own spec.
+    stopped: usize,
     frozen: usize,
     confirmed: usize,
     freeze_confirmed: bool,
@@ -240,16 +249,19 @@ struct ClusterView {
 impl Status {
     fn new(namespace: String, states: &States, works: &Works, thaw: Option<Outcome>) -> Self {
         let mut clusters = BTreeMap::<_, ClusterView>::new();
+        let (sent, obeyed) = (works.orders(FreezeOrder::of), works.orders(FreezeOrder::obeyed));
         for work in works.within(None).into_iter().filter(|work| !work.is_releasing()) {
             let view = clusters.entry(work.cluster()).or_default();
             view.cluster = work.cluster().into();
             view.works += 1;
+            let (state, is_confirmed) = (states.of(work.model()), admin::is_freeze_confirmed(work));
+            let is_obeyed = obeyed.get(work.cluster()).is_some_and(|order| order.covers(work));
+            let is_unswept = sent.get(work.cluster()).is_some_and(|order| order.stops(work));
+            view.stopped += usize::from(is_confirmed || is_obeyed);
             view.frozen += usize::from(work.is_frozen());
-            view.confirmed += usize::from(admin::is_freeze_confirmed(work));
-            let state = states.of(work.model());
-            view.awaited +=
-                usize::from(*state == State::Disabled && !admin::is_freeze_confirmed(work));
-            view.thawable += usize::from(state.is_enabled() && work.is_frozen());
+            view.confirmed += usize::from(is_confirmed);
+            view.awaited += usize::from((*state == State::Disabled && !is_confirmed) || is_unswept);
+            view.thawable += usize::from(state.is_enabled() && (work.is_frozen() || is_unswept));
             view.freeze_confirmed = view.confirmed == view.works;
         }
         Self {
@@ -291,10 +303,12 @@ impl Status {
                 (frozen, 0) => format!("{} of {frozen} confirmed", view.confirmed),
                 (_, awaited) => format!("waiting for {awaited} of {}", view.works),
             };
-            [view.cluster.clone(), view.works.to_string(), view.frozen.to_string(), freeze]
+            let [works, stopped, frozen] =
+                [view.works, view.stopped, view.frozen].map(|it| it.to_string());
+            [view.cluster.clone(), works, frozen, stopped, freeze]
         });
         let clusters = (!self.clusters.is_empty())
-            .then(|| table(["CLUSTER", "WORKS", "FROZEN", "FREEZE"], rows));
+            .then(|| table(["CLUSTER", "WORKS", "FROZEN", "STOPPED", "FREEZE"], rows));
         let can_thaw = self.thaw.is_none() && self.clusters.iter().any(|it| it.thawable > 0);
         let hint =
             can_thaw.then(|| "Frozen works stay frozen until `towline thaw --all -A`.".into());

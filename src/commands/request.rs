@@ -79,7 +79,7 @@ pub(crate) async fn sync(
         ))?;
     }
     let warning = revision.as_ref().filter(|_| !dry_run).and_then(|to| {
-        addressees.applications.iter().find_map(|app| undoing(app, &spec_of(app), to))
+        addressees.applications.iter().find_map(|app| undoing(app, &app.spec_value(), to))
     });
     if let Some(warning) = warning {
         eprintln!("warning: {}", printable(&warning));
@@ -97,7 +97,7 @@ pub(crate) async fn sync(
             app.key()
         );
         // Argo CD takes these from the operation alone, so its own clients copy them too.
-        let spec = spec_of(app);
+        let spec = app.spec_value();
         // A merge patch leaves out whatever is null.
         Ok(json!({"operation": {
             "initiatedBy": {"username": "towline"},
@@ -118,10 +118,6 @@ pub(crate) async fn sync(
         eprintln!("note: it is a dry run. `{diff}` shows what it would change.");
     }
     Ok(())
-}
-
-fn spec_of(app: &Application) -> Value {
-    app.spec.as_ref().and_then(|spec| spec.parse().ok()).unwrap_or_default()
 }
 
 fn is_syncing(app: &Application) -> bool {

@@ -78,14 +78,14 @@ pub(crate) async fn run(args: ThawArgs) -> anyhow::Result<()> {
     refuse_for(Model::Agent).or_else(|_| refuse_for(Model::Basic))?;
     let works = Works::list(&client).await?;
     let picked = selection.pick(&works, &common, &client).await?;
-    let outcome = thaw(&client, picked, &states, &limit).await?;
+    let outcome = thaw(&client, works.frozen(picked), &states, &limit).await?;
     if outcome.thawed.is_empty() && outcome.is_stopped {
         Model::ALL.into_iter().try_for_each(refuse_for)?;
     }
     common.print(&outcome, || {
         outcome.text().unwrap_or_else(|| {
             let namespace = common.namespace(&client).filter(|_| selection.all);
-            none_found("frozen works", namespace, frozen(works.within(None)).len())
+            none_found("frozen works", namespace, works.frozen(works.within(None)).len())
         })
     })?;
     outcome.check()?;
@@ -100,19 +100,14 @@ pub(crate) async fn run(args: ThawArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn frozen(mut works: Vec<PullWork<'_>>) -> Vec<PullWork<'_>> {
-    works.retain(|work| work.is_frozen() && !work.is_releasing());
-    works
-}
-
-/// Thaws those of `works` that are frozen.
+/// Thaws works that are frozen.
 pub(super) async fn thaw(
     client: &Client,
     works: Vec<PullWork<'_>>,
     switch: &States,
     limit: &ManifestLimit,
 ) -> anyhow::Result<Outcome> {
-    let (works, mut outcome) = (frozen(works), Outcome::default());
+    let mut outcome = Outcome::default();
     if works.is_empty() {
         return Ok(outcome);
     }

@@ -1,6 +1,6 @@
 //! Choosing pull-model works by the names of their Applications.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::ensure;
 use clap::Args;
@@ -8,7 +8,7 @@ use serde::Serialize;
 use towline_runtime::{Api, Client, Scope};
 use towline_schema::{
     meta::{Meta, ObjectKey},
-    pull::PullWork,
+    pull::{FreezeOrder, PullWork},
     subject::Kind,
     work::ManifestWork,
 };
@@ -33,6 +33,26 @@ impl Works {
             })
             .collect();
         works.sort_by_cached_key(|work| (work.application(), work.work().key()));
+        works
+    }
+
+    /// By cluster, the freeze orders that `read` gives.
+    pub(super) fn orders(
+        &self,
+        read: fn(&ManifestWork) -> Option<FreezeOrder>,
+    ) -> HashMap<String, FreezeOrder> {
+        self.0
+            .iter()
+            .filter_map(|work| read(work).map(|order| (work.key().namespace, order)))
+            .collect()
+    }
+
+    /// Those of `works` that wait for a thaw, whether or not the sweep has reached them.
+    pub(super) fn frozen<'a>(&self, mut works: Vec<PullWork<'a>>) -> Vec<PullWork<'a>> {
+        let orders = self.orders(FreezeOrder::of);
+        let is_stopped =
+            |work: PullWork<'_>| orders.get(work.cluster()).is_some_and(|it| it.stops(work));
+        works.retain(|&work| (work.is_frozen() && !work.is_releasing()) || is_stopped(work));
         works
     }
 

@@ -7,6 +7,7 @@ use towline_runtime::{Cache, Client, Events, Next, Priority, Queue, Shutdown};
 use towline_schema::{
     applied::{AppliedManifestWork, annotation::EVICTION_HELD, hub_hash},
     meta::Meta,
+    pull::{FreezeOrder, PullWork},
     question::{Decision, HeldEviction},
     work::{ManifestWork, wire::FIELD_MANAGER},
 };
@@ -17,6 +18,7 @@ use crate::{
     diagnose::Examiner,
     error::Error,
     hub::{
+        order::OrderKeeper,
         report::Reporter,
         store::Store,
         works::{Works, delivers, revision},
@@ -31,6 +33,9 @@ use crate::{
 /// How long a silent hub may keep the agent from starting on its last known works.
 const HUB_PATIENCE: Duration = Duration::from_secs(5);
 
+/// When to look again at a work that waits for the rest of a list.
+const LIST_PATIENCE: Duration = Duration::from_secs(1);
+
 /// A work agent. It follows the hub and the spoke from the start, and acts once it is run.
 #[derive(Clone)]
 pub struct WorkAgent(Arc<Controller>);
@@ -41,6 +46,7 @@ struct Controller {
     works: Arc<Works>,
     records: Arc<Records>,
     store: Option<Arc<Store>>,
+    order_keeper: OrderKeeper,
     applier: Applier,
     evictor: Evictor,
     /// A pass takes its work's state out, and puts it back when it ends.
@@ -89,13 +95,15 @@ impl WorkAgent {
             examiner: options.report_pods.then(|| Examiner::new(spoke)),
             max_json_raw: options.max_json_raw,
         };
-        let states = Mutex::default();
+        let (order_keeper, states) =
+            (OrderKeeper::new(works.clone(), store.clone()), Mutex::default());
         Self(Arc::new(Controller {
             options,
             queue,
             works,
             records,
             store,
+            order_keeper,
             applier,
             evictor,
             states,
@@ -140,7 +148,8 @@ impl WorkAgent {
         let background = shutdown.run_until_cancelled(async {
             tokio::join!(agent.follow_hub(), agent.follow_rbac(), agent.keep_store())
         });
-        tokio::join!(passes, agent.applier.reporter.run(workers, shutdown), background);
+        let reports = agent.applier.reporter.run(workers, shutdown);
+        tokio::join!(passes, reports, Box::pin(agent.order_keeper.run(shutdown)), background);
     }
 
     fn subscribe(&self) {
@@ -148,6 +157,10 @@ impl WorkAgent {
         self.0.works.cache.subscribe(move |old, new| {
             agent.upgrade().inspect(|agent| agent.work_changed(old, new));
         });
+        // A replica that takes over while the hub is away has just replayed what it knew.
+        if self.0.works.cache.is_synced() {
+            self.0.works.forget_early();
+        }
         let agent = Arc::downgrade(&self.0);
         self.0.records.cache.subscribe(move |old, new| {
             agent.upgrade().inspect(|agent| agent.record_changed(old, new));
@@ -162,11 +175,14 @@ impl Controller {
         let _ = tokio::time::timeout(HUB_PATIENCE, self.works.cache.first_attempt()).await;
         if let Some(store) = self.store.as_ref().filter(|_| !self.works.are_known()) {
             let mut works = store.load().await;
-            works.retain(|work| self.records.is_at_revision(work));
+            works.retain(|work| {
+                self.records.is_at_revision(work) || FreezeOrder::is_carried_by(work)
+            });
             tracing::warn!("the hub has not answered; enforcing {} last known works", works.len());
             self.works.remember(works);
         }
-        let mut works = self.works.all();
+        let names = self.works.all();
+        let mut works: Vec<_> = names.iter().filter_map(|it| self.works.get(it.name())).collect();
         works.retain(|work| !work.is_deleting());
         self.applier.objects.discover(&works).await;
         for work in works {
@@ -190,7 +206,11 @@ impl Controller {
 
     async fn dispatch(&self, key: &Key, state: &mut WorkState) -> Result<Next, Error> {
         let Key::Work(name) = key else { return self.evictor.pass(key, &mut state.leaving).await };
+        if self.works.is_early(name) {
+            return Ok(Next::After(LIST_PATIENCE));
+        }
         let work = self.works.get(name);
+        let _underway = work.as_ref().map(|work| self.order_keeper.begin(name, work));
         if let Some(work) = work.as_ref().filter(|work| !work.is_deleting()) {
             return self.applier.pass(name, work, state).await.map(|()| Next::Idle);
         }
@@ -206,10 +226,16 @@ impl Controller {
     }
 
     fn work_changed(&self, old: Option<&ManifestWork>, new: Option<&ManifestWork>) {
+        if new.or(old).is_some_and(FreezeOrder::is_carried_by) {
+            self.order_changed(&[old, new].map(|work| work.and_then(FreezeOrder::of)));
+        }
         let [old, new] = [old, new].map(|work| work.filter(|work| delivers(work)));
         let Some(name) = new.or(old).map(|work| Arc::from(work.name())) else { return };
         if old.map(revision) != new.map(revision) {
             self.works.mark_unread(&name);
+            if new.or(old).and_then(PullWork::new).is_some() {
+                self.works.mark_if_early(&name);
+            }
         }
         match old.zip(new) {
             Some((old, new)) if old.generation() != new.generation() => {
@@ -218,6 +244,23 @@ impl Controller {
             Some((old, new))
                 if differ_only_in_status(old, new) && self.applier.reporter.recheck(&name) => {}
             _ => self.queue.add(Key::Work(name)),
+        }
+    }
+
+    fn order_changed(&self, orders: &[Option<FreezeOrder>; 2]) {
+        self.order_keeper.review();
+        if orders[0] == orders[1] {
+            return;
+        }
+        for work in self.works.all().iter().filter_map(|work| PullWork::new(work)) {
+            let [before, now] =
+                orders.each_ref().map(|it| it.as_ref().is_some_and(|it| it.stops(work)));
+            if before != now {
+                // Until its pass, the garbage collector could still take the copy of an armed work.
+                let priority =
+                    if work.is_armed() { Priority::Urgent } else { Priority::Background };
+                self.queue.add_with(Key::Work(work.work().name().into()), priority);
+            }
         }
     }
 
@@ -239,8 +282,12 @@ impl Controller {
         loop {
             works.cache.current().await;
             works.set_connected(true);
+            works.forget_early();
             if let Some(store) = &self.store {
-                store.keep_only(works.all().iter().map(|work| work.name().into()).collect());
+                let order = works.order_on_hub().filter(|work| FreezeOrder::of(work).is_some());
+                store.keep_only(
+                    works.all().iter().chain(&order).map(|work| work.name().into()).collect(),
+                );
             }
             self.resync(|_| true);
             for key in records.cache.all().iter().filter_map(|record| records.key_of(record, works))

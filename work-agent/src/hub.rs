@@ -1,5 +1,6 @@
 //! The hub's side: reading works, reporting on them, and keeping them for when the hub is away.
 
+pub(crate) mod order;
 pub(crate) mod report;
 pub(crate) mod store;
 pub(crate) mod works;

@@ -108,7 +108,7 @@ impl Needs {
         if let Some(hold) = usage.hold
             && let Some((project, copy)) = shipped_project(usage.work).zip(usage.work.manifest())
         {
-            for (_, url) in repositories(&copy, &spec_of(&copy)) {
+            for (_, url) in repositories(&copy, &copy.spec_value()) {
                 let held = self.holds.entry((project.clone(), digest(&url))).or_insert(hold);
                 *held = hold.max(*held);
             }
@@ -123,7 +123,7 @@ impl Needs {
         secrets: &ProjectSecrets,
         admit: Admit,
     ) {
-        let (key, mut spec) = (app.key(), spec_of(app));
+        let (key, mut spec) = (app.key(), app.spec_value());
         pull::aim_at_own_cluster(&mut spec, target);
         let repositories = repositories(app, &spec);
         let mut used = Vec::new();
@@ -163,10 +163,6 @@ fn digest(url: &str) -> String {
     credential::digest(&normalise(url))
 }
 
-fn spec_of(app: &Application) -> Value {
-    app.spec.as_ref().and_then(|spec| spec.parse().ok()).unwrap_or_default()
-}
-
 fn shipped_project(work: PullWork<'_>) -> Option<ObjectKey> {
     let manifests = work.work().spec.workload.manifests.iter();
     let mut objects = manifests.filter_map(|manifest| manifest.parse::<DynamicObject>().ok());
@@ -179,8 +175,7 @@ fn shipped_project(work: PullWork<'_>) -> Option<ObjectKey> {
 fn repositories(app: &Application, spec: &Value) -> Vec<(Protocol, String)> {
     let of_sources = argo::sources(spec).into_iter().filter_map(|source| {
         let url = source["repoURL"].as_str()?.trim();
-        let has_chart = source["chart"].as_str().is_some_and(|chart| !chart.is_empty());
-        let is_git = !has_chart && !url.starts_with("oci://");
+        let is_git = argo::is_git_source(url, source["chart"].as_str().unwrap_or_default());
         Some((if is_git { Protocol::Git } else { Protocol::Helm }, url.to_owned()))
     });
     let further = app.annotation(ALSO_READS).into_iter().flat_map(|list| list.split(','));

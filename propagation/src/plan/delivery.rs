@@ -240,7 +240,9 @@ pub(crate) fn thaw(
 ) -> Result<Vec<ManifestWork>, Notice> {
     let delivery = Delivery::new(seen, app, target);
     let (rendered, _) = delivery.render()?;
-    let own = delivery.own.map(|own| Draft::of(own).replace(rendered));
+    let own = delivery
+        .own
+        .map(|own| Draft::of(own).replace(rendered).exempt_from(seen.orders.get(target.cluster)));
     let twins = delivery.others().filter(|&work| work.serves(target) && !work.is_leaving());
     let dismissals = twins.map(|twin| Draft::of(twin).annotate(annotation::RELEASE, "true"));
     Ok(own.into_iter().chain(dismissals).filter_map(Draft::changes).collect())

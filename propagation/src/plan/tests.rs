@@ -53,6 +53,35 @@ fn check(cases: &[Case]) {
     }
 }
 
+#[test]
+fn what_an_order_has_stopped_stays_frozen_until_a_thaw_although_the_switch_is_on() {
+    // Each case names whether the work is frozen in the end, or `None` if it is gone.
+    let cases: [(&str, Change, _); 6] = [
+        ("left alone", |_| {}, Some(true)),
+        ("edited", |w| w.set_revision("v2"), Some(true)),
+        ("deleted", World::delete, Some(true)),
+        ("thawed ahead of the sweep", World::thaw, Some(false)),
+        ("delivered anew", |w| w.works.clear(), Some(false)),
+        (
+            "deleted and approved",
+            |w| {
+                w.delete();
+                w.settle();
+                w.mark_works(annotation::DELETION_APPROVED);
+            },
+            None,
+        ),
+    ];
+    for (name, change, expected) in cases {
+        let mut world = World::delivered();
+        world.order.set_id(towline_schema::pull::Model::Basic, Some("1".into()));
+        change(&mut world);
+        world.settle();
+        assert_eq!(world.works.first().map(|work| pull(work).is_frozen()), expected, "{name}");
+        assert!(world.works.iter().all(|work| !world.order.stops(pull(work))), "{name}");
+    }
+}
+
 /// Drops the label, and has agent mode find `cluster`.
 fn aim(world: &mut World, cluster: &str) {
     world.set_labelled(false);

@@ -11,6 +11,11 @@ pub const NOTIFIED_CONFIG_MAP: &str = "towline-notified";
 /// The Lease, in the hub's namespace, that its replicas compete for.
 pub const HUB_LEASE: &str = "towline-hub";
 
+/// The work that carries a cluster's [`FreezeOrder`](super::FreezeOrder).
+pub const FREEZE_WORK: &str = "towline-freeze";
+/// The value of [`ERRAND_LABEL`](crate::work::wire::ERRAND_LABEL) on that work.
+pub const FREEZE_ERRAND: &str = "freeze";
+
 /// Labels on Applications and works.
 pub mod label {
     /// Selects an Application. It also marks the work of one that no set owns.
@@ -43,6 +48,8 @@ pub mod annotation {
 
     /// On a work whose Application was selected by its destination: `agent`.
     pub const MODEL: &str = "towline.dev/model";
+    /// On a work that was thawed or delivered while its cluster had a freeze order: that order's ID.
+    pub const EXEMPT_FROM: &str = "towline.dev/exempt-from-freeze";
     /// On a work: the resources finalizer that its copy gets once the work is armed.
     pub const CASCADE: &str = "towline.dev/cascade";
     /// On a work that `cluster remove --delete-workloads` has armed: when, in RFC 3339, the hub is
@@ -99,8 +106,10 @@ pub mod feedback {
     pub const PENDING_REFRESH: &str = "pendingRefresh";
 }
 
-/// The types of the conditions that propagation keeps on a hub Application.
+/// The types of the conditions that propagation keeps on a hub Application, and one of a work.
 pub mod condition {
+    /// On a freeze order: the agent has stopped enforcing the works that it covers.
+    pub const STOPPED: &str = "Stopped";
     /// Delivery was refused or has failed.
     pub const ERROR: &str = "PullModelError";
     /// Delivery or deletion is waiting: for the switch, a thaw, a spoke or a person.

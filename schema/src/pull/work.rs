@@ -130,6 +130,11 @@ impl<'a> PullWork<'a> {
         })
     }
 
+    /// Whether the switch would freeze it. A release that is under way is seen through.
+    pub fn can_be_frozen(self) -> bool {
+        self.copy().is_some() && !self.is_frozen() && !self.is_releasing()
+    }
+
     /// Whether the copy is being handed over to its spoke, after which the work goes.
     pub fn is_releasing(self) -> bool {
         self.is_set(annotation::RELEASE)

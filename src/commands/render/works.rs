@@ -1,14 +1,18 @@
 //! The works that would deliver the previewed Applications.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
 use kube::core::PartialObjectMeta;
-use towline_propagation::{Options, preview_work};
+use towline_propagation::{AgentModePreview, Options, preview_work};
 use towline_runtime::{Api, Client, Scope};
 use towline_schema::{
     argo::{self, AppProject, Application},
     cluster::PlacementDecision,
+    gitops::{CLUSTER_SECRET_SELECTOR, GitOpsCluster},
     meta::{Meta, ObjectKey},
     pull,
 };
@@ -27,6 +31,7 @@ pub(super) struct Wrapper<'a> {
     /// The hub's namespaces that have a Deployment of Argo CD.
     installations: Vec<String>,
     namespaces: HashMap<String, Namespace>,
+    agent_mode: AgentModePreview,
 }
 
 /// What the files and the hub have in one namespace.
@@ -42,7 +47,10 @@ impl<'a> Wrapper<'a> {
         options: Options,
     ) -> anyhow::Result<Self> {
         let (given_projects, given_decisions) = (files.all()?, files.all()?);
+        let mut agent_mode = AgentModePreview::default();
+        agent_mode.add_registrations(&files.all::<GitOpsCluster>()?);
         Ok(Self {
+            agent_mode,
             hub,
             options,
             given_projects,
@@ -58,15 +66,26 @@ impl<'a> Wrapper<'a> {
             let deployments =
                 readable(Api::<PartialObjectMeta<Deployment>>::new(hub).list(&argo_cd).await)?;
             self.installations = deployments.iter().map(|found| found.key().namespace).collect();
+            self.agent_mode.add_registrations(&registrations(hub, &Scope::all()).await?);
         }
         for manifest in &report.applications {
             let mut app: Application = serde_json::from_str(&manifest.to_string())?;
             app.metadata.uid = Some(NO_UID.into());
             let (key, project) = (app.key(), app.project().unwrap_or_default());
+            if !pull::is_labelled(&app) {
+                self.namespace(&key.namespace).await?;
+            }
+            if let Err(refusal) = self.agent_mode.route(&mut app) {
+                report.warnings.insert(format!("{key} gets no work: {refusal}."));
+                continue;
+            }
             let Some(target) = pull::target(&app) else {
                 let why = why_unselected(&app).unwrap_or_default();
                 let is_remote = app.spec.as_ref().and_then(pull::Destination::of).is_some();
-                let unless = if is_remote && !pull::is_labelled(&app) {
+                let unless = if is_remote
+                    && !pull::is_labelled(&app)
+                    && !self.agent_mode.covers(&key.namespace)
+                {
                     ", unless agent mode delivers it"
                 } else {
                     ""
@@ -82,6 +101,14 @@ impl<'a> Wrapper<'a> {
                 ));
             }
             let found = self.project(&key.namespace, &project).await?;
+            let found = found.map(|project| self.agent_mode.project(project, &app, target));
+            let found = match found.transpose() {
+                Ok(found) => found,
+                Err(refusal) => {
+                    report.errors.push(format!("Application {key}: {refusal}"));
+                    continue;
+                }
+            };
             let project = found.unwrap_or_else(|| {
                 report.warnings.insert(format!(
                     "AppProject {project:?} was not found, so the works show an empty one."
@@ -89,7 +116,7 @@ impl<'a> Wrapper<'a> {
                 let mut empty = AppProject::default();
                 (empty.metadata.namespace, empty.metadata.name) =
                     (Some(key.namespace.clone()), Some(project));
-                empty
+                Arc::new(empty)
             });
             match preview_work(&app, target, &project, self.options) {
                 Ok(work) => report.works.push(work),
@@ -118,12 +145,28 @@ impl<'a> Wrapper<'a> {
             if let Some(hub) = self.hub {
                 projects.extend(readable(Api::new(hub).list(&Scope::namespace(name)).await)?);
                 decisions.extend(readable(Api::new(hub).list(&Scope::namespace(name)).await)?);
+                // For one who may list them in this namespace only.
+                self.agent_mode
+                    .add_registrations(&registrations(hub, &Scope::namespace(name)).await?);
+                if self.agent_mode.covers(name) {
+                    let scope = Scope::namespace(name).labels(CLUSTER_SECRET_SELECTOR);
+                    let secrets = Api::<Secret>::new(hub).decoded_as().list(&scope).await;
+                    self.agent_mode.add_secrets(readable(secrets)?);
+                }
             }
             let permitted = decisions.iter().flat_map(PlacementDecision::clusters).map(Into::into);
             self.namespaces
                 .insert(name.into(), Namespace { projects, permitted: permitted.collect() });
         }
         Ok(&self.namespaces[name])
+    }
+}
+
+/// A hub that does without GitOpsClusters need not have their CRD.
+async fn registrations(hub: &Client, scope: &Scope) -> anyhow::Result<Vec<GitOpsCluster>> {
+    match Api::new(hub).list(scope).await {
+        Err(towline_runtime::Error::NotServed { .. }) => Ok(Vec::new()),
+        listed => readable(listed),
     }
 }
 

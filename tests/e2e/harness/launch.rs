@@ -193,6 +193,12 @@ impl Daemon {
         self.process.log()
     }
 
+    /// Waits for a moment at which one of its queues has no pass waiting or running.
+    #[track_caller]
+    pub(crate) fn wait_until_idle(&self, queue: &str) {
+        super::passes::wait_until_idle(self.user(), &[queue]);
+    }
+
     /// Waits for a line that contains `text`, and returns the line.
     #[track_caller]
     pub(crate) fn wait_for_log(&self, text: &str) -> String {

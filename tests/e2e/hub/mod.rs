@@ -3,6 +3,7 @@
 mod brake;
 mod deletion;
 mod delivery;
+mod freeze;
 mod life;
 mod process;
 mod release;

@@ -20,7 +20,10 @@ use super::{
 use crate::{
     diagnose::Examiner,
     error::Error,
-    hub::{report::Reporter, works::Works},
+    hub::{
+        report::Reporter,
+        works::{Works, is_stopped},
+    },
     key::Key,
     manifest::{Manifest, may_name},
     remove::{objects::Remover, plan::Cause},
@@ -190,7 +193,12 @@ impl WorkPass<'_> {
         let listed = AppliedManifestWorkStatus { applied_resources, eviction_start_time: None };
         let recorded = applier.records.edit_status(record, |status| *status = listed).await;
 
-        let status = summarize(work, reported, statuses, &remainder.obstacles);
+        // Nothing was written, so `Applied` would claim a generation that the cluster never got.
+        let status = if is_stopped(work) && !is_applied(&reported.conditions, work.generation()) {
+            reported.clone()
+        } else {
+            summarize(work, reported, statuses, &remainder.obstacles)
+        };
         if work_is_complete && !is_complete(&status.conditions) {
             applier.enforcer.queue.add(key.clone());
         }

@@ -1,4 +1,7 @@
 //! The cluster's works: as the hub has them, or as last known while it has never answered.
+//!
+//! A work that the hub's freeze order stops is handed out as if it were frozen already, so that no
+//! pass needs to know of orders.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,6 +16,7 @@ use towline_schema::{
     json::RawJson,
     meta::{Meta, ObjectKey},
     patch::{guarded, without_finalizers},
+    pull::{FreezeOrder, wire::FREEZE_WORK},
     work::{
         ManifestWork, ManifestWorkStatus,
         wire::{ERRAND_LABEL, WORK_FINALIZER},
@@ -21,6 +25,9 @@ use towline_schema::{
 
 use crate::metrics::METRICS;
 
+/// Marks a work that is frozen only by an order. It never leaves the agent and its store.
+const STOPPED: &str = "towline.dev/stopped";
+
 pub(crate) struct Works {
     pub(crate) cache: Cache<ManifestWork>,
     namespace: String,
@@ -28,6 +35,8 @@ pub(crate) struct Works {
     connected_since: Mutex<Option<Instant>>,
     /// The works whose current spec has staked no claims yet.
     unread: Mutex<HashSet<Arc<str>>>,
+    /// The works whose change came in a list that is not complete yet.
+    early: Mutex<HashSet<Arc<str>>>,
 }
 
 impl Works {
@@ -38,20 +47,59 @@ impl Works {
             remembered: Mutex::default(),
             connected_since: Mutex::default(),
             unread: Mutex::default(),
+            early: Mutex::default(),
         }
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Arc<ManifestWork>> {
-        self.on_hub(name).or_else(|| self.remembered.lock().get(name).cloned())
+        let work = self.on_hub(name).or_else(|| self.remembered.lock().get(name).cloned());
+        work.filter(|work| delivers(work)).map(|work| self.under_order(work))
+    }
+
+    pub(crate) fn order_on_hub(&self) -> Option<Arc<ManifestWork>> {
+        self.cache.get(&FreezeOrder::key(&self.namespace))
+    }
+
+    fn under_order(&self, work: Arc<ManifestWork>) -> Arc<ManifestWork> {
+        let order =
+            self.order_on_hub().or_else(|| self.remembered.lock().get(FREEZE_WORK).cloned());
+        let order = order.as_deref().and_then(FreezeOrder::of);
+        let Some(mut frozen) = order.and_then(|order| order.apply_to(&work)) else { return work };
+        frozen.metadata.annotations.get_or_insert_default().insert(STOPPED.into(), "true".into());
+        Arc::new(frozen)
+    }
+
+    /// Notes a change that a list has brought, as a later page of that list may hold an order.
+    pub(crate) fn mark_if_early(&self, name: &Arc<str>) {
+        if !self.is_current() {
+            self.early.lock().insert(Arc::clone(name));
+        }
+    }
+
+    /// Whether a work has to wait for the rest of the list that changed it.
+    pub(crate) fn is_early(&self, name: &str) -> bool {
+        !self.is_current() && self.early.lock().contains(name)
+    }
+
+    /// For when all that is in the cache has come in complete lists.
+    pub(crate) fn forget_early(&self) {
+        *self.early.lock() = HashSet::new();
+    }
+
+    fn is_current(&self) -> bool {
+        self.cache.is_synced() && self.cache.failure().is_none()
     }
 
     pub(crate) fn on_hub(&self, name: &str) -> Option<Arc<ManifestWork>> {
         self.cache.get(&ObjectKey::new(&self.namespace, name)).filter(|work| delivers(work))
     }
 
+    /// Every work as the hub wrote it, whatever an order says.
     pub(crate) fn all(&self) -> Vec<Arc<ManifestWork>> {
-        let on_hub = self.cache.all().into_iter().filter(|work| delivers(work));
-        on_hub.chain(self.remembered.lock().values().cloned()).collect()
+        let mut all = self.cache.all();
+        all.extend(self.remembered.lock().values().cloned());
+        all.retain(|work| delivers(work));
+        all
     }
 
     pub(crate) fn are_known(&self) -> bool {
@@ -118,7 +166,8 @@ impl Works {
         let manifests = json!({"manifests": status.resource_status.manifests});
         let status = json!({"conditions": status.conditions, "resourceStatus": manifests});
         let patch = guarded(&work.metadata, json!({"status": status}));
-        Ok(self.cache.record(self.cache.api().merge_patch_status(&work.key(), &patch).await?))
+        let written = self.cache.api().merge_patch_status(&work.key(), &patch).await?;
+        Ok(self.under_order(self.cache.record(written)))
     }
 
     pub(crate) async fn add_finalizer(&self, work: &ManifestWork) -> Result<(), Error> {
@@ -142,6 +191,11 @@ impl Works {
 /// an ordinary work, whose finalizer must then be seen to.
 pub(crate) fn delivers(work: &ManifestWork) -> bool {
     work.label(ERRAND_LABEL).is_none() || (work.is_deleting() && work.has_finalizer(WORK_FINALIZER))
+}
+
+/// Whether a work is frozen only by an order, so that the hub takes it to be enforced.
+pub(crate) fn is_stopped(work: &ManifestWork) -> bool {
+    work.annotation(STOPPED).is_some()
 }
 
 /// Names one version of a work's spec.

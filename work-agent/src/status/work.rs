@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use towline_schema::{
     condition::set,
     meta::Meta,
+    pull::wire::condition::STOPPED,
     work::{
         ManifestStatus, ManifestWork, ManifestWorkStatus, ResourceIdentifier, ResourceStatus,
         wire::{
@@ -114,6 +115,13 @@ pub(crate) fn blocked(
     status.conditions.retain(is_ours);
     set(&mut status.conditions, at_generation(failed, work.generation()));
     status
+}
+
+/// The status of a freeze order that is obeyed.
+pub(crate) fn stopped(order: &ManifestWork) -> ManifestWorkStatus {
+    let stopped = condition(STOPPED, TRUE, "Obeyed", "The agent enforces no work that it covers");
+    let conditions = vec![at_generation(stopped, order.generation())];
+    ManifestWorkStatus { conditions, ..ManifestWorkStatus::default() }
 }
 
 /// The status of a work that is being deleted. `obstacles` is given once it is known what waits.

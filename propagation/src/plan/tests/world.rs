@@ -9,7 +9,7 @@ use towline_schema::{
     argo::{Application, RESOURCES_FINALIZER},
     meta::{Meta, ObjectKey},
     pull::{
-        self, PullWork,
+        self, FreezeOrder, PullWork,
         wire::{annotation, feedback, label},
     },
     work::{ManifestWork, StrategyType, wire::WORK_FINALIZER},
@@ -51,6 +51,8 @@ pub(super) struct World {
     pub(super) life: Life,
     pub(super) works: Vec<ManifestWork>,
     pub(super) switch: State,
+    /// The freeze order of `east`.
+    pub(super) order: FreezeOrder,
     pub(super) routing: Routing,
     pub(super) refusal: Option<Refusal>,
     pub(super) reachable: bool,
@@ -81,6 +83,7 @@ impl World {
             life: Life::Missing,
             works: Vec::new(),
             switch: State::Enabled,
+            order: FreezeOrder::default(),
             routing: Routing::Outside,
             refusal: None,
             reachable: true,
@@ -171,6 +174,7 @@ impl World {
             now: jiff::Timestamp::UNIX_EPOCH,
             model: pull::model(&self.application()).unwrap_or(pull::Model::Basic),
             switch: self.switch.clone(),
+            orders: [("east".into(), self.order.clone())].into(),
             routing: self.routing.clone(),
             app: match self.life {
                 Life::Stored => Presence::Stored(Arc::new(self.application())),

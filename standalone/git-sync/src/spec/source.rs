@@ -46,7 +46,7 @@ pub(crate) struct Source {
 impl Source {
     /// Whether it is in a Git repository, and not a chart's repository or a registry.
     pub(crate) fn is_git(&self) -> bool {
-        self.chart.is_empty() && !self.repo_url.trim().starts_with("oci://")
+        towline_schema::argo::is_git_source(&self.repo_url, &self.chart)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Delivery by destination, autonomous mode and the add-on.
 
+mod parity;
+
 use super::*;
 
 const PULL: &str = "apps.open-cluster-management.io/pull-to-ocm-managed-cluster";

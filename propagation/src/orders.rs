@@ -1,0 +1,217 @@
+//! Stopping each cluster's agent with one write, ahead of the sweep that freezes its works.
+//!
+//! A pass covers one cluster. Its [`FreezeOrder`] stands for as long as it stops any work, even if
+//! the switch has gone on again: someone may have edited a copy since, and only a thaw overwrites.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use towline_runtime::{Error, Index, Next, Priority, Shutdown};
+use towline_schema::{
+    meta::{Meta, ObjectKey},
+    pull::{FreezeOrder, Model, PullWork},
+    work::ManifestWork,
+};
+use towline_switch::{State, States, Switch};
+
+use crate::{
+    execute,
+    fleet::{Caches, Fleet},
+    triggers::Agenda,
+};
+
+/// The writes are small, and every second of waiting is one in which agents still enforce.
+const WORKERS: usize = 64;
+/// A pass reads all of a cluster's unfrozen works, so the sweep's writes of this long share one.
+const GATHER: Duration = Duration::from_millis(100);
+/// The longest that the sweep waits for orders to go out first.
+const HEAD_START: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(5);
+
+pub(crate) struct Orders {
+    agenda: Agenda,
+    /// By cluster, the works that a freeze would change.
+    unfrozen: Index<String, ManifestWork>,
+}
+
+fn unfrozen_on(work: &ManifestWork) -> Option<String> {
+    PullWork::new(work).filter(|work| work.can_be_frozen()).map(|work| work.cluster().into())
+}
+
+fn is_off(states: &States) -> bool {
+    Model::ALL.into_iter().any(|model| *states.of(model) == State::Disabled)
+}
+
+impl Orders {
+    pub(crate) fn new(caches: &Caches) -> Self {
+        Self { agenda: Agenda::new("freeze-orders"), unfrozen: caches.works.index(unfrozen_on) }
+    }
+
+    /// Puts clusters on the agenda as their works change, and `applications` as their orders do.
+    pub(crate) fn follow(&self, caches: &Caches, switch: &Switch, applications: &Agenda) {
+        let (agenda, applications) = (self.agenda.clone(), applications.clone());
+        let (unfrozen, states) = (self.unfrozen.clone(), switch.subscribe_all());
+        let orders =
+            caches.works.index(|work| FreezeOrder::is_carried_by(work).then(|| work.key()));
+        caches.works.subscribe(move |old, new| {
+            let Some(work) = new.or(old) else { return };
+            let key = FreezeOrder::key(&work.key().namespace);
+            let is_off = is_off(&states.borrow());
+            if FreezeOrder::is_carried_by(work) {
+                // A switch that is off has the whole sweep on the agenda already.
+                if !is_off && old.and_then(FreezeOrder::of) != new.and_then(FreezeOrder::of) {
+                    let works = unfrozen.get(&key.namespace);
+                    let works = works.iter().filter_map(|work| PullWork::new(work));
+                    applications.add(works.map(PullWork::application), Priority::Normal);
+                }
+                agenda.add([key], Priority::Background);
+            } else if (is_off || orders.count(&key) > 0) && PullWork::new(work).is_some() {
+                match (old.and_then(unfrozen_on), new.and_then(unfrozen_on)) {
+                    (None, None) => {}
+                    (None, Some(_)) => agenda.add([key], Priority::Normal),
+                    (Some(_), _) => agenda.queue.add_after(key, GATHER),
+                }
+            }
+        });
+    }
+
+    /// Heeds a move of the switch. It returns once the orders are on their way, so that the sweep
+    /// does not compete with them for the API server.
+    pub(crate) async fn send_all(&self, caches: &Caches) {
+        let works = caches.works.all();
+        let concerned = works.iter().filter_map(|work| match unfrozen_on(work) {
+            Some(cluster) => Some(FreezeOrder::key(&cluster)),
+            None => FreezeOrder::is_carried_by(work).then(|| work.key()),
+        });
+        let clusters: HashSet<_> = concerned.collect();
+        self.agenda.add(clusters.iter().cloned(), Priority::Urgent);
+        let begun = async {
+            for key in &clusters {
+                while self.agenda.is_waiting(key) {
+                    tokio::time::sleep(POLL).await;
+                }
+            }
+        };
+        drop(tokio::time::timeout(HEAD_START, begun).await);
+    }
+
+    pub(crate) async fn run(&self, fleet: &Fleet, switch: &Switch, shutdown: &Shutdown) {
+        self.agenda.queue.run(WORKERS, shutdown, |key| self.reconcile(fleet, switch, key)).await;
+    }
+
+    async fn reconcile(
+        &self,
+        fleet: &Fleet,
+        switch: &Switch,
+        key: ObjectKey,
+    ) -> Result<Next, Error> {
+        let (event, states) = (self.agenda.take_event(&key), switch.states());
+        let works = &fleet.caches.works;
+        let live = works.get(&key);
+        // OCM's agent holds an order by its finalizer, and a namesake is somebody else's.
+        if live.as_ref().is_some_and(|it| it.is_deleting() || !FreezeOrder::is_carried_by(it)) {
+            return Ok(Next::Idle);
+        }
+        let standing = live.as_deref().and_then(FreezeOrder::of).unwrap_or_default();
+        let unfrozen = self.unfrozen.get(&key.namespace);
+        let wanted =
+            plan(&standing, &unfrozen, &states, |work| fleet.model_of(work), Timestamp::now());
+        match live {
+            Some(live) if wanted == FreezeOrder::default() => {
+                execute::delete(works.api(), &live).await?;
+            }
+            _ if wanted == standing => {}
+            // A thaw may be seen before the move that allowed it, and must not be undone.
+            _ if switch.read_all_since(event).await != states => {
+                self.agenda.add([key], Priority::Urgent);
+            }
+            Some(live) => {
+                let spec = wanted.to_work(&key.namespace).spec;
+                let work = ManifestWork { metadata: live.metadata.clone(), spec, status: None };
+                works.record(works.api().replace(&key, &work).await?);
+            }
+            None => {
+                works.record(works.api().create(&key, &wanted.to_work(&key.namespace)).await?);
+            }
+        }
+        Ok(Next::Idle)
+    }
+}
+
+/// The order that a cluster should have. `governs` tells whose key a work's Application goes by,
+/// which differs from the work's own mark after a move from one model to the other.
+fn plan(
+    standing: &FreezeOrder,
+    unfrozen: &[Arc<ManifestWork>],
+    states: &States,
+    governs: impl Fn(PullWork<'_>) -> Model,
+    now: Timestamp,
+) -> FreezeOrder {
+    let mut wanted = standing.clone();
+    for model in Model::ALL {
+        let works = unfrozen.iter().filter_map(|work| PullWork::new(work));
+        let mut works = works.filter(|work| work.model() == model);
+        let is_missed =
+            |work| !standing.stops(work) && *states.of(governs(work)) == State::Disabled;
+        match states.of(model) {
+            State::Doubt(_) => {}
+            State::Disabled if works.clone().any(is_missed) => {
+                wanted.set_id(model, Some(now.to_string()));
+            }
+            _ if works.any(|work| standing.stops(work)) => {}
+            _ => wanted.set_id(model, None),
+        }
+    }
+    wanted
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::{Value, json};
+    use towline_schema::pull::wire::{annotation, label};
+    use towline_switch::State::{Disabled, Enabled};
+
+    use super::*;
+
+    fn work(mut annotations: Value) -> Arc<ManifestWork> {
+        annotations[annotation::HUB_NAME] = json!("web");
+        let copy = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": "web"}});
+        let work = json!({
+            "metadata": {"labels": {label::PULL: "true"}, "annotations": annotations},
+            "spec": {"workload": {"manifests": [copy]}},
+        });
+        Arc::new(serde_json::from_str(&work.to_string()).unwrap())
+    }
+
+    #[test]
+    fn an_order_stands_from_the_switch_until_the_last_work_is_frozen() {
+        const NEW: Option<&str> = Some("1970-01-01T00:00:00Z");
+        const OLD: Option<&str> = Some("old");
+        let typo: ConfigMap = serde_json::from_value(json!({"data": {"typo": ""}})).unwrap();
+        let doubt = || State::from(&typo);
+        let plain = || vec![work(json!({}))];
+        let thawed = || vec![work(json!({annotation::EXEMPT_FROM: OLD}))];
+        let routed = vec![work(json!({annotation::MODEL: "agent"}))];
+        let cases = [
+            ("on", None, plain(), Enabled, Model::Basic, None),
+            ("turned off", None, plain(), Disabled, Model::Basic, NEW),
+            ("being swept", OLD, plain(), Disabled, Model::Basic, OLD),
+            ("swept", OLD, vec![], Disabled, Model::Basic, None),
+            ("on before the sweep has ended", OLD, plain(), Enabled, Model::Basic, OLD),
+            ("thawed", OLD, thawed(), Enabled, Model::Basic, None),
+            ("off again after a thaw", OLD, thawed(), Disabled, Model::Basic, NEW),
+            ("in doubt", None, plain(), doubt(), Model::Basic, None),
+            ("in doubt while being swept", OLD, plain(), doubt(), Model::Basic, OLD),
+            ("of the other model", None, routed, Disabled, Model::Agent, None),
+            ("left behind by a migration", None, plain(), Disabled, Model::Agent, None),
+        ];
+        for (name, id, works, basic, governs, expected) in cases {
+            let mut standing = FreezeOrder::default();
+            standing.set_id(Model::Basic, id.map(Into::into));
+            let states = States { basic, agent: Enabled };
+            let wanted = plan(&standing, &works, &states, |_| governs, Timestamp::UNIX_EPOCH);
+            assert_eq!(Model::ALL.map(|model| wanted.id(model)), [expected, None], "{name}");
+        }
+    }
+}
