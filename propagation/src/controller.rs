@@ -9,7 +9,7 @@ use std::{
 use futures::future::{OptionFuture, join, join3};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use prometheus_client::metrics::{family::Family, gauge::Gauge};
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::Instant;
 use towline_runtime::{Client, Error, Index, Next, Priority, Shutdown, metrics};
 use towline_schema::{
@@ -118,7 +118,7 @@ impl Controller {
             if let Some(gone) = old.filter(|old| new.map(Meta::uid_str) != Some(old.uid_str())) {
                 brake.lock().finish(gone.uid_str());
             }
-            count_holds(old, new);
+            brake::count_hold(old.and_then(undecided_hold), new.and_then(undecided_hold));
         });
         controller
     }
@@ -212,17 +212,6 @@ impl Controller {
 fn undecided_hold(work: &ManifestWork) -> Option<HoldReason> {
     let work = PullWork::new(work).filter(|pull| !pull.is_leaving())?;
     work.hold().filter(|hold| !hold.approved).map(|hold| hold.reason)
-}
-
-fn count_holds(old: Option<&ManifestWork>, new: Option<&ManifestWork>) {
-    static HELD: LazyLock<Family<[(&str, &str); 1], Gauge>> = LazyLock::new(|| {
-        metrics::register("held_deletions", "Deletions that wait for a person", Family::default())
-    });
-    for (work, change) in [(old, -1), (new, 1)] {
-        if let Some(reason) = work.and_then(undecided_hold) {
-            HELD.get_or_create(&[("reason", reason.as_str())]).inc_by(change);
-        }
-    }
 }
 
 fn count_labelled(old: Option<&Application>, new: Option<&Application>) {

@@ -1,15 +1,10 @@
 //! The changes that the hub makes to a work without rebuilding it.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use towline_schema::{
     argo::Application,
     meta::Meta,
-    pull::{
-        self, FreezeOrder, HoldReason, PullWork,
-        wire::{annotation, label},
-    },
+    pull::{self, FreezeOrder, Hold, HoldReason, PullWork, wire::annotation},
     sync::annotation::DELETION_DECISIONS,
     work::{ManifestWork, StrategyType, UpdateStrategy},
 };
@@ -109,24 +104,17 @@ impl<'a> Draft<'a> {
     /// Records a hold. An approval that predates it does not count.
     pub(crate) fn hold(self, reason: HoldReason, because: &str, since: Timestamp) -> Self {
         let mut draft = self.unmark();
-        let labels = draft.next.metadata.labels.get_or_insert_default();
-        labels.insert(label::HELD.into(), reason.as_str().into());
+        Hold::put(&mut draft.next, reason, because, since);
         draft
-            .annotate(annotation::HELD_BECAUSE, because)
-            .annotate(annotation::HELD_SINCE, &format!("{since:.0}"))
     }
 
     /// Forgets that the work was to be deleted: its hold, its approval, its move and its arming.
     pub(crate) fn unmark(mut self) -> Self {
-        let marks = [
-            annotation::HELD_BECAUSE,
-            annotation::HELD_SINCE,
-            annotation::DELETION_APPROVED,
-            annotation::MOVING_TO,
-            annotation::ARMED_UNTIL,
-        ];
-        remove(&mut self.next.metadata.labels, &[label::HELD]);
-        remove(&mut self.next.metadata.annotations, &marks);
+        Hold::lift(&mut self.next);
+        if let Some(annotations) = &mut self.next.metadata.annotations {
+            annotations.remove(annotation::MOVING_TO);
+            annotations.remove(annotation::ARMED_UNTIL);
+        }
         self.disarm()
     }
 
@@ -147,11 +135,5 @@ impl<'a> Draft<'a> {
     pub(crate) fn annotate(mut self, key: &str, value: &str) -> Self {
         self.next.metadata.annotations.get_or_insert_default().insert(key.into(), value.into());
         self
-    }
-}
-
-fn remove(map: &mut Option<BTreeMap<String, String>>, keys: &[&str]) {
-    if let Some(map) = map {
-        map.retain(|key, _| !keys.contains(&key.as_str()));
     }
 }

@@ -252,5 +252,5 @@ pub(crate) fn has_mirrors(cluster: &ManagedCluster) -> bool {
 }
 
 pub(crate) fn is_reachable(cluster: Option<&ManagedCluster>) -> bool {
-    cluster.is_some_and(|cluster| !cluster.is_unreachable() && !cluster.is_deleting())
+    cluster.is_some_and(ManagedCluster::is_reachable)
 }

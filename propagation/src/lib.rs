@@ -11,7 +11,6 @@
 //! deletion that has passed the brake or been approved. See [`towline_schema::pull::arm`].
 
 pub mod admin;
-mod brake;
 mod claims;
 mod controller;
 mod credentials;
@@ -30,11 +29,12 @@ mod routes;
 mod termination;
 mod triggers;
 
-pub use brake::BrakeLimits;
 pub use controller::run;
 pub use credentials::Admit;
 pub use fleet::Caches;
 pub use preview::{AgentModePreview, Change, Preview, preview_work};
+use towline_brake as brake;
+pub use towline_brake::BrakeLimits;
 
 /// How the controller works.
 #[derive(Clone, Copy, Debug)]

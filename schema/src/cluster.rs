@@ -11,7 +11,7 @@ use serde::Deserialize;
 pub use self::claims::{ClusterClaim, claim};
 use crate::{
     foreign::{Shape, foreign_kind, lenient},
-    meta::Meta,
+    meta::{Meta, ObjectKey},
     mirror,
     placement::label,
 };
@@ -125,6 +125,11 @@ impl ManagedCluster {
     pub fn heartbeat_interval(&self) -> Duration {
         let seconds = self.spec.lease_duration_seconds.filter(|&seconds| seconds > 0);
         Duration::from_secs(seconds.unwrap_or(60).into())
+    }
+
+    /// Whether a deletion may be sent to it: it is neither down nor being removed.
+    pub fn is_reachable(&self) -> bool {
+        !self.is_unreachable() && !self.is_deleting()
     }
 
     /// Whether the cluster is tainted or reported as down. One that nothing has judged is not.
@@ -246,6 +251,11 @@ impl PlacementDecision {
     /// The names of the chosen clusters.
     pub fn clusters(&self) -> impl Iterator<Item = &str> {
         self.status.decisions.iter().map(|decision| decision.cluster_name.as_str())
+    }
+
+    /// The placement that it is labelled with.
+    pub fn placement(&self) -> Option<ObjectKey> {
+        Some(ObjectKey::new(self.key().namespace, self.label(label::PLACEMENT)?))
     }
 
     /// The name of its decision group; empty if that has none.

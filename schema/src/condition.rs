@@ -1,8 +1,12 @@
 //! Setting a condition so that saying the same thing again changes nothing, and costs no write.
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 
-use crate::argo::{self, ApplicationCondition};
+use crate::{
+    argo::{self, ApplicationCondition},
+    text::{MAX_MESSAGE_BYTES, clip},
+};
 
 /// An entry of `status.conditions`. Kubernetes and Argo CD each have their own shapes.
 pub trait Condition {
@@ -21,6 +25,25 @@ pub fn set<C: Condition>(conditions: &mut Vec<C>, mut new: C) {
             *old = new;
         }
         None => conditions.push(new),
+    }
+}
+
+/// One of Kubernetes' shape, about this `generation` of its object. A long message is cut short.
+pub fn standard(
+    type_: &str,
+    holds: bool,
+    reason: &str,
+    message: &str,
+    generation: i64,
+    now: Timestamp,
+) -> meta::Condition {
+    meta::Condition {
+        type_: type_.into(),
+        status: if holds { "True" } else { "False" }.into(),
+        reason: reason.into(),
+        message: clip(message, MAX_MESSAGE_BYTES),
+        observed_generation: Some(generation),
+        last_transition_time: meta::Time(now),
     }
 }
 

@@ -20,6 +20,8 @@ pub enum Counterpart {
     Placement,
     /// The GitOpsCluster controller of OCM's Argo CD integration.
     GitOpsClusters,
+    /// OCM's work controller, which serves ManifestWorkReplicaSets.
+    ReplicaSets,
     /// A towline hub on an agent's own cluster, which generates every ApplicationSet there.
     Hub,
 }
@@ -33,6 +35,7 @@ impl Counterpart {
             Self::Registration => "heartbeats",
             Self::Placement => "placement",
             Self::GitOpsClusters => "gitops-clusters",
+            Self::ReplicaSets => "replica-sets",
             Self::Hub => "hubs-application-sets",
         }
     }
@@ -41,7 +44,9 @@ impl Counterpart {
     pub fn project(self) -> &'static str {
         match self {
             Self::ApplicationController | Self::ApplicationSetController => "Argo CD",
-            Self::Registration | Self::Placement | Self::GitOpsClusters => "OCM",
+            Self::Registration | Self::Placement | Self::GitOpsClusters | Self::ReplicaSets => {
+                "OCM"
+            }
             Self::Hub => "a hub",
         }
     }
@@ -66,6 +71,9 @@ impl Counterpart {
                 "app in (cluster-manager-placement-controller,clustermanager-placement-controller,\
                  cluster-manager-registration-controller,clustermanager-registration-controller,\
                  clustermanager-controller)"
+            }
+            Self::ReplicaSets => {
+                "app in (cluster-manager-work-controller,clustermanager-work-controller)"
             }
             Self::GitOpsClusters | Self::Hub => "",
         }

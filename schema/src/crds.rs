@@ -9,6 +9,7 @@ use crate::{
     cluster::{ClusterClaim, ManagedCluster, PlacementDecision},
     gitops::GitOpsCluster,
     placement::{ManagedClusterSet, ManagedClusterSetBinding, Placement},
+    replica_set::ManifestWorkReplicaSet,
     report::MulticlusterApplicationSetReport,
     work::ManifestWork,
 };
@@ -26,6 +27,7 @@ pub fn hub() -> Vec<CustomResourceDefinition> {
         PlacementDecision::crd(),
         GitOpsCluster::crd(),
         ManifestWork::crd(),
+        ManifestWorkReplicaSet::crd(),
         MulticlusterApplicationSetReport::crd(),
     ]
 }

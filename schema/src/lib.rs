@@ -1,7 +1,7 @@
 //! The API types that towline reads and writes, with every wire string and the CRDs. No I/O.
 //!
-//! `argo`, `work`, `applied`, `cluster`, `placement`, `gitops` and `report` each hold some kinds.
-//! `pull`, `details` and `rollout` hold the rules that several controllers share. `patch`,
+//! `argo`, `work`, `applied`, `replica_set`, `cluster`, `placement`, `gitops` and `report` each
+//! hold some kinds. `pull`, `details` and `rollout` hold the rules that several controllers share. `patch`,
 //! `condition`, `text`, `json` and `yaml` are the small tools that all of them use.
 
 pub mod applied;
@@ -21,6 +21,7 @@ pub mod patch;
 pub mod placement;
 pub mod pull;
 pub mod question;
+pub mod replica_set;
 pub mod report;
 pub mod rollout;
 pub mod subject;

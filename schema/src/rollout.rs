@@ -13,7 +13,7 @@ mod words;
 
 pub use clock::Clock;
 use jiff::Timestamp;
-pub use record::{Change, Failure, Names, Phase, Record, Rollout, Soak, Turn, Wait};
+pub use record::{Change, Failure, Members, Names, Phase, Record, Rollout, Soak, Turn, Wait};
 pub use report::{Reach, Report, SyncPhase, Wellbeing};
 pub use request::{Refusal, Request};
 use serde::{Deserialize, Serialize};
@@ -69,6 +69,21 @@ pub mod condition {
     pub const TYPES: [&str; 2] = [PROGRESSING, INVALID_CONFIG];
 }
 
+/// Whether an object of this kind may hold data or deploy others, so that no rollback deletes it
+/// without a person.
+pub fn holds_data(group: &str, kind: &str) -> bool {
+    matches!(
+        (group, kind),
+        ("", "Namespace" | "PersistentVolumeClaim" | "PersistentVolume")
+            | ("argoproj.io", "Application" | "ApplicationSet")
+    )
+}
+
+/// Whether a person has paused the rollouts of a set of either kind.
+pub fn is_paused(set: &impl Meta) -> bool {
+    set.annotation(annotation::PAUSED).is_some_and(|value| is_true(value.trim()))
+}
+
 impl ApplicationSet {
     /// Whether its strategy is `RollingSync`, whatever is wrong with the rest of its spec.
     pub fn is_rolling(&self) -> bool {
@@ -86,12 +101,12 @@ impl ApplicationSet {
 
     /// Whether a person has paused its rollouts.
     pub fn is_paused(&self) -> bool {
-        self.annotation(annotation::PAUSED).is_some_and(|value| is_true(value.trim()))
+        is_paused(self)
     }
 
     /// The record of its rollouts, if it has one that can be read.
     pub fn rollouts(&self) -> Option<Record> {
-        serde_json::from_str(self.annotation(annotation::RECORD)?).ok()
+        Record::of(self)
     }
 }
 

@@ -76,14 +76,7 @@ impl ManifestWorkSpec {
 
     /// Whether an object outlives the work.
     pub fn orphans(&self, id: &ResourceIdentifier) -> bool {
-        self.delete_option.as_ref().is_some_and(|option| match option.propagation_policy {
-            PropagationPolicy::Foreground => false,
-            PropagationPolicy::SelectivelyOrphan => {
-                option.selectively_orphans.iter().any(|some| some.orphaning_rules.contains(id))
-            }
-            // Keeping an object is the safe reading of a policy from a later API.
-            PropagationPolicy::Orphan | PropagationPolicy::Unknown => true,
-        })
+        self.delete_option.as_ref().is_some_and(|option| option.orphans(id))
     }
 }
 
@@ -113,6 +106,48 @@ pub struct DeleteOption {
     /// How long after completing the work may be deleted. The agent does not read it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl_seconds_after_finished: Option<i64>,
+}
+
+impl DeleteOption {
+    /// One that keeps every object.
+    pub fn orphan() -> Self {
+        Self { propagation_policy: PropagationPolicy::Orphan, ..Self::default() }
+    }
+
+    /// One that keeps just these.
+    pub fn sparing(mut orphaning_rules: Vec<ResourceIdentifier>) -> Self {
+        orphaning_rules.sort();
+        orphaning_rules.dedup();
+        Self {
+            propagation_policy: PropagationPolicy::SelectivelyOrphan,
+            selectively_orphans: Some(SelectivelyOrphans { orphaning_rules }),
+            ..Self::default()
+        }
+    }
+
+    /// Whether an object outlives its work.
+    pub fn orphans(&self, id: &ResourceIdentifier) -> bool {
+        self.spared().is_none_or(|spared| spared.contains(id))
+    }
+
+    /// One that keeps what this one does, and what `other` does.
+    pub fn keeping_also(&self, other: &Self) -> Self {
+        match self.spared().zip(other.spared()) {
+            None => Self::orphan(),
+            Some((_, [])) => self.clone(),
+            Some((own, others)) => Self::sparing([own, others].concat()),
+        }
+    }
+
+    /// The objects that it keeps, or `None` for all.
+    fn spared(&self) -> Option<&[ResourceIdentifier]> {
+        match (self.propagation_policy, &self.selectively_orphans) {
+            (PropagationPolicy::SelectivelyOrphan, Some(some)) => Some(&some.orphaning_rules),
+            (PropagationPolicy::Foreground | PropagationPolicy::SelectivelyOrphan, _) => Some(&[]),
+            // Keeping an object is the safe reading of a policy from a later API.
+            (PropagationPolicy::Orphan | PropagationPolicy::Unknown, _) => None,
+        }
+    }
 }
 
 /// Whether objects are deleted with their work.

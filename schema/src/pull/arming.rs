@@ -38,8 +38,7 @@ pub fn withhold(work: &mut ManifestWork, finalizers: &[String]) -> Vec<String> {
     } else {
         annotations.insert(annotation::CASCADE.into(), withheld.join(","));
     }
-    work.spec.delete_option =
-        Some(DeleteOption { propagation_policy: PropagationPolicy::Orphan, ..Default::default() });
+    work.spec.delete_option = Some(DeleteOption::orphan());
     shipped
 }
 

@@ -4,6 +4,9 @@ use std::fmt;
 
 use jiff::Timestamp;
 
+use super::wire::{annotation, label};
+use crate::{meta::Meta, work::ManifestWork};
+
 /// A deletion that waits for a person, as its work records it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -16,6 +19,42 @@ pub struct Hold<'a> {
     pub since: Option<Timestamp>,
     /// Whether a person has approved it, so that it is being carried out.
     pub approved: bool,
+}
+
+impl<'a> Hold<'a> {
+    /// A work's deletion, if it has been held for a person.
+    pub fn of(work: &'a ManifestWork) -> Option<Self> {
+        let approval = work.annotation(annotation::DELETION_APPROVED);
+        Some(Self {
+            reason: HoldReason::from_label(work.label(label::HELD)?),
+            message: work.annotation(annotation::HELD_BECAUSE).unwrap_or_default(),
+            since: work.annotation(annotation::HELD_SINCE).and_then(|time| time.parse().ok()),
+            approved: approval.is_some_and(|value| value.eq_ignore_ascii_case("true")),
+        })
+    }
+
+    /// Records a hold on a work. An approval that predates it does not count.
+    pub fn put(work: &mut ManifestWork, reason: HoldReason, because: &str, since: Timestamp) {
+        Self::lift(work);
+        let metadata = &mut work.metadata;
+        metadata.labels.get_or_insert_default().insert(label::HELD.into(), reason.as_str().into());
+        metadata.annotations.get_or_insert_default().extend([
+            (annotation::HELD_BECAUSE.into(), because.into()),
+            (annotation::HELD_SINCE.into(), format!("{since:.0}")),
+        ]);
+    }
+
+    /// Takes a work's hold off it, and its approval.
+    pub fn lift(work: &mut ManifestWork) {
+        let marks =
+            [annotation::HELD_BECAUSE, annotation::HELD_SINCE, annotation::DELETION_APPROVED];
+        if let Some(labels) = &mut work.metadata.labels {
+            labels.remove(label::HELD);
+        }
+        if let Some(annotations) = &mut work.metadata.annotations {
+            annotations.retain(|key, _| !marks.contains(&key.as_str()));
+        }
+    }
 }
 
 /// Why a deletion is held.
@@ -52,7 +91,7 @@ impl HoldReason {
         }
     }
 
-    pub(super) fn from_label(value: &str) -> Self {
+    fn from_label(value: &str) -> Self {
         let known = [
             Self::Brake,
             Self::Frozen,

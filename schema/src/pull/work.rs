@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::Condition};
 
 use super::{
-    Hold, HoldReason, Model, Target,
+    Hold, Model, Target,
     arming::armed_finalizers,
     identifier, is_application,
     wire::{annotation, feedback, label},
@@ -147,12 +147,7 @@ impl<'a> PullWork<'a> {
 
     /// The work's deletion, if it has been held for a person.
     pub fn hold(self) -> Option<Hold<'a>> {
-        Some(Hold {
-            reason: HoldReason::from_label(self.0.label(label::HELD)?),
-            message: self.0.annotation(annotation::HELD_BECAUSE).unwrap_or_default(),
-            since: self.0.annotation(annotation::HELD_SINCE).and_then(|time| time.parse().ok()),
-            approved: self.is_set(annotation::DELETION_APPROVED),
-        })
+        Hold::of(self.0)
     }
 
     /// What the agent last reported about the copy, perhaps for an older generation.

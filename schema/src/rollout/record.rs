@@ -4,9 +4,10 @@ use std::{collections::BTreeSet, mem};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::Clock;
-use crate::text::clip;
+use super::{Clock, annotation};
+use crate::{meta::Meta, text::clip};
 
 const MAX_HISTORY: usize = 10;
 const MAX_NAMES: usize = 20;
@@ -41,6 +42,20 @@ pub struct Record {
     pub generation: i64,
     /// What deadlines and soaks are timed by.
     pub clock: Clock,
+    /// What the steps hold. The record's other fields call each an Application.
+    #[serde(skip_serializing_if = "crate::work::is_default")]
+    pub members: Members,
+}
+
+/// What a set hands its changes to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Members {
+    /// Those of an ApplicationSet.
+    #[default]
+    Applications,
+    /// Those of a ManifestWorkReplicaSet, each through its work.
+    Clusters,
 }
 
 /// A set's Applications, with every source pinned.
@@ -50,7 +65,8 @@ pub struct Record {
 pub struct Change {
     /// It counts from 1. A retry gets a number of its own.
     pub number: u64,
-    /// The ControllerRevision, beside the set, that holds the Applications.
+    /// The ControllerRevision, beside the set, that holds the Applications. For a replica set, it
+    /// is the Secret that holds the template.
     pub snapshot: String,
     /// The first few of its commits and chart versions.
     pub revisions: Vec<String>,
@@ -233,6 +249,24 @@ impl Soak {
 }
 
 impl Record {
+    /// A set's record, if it has one that can be read.
+    pub fn of(set: &impl Meta) -> Option<Self> {
+        serde_json::from_str(set.annotation(annotation::RECORD)?).ok()
+    }
+
+    /// The merge patch that makes it a set's record, unless that would change nothing. A request
+    /// that has been answered goes in the same write.
+    pub fn patch_for(&self, set: &impl Meta, consumes_request: bool) -> Option<Value> {
+        let mut annotations = serde_json::Map::new();
+        if self.current.change.number > 0 && Self::of(set).as_ref() != Some(self) {
+            annotations.insert(annotation::RECORD.into(), json!(self).to_string().into());
+        }
+        if consumes_request && set.annotation(annotation::REQUEST).is_some() {
+            annotations.insert(annotation::REQUEST.into(), Value::Null);
+        }
+        (!annotations.is_empty()).then(|| json!({"metadata": {"annotations": annotations}}))
+    }
+
     /// Begins the rollout of a change, in place of the current one.
     pub fn begin(&mut self, change: Change, now: Timestamp) {
         let change = Change { number: self.current.change.number.saturating_add(1), ..change };

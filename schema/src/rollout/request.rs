@@ -4,7 +4,8 @@ use std::{fmt, str::FromStr};
 
 use jiff::Timestamp;
 
-use super::{Phase, Record};
+use super::{Phase, Record, annotation};
+use crate::meta::Meta;
 
 /// Each names the change that it was meant for, and does nothing to a later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +36,13 @@ pub enum Request {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Refusal(String);
+
+impl Request {
+    /// The one that waits on a set, if any does.
+    pub fn of(set: &impl Meta) -> Option<Result<Self, Refusal>> {
+        set.annotation(annotation::REQUEST).map(str::parse)
+    }
+}
 
 impl Record {
     /// Carries a request out, or else leaves the record as it is.

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::{Change, Failure, Names, Phase, Record, Rollout, Wait};
-use crate::{meta::ObjectKey, text::short_revision};
+use super::{Change, Failure, Members, Names, Phase, Record, Rollout, Wait};
+use crate::{meta::ObjectKey, replica_set, text::short_revision};
 
 impl Phase {
     /// Whether its change has been halted, or is being rolled back, or has been.
@@ -99,6 +99,34 @@ impl fmt::Display for Wait {
     }
 }
 
+impl Members {
+    /// What one of them is called.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Applications => "Application",
+            Self::Clusters => "cluster",
+        }
+    }
+
+    /// How a command names the set that they belong to, as in `web -n shop`.
+    pub fn argument(self, ObjectKey { namespace, name }: &ObjectKey) -> String {
+        match self {
+            Self::Applications => format!("{name} -n {namespace}"),
+            Self::Clusters => format!("{}/{name} -n {namespace}", replica_set::SHORT_NAME),
+        }
+    }
+}
+
+impl Wait {
+    fn told_of(&self, members: Members) -> String {
+        match (self, members) {
+            (Self::Applications, Members::Clusters) => "its clusters to become Ready".into(),
+            (Self::Answer, Members::Clusters) => "a cluster that answers".into(),
+            _ => self.to_string(),
+        }
+    }
+}
+
 impl Record {
     /// How the current rollout stands, in one sentence.
     pub fn headline(&self) -> String {
@@ -107,7 +135,7 @@ impl Record {
         let to = good.as_ref().filter(|_| current.phase.is_backward());
         let to = to.map(|good| format!(" to change {good}")).unwrap_or_default();
         let how = format!("Change {change} {}{to}", current.phase.predicate());
-        match (current.phase, waiting) {
+        match (current.phase, waiting.as_ref().map(|wait| wait.told_of(self.members))) {
             (phase, Some(wait)) if phase.is_under_way() => {
                 format!("{how}: step {step} of {steps} waits for {wait}.")
             }
@@ -139,8 +167,12 @@ impl Record {
             current.undone.then(|| "A person asked for the rollback.".into()),
             (current.phase == Phase::Halted && self.good.is_none())
                 .then(|| "There is no earlier change to roll back to.".into()),
-            (current.phase.is_backward())
-                .then(|| "A rollback runs hooks again, and restores no data.".into()),
+            current.phase.is_backward().then(|| match self.members {
+                Members::Applications => {
+                    "A rollback runs hooks again, and restores no data.".into()
+                }
+                Members::Clusters => "A rollback restores no data.".into(),
+            }),
             (skipped.count > 0).then(|| format!("Skipped until their clusters answer: {skipped}.")),
             (unselected.count > 0)
                 .then(|| format!("Waiting, as no step selects them: {unselected}.")),
@@ -152,10 +184,13 @@ impl Record {
     /// The commands that move the rollout of `set` on, where that takes a person. A request names
     /// its change, as it may be pasted long after a newer one has come.
     pub fn commands(&self, set: &ObjectKey) -> Vec<String> {
-        let ObjectKey { namespace, name } = set;
-        let rollout = |verb: &str| format!("towline rollout {verb} {name} -n {namespace}");
+        let (ObjectKey { namespace, name }, argument) = (set, self.members.argument(set));
+        let rollout = |verb: &str| format!("towline rollout {verb} {argument}");
         let request = |verb| format!("{} --change {}", rollout(verb), self.current.change.number);
-        let explain = |name: &str| format!("towline explain {name} -n {namespace}");
+        let explain = |name: &str| match self.members {
+            Members::Applications => format!("towline explain {name} -n {namespace}"),
+            Members::Clusters => format!("towline status {argument}"),
+        };
         match (&self.waiting, self.current.phase) {
             (Some(Wait::Approval), _) => vec![request("approve")],
             (Some(Wait::Resume), _) => vec![rollout("resume")],

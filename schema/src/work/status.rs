@@ -92,6 +92,12 @@ pub struct ResourceMeta {
 }
 
 impl ResourceMeta {
+    /// The object, whatever its API version.
+    pub fn id(&self) -> ResourceIdentifier {
+        let Self { group, resource, namespace, name, .. } = self.clone();
+        ResourceIdentifier { group, resource, namespace, name }
+    }
+
     /// Whether this is the object that `id` names.
     pub fn is(&self, id: &ResourceIdentifier) -> bool {
         self.name == id.name

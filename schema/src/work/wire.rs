@@ -63,6 +63,8 @@ pub mod condition {
     pub const COMPLETE: &str = "Complete";
     /// From a condition rule: one True manifest makes the work's True.
     pub const PROGRESSING: &str = "Progressing";
+    /// From a condition rule: the object has broken.
+    pub const DEGRADED: &str = "Degraded";
     /// An operator has paused an object on the spoke.
     pub const PAUSED: &str = "Paused";
     /// The agent may not watch an object's kind, and polls it.

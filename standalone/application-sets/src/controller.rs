@@ -31,7 +31,7 @@ use crate::{
     problem::some_of,
     pruning::{self, Candidates, Pruning},
     resources::{self, generated_by},
-    rollout::{Fleet, Policy, Proposal, Rollouts, deletion},
+    rollout::{Fleet, Proposal, Rollouts, deletion},
     spec::Spec,
 };
 
@@ -123,7 +123,7 @@ impl Controller {
             let intent = |set: &ApplicationSet| {
                 let uid = set.metadata.uid.clone();
                 let asks = [REFRESH, PRUNE_APPROVED, PRUNE_LIMIT, PAUSED];
-                let asks = asks.into_iter().chain(Policy::ANNOTATIONS);
+                let asks = asks.into_iter().chain(towline_rollout::Annotations::KEYS);
                 let asks: Vec<_> = asks.map(|key| set.annotation(key).map(str::to_owned)).collect();
                 // What may be pruned depends on how far a rollout has come.
                 let rollout = set.rollouts().map(|Record { current, good, turn, .. }| {

@@ -11,8 +11,7 @@
 //! | `proposal` | Generates the newest change, and brings older ones up to date with who is there |
 //! | `snapshot`, `store` | Hold a change's Applications, in a ControllerRevision |
 //! | `observe`, `fleet`, `memory` | Gather what is known of each Application |
-//! | `plan` | Decides, with no I/O and no clock |
-//! | `writes`, `status` | Turn that into the writes to Applications, and to the set |
+//! | `writes`, `status` | Turn the plan of `towline_rollout` into the writes to Applications, and to the set |
 //! | `pass`, `controller` | Do all that for one set, whenever there is news |
 //! | `deletion` | Deletes a set's Applications from the last step to the first |
 
@@ -23,7 +22,6 @@ mod memory;
 mod observe;
 mod pass;
 mod pins;
-mod plan;
 mod policy;
 mod proposal;
 mod snapshot;

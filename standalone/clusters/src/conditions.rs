@@ -1,17 +1,12 @@
 //! Keeping standard conditions without needless writes.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::Resource;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use towline_runtime::{Cache, Error};
-use towline_schema::{
-    condition,
-    meta::Meta,
-    patch::guarded,
-    text::{MAX_MESSAGE_BYTES, clip},
-};
+use towline_schema::{condition, meta::Meta, patch::guarded};
 
 /// What a condition says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,17 +27,9 @@ impl Finding {
 
     /// Puts it into `conditions`. The time of transition moves only with the status.
     pub(crate) fn record(&self, type_: &str, generation: i64, conditions: &mut Vec<Condition>) {
-        condition::set(
-            conditions,
-            Condition {
-                type_: type_.into(),
-                status: if self.holds { "True" } else { "False" }.into(),
-                reason: self.reason.into(),
-                message: clip(&self.message, MAX_MESSAGE_BYTES),
-                observed_generation: Some(generation),
-                last_transition_time: Time(Timestamp::now()),
-            },
-        );
+        let Self { holds, reason, message } = self;
+        let new = condition::standard(type_, *holds, reason, message, generation, Timestamp::now());
+        condition::set(conditions, new);
     }
 }
 

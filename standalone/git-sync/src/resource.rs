@@ -49,8 +49,7 @@ impl ResourceId {
 
     /// Whether data may be lost with it, which no later sync brings back.
     pub(crate) fn holds_data(&self) -> bool {
-        let volumes = ["PersistentVolumeClaim", "PersistentVolume"];
-        self.is_namespace() || self.deploys() || volumes.iter().any(|kind| self.is("", kind))
+        towline_schema::rollout::holds_data(&self.group, &self.kind)
     }
 
     /// Whether it stands for other objects, which may be deleted with it.

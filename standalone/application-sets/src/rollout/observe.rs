@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use towline_rollout::{Member, Which};
 use towline_schema::{
     argo::{Application, ApplicationSet, is_automated},
     meta::{Meta, ObjectKey},
@@ -15,7 +16,6 @@ use towline_schema::{
 use super::{
     Fleet, Proposal, Strategy,
     pins::{Outline, Pointer, is_commit},
-    plan::{Member, Which},
     snapshot::Snapshot,
 };
 use crate::{

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use towline_rollout::{Inputs, Member, Observed, Plan, plan, stand_still};
 use towline_runtime::{Error, Next, off_thread};
 use towline_schema::{
     argo::ApplicationSet,
@@ -25,7 +26,6 @@ use super::{
     Policy, Proposal, Rollouts, deletion,
     memory::Memory,
     observe::{Changes, Heard, members},
-    plan::{Inputs, Member, Observed, Plan, plan, stand_still},
     status,
     writes::writes,
 };
@@ -71,7 +71,7 @@ impl Pass<'_> {
         let marks = live.values().filter_map(|app| Mark::of(&**app));
         let mut plan = plan(Observed {
             record,
-            policy: &policy,
+            policy: &policy.terms,
             members: &members,
             highest_mark: marks.map(|mark| mark.change).max().unwrap_or_default(),
             newer,
@@ -84,7 +84,7 @@ impl Pass<'_> {
         let Plan { record, orders: Some(orders), wake, .. } = plan else {
             return Ok(Next::After(Duration::ZERO));
         };
-        self.memory.note_readiness(&members, &orders);
+        self.memory.readiness.note(&members, &orders);
 
         let set = Arc::clone(&self.set);
         let oddity = status::oddity(&policy.strategy, &changes);
@@ -212,7 +212,7 @@ impl Pass<'_> {
     }
 
     fn request(&self) -> Option<Request> {
-        let request = self.set.annotation(REQUEST)?.parse();
+        let request = Request::of(&*self.set)?;
         let set = self.set.key();
         request.inspect_err(|cause| tracing::warn!(%set, "ignoring {REQUEST}: {cause}")).ok()
     }
@@ -258,17 +258,7 @@ impl Pass<'_> {
 
     async fn save(&mut self, record: &Record, consumes_request: bool) -> Result<(), Error> {
         let before = self.set.rollouts();
-        let mut annotations = serde_json::Map::new();
-        if record.current.change.number > 0 && before.as_ref() != Some(record) {
-            annotations.insert(RECORD.into(), json!(record).to_string().into());
-        }
-        if consumes_request && self.set.annotation(REQUEST).is_some() {
-            annotations.insert(REQUEST.into(), Value::Null);
-        }
-        if annotations.is_empty() {
-            return Ok(());
-        }
-        let patch = json!({"metadata": {"annotations": annotations}});
+        let Some(patch) = record.patch_for(&*self.set, consumes_request) else { return Ok(()) };
         self.patch(&guarded(&self.set.metadata, patch)).await?;
         if before.is_none_or(|before| before.headline() != record.headline()) {
             tracing::info!(set = %self.set.key(), state = ?record.headline(), "a rollout has moved");

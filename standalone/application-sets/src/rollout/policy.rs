@@ -1,18 +1,14 @@
 //! How a set wants to be rolled out: Argo CD's `spec.strategy`, and our annotations.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    str::FromStr,
-};
+use std::collections::BTreeMap;
 
-use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use towline_rollout::{Amount, Annotations, DEFAULT_DEADLINE, MAX_STEPS};
 use towline_schema::{
     argo::{self, ApplicationSet},
-    meta::Meta,
-    rollout::{ROLLING_SYNC, annotation},
+    rollout::{Members, ROLLING_SYNC},
 };
 
 use crate::{
@@ -20,18 +16,12 @@ use crate::{
     spec::{Text, read},
 };
 
-const MAX_STEPS: usize = 100;
-const DEFAULT_DEADLINE: SignedDuration = SignedDuration::from_mins(15);
-const MAX_DURATION: SignedDuration = SignedDuration::from_hours(365 * 24);
-
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Policy {
+    /// Which Applications each step selects.
     pub(super) strategy: Strategy,
-    pub(super) soak: SignedDuration,
-    pub(super) deadline: SignedDuration,
-    pub(super) max_failures: Amount,
-    pub(super) rolls_back: bool,
-    pub(super) approve_steps: BTreeSet<usize>,
+    /// What the planner goes by.
+    pub(super) terms: towline_rollout::Policy,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,7 +34,7 @@ pub(crate) struct Strategy {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Step {
     match_expressions: Vec<Expression>,
-    pub(super) max_update: Option<Amount>,
+    max_update: Option<MaxUpdate>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,13 +52,9 @@ enum Operator {
     NotIn,
 }
 
-/// So many of a step's Applications.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Text")]
-pub(super) enum Amount {
-    Count(usize),
-    Percent(usize),
-}
+struct MaxUpdate(Amount);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -137,133 +123,50 @@ impl Strategy {
     }
 
     /// A digest of what the steps select.
-    pub(super) fn selectors(&self) -> String {
+    fn selectors(&self) -> String {
         let all: Vec<_> = self.steps.iter().map(|step| &step.match_expressions).collect();
         hex::encode(&Sha256::digest(json!(all).to_string())[..6])
     }
 }
 
 impl Policy {
-    /// The annotations that it is read from.
-    pub(crate) const ANNOTATIONS: [&str; 5] = [
-        annotation::SOAK,
-        annotation::DEADLINE,
-        annotation::MAX_FAILURES,
-        annotation::ON_FAILURE,
-        annotation::APPROVE_STEPS,
-    ];
-
     /// `None` if every Application is updated at once.
     pub(crate) fn of(set: &ApplicationSet) -> Result<Option<Self>, Problem> {
         let Some(strategy) = Strategy::of(set)? else { return Ok(None) };
-        let steps = strategy.steps.len();
-        let deadline = |text: &str| match duration(text)? {
-            SignedDuration::ZERO => Err("no Application could meet it; write it like 15m".into()),
-            deadline => Ok(deadline),
+        let annotations = Annotations::of(set, strategy.steps.len()).map_err(Problem::invalid)?;
+        let terms = towline_rollout::Policy {
+            members: Members::Applications,
+            steps: annotations.tune(strategy.steps.iter().map(Step::terms)),
+            selectors: strategy.selectors(),
+            rolls_back: annotations.rolls_back,
         };
-        Ok(Some(Self {
-            soak: setting(set, annotation::SOAK, duration)?.unwrap_or_default(),
-            deadline: setting(set, annotation::DEADLINE, deadline)?.unwrap_or(DEFAULT_DEADLINE),
-            max_failures: setting(set, annotation::MAX_FAILURES, str::parse)?
-                .unwrap_or(Amount::Count(0)),
-            rolls_back: setting(set, annotation::ON_FAILURE, rolls_back)?.unwrap_or_default(),
-            approve_steps: setting(set, annotation::APPROVE_STEPS, |it| step_numbers(it, steps))?
-                .unwrap_or_default(),
-            strategy,
-        }))
-    }
-
-    fn max_update(&self, step: usize) -> Option<Amount> {
-        self.strategy.steps.get(step.checked_sub(1)?)?.max_update
-    }
-
-    /// In Argo CD, a step whose `maxUpdate` is 0 waits for a person too.
-    pub(super) fn needs_approval(&self, step: usize) -> bool {
-        self.approve_steps.contains(&step) || self.max_update(step).is_some_and(Amount::is_zero)
-    }
-
-    /// How many of the `size` Applications of a step may be on their way at once.
-    pub(super) fn cap(&self, step: usize, size: usize) -> usize {
-        let cap = self.max_update(step).filter(|cap| !cap.is_zero());
-        cap.map_or(usize::MAX, |cap| cap.of(size).max(1))
+        Ok(Some(Self { strategy, terms }))
     }
 }
 
-impl Amount {
-    /// A percentage rounds down.
-    pub(super) fn of(self, size: usize) -> usize {
-        match self {
-            Self::Count(count) => count,
-            Self::Percent(percent) => size * percent / 100,
+impl Step {
+    /// In Argo CD, a step whose `maxUpdate` is 0 waits for a person.
+    fn terms(&self) -> towline_rollout::Step {
+        let cap = self.max_update.map(|MaxUpdate(cap)| cap);
+        towline_rollout::Step {
+            cap: cap.filter(|cap| !cap.is_zero()),
+            needs_approval: cap.is_some_and(Amount::is_zero),
+            deadline: Some(DEFAULT_DEADLINE),
+            ..Default::default()
         }
     }
-
-    fn is_zero(self) -> bool {
-        matches!(self, Self::Count(0) | Self::Percent(0))
-    }
 }
 
-impl FromStr for Amount {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let amount = match text.trim().strip_suffix('%') {
-            Some(percent) => percent.trim().parse().ok().filter(|it| *it <= 100).map(Self::Percent),
-            None => text.trim().parse().ok().map(Self::Count),
-        };
-        amount.ok_or_else(|| "write a whole number, or a percentage up to 100%".into())
-    }
-}
-
-impl TryFrom<Text> for Amount {
+impl TryFrom<Text> for MaxUpdate {
     type Error = String;
 
     fn try_from(Text(text): Text) -> Result<Self, String> {
-        text.parse().map_err(|cause| format!("maxUpdate is {text:?}: {cause}"))
+        text.parse().map(Self).map_err(|cause| format!("maxUpdate is {text:?}: {cause}"))
     }
-}
-
-/// An empty annotation is as good as none, as a chart with no value for it writes one.
-fn setting<T>(
-    set: &ApplicationSet,
-    key: &str,
-    parse: impl FnOnce(&str) -> Result<T, String>,
-) -> Result<Option<T>, Problem> {
-    let text = set.annotation(key).map(str::trim).filter(|text| !text.is_empty());
-    let parse = |text| {
-        parse(text)
-            .map_err(|cause| Problem::invalid(format!("the annotation {key} is {text:?}: {cause}")))
-    };
-    text.map(parse).transpose()
-}
-
-fn duration(text: &str) -> Result<SignedDuration, String> {
-    let read = humantime::parse_duration(text).ok().and_then(|read| read.try_into().ok());
-    // To humantime, a capital M is a month.
-    read.filter(|read| *read <= MAX_DURATION && !text.contains('M'))
-        .ok_or_else(|| "write it like 90s, 15m or 1h30m, up to 365d".into())
-}
-
-fn rolls_back(text: &str) -> Result<bool, String> {
-    match text.to_lowercase().as_str() {
-        "halt" => Ok(false),
-        "rollback" => Ok(true),
-        _ => Err("write halt or rollback".into()),
-    }
-}
-
-fn step_numbers(text: &str, steps: usize) -> Result<BTreeSet<usize>, String> {
-    let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|it| !it.is_empty());
-    let numbers = words.map(|word| word.parse().ok().filter(|n| (1..=steps).contains(n)));
-    numbers
-        .collect::<Option<_>>()
-        .ok_or_else(|| format!("write numbers of steps from 1 to {steps}, with commas between"))
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
     use super::*;
     use crate::testing::{parse, set};
 
@@ -297,8 +200,8 @@ mod tests {
     #[test]
     fn a_cap_rounds_down_to_at_least_one_and_zero_asks_for_approval() {
         let steps = "[{}, {maxUpdate: 2}, {maxUpdate: 25%}, {maxUpdate: 1%}, {maxUpdate: 0%}]";
-        let policy = policy(steps, &[("approve-steps", " 2, 3 ")]).unwrap();
-        let seen = [1, 2, 3, 4, 5].map(|n| (policy.cap(n, 15), policy.needs_approval(n)));
+        let policy = policy(steps, &[("approve-steps", " 2, 3 ")]).unwrap().terms;
+        let seen = [1, 2, 3, 4, 5].map(|n| (policy.cap(n, 15), policy.steps[n - 1].needs_approval));
         let all = usize::MAX;
         assert_eq!(seen, [(all, false), (2, true), (3, true), (1, false), (all, true)]);
     }
@@ -328,16 +231,6 @@ mod tests {
         for (key, value) in annotations {
             let said = policy("[{}, {}]", &[(key, value)]).unwrap_err();
             assert!(said.contains(&format!("towline.dev/{key} is {value:?}: ")), "{said}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        #[test]
-        fn a_duration_is_refused_or_within_bounds(text in "([0-9.]{1,20}[a-zµ]{0,2} ?){1,3}") {
-            let bounds = SignedDuration::ZERO..=MAX_DURATION;
-            prop_assert!(duration(&text).ok().is_none_or(|read| bounds.contains(&read)));
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
+use towline_rollout::{Member, Order};
 use towline_schema::{
     argo::{
         ApplicationSet,
@@ -13,12 +14,7 @@ use towline_schema::{
     text::{MAX_MESSAGE_BYTES, clip},
 };
 
-use super::{
-    Strategy,
-    observe::Changes,
-    pins::revisions,
-    plan::{Member, Order},
-};
+use super::{Strategy, observe::Changes, pins::revisions};
 use crate::problem::some_of;
 
 /// This many fit into etcd's limit beside `status.resources`.

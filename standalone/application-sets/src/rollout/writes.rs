@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use towline_rollout::{Action, Member, Order};
 use towline_schema::{
     argo::ApplicationSet,
     json::without_nulls,
@@ -13,7 +14,6 @@ use towline_schema::{
 use super::{
     observe::Changes,
     pins::{Outline, revisions},
-    plan::{Action, Member, Order},
 };
 use crate::{
     Problem,

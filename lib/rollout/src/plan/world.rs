@@ -1,12 +1,13 @@
 //! A set whose clusters answer when a test says so, and whose time passes only then.
 
 use jiff::{SignedDuration, Timestamp};
-use towline_schema::rollout::{
-    Change, Mark, Phase, Reach, Record, Report, Request, SyncPhase, Wait, Wellbeing,
+use towline_schema::{
+    argo::ApplicationSet,
+    rollout::{Change, Mark, Phase, Reach, Record, Report, Request, SyncPhase, Wait, Wellbeing},
 };
 
-use super::{Action, Inputs, Member, Observed, Policy, Which, plan};
-use crate::testing::set;
+use super::{Action, Inputs, Member, Observed, Which, plan};
+use crate::{Amount, Annotations, DEFAULT_DEADLINE, Policy, Readiness, Step};
 
 /// What becomes of an Application that runs a commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,18 +37,27 @@ pub(super) struct World {
     pub(super) request: Option<Request>,
     /// The Applications that have been asked to sync.
     pub(super) syncs: Vec<usize>,
+    /// Replacing it stands for a change of leader.
+    pub(super) readiness: Readiness,
     wake: Option<Timestamp>,
 }
 
 impl World {
     /// `steps` has the size and the `maxUpdate` of each. The annotations lack `towline.dev/`.
     pub(super) fn new(steps: &[(usize, &str)], annotations: &[(&str, &str)]) -> Self {
-        let caps: Vec<_> = steps.iter().map(|(_, cap)| format!("{{maxUpdate: {cap}}}")).collect();
-        let caps = caps.join(",");
-        let mut set =
-            set(&format!("strategy: {{type: RollingSync, rollingSync: {{steps: [{caps}]}}}}"));
+        let step = |(_, cap): &(usize, &str)| {
+            let cap = cap.parse::<Amount>().ok();
+            Step {
+                cap: cap.filter(|cap| !cap.is_zero()),
+                needs_approval: cap.is_some_and(Amount::is_zero),
+                deadline: Some(DEFAULT_DEADLINE),
+                ..Step::default()
+            }
+        };
+        let mut set = ApplicationSet::default();
         let named = |(key, value): &(&str, &str)| (format!("towline.dev/{key}"), (*value).into());
         set.metadata.annotations = Some(annotations.iter().map(named).collect());
+        let annotations = Annotations::of(&set, steps.len()).unwrap();
         let each = (1..).zip(steps).flat_map(|(step, (size, _))| std::iter::repeat_n(step, *size));
         let app = |(n, step): (usize, usize)| {
             let (name, step) = (n.to_string(), Some(step));
@@ -55,7 +65,13 @@ impl World {
             App { member, commit: None, is_silent: false }
         };
         Self {
-            policy: Policy::of(&set).unwrap().unwrap(),
+            policy: Policy {
+                steps: annotations.tune(steps.iter().map(step)),
+                selectors: "digest".into(),
+                rolls_back: annotations.rolls_back,
+                ..Policy::default()
+            },
+            readiness: Readiness::default(),
             record: Record::default(),
             apps: each.enumerate().map(app).collect(),
             commits: Vec::new(),
@@ -180,13 +196,13 @@ impl World {
         let observe = |app: &App| {
             let mut member = app.member.clone();
             (member.is_in_current, member.is_in_good) = (true, self.record.good.is_some());
-            member.ready_at = member.ready_at.map(|at| at.min(self.record.clock.read(self.now)));
             if app.is_silent {
                 member.report.reach = Reach::Silent;
             }
             member
         };
-        let members: Vec<_> = self.apps.iter().map(observe).collect();
+        let mut members: Vec<_> = self.apps.iter().map(observe).collect();
+        self.readiness.recall(&mut members, self.record.clock.read(self.now), |_| false);
         let Some(head) = self.commits.len().checked_sub(1).map(|it| it.to_string()) else {
             return false;
         };
@@ -206,10 +222,11 @@ impl World {
         // The record is all that a new leader has, so it is passed on as the set would store it.
         self.record = serde_json::from_str(&serde_json::to_string(&plan.record).unwrap()).unwrap();
         self.wake = plan.wake;
+        if let Some(orders) = &plan.orders {
+            self.readiness.note(&members, orders);
+        }
         for (n, order) in plan.orders.into_iter().flatten().enumerate() {
             let member = &mut self.apps[n].member;
-            member.ready_at =
-                if order.is_ready { Some(Timestamp::MAX) } else { members[n].ready_at };
             member.is_confirmed = plan.suspects.contains(&member.name);
             has_changed |= member.is_confirmed != members[n].is_confirmed;
             match order.action {
@@ -235,7 +252,7 @@ impl World {
         if *commit != handed {
             member.report = Report::default();
         }
-        (*commit, member.exists, member.mark, member.ready_at) = (handed, true, Some(mark), None);
+        (*commit, member.exists, member.mark) = (handed, true, Some(mark));
     }
 
     /// The phase and step, and the commit of each Application, such as `Halted 2: 110-`.

@@ -48,7 +48,7 @@ struct Step<'a> {
     plan: &'a mut Plan,
     policy: &'a Policy,
     members: &'a [Member],
-    judge: Judge,
+    judge: Judge<'a>,
     /// The real time.
     now: Timestamp,
 }
@@ -77,6 +77,7 @@ impl<'a> Step<'a> {
 
     fn forward(&mut self) -> ControlFlow<Wait> {
         let step = self.plan.record.current.step;
+        let terms = self.policy.step(Some(step));
         if let Some(failures) = (1..step).find_map(|passed| self.relapses(passed)) {
             return self.fail(failures);
         }
@@ -87,14 +88,14 @@ impl<'a> Step<'a> {
         let record = &mut self.plan.record;
         let was_open = record.turn.is_some();
         if !was_open {
-            if self.policy.needs_approval(step) && !record.current.approved.contains(&step) {
+            if terms.needs_approval && !record.current.approved.contains(&step) {
                 return Break(Wait::Approval);
             }
             record.turn = Some(Turn::new(self.judge.now));
         }
 
         let mut tally = self.tally(step);
-        let tolerated = self.policy.max_failures.of(tally.size - tally.skipped);
+        let tolerated = self.policy.tolerated(step, tally.size - tally.skipped);
         let failed = tally.failures.len();
         self.plan.record.current.failures.retain(|failure| failure.step < step);
         if failed > tolerated {
@@ -109,7 +110,7 @@ impl<'a> Step<'a> {
         }
         let has_arrived = tally.waiting + tally.arriving == 0;
         // An empty step passes as it opens. One that has emptied since has proven nothing.
-        if has_arrived && !tally.has_answer && (tally.size > 0 || was_open) {
+        if has_arrived && !tally.has_answer && (tally.size > 0 || was_open || terms.is_mandatory) {
             turn.soak = None;
             return Break(Wait::Answer);
         } else if !has_arrived && turn.soak.is_none() {
@@ -124,7 +125,7 @@ impl<'a> Step<'a> {
         } else if soak.interrupted.take().is_some() {
             soak.since = now;
         }
-        let end = after(soak.since, self.policy.soak);
+        let end = after(soak.since, terms.soak);
         if tally.is_affected && now < end {
             let until = record.clock.real(end);
             self.plan.wake = Some(until);
@@ -185,7 +186,7 @@ impl<'a> Step<'a> {
             }
         });
         let degraded: Vec<_> = degraded.collect();
-        let tolerated = self.policy.max_failures.of(self.of_the_change(step).count());
+        let tolerated = self.policy.tolerated(step, self.of_the_change(step).count());
         (degraded.len() > tolerated).then_some(degraded)
     }
 
@@ -233,7 +234,7 @@ impl<'a> Step<'a> {
 }
 
 /// How far a member has come in a rollback. One that it does not concern is Ready.
-fn returning(record: &Record, member: &Member, judge: &Judge) -> Verdict {
+fn returning(record: &Record, member: &Member, judge: &Judge<'_>) -> Verdict {
     let failed = |why: &str| Verdict::Failed(Cause::Error, why.into());
     let change = &record.current.change;
     match (&member.mark, &member.obstacle) {

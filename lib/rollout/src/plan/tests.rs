@@ -259,7 +259,7 @@ fn what_is_no_fault_of_a_change_gets_time_to_pass() {
     // The hub was away until after the deadline.
     let mut world = World::running(&THREE, &[]);
     world.commit(Works).now += jiff::SignedDuration::from_hours(1);
-    world.apps[0].member.known_since = world.now;
+    world.readiness = crate::Readiness::default();
     assert_eq!(world.settle().wait(44).state(), "Progressing 1: 100");
     assert_eq!(world.wait(1).state(), "Halted 1: 100");
 }

@@ -1,9 +1,10 @@
-//! How one Application has taken the change that it was handed.
+//! How one member has taken the change that it was handed.
 
 use jiff::{SignedDuration, Timestamp};
 use towline_schema::rollout::{Before, Mark, Reach, Record, SyncPhase, Wellbeing};
 
-use super::{Member, Policy};
+use super::Member;
+use crate::{DEFAULT_DEADLINE, Policy};
 
 /// How long what was wrong before a change may go on showing after it, and how long the delivery of
 /// a change may be refused.
@@ -34,24 +35,34 @@ pub(super) enum Cause {
 }
 
 /// All times here are on the set's clock.
-pub(super) struct Judge {
+pub(super) struct Judge<'a> {
     pub(super) now: Timestamp,
-    deadline: SignedDuration,
+    policy: &'a Policy,
+    is_backward: bool,
     resumed: Option<Timestamp>,
-    /// When an Application that keeps leaving Ready has had its last chance.
+    /// When a member that keeps leaving Ready has had its last chance.
     last_chance: Timestamp,
 }
 
-impl Judge {
-    pub(super) fn new(record: &Record, policy: &Policy, real: Timestamp) -> Self {
-        let patience = policy.soak * SOAK_ATTEMPTS + policy.deadline;
-        let soak = record.turn.and_then(|turn| turn.soak);
+impl<'a> Judge<'a> {
+    pub(super) fn new(record: &Record, policy: &'a Policy, real: Timestamp) -> Self {
+        let step = policy.step(Some(record.current.step));
+        let patience = step.deadline.map(|deadline| step.soak * SOAK_ATTEMPTS + deadline);
+        let soak = record.turn.and_then(|turn| turn.soak).zip(patience);
         Self {
             now: record.clock.read(real),
-            deadline: policy.deadline,
+            policy,
+            is_backward: record.current.phase.is_backward(),
             resumed: record.clock.resumed(),
-            last_chance: soak.map_or(Timestamp::MAX, |soak| after(soak.first, patience)),
+            last_chance: soak
+                .map_or(Timestamp::MAX, |(soak, patience)| after(soak.first, patience)),
         }
+    }
+
+    /// A rollback always has one, or a member that hangs would strand those of the earlier steps.
+    fn deadline(&self, member: &Member) -> SignedDuration {
+        let own = self.policy.step(member.step).deadline;
+        own.unwrap_or(if self.is_backward { DEFAULT_DEADLINE } else { SignedDuration::MAX })
     }
 
     pub(super) fn verdict(&self, member: &Member, mark: &Mark) -> Verdict {
@@ -80,7 +91,9 @@ impl Judge {
             (Some(Cause::Degraded), _) => report.reason.clone().unwrap_or("it is Degraded".into()),
             (Some(Cause::Sync), _) => because("its sync failed"),
             (Some(Cause::Error), _) => report.error.clone().unwrap_or_default(),
-            (Some(_), _) => because(&format!("it was not Ready within {:#}", self.deadline)),
+            (Some(_), _) => {
+                because(&format!("it was not Ready within {:#}", self.deadline(member)))
+            }
         };
         Verdict::Failed(cause.unwrap_or(Cause::Deadline), reason)
     }
@@ -113,11 +126,15 @@ impl Judge {
         }
         if report.error.is_some() {
             // A change that has been Ready can be rendered, so this may be a passing outage.
-            let from = member.ready_at.map_or(grace(!is_reported), |at| after(at, RECOVERY));
+            // An agent tries again to apply a manifest, whose kind or namespace may be on its way.
+            let first = grace(!is_reported || self.policy.is_of_clusters());
+            let from = member.ready_at.map_or(first, |at| after(at, RECOVERY));
             faults.push((Cause::Error, recovered(from)));
         }
-        let again = member.ready_at.map(|at| after(at, self.deadline).min(self.last_chance));
-        let mut deadline = again.into_iter().fold(after(mark.at, self.deadline), Timestamp::max);
+        let again =
+            member.ready_at.map(|at| after(at, self.deadline(member)).min(self.last_chance));
+        let mut deadline =
+            again.into_iter().fold(self.first_deadline(member, mark), Timestamp::max);
         // It ran out while no hub was there to deliver the change, or to hear of it.
         if !is_reported && deadline <= member.known_since {
             deadline = after(member.known_since, RECOVERY);
@@ -127,8 +144,25 @@ impl Judge {
     }
 
     /// Until when one that is under way counts toward `maxUpdate`.
-    pub(super) fn first_deadline(&self, mark: &Mark) -> Timestamp {
-        after(mark.at, self.deadline)
+    pub(super) fn first_deadline(&self, member: &Member, mark: &Mark) -> Timestamp {
+        after(mark.at, self.deadline(member))
+    }
+
+    /// Until when a cluster that is no longer under way keeps its place all the same, as in OCM.
+    pub(super) fn lingers_until(
+        &self,
+        member: &Member,
+        mark: &Mark,
+        verdict: &Verdict,
+    ) -> Option<Timestamp> {
+        let until = match verdict {
+            Verdict::Ready => after(member.ready_since, self.policy.step(member.step).soak),
+            Verdict::Failed(cause, _) if *cause != Cause::Silence => {
+                self.first_deadline(member, mark)
+            }
+            _ => return None,
+        };
+        (self.policy.is_of_clusters() && self.now < until).then_some(until)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use proptest::{prelude::*, test_runner::RngSeed};
-use towline_schema::rollout::{Phase, Reach, Request, SyncPhase, Wait, Wellbeing};
+use towline_schema::rollout::{Members, Phase, Reach, Request, SyncPhase, Wait, Wellbeing};
 
 use super::{
     Inputs,
@@ -77,7 +77,7 @@ impl Witness {
                     && app.member.report.reach == Reach::Reported
                     && !app.is_silent
             });
-            if has_answer && unproven.count() <= policy.max_failures.of(of_step(step).count()) {
+            if has_answer && unproven.count() <= policy.tolerated(step, of_step(step).count()) {
                 self.proven.entry((change, step)).or_insert(now);
             }
         }
@@ -87,18 +87,18 @@ impl Witness {
             else {
                 continue;
             };
-            let step = app.member.step.unwrap();
+            let (step, terms) = (app.member.step.unwrap(), policy.step(app.member.step));
             assert_eq!(world.standstill, None, "{n} was changed in a pause");
             if handed != change {
                 assert_eq!(Some(handed), record.good.as_ref().map(|good| good.number));
                 continue;
             }
             assert!(!record.current.phase.has_failed() && !app.is_silent, "{n} got {change}");
-            assert!(!policy.needs_approval(step) || record.current.approved.contains(&step));
+            assert!(!terms.needs_approval || record.current.approved.contains(&step));
             for earlier in (1..step).filter(|earlier| of_step(*earlier).count() > 0) {
                 let since = self.proven.get(&(change, earlier));
                 assert!(
-                    since.is_some_and(|it| *it + policy.soak <= now),
+                    since.is_some_and(|it| *it + terms.soak <= now),
                     "step {step} opened early"
                 );
             }
@@ -108,7 +108,8 @@ impl Witness {
                     || report.health == Wellbeing::Degraded
                     || report.sync == Some(SyncPhase::Failed)
                     || report.error.is_some();
-                mark.is_some_and(|mark| mark.change == change && now < mark.at + policy.deadline)
+                let deadline = terms.deadline.unwrap();
+                mark.is_some_and(|mark| mark.change == change && now < mark.at + deadline)
                     && !self.ready.contains(&(change, *n))
                     && !has_failed
             };
@@ -146,7 +147,7 @@ fn apply(world: &mut World, event: Event, witness: &mut Witness) {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 150,
+        cases: 300,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
@@ -160,6 +161,7 @@ proptest! {
         max_failures in prop::sample::select(vec!["0", "0", "1", "50%"]),
         on_failure in prop::sample::select(vec!["halt", "rollback"]),
         approve in prop::sample::select(vec!["", "2"]),
+        members in prop::sample::select(vec![Members::Applications, Members::Clusters]),
         events in prop::collection::vec(event(), 0..80),
     ) {
         steps.insert(0, (first, "null"));
@@ -171,6 +173,7 @@ proptest! {
             ("approve-steps", approve),
         ];
         let (mut world, mut witness) = (World::new(&steps, &annotations), Witness::default());
+        world.policy.members = members;
         world.commits.push(Fate::Works);
         for event in events {
             apply(&mut world, event, &mut witness);

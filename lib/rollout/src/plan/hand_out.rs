@@ -1,4 +1,4 @@
-//! Which change each Application is to have, and who gets it now.
+//! Which change each member is to have, and who gets it now.
 
 use std::collections::HashMap;
 
@@ -35,13 +35,21 @@ pub(super) fn give_orders(
         let mut action = target.filter(|_| mark.is_some()).map_or(Action::Leave, Action::Keep);
         match (target, mark, &verdict) {
             (Some(which), Some(mark), Some(Verdict::Underway(until))) => {
-                let (slot, sync) = (judge.first_deadline(mark), sync_time(record, member, mark));
+                let (slot, sync) =
+                    (judge.first_deadline(member, mark), sync_time(record, member, mark));
                 // One that has not been Ready keeps its place for as long as it has not failed.
                 load.busy += usize::from(member.ready_at.is_none() || judge.now < slot);
                 wakes.extend([*until, slot].into_iter().chain(sync));
                 if sync.is_some_and(|time| time <= judge.now) {
                     action = Action::Sync(which, with_request(member, mark));
                 }
+            }
+            (Some(Which::Current), Some(mark), Some(verdict))
+                if record.current.phase == Phase::Progressing
+                    && let Some(until) = judge.lingers_until(member, mark, verdict) =>
+            {
+                load.busy += 1;
+                wakes.push(until);
             }
             // A rollback waits for no person, or a held prune would strand the rest of its step.
             (Some(Which::Current), _, Some(Verdict::Held(_))) => load.busy += 1,

@@ -3,6 +3,7 @@
 //! It counts in memory, and the count is saved to a [`Store`] before a deletion goes ahead. What it
 //! has held is recorded on the works. So a new leader finds it as the last one left it.
 
+mod metric;
 mod store;
 
 use std::{
@@ -11,8 +12,9 @@ use std::{
 };
 
 use jiff::Timestamp;
+pub use metric::count_hold;
 use serde::{Deserialize, Serialize};
-pub(crate) use store::Store;
+pub use store::Store;
 use tokio::time::Instant;
 use towline_schema::meta::ObjectKey;
 
@@ -21,7 +23,7 @@ const LONGEST_SETTLING: u32 = 5;
 /// How many deletions are saved at most. With the longest names, they nearly fill a ConfigMap's 1 MiB.
 const MOST_SAVED: usize = 2000;
 
-/// The limits on deletions among the Applications of one hub namespace.
+/// The limits on deletions among the Applications, or the replica sets, of one hub namespace.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct BrakeLimits {
@@ -39,25 +41,30 @@ impl Default for BrakeLimits {
     }
 }
 
+/// What the brake says to a deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Clearance {
+pub enum Clearance {
+    /// It must wait this long, to see whether more follow.
     Settling(Duration),
+    /// It may go ahead.
     Go,
+    /// It is one of too many.
     Hold,
 }
 
 /// One deletion within the window, as it is saved.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Counted {
+pub struct Counted {
     at: Timestamp,
     namespace: String,
+    /// The Application or the replica set that wanted its work.
     application: String,
     /// The UID of its work.
     work: String,
 }
 
 /// Deletions are named by the UID of their work.
-pub(crate) struct Brake {
+pub struct Brake {
     limits: BrakeLimits,
     /// One moment by both clocks. The brake runs on the steady one, and saves times of day.
     origin: (Instant, Timestamp),
@@ -68,12 +75,13 @@ pub(crate) struct Brake {
 }
 
 impl Brake {
-    pub(crate) fn new(limits: BrakeLimits, origin: (Instant, Timestamp)) -> Self {
+    /// One that has counted nothing. `origin` is the present moment, by both clocks.
+    pub fn new(limits: BrakeLimits, origin: (Instant, Timestamp)) -> Self {
         Self { limits, origin, wanted: HashMap::new(), recent: HashMap::new() }
     }
 
     /// The deletions that a successor needs to know of, the newest first.
-    pub(crate) fn snapshot(&self, now: Instant) -> Vec<Counted> {
+    pub fn snapshot(&self, now: Instant) -> Vec<Counted> {
         let (start, start_time) = self.origin;
         let time_of = |at: Instant| {
             let time = start_time.checked_add(at.saturating_duration_since(start)).ok()?;
@@ -95,7 +103,7 @@ impl Brake {
     }
 
     /// Takes over a predecessor's count. A work that still `exists` is not counted a second time.
-    pub(crate) fn restore(&mut self, counted: Vec<Counted>, exists: impl Fn(&str) -> bool) {
+    pub fn restore(&mut self, counted: Vec<Counted>, exists: impl Fn(&str) -> bool) {
         let (start, start_time) = self.origin;
         for Counted { at, namespace, application, work } in counted {
             // A time in the future comes from a clock that runs ahead of ours, and means "just now".
@@ -111,7 +119,8 @@ impl Brake {
         }
     }
 
-    pub(crate) fn clearance(&mut self, namespace: &str, work: &str, now: Instant) -> Clearance {
+    /// What it says to the deletion of a work, for something in this hub namespace.
+    pub fn clearance(&mut self, namespace: &str, work: &str, now: Instant) -> Clearance {
         self.expire(namespace, now);
         let recent = self.recent.get(namespace);
         let since = self.wanted.get(work);
@@ -130,7 +139,7 @@ impl Brake {
     }
 
     /// Counts a deletion, once. If it is the one too many, returns the Applications to look at again.
-    pub(crate) fn count(&mut self, app: &ObjectKey, work: &str, now: Instant) -> Vec<ObjectKey> {
+    pub fn count(&mut self, app: &ObjectKey, work: &str, now: Instant) -> Vec<ObjectKey> {
         if self.wanted.contains_key(work) {
             return Vec::new();
         }
@@ -143,13 +152,13 @@ impl Brake {
     }
 
     /// The work is wanted again, so its deletion never counted. Returns whether it had.
-    pub(crate) fn cancel(&mut self, namespace: &str, work: &str) -> bool {
+    pub fn cancel(&mut self, namespace: &str, work: &str) -> bool {
         let Some((work, since)) = self.wanted.remove_entry(work) else { return false };
         self.recent.get_mut(namespace).and_then(|recent| recent.remove(&(since, work))).is_some()
     }
 
     /// The work is gone. Its deletion counts until the window has passed.
-    pub(crate) fn finish(&mut self, work: &str) {
+    pub fn finish(&mut self, work: &str) {
         self.wanted.remove(work);
     }
 

@@ -8,25 +8,38 @@ use towline_schema::{meta::ObjectKey, pull::wire::BRAKE_CONFIG_MAP};
 
 use super::Counted;
 
-const DATA_KEY: &str = "deletions.json";
-const FIELD_MANAGER: &str = "towline-brake";
-
-pub(crate) struct Store {
+/// One brake's entry in that ConfigMap.
+pub struct Store {
     api: Api<ConfigMap>,
+    entry: &'static str,
+    /// Each entry has its own, so that no apply removes another.
+    manager: &'static str,
     key: ObjectKey,
     /// What the ConfigMap holds. It is locked during a write, so that many passes share the next.
     saved: Mutex<Vec<Counted>>,
 }
 
 impl Store {
-    /// `namespace` is the hub's own.
-    pub(crate) fn new(client: &Client, namespace: &str) -> Self {
-        let key = ObjectKey::new(namespace, BRAKE_CONFIG_MAP);
-        Self { api: Api::new(client), key, saved: Mutex::default() }
+    /// For the works of Applications. `namespace` is the hub's own.
+    pub fn new(client: &Client, namespace: &str) -> Self {
+        let (api, key) = (Api::new(client), ObjectKey::new(namespace, BRAKE_CONFIG_MAP));
+        Self {
+            api,
+            entry: "deletions.json",
+            manager: "towline-brake",
+            key,
+            saved: Mutex::default(),
+        }
+    }
+
+    /// For the works of replica sets.
+    pub fn of_replica_sets(client: &Client, namespace: &str) -> Self {
+        let (entry, manager) = ("replica-sets.json", "towline-brake-replica-sets");
+        Self { entry, manager, ..Self::new(client, namespace) }
     }
 
     /// What earlier leaders have counted. It retries until the API server answers.
-    pub(crate) async fn load(&self) -> Vec<Counted> {
+    pub async fn load(&self) -> Vec<Counted> {
         let mut outage = Outage::default();
         let stored = loop {
             match self.api.get(&self.key).await.or_else(|error| self.forgive(error)) {
@@ -34,7 +47,7 @@ impl Store {
                 Err(error) => outage.endure(&error).await,
             }
         };
-        let Some(text) = stored.and_then(|stored| stored.data?.remove(DATA_KEY)) else {
+        let Some(text) = stored.and_then(|stored| stored.data?.remove(self.entry)) else {
             return Vec::new();
         };
         let counted: Vec<Counted> = serde_json::from_str(&text).unwrap_or_else(|cause| {
@@ -46,7 +59,7 @@ impl Store {
     }
 
     /// Returns once the ConfigMap holds what `count` gives, which is asked when it is our turn.
-    pub(crate) async fn save(&self, count: impl FnOnce() -> Vec<Counted>) -> Result<(), Error> {
+    pub async fn save(&self, count: impl FnOnce() -> Vec<Counted>) -> Result<(), Error> {
         let mut saved = self.saved.lock().await;
         let counted = count();
         if counted != *saved {
@@ -54,9 +67,9 @@ impl Store {
                 "apiVersion": "v1",
                 "kind": "ConfigMap",
                 "metadata": {"name": self.key.name},
-                "data": {DATA_KEY: json!(counted).to_string()},
+                "data": {self.entry: json!(counted).to_string()},
             });
-            let written = self.api.apply(&self.key, &object, FIELD_MANAGER, true).await;
+            let written = self.api.apply(&self.key, &object, self.manager, true).await;
             written.map(Some).or_else(|error| self.forgive(error))?;
             *saved = counted;
         }
