@@ -106,7 +106,7 @@ async fn control(
         aggregator.run(shutdown),
         shutdown.run_until_cancelled(position.follow(&switch)),
         heartbeats.run(client, namespace, args.fleet.judge(), shutdown),
-        args.fleet.run(client, namespace, caches, shutdown),
+        args.fleet.run(client, namespace, caches, args.propagation(), shutdown),
     );
     Ok(())
 }

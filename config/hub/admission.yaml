@@ -60,6 +60,56 @@ spec:
   policyName: towline-manifestworks
   validationActions: [Deny]
 ---
+# An agent applies whatever a replica set holds, so its author must be allowed to write works.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: towline-replica-sets
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [work.open-cluster-management.io]
+        apiVersions: ["*"]
+        resources: [manifestworkreplicasets]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    # The works get the set's labels, and the hub's record names the template of a rollback.
+    - name: works-change
+      expression: |-
+        oldObject == null || object.?spec != oldObject.?spec
+        || object.metadata.?labels != oldObject.metadata.?labels
+        || object.metadata.?annotations[?'towline.dev/rollout']
+          != oldObject.metadata.?annotations[?'towline.dev/rollout']
+  variables:
+    - name: works
+      expression: authorizer.group('work.open-cluster-management.io').resource('manifestworks')
+    - name: executor
+      expression: |-
+        object.?spec.?manifestWorkTemplate.?executor.?subject.?serviceAccount
+        .optMap(account, account.namespace + ':' + account.name).orValue('')
+  validations:
+    - expression: variables.works.check('create').allowed()
+      messageExpression: |-
+        'user ' + request.userInfo.username + ' needs create on manifestworks, cluster-wide, '
+        + 'because a ManifestWorkReplicaSet has the powers of the agents that apply it'
+      reason: Forbidden
+    - expression: |-
+        variables.executor == ''
+        || variables.works.name('system:serviceaccount:' + variables.executor)
+          .check('execute-as').allowed()
+      messageExpression: |-
+        'user ' + request.userInfo.username + ' needs execute-as on manifestworks, cluster-wide, '
+        + 'for system:serviceaccount:' + variables.executor
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: towline-replica-sets
+spec:
+  policyName: towline-replica-sets
+  validationActions: [Deny]
+---
 # An agent needs `patch` for its finalizer, and RBAC cannot narrow that to one field.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

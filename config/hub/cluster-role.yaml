@@ -32,6 +32,18 @@ rules:
     resources: [controllerrevisions]
     verbs: [get, list, create, delete]
 
+  # Replica sets. Their changes are stored in Secrets, by the rule for GitOpsClusters below.
+  - apiGroups: [work.open-cluster-management.io]
+    resources: [manifestworkreplicasets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [work.open-cluster-management.io]
+    resources: [manifestworkreplicasets/status]
+    verbs: [patch]
+  # A template may name an executor, if its author may.
+  - apiGroups: [work.open-cluster-management.io]
+    resources: [manifestworks]
+    verbs: [execute-as]
+
   # Finding Argo CD, and the controllers to stand aside for.
   - apiGroups: [apps]
     resources: [deployments, statefulsets]

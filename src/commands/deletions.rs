@@ -3,6 +3,8 @@
 mod confirmation;
 mod prune;
 
+use std::fmt::Display;
+
 use anyhow::ensure;
 use clap::{Args, Subcommand};
 use serde::Serialize;
@@ -15,6 +17,7 @@ use towline_schema::{
 
 use super::{
     common::Common,
+    replica_set::holds,
     terminal::table,
     thaw::HubNamespace,
     works::{Selection, WorkRef, Works, none_found},
@@ -58,33 +61,74 @@ pub(crate) async fn run(DeletionsArgs { verb, common }: DeletionsArgs) -> anyhow
     match verb {
         Verb::List => {
             let held = Held::among(&works.within(common.namespace(&client)));
-            common.print(&Listing { deletions: &held }, || match held.as_slice() {
-                [] => nothing_held(&works, &common, &client),
-                held => format!("{}\n\n{}", overview(held), ways_out(held)),
+            let replica_sets = holds::Held::within(&works, common.namespace(&client));
+            let listing = Listing { deletions: held, replica_sets };
+            common.print(&listing, || match listing.overview() {
+                Some(overview) => format!("{overview}\n\n{}", listing.ways_out()),
+                None => nothing_held(&works, &common, &client),
             })
         }
         Verb::Approve(args) => approve(args, &works, &common, &client).await,
     }
 }
 
+impl ApproveArgs {
+    async fn pick<'a>(
+        &mut self,
+        works: &'a Works,
+        common: &Common,
+        client: &Client,
+    ) -> anyhow::Result<Listing<'a>> {
+        let (selection, mut replica_sets) = (&mut self.selection, Vec::new());
+        if selection.all {
+            replica_sets = holds::Held::within(works, common.namespace(client));
+        }
+        let is_meant = |cluster: &str| self.cluster.as_ref().is_none_or(|meant| meant == cluster);
+        for name in std::mem::take(&mut selection.names) {
+            match holds::Held::named(works, common, client, &name)? {
+                Some(held) => {
+                    ensure!(held.iter().any(|it| is_meant(it.cluster)), "{}", not_held(&name));
+                    replica_sets.extend(held);
+                }
+                None => selection.names.push(name),
+            }
+        }
+        replica_sets.retain(|held| is_meant(held.cluster));
+
+        let mut picked = selection.pick(works, common, client).await?;
+        picked.retain(|work| is_meant(work.cluster()));
+        let deletions = Held::among(&picked);
+        for app in selection.named(common, client).await? {
+            ensure!(
+                deletions.iter().any(|it| it.source.application() == app),
+                "{}",
+                not_held(&app)
+            );
+        }
+        Ok(Listing { deletions, replica_sets })
+    }
+}
+
+fn not_held(name: &impl Display) -> String {
+    format!("no such deletion of {name} is held; see `towline deletions list -A`")
+}
+
 async fn approve(
-    args: ApproveArgs,
+    mut args: ApproveArgs,
     works: &Works,
     common: &Common,
     client: &Client,
 ) -> anyhow::Result<()> {
-    let mut picked = args.selection.pick(works, common, client).await?;
-    picked.retain(|work| args.cluster.as_ref().is_none_or(|cluster| work.cluster() == cluster));
-    let mut held = Held::among(&picked);
-    for app in args.selection.named(common, client).await? {
-        let is_held = held.iter().any(|held| held.source.application() == app);
-        ensure!(is_held, "no such deletion of {app} is held; see `towline deletions list -A`");
+    let mut listing = args.pick(works, common, client).await?;
+    let Some(overview) = listing.overview() else {
+        return common.print(&listing, || nothing_held(works, common, client));
+    };
+    common.confirm(&format!("{overview}\n\nDelete these from their clusters?"))?;
+    let mut of_replica_sets = Vec::new();
+    for held in &mut listing.replica_sets {
+        of_replica_sets.push(held.approve(client).await?);
     }
-    if held.is_empty() {
-        return common.print(&Listing { deletions: &[] }, || nothing_held(works, common, client));
-    }
-    common.confirm(&format!("{}\n\nDelete these from their clusters?", overview(&held)))?;
-    for held in &mut held {
+    for held in &mut listing.deletions {
         held.approved = match &held.prune {
             Some(asked) if held.reason == UNCONFIRMED => {
                 confirmation::give(client, held.source, asked).await?
@@ -94,10 +138,11 @@ async fn approve(
         };
     }
 
+    let held = &listing.deletions;
     // Only advice depends on this, so a user who may not read the switch can still approve.
     let obstacle =
         args.hub.obstacle(client, held.iter().map(|it| it.source)).await.unwrap_or_default();
-    common.print(&Listing { deletions: &held }, || {
+    common.print(&listing, || {
         let lines =
             held.iter().map(|Held { work, approved, prune, reason, .. }| match (approved, prune) {
                 (true, Some(asked)) if *reason == UNCONFIRMED => {
@@ -110,7 +155,7 @@ async fn approve(
                 (false, Some(_)) => format!("Skipped {work}: it is no longer delivered there"),
                 (false, None) => format!("Skipped {work}: it is no longer held"),
             });
-        lines.collect::<Vec<_>>().join("\n")
+        lines.chain(of_replica_sets).collect::<Vec<_>>().join("\n")
     })?;
     for held in held.iter().filter(|held| held.prune.is_some() && held.source.is_frozen()) {
         let WorkRef { namespace, application, .. } = &held.work;
@@ -119,19 +164,38 @@ async fn approve(
              `towline thaw -n {namespace} {application}`"
         );
     }
-    if let Some(obstacle) = obstacle {
+    if let Some(obstacle) = obstacle.filter(|_| !held.is_empty()) {
         eprintln!("note: nothing is deleted until `towline pull-model enable`, because {obstacle}");
     }
     Ok(())
 }
 
 fn nothing_held(works: &Works, common: &Common, client: &Client) -> String {
-    none_found("held deletions", common.namespace(client), Held::among(&works.within(None)).len())
+    let all = Held::among(&works.within(None)).len() + holds::Held::within(works, None).len();
+    none_found("held deletions", common.namespace(client), all)
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Listing<'a> {
-    deletions: &'a [Held<'a>],
+    deletions: Vec<Held<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    replica_sets: Vec<holds::Held<'a>>,
+}
+
+impl Listing<'_> {
+    /// `None` if nothing is held.
+    fn overview(&self) -> Option<String> {
+        let own = (!self.deletions.is_empty()).then(|| overview(&self.deletions));
+        own.into_iter()
+            .chain(holds::overview(&self.replica_sets))
+            .reduce(|a, b| format!("{a}\n\n{b}"))
+    }
+
+    fn ways_out(&self) -> String {
+        let own = (!self.deletions.is_empty()).then(|| ways_out(&self.deletions));
+        own.into_iter().chain(holds::ways_out(&self.replica_sets)).collect::<Vec<_>>().join("\n")
+    }
 }
 
 #[derive(Serialize)]

@@ -19,6 +19,7 @@ use towline_status_aggregator::Verdict;
 use self::steps::{Facts, Outcome, Step};
 use super::{
     common::Common,
+    replica_set,
     survey::{Span, Survey},
 };
 
@@ -48,7 +49,12 @@ struct Explanation {
 
 impl ExplainArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let survey = Survey::open(&self.common, Some(&self.name), Span::Moment).await?;
+        let client = self.common.connect().await?;
+        if let Some(set) = replica_set::find(&self.common, &client, &self.name).await? {
+            // Its status names each cluster's trouble, and there is no chain of steps to walk.
+            return replica_set::status::show(&self.common, &client, &set, false).await;
+        }
+        let survey = Survey::open(&self.common, client, Some(&self.name), Span::Moment).await?;
         let rows = survey.overview().applications;
         let mut unwell = rows.iter().filter(|row| row.verdict != Verdict::Ready);
         let unselected =

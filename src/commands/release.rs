@@ -19,13 +19,14 @@ use towline_schema::{
 
 use super::{
     common::Common,
+    replica_set::holds,
     works::{WorkRef, Works},
 };
 use crate::flags::duration;
 
 #[derive(Args)]
 pub(crate) struct ReleaseArgs {
-    /// The name of the hub Application, which need not exist any more
+    /// The name of the hub Application or the ManifestWorkReplicaSet, which need not exist any more
     name: String,
     /// Release only the copy on this cluster
     #[arg(long)]
@@ -46,9 +47,12 @@ struct Outcome {
 pub(crate) async fn run(args: ReleaseArgs) -> anyhow::Result<()> {
     let ReleaseArgs { name, cluster, timeout, common } = args;
     let client = common.connect().await?;
+    let all = Works::list(&client).await?;
+    if let Some(held) = holds::Held::named(&all, &common, &client, &name)? {
+        return holds::release(&common, &client, held, cluster.as_deref()).await;
+    }
     let key = common.locate_as(&client, &name, Kind::Application).await?;
     let app = Api::<Application>::new(&client).get(&key).await?;
-    let all = Works::list(&client).await?;
     let refusal = app.as_ref().and_then(mirror::refusal);
     let mut works = all.of(&key).map_err(|none| refusal.map_or(none, anyhow::Error::msg))?;
     if let Some(cluster) = &cluster {

@@ -1,6 +1,7 @@
 //! `towline rollout`: seeing and steering a set's staged rollouts.
 
 mod history;
+mod staged;
 mod status;
 mod steer;
 pub(super) mod summary;
@@ -15,9 +16,11 @@ use towline_schema::{
     subject::Kind,
 };
 
+use self::staged::Staged;
 pub(crate) use self::summary::{Summary, is_argo_cds};
 use super::{
     common::Common,
+    replica_set,
     suggest::{nearest, not_found},
 };
 
@@ -35,7 +38,7 @@ enum Verb {
     Status(status::StatusArgs),
     /// List the latest changes, and how each rollout ended
     History(SetName),
-    /// Change no more Applications, and stop the deadlines
+    /// Hand out no more changes, and stop the deadlines
     Pause(SetName),
     /// Go on after a pause
     Resume(SetName),
@@ -49,38 +52,56 @@ enum Verb {
 
 #[derive(Args)]
 struct SetName {
-    /// An ApplicationSet whose strategy is RollingSync
+    /// An ApplicationSet whose strategy is RollingSync, or a ManifestWorkReplicaSet
     name: String,
 }
 
 impl RolloutArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let common = &self.common;
-        match self.verb {
-            Verb::Status(args) => args.run(common).await,
-            Verb::History(set) => history::show(common, &set.find(common).await?.1),
-            Verb::Pause(set) => steer::set_paused(common, &set, true).await,
-            Verb::Resume(set) => steer::set_paused(common, &set, false).await,
-            Verb::Approve(args) => args.run(common).await,
-            Verb::Retry(args) => args.retry(common).await,
-            Verb::Undo(args) => args.run(common).await,
+        let Self { verb, common } = self;
+        let client = &common.connect().await?;
+        let name = &verb.set().name;
+        if let Some(set) = replica_set::find(&common, client, name).await? {
+            return verb.run(&common, client, &set).await;
+        }
+        let set = find(&common, client, name).await?;
+        verb.run(&common, client, &set).await
+    }
+}
+
+impl Verb {
+    fn set(&self) -> &SetName {
+        match self {
+            Self::History(set) | Self::Pause(set) | Self::Resume(set) => set,
+            Self::Status(args) => &args.set,
+            Self::Approve(args) => &args.request.set,
+            Self::Retry(args) => &args.set,
+            Self::Undo(args) => &args.request.set,
+        }
+    }
+
+    async fn run(self, common: &Common, client: &Client, set: &impl Staged) -> anyhow::Result<()> {
+        match self {
+            Self::Status(args) => args.run(common, client, set).await,
+            Self::History(_) => history::show(common, set),
+            Self::Pause(_) => steer::set_paused(common, client, set, true).await,
+            Self::Resume(_) => steer::set_paused(common, client, set, false).await,
+            Self::Approve(args) => args.run(common, client, set).await,
+            Self::Retry(args) => args.retry(common, client, set).await,
+            Self::Undo(args) => args.run(common, client, set).await,
         }
     }
 }
 
-impl SetName {
-    async fn find(&self, common: &Common) -> anyhow::Result<(Api<ApplicationSet>, ApplicationSet)> {
-        let client = common.connect().await?;
-        let key = common.locate_as(&client, &self.name, Kind::ApplicationSet).await?;
-        let api = Api::new(&client);
-        let Some(set) = api.get(&key).await? else {
-            let hint = meant(&client, &key).await;
-            return Err(not_found("no ApplicationSet", &key, hint.as_deref()));
-        };
-        require_rolling(&set)?;
-        require_ours(&client, &set).await?;
-        Ok((api, set))
-    }
+async fn find(common: &Common, client: &Client, name: &str) -> anyhow::Result<ApplicationSet> {
+    let key = common.locate_as(client, name, Kind::ApplicationSet).await?;
+    let Some(set) = Api::new(client).get(&key).await? else {
+        let hint = meant(client, &key).await;
+        return Err(not_found("no ApplicationSet", &key, hint.as_deref()));
+    };
+    require_rolling(&set)?;
+    require_ours(client, &set).await?;
+    Ok(set)
 }
 
 async fn require_ours(client: &Client, set: &ApplicationSet) -> anyhow::Result<()> {

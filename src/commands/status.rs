@@ -9,7 +9,7 @@ use std::{
 use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
-use towline_schema::{meta::ObjectKey, sync::PRUNE_HELD};
+use towline_schema::{meta::ObjectKey, replica_set::SHORT_NAME, sync::PRUNE_HELD};
 use towline_status_aggregator::{
     HeldDeletion, Overview, Row, SetTotals, Verdict, age, short_revision,
 };
@@ -17,6 +17,7 @@ use towline_switch::State;
 
 use super::{
     common::{Common, Output},
+    replica_set::{self, status::Brief},
     rollout::Summary,
     survey::{Span, Survey, Ungenerated, Unselected},
     symptoms,
@@ -33,7 +34,7 @@ const ACCOUNTS: usize = 3;
 
 #[derive(Args)]
 pub(crate) struct StatusArgs {
-    /// An ApplicationSet or an Application [default: all in the namespace]
+    /// An ApplicationSet, an Application or a ManifestWorkReplicaSet [default: all in the namespace]
     name: Option<String>,
     /// Keep running, and print each change
     #[arg(short, long)]
@@ -52,6 +53,8 @@ struct Status {
     ungenerated: Vec<Ungenerated>,
     held: Vec<HeldDeletion>,
     rollouts: Vec<Summary>,
+    #[serde(rename = "replicaSets", skip_serializing_if = "Vec::is_empty")]
+    replica_sets: Vec<Brief>,
     /// That the Application which was asked for waits for its turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     turn: Option<String>,
@@ -59,8 +62,14 @@ struct Status {
 
 impl StatusArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let client = self.common.connect().await?;
+        if let Some(name) = &self.name
+            && let Some(set) = replica_set::find(&self.common, &client, name).await?
+        {
+            return replica_set::status::show(&self.common, &client, &set, self.watch).await;
+        }
         let span = if self.watch { Span::Ongoing } else { Span::Moment };
-        let survey = Survey::open(&self.common, self.name.as_deref(), span).await?;
+        let survey = Survey::open(&self.common, client, self.name.as_deref(), span).await?;
         let switch = survey.switch().await;
         if self.watch {
             return match self.follow(&survey, switch).await {
@@ -111,6 +120,9 @@ impl StatusArgs {
             parts.push(application_table(applications, qualified));
             parts.extend(accounts(applications, qualified));
         }
+        if !status.replica_sets.is_empty() {
+            parts.push(status.replica_set_table(qualified));
+        }
         if !unselected.is_empty() {
             let cells = |app: &Unselected| {
                 [shown(&app.namespace, &app.name, qualified), app.reason.clone()]
@@ -118,7 +130,7 @@ impl StatusArgs {
             parts.push(table(["NOT DELIVERED", "WHY"], unselected.iter().map(cells)));
         }
         let is_bare = applications.is_empty() && unselected.is_empty() && status.held.is_empty();
-        if is_bare && status.turn.is_none() {
+        if is_bare && status.turn.is_none() && status.replica_sets.is_empty() {
             parts.push(match (&survey.subject, self.common.namespace(&survey.client)) {
                 (Some(name), _) => {
                     format!("{name} has no Applications; try `towline explain {name}`.")
@@ -140,6 +152,7 @@ impl StatusArgs {
         Status {
             turn: turns.find_map(|(subject, rollout)| rollout.turn_of(&subject.name)),
             rollouts,
+            replica_sets: survey.replica_sets().iter().map(|set| Brief::of(set)).collect(),
             switch: switch.map(State::name),
             overview: survey.overview(),
             unselected: survey.unselected(),
@@ -153,6 +166,11 @@ impl StatusArgs {
         let qualified = self.common.all_namespaces;
         let (told, mut lines) = (before.notices(qualified), now.notices(qualified));
         lines.retain(|notice| !told.contains(notice));
+        let table = now.replica_set_table(qualified);
+        let sets = now.replica_sets.iter().zip(table.lines().skip(1));
+        lines.extend(
+            sets.filter(|(set, _)| !before.replica_sets.contains(set)).map(|it| it.1.into()),
+        );
         let (before, now) = (&before.overview, &now.overview);
         let mut old: BTreeMap<ObjectKey, &Row> =
             before.applications.iter().map(|row| (row.standing.key(), row)).collect();
@@ -173,12 +191,18 @@ impl Status {
         self.overview.applications == other.overview.applications
             && self.ungenerated == other.ungenerated
             && self.held == other.held
+            && self.replica_sets == other.replica_sets
             && self.turn == other.turn
             && self
                 .rollouts
                 .iter()
                 .map(Summary::in_full)
                 .eq(other.rollouts.iter().map(Summary::in_full))
+    }
+
+    fn replica_set_table(&self, qualified: bool) -> String {
+        let cells = |set: &Brief| set.cells(replica_set_name(set, qualified));
+        table(["STATE", "REPLICA SET", "MESSAGE"], self.replica_sets.iter().map(cells))
     }
 
     /// What needs a person, and may have no Application to show it.
@@ -211,7 +235,14 @@ impl Status {
                 let (app, cluster) = (standing.key(), &standing.cluster);
                 format!("A prune of {app} on {cluster} is held; see `towline deletions list -A`.")
             });
-        sets.chain(self.turn.clone()).chain(rollouts).chain(held).chain(prunes).collect()
+        let replica_sets = self.replica_sets.iter();
+        let replica_sets = replica_sets.flat_map(|it| it.notices(&replica_set_name(it, qualified)));
+        sets.chain(self.turn.clone())
+            .chain(rollouts)
+            .chain(replica_sets)
+            .chain(held)
+            .chain(prunes)
+            .collect()
     }
 }
 
@@ -270,6 +301,10 @@ fn set_cells(set: &SetTotals, qualified: bool) -> [String; 5] {
         [set.clusters, set.synced, set.healthy].map(|n| n.to_string());
     let name = shown(&set.namespace, &set.name, qualified);
     [set.verdict.as_str().to_owned(), name, clusters, synced, healthy]
+}
+
+fn replica_set_name(set: &Brief, qualified: bool) -> String {
+    format!("{SHORT_NAME}/{}", shown(&set.namespace, &set.name, qualified))
 }
 
 fn shown(namespace: &str, name: &str, qualified: bool) -> String {

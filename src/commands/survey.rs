@@ -13,6 +13,7 @@ use towline_schema::{
         self,
         wire::{annotation, label},
     },
+    replica_set::ManifestWorkReplicaSet,
     subject::{Kind, Subject},
 };
 use towline_status_aggregator::{Board, HeldDeletion, Overview, Sources};
@@ -30,6 +31,8 @@ pub(crate) struct Survey {
     pub(crate) board: Board,
     /// Not everybody may read them.
     sets: Result<Cache<ApplicationSet>, Error>,
+    /// Only without a name, and only if the hub has the kind and this user may read it.
+    replica_sets: Option<Cache<ManifestWorkReplicaSet>>,
     set_changes: Arc<Notify>,
     /// An ApplicationSet, an Application, or one of each.
     pub(crate) subject: Option<ObjectKey>,
@@ -63,10 +66,10 @@ pub(crate) struct Ungenerated {
 impl Survey {
     pub(crate) async fn open(
         common: &Common,
+        client: Client,
         name: Option<&str>,
         span: Span,
     ) -> anyhow::Result<Self> {
-        let client = common.connect().await?;
         let subject = match name {
             Some(name) => Some(common.locate(&client, name).await?),
             None => None,
@@ -79,6 +82,8 @@ impl Survey {
         let scope = scope.unwrap_or_else(|| common.scope(&client));
         let applications = Cache::start(Api::new(&client), scope.clone());
         applications.first_attempt().await?;
+        let replica_sets =
+            subject.is_none().then(|| Cache::start(Api::new(&client), scope.clone()));
         let sets = Cache::start(Api::new(&client), scope);
         let set_changes = Arc::new(Notify::new());
         let notify = Arc::clone(&set_changes);
@@ -91,9 +96,13 @@ impl Survey {
         let clusters = Cache::start(Api::new(&client), Scope::all());
         works.first_attempt().await?;
         clusters.first_attempt().await?;
+        let replica_sets = match replica_sets {
+            Some(sets) => sets.first_attempt().await.ok().map(|()| sets),
+            None => None,
+        };
         let board = Board::new(Sources::new(&client, applications, works, clusters));
         board.fill().await;
-        let survey = Self { client, board, sets, set_changes, subject, kind };
+        let survey = Self { client, board, sets, replica_sets, set_changes, subject, kind };
         survey.require_subject().await?;
         if let Some(key) = survey.subject.as_ref().filter(|key| survey.is_ambiguous(key)) {
             note_namesakes(key, "this covers both");
@@ -164,6 +173,13 @@ impl Survey {
         let mut parents = summaries(others);
         parents.retain(|rollout| rollout.progress_of(&unborn.name).is_some());
         parents
+    }
+
+    /// The replica sets in view, by name.
+    pub(crate) fn replica_sets(&self) -> Vec<Arc<ManifestWorkReplicaSet>> {
+        let mut sets = self.replica_sets.as_ref().map(Cache::all).unwrap_or_default();
+        sets.sort_by_key(|set| set.key());
+        sets
     }
 
     /// The set that was named, if there is one and this user may read it.

@@ -6,11 +6,11 @@ mod revision;
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use clap::Args;
 use tokio::time::{Instant, sleep, timeout};
-use towline_runtime::Api;
-use towline_schema::{rollout::Record, subject::Kind, text::short_revision};
+use towline_runtime::{Api, Client};
+use towline_schema::{meta::Meta, rollout::Record, subject::Kind, text::short_revision};
 
 use self::{
     progress::{Progress, failures_since, first_unfailed},
@@ -19,6 +19,7 @@ use self::{
 use super::{
     common::Common,
     interruption::interruptible,
+    replica_set,
     status::application_table,
     survey::{Span, Survey},
     terminal::printable,
@@ -34,7 +35,7 @@ const GIT_PATIENCE: Duration = Duration::from_secs(45);
 
 #[derive(Args)]
 pub(crate) struct WaitArgs {
-    /// An ApplicationSet or an Application
+    /// An ApplicationSet, an Application or a ManifestWorkReplicaSet
     name: String,
     /// Wait for this commit, or a later one that contains it
     #[arg(long, value_parser = revision::hash, value_name = "COMMIT")]
@@ -57,11 +58,22 @@ impl WaitArgs {
     async fn wait(&self) -> anyhow::Result<()> {
         let (start, looks_once) = (Instant::now(), self.timeout.is_zero());
         let left = || self.timeout.saturating_sub(start.elapsed());
+        let client = self.common.connect().await?;
+        if let Some(set) = replica_set::find(&self.common, &client, &self.name).await? {
+            ensure!(
+                self.revision.is_none(),
+                "a ManifestWorkReplicaSet has no commits; leave out --revision"
+            );
+            return replica_set::wait::until_ready(&self.common, &client, set.key(), self.timeout)
+                .await;
+        }
         // First, because a survey might see the set's new status before its new Applications.
-        if !looks_once && let Ok(outcome) = timeout(self.timeout, self.until_generated()).await {
+        if !looks_once
+            && let Ok(outcome) = timeout(self.timeout, self.until_generated(&client)).await
+        {
             outcome?;
         }
-        let survey = Survey::open(&self.common, Some(&self.name), Span::Ongoing).await?;
+        let survey = Survey::open(&self.common, client, Some(&self.name), Span::Ongoing).await?;
         let wanted = |hash| Wanted::new(hash, self.allow_local_repositories, looks_once);
         let mut wanted = self.revision.clone().map(wanted);
         let since = record(&survey).as_ref().map_or(0, first_unfailed);
@@ -118,13 +130,12 @@ impl WaitArgs {
         Ok(())
     }
 
-    async fn until_generated(&self) -> anyhow::Result<()> {
-        let client = self.common.connect().await?;
-        let subject = self.common.locate(&client, &self.name).await?;
+    async fn until_generated(&self, client: &Client) -> anyhow::Result<()> {
+        let subject = self.common.locate(client, &self.name).await?;
         if !subject.may_be(Kind::ApplicationSet) {
             return Ok(());
         }
-        let (sets, key) = (Api::new(&client), subject.key);
+        let (sets, key) = (Api::new(client), subject.key);
         if self.revision.is_some() {
             generation::refresh(&sets, &key).await;
         }

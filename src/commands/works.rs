@@ -9,6 +9,7 @@ use towline_runtime::{Api, Client, Scope};
 use towline_schema::{
     meta::{Meta, ObjectKey},
     pull::{FreezeOrder, PullWork},
+    replica_set::Replica,
     subject::Kind,
     work::ManifestWork,
 };
@@ -54,6 +55,11 @@ impl Works {
             |work: PullWork<'_>| orders.get(work.cluster()).is_some_and(|it| it.stops(work));
         works.retain(|&work| (work.is_frozen() && !work.is_releasing()) || is_stopped(work));
         works
+    }
+
+    /// Those of replica sets.
+    pub(super) fn replicas(&self) -> impl Iterator<Item = Replica<'_>> {
+        self.0.iter().filter_map(Replica::new)
     }
 
     /// Those of one Application. It is an error if there are none.

@@ -92,7 +92,9 @@ impl ManifestLimit {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Deletion brake, for the Applications of each hub namespace")]
+#[command(
+    next_help_heading = "Deletion brake, for the Applications and for the replica sets of each hub namespace"
+)]
 struct BrakeArgs {
     /// How long deletions wait to see whether more follow [default: 2s]
     #[arg(long = "deletion-settle", env = "TOWLINE_DELETION_SETTLE", value_parser = duration, value_name = "DURATION")]

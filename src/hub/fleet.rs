@@ -2,7 +2,7 @@
 
 use clap::{Args, ValueEnum};
 use towline_clusters::{Judge, run_gitops_clusters, run_placement};
-use towline_propagation::Caches;
+use towline_propagation::{Caches, Options};
 use towline_runtime::{Client, Lookout, Shutdown};
 use towline_schema::counterpart::Counterpart;
 
@@ -30,6 +30,15 @@ pub(super) struct FleetArgs {
         value_name = "WHO"
     )]
     gitops_clusters: Who,
+    /// Who serves ManifestWorkReplicaSets
+    #[arg(
+        long,
+        env = "TOWLINE_REPLICA_SETS",
+        value_enum,
+        default_value = "auto",
+        value_name = "WHO"
+    )]
+    replica_sets: Who,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -56,13 +65,25 @@ impl FleetArgs {
         &self,
         client: &Client,
         namespace: &str,
-        Caches { clusters, decisions, .. }: &Caches,
+        Caches { works, clusters, decisions, .. }: &Caches,
+        limits: Options,
         shutdown: &Shutdown,
     ) {
         let hub = Hub { client, namespace, shutdown };
         let placement = run_placement(client, clusters, decisions, shutdown);
         let gitops_clusters = run_gitops_clusters(client, clusters, decisions, shutdown);
+        let shared = towline_replica_sets::Hub {
+            client: client.clone(),
+            namespace: namespace.into(),
+            works: works.clone(),
+            clusters: clusters.clone(),
+            decisions: decisions.clone(),
+            manifest_limit: limits.manifest_limit,
+            brake: limits.brake,
+        };
+        let replica_sets = towline_replica_sets::run(shared, shutdown);
         tokio::join!(
+            hub.run(self.replica_sets, Counterpart::ReplicaSets, Box::pin(replica_sets)),
             hub.run(self.placement, Counterpart::Placement, Box::pin(placement)),
             hub.run(self.gitops_clusters, Counterpart::GitOpsClusters, Box::pin(gitops_clusters)),
         );

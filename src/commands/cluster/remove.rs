@@ -9,6 +9,7 @@ use towline_clusters::membership::{ClusterName, Member};
 use towline_schema::{
     meta::Meta,
     pull::PullWork,
+    replica_set::Replica,
     work::{ManifestWork, PropagationPolicy, wire::WORK_FINALIZER},
 };
 
@@ -109,7 +110,9 @@ async fn delete_within(
         return Ok(deleted?);
     }
     let awaited = names(&member.works().await?, |work| {
-        work.is_deleting() || PullWork::new(work).is_some_and(|work| !work.is_confirmed())
+        work.is_deleting()
+            || PullWork::new(work).is_some_and(|work| !work.is_confirmed())
+            || Replica::new(work).is_some_and(|work| work.answer().is_none())
     });
     bail!(
         "the agent of {name} has not finished with these works within {}: {}. It keeps its \
@@ -145,8 +148,14 @@ impl Outcome<'_> {
     }
 }
 
+/// A replica set's work is armed for the removal too.
 fn policy(work: &ManifestWork) -> PropagationPolicy {
-    work.spec.delete_option.as_ref().map(|option| option.propagation_policy).unwrap_or_default()
+    let withheld = Replica::new(work).filter(|_| !work.is_deleting()).map(Replica::delete_option);
+    withheld
+        .as_ref()
+        .or(work.spec.delete_option.as_ref())
+        .map(|option| option.propagation_policy)
+        .unwrap_or_default()
 }
 
 /// An Application's work is armed for the removal, unless it is too late for that.

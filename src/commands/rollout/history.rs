@@ -2,9 +2,8 @@
 
 use serde::Serialize;
 use towline_schema::{
-    argo::ApplicationSet,
     meta::{Meta, ObjectKey},
-    rollout::{Change, Phase, Rollout},
+    rollout::{Change, Phase, Record, Rollout},
 };
 use towline_status_aggregator::age;
 
@@ -20,8 +19,8 @@ struct History {
     good: Option<Change>,
 }
 
-pub(super) fn show(common: &Common, set: &ApplicationSet) -> anyhow::Result<()> {
-    let (ObjectKey { namespace, name }, record) = (set.key(), set.rollouts().unwrap_or_default());
+pub(super) fn show(common: &Common, set: &impl Meta) -> anyhow::Result<()> {
+    let (ObjectKey { namespace, name }, record) = (set.key(), Record::of(set).unwrap_or_default());
     let rollouts = [record.current].into_iter().chain(record.history);
     let rollouts = rollouts.filter(|rollout| rollout.change.number > 0).collect();
     let history = History { namespace, name, rollouts, good: record.good };

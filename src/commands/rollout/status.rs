@@ -1,22 +1,22 @@
 //! `towline rollout status`: the steps with their Applications, as they change.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Args;
 use serde::Serialize;
-use tokio::{sync::Notify, time::timeout};
-use towline_runtime::{Cache, Scope};
+use tokio::time::timeout;
+use towline_runtime::Client;
 use towline_schema::{
-    argo::ApplicationSet,
     meta::Meta,
-    rollout::{ApplicationProgress, ProgressStatus, Record, StepState, condition},
+    rollout::{ApplicationProgress, ProgressStatus, Record, StepState},
     text::some_of,
 };
 
-use super::{SetName, Summary, require_rolling};
+use super::{SetName, Staged, Summary};
 use crate::commands::{
     common::{Common, Output},
+    followed::Followed,
     terminal::{for_terminal, table, write_line},
 };
 
@@ -27,7 +27,7 @@ const STATUS_LAG: Duration = Duration::from_secs(2);
 #[derive(Args)]
 pub(super) struct StatusArgs {
     #[command(flatten)]
-    set: SetName,
+    pub(super) set: SetName,
     /// Look once, and do not follow
     #[arg(long)]
     once: bool,
@@ -41,22 +41,22 @@ struct Status {
 }
 
 impl StatusArgs {
-    pub(super) async fn run(self, common: &Common) -> anyhow::Result<()> {
-        let (api, set) = self.set.find(common).await?;
-        let (key, changed) = (set.key(), Arc::new(Notify::new()));
-        let sets = Cache::start(api, Scope::object(&key));
-        sets.first_attempt().await?;
-        let notify = Arc::clone(&changed);
-        sets.subscribe(move |_, _| notify.notify_one());
-
+    pub(super) async fn run<K: Staged>(
+        self,
+        common: &Common,
+        client: &Client,
+        set: &K,
+    ) -> anyhow::Result<()> {
+        let key = set.key();
+        let followed = Followed::<K>::start(client, key.clone()).await?;
         let mut shown: Option<Status> = None;
         loop {
-            let set = sets.get(&key).with_context(|| format!("ApplicationSet {key} is gone"))?;
-            require_rolling(&set)?;
-            if lags(&set) && timeout(STATUS_LAG, changed.notified()).await.is_ok() {
+            let set = followed.get()?;
+            if lags(&*set) && timeout(STATUS_LAG, followed.changed()).await.is_ok() {
                 continue;
             }
-            let status = Status::of(&set);
+            let status =
+                Status { summary: set.summary(), applications: set.progress(client).await? };
             if self.once {
                 return common.print(&status, || status.describe());
             }
@@ -76,28 +76,22 @@ impl StatusArgs {
                 return Ok(());
             }
             shown = Some(status);
-            changed.notified().await;
+            followed.changed().await;
         }
     }
 }
 
 /// Whether the set's status is about an earlier state of its record.
-fn lags(set: &ApplicationSet) -> bool {
-    let progressing = set.status.conditions.iter().find(|it| it.type_ == condition::PROGRESSING);
-    set.rollouts().is_some_and(|record| {
-        progressing.is_none_or(|condition| !condition.message.starts_with(&record.headline()))
-    })
+fn lags(set: &impl Staged) -> bool {
+    Record::of(set)
+        .is_some_and(|it| set.account().is_none_or(|told| !told.starts_with(&it.headline())))
 }
 
 impl Status {
-    fn of(set: &ApplicationSet) -> Self {
-        let mut summary = Summary::of(set);
-        Self { applications: std::mem::take(&mut summary.applications), summary }
-    }
-
     fn describe(&self) -> String {
         let steps = self.steps();
-        let header = ["STATE", "STEP", "READY", "APPLICATIONS"];
+        let members = self.summary.record.as_ref().map(|record| record.members).unwrap_or_default();
+        let header = ["STATE", "STEP", "READY", &format!("{}S", members.noun().to_uppercase())];
         let steps = (!steps.is_empty()).then(|| table(header, steps.into_values()));
         steps.into_iter().chain([self.summary.in_full()]).collect::<Vec<_>>().join("\n\n")
     }

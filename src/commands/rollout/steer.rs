@@ -8,15 +8,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
-use towline_runtime::Api;
+use towline_runtime::{Api, Client};
 use towline_schema::{
-    argo::ApplicationSet,
     meta::{Meta, ObjectKey},
     patch::guarded,
-    rollout::{Record, Request, Wait, annotation},
+    rollout::{Members, Record, Request, Wait, annotation, is_paused},
 };
 
-use super::{SetName, Summary};
+use super::{SetName, Staged, Summary};
 use crate::{commands::common::Common, flags::duration};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -26,7 +25,7 @@ const MAX_CONFLICTS: usize = 10;
 #[derive(Args)]
 pub(super) struct RequestArgs {
     #[command(flatten)]
-    set: SetName,
+    pub(super) set: SetName,
     /// Do nothing unless the current change has this number
     #[arg(long, value_name = "N")]
     change: Option<u64>,
@@ -41,7 +40,7 @@ pub(super) struct ApproveArgs {
     #[arg(long, value_name = "N")]
     step: Option<usize>,
     #[command(flatten)]
-    request: RequestArgs,
+    pub(super) request: RequestArgs,
 }
 
 #[derive(Args)]
@@ -50,7 +49,7 @@ pub(super) struct UndoArgs {
     #[arg(long, value_name = "N")]
     to: Option<u64>,
     #[command(flatten)]
-    request: RequestArgs,
+    pub(super) request: RequestArgs,
 }
 
 #[derive(Serialize)]
@@ -60,28 +59,38 @@ struct Granted {
     summary: Summary,
 }
 
-pub(super) async fn set_paused(common: &Common, set: &SetName, paused: bool) -> anyhow::Result<()> {
-    let (api, set) = set.find(common).await?;
+pub(super) async fn set_paused<K: Staged>(
+    common: &Common,
+    client: &Client,
+    set: &K,
+    paused: bool,
+) -> anyhow::Result<()> {
     let patch =
         json!({"metadata": {"annotations": {annotation::PAUSED: paused.then_some("true")}}});
-    let (key, was_paused) = (set.key(), set.is_paused());
-    let summary = Summary::of(&api.merge_patch(&key, &patch).await?);
+    let (key, was_paused) = (set.key(), is_paused(set));
+    let summary = Api::<K>::new(client).merge_patch(&key, &patch).await?.summary();
     let request = if paused { "pause" } else { "resume" }.to_owned();
     common.print(&Granted { request, summary }, || match (was_paused, paused) {
         (true, true) => format!("{key} was paused already."),
         (false, false) => format!("{key} was not paused."),
-        (true, false) => format!("Resumed {key}.\n{}", how_to_follow(&key)),
+        (true, false) => format!("Resumed {key}.\n{}", how_to_follow(K::MEMBERS, &key)),
         (false, true) => format!(
-            "Paused {key}. Each Application keeps the change that it has, and nothing is rolled \
-             back, until: towline rollout resume {} -n {}",
-            key.name, key.namespace
+            "Paused {key}. Each {} keeps the change that it has, and nothing is rolled \
+             back, until: towline rollout resume {}",
+            K::MEMBERS.noun(),
+            K::MEMBERS.argument(&key)
         ),
     })
 }
 
 impl ApproveArgs {
-    pub(super) async fn run(self, common: &Common) -> anyhow::Result<()> {
-        let asking = self.request.prepare(common).await?;
+    pub(super) async fn run<K: Staged>(
+        self,
+        common: &Common,
+        client: &Client,
+        set: &K,
+    ) -> anyhow::Result<()> {
+        let asking = self.request.prepare(common, client, set)?;
         let Asking { key, change, record, .. } = &asking;
         let waiting = (record.waiting == Some(Wait::Approval)).then_some(record.current.step);
         let Some(step) = self.step.or(waiting) else {
@@ -96,27 +105,44 @@ impl ApproveArgs {
 }
 
 impl UndoArgs {
-    pub(super) async fn run(self, common: &Common) -> anyhow::Result<()> {
-        let asking = self.request.prepare(common).await?;
+    pub(super) async fn run<K: Staged>(
+        self,
+        common: &Common,
+        client: &Client,
+        set: &K,
+    ) -> anyhow::Result<()> {
+        let asking = self.request.prepare(common, client, set)?;
         let request = Request::Undo { change: asking.change, to: self.to };
         let Record { current, good, .. } = asking.rehearse(request, &asking.record)?;
         let (key, from, to) = (&asking.key, current.change, good.unwrap_or_default());
-        let caveat = "Hooks run again, and data is not restored.";
+        let caveat = match K::MEMBERS {
+            Members::Applications => "Hooks run again, and data is not restored.",
+            _ => "Data is not restored.",
+        };
         common.confirm(&format!("Roll {key} back from change {from} to {to}? {caveat}"))?;
         asking.send(request, &format!("Rolling {key} back to change {to}. {caveat}")).await
     }
 }
 
 impl RequestArgs {
-    pub(super) async fn retry(self, common: &Common) -> anyhow::Result<()> {
-        let asking = self.prepare(common).await?;
+    pub(super) async fn retry(
+        self,
+        common: &Common,
+        client: &Client,
+        set: &impl Staged,
+    ) -> anyhow::Result<()> {
+        let asking = self.prepare(common, client, set)?;
         let done = format!("Rolling change {} out again.", asking.record.current.change);
         asking.send(Request::Retry { change: asking.change }, &done).await
     }
 
-    async fn prepare<'a>(&self, common: &'a Common) -> anyhow::Result<Asking<'a>> {
-        let (api, set) = self.set.find(common).await?;
-        let (key, record) = (set.key(), Summary::of(&set).record);
+    fn prepare<'a, K: Staged>(
+        &self,
+        common: &'a Common,
+        client: &Client,
+        set: &K,
+    ) -> anyhow::Result<Asking<'a, K>> {
+        let (api, key, record) = (Api::new(client), set.key(), set.summary().record);
         let record = record.with_context(|| {
             format!("no rollout of {key} has begun; `towline explain {key}` says why")
         })?;
@@ -126,9 +152,9 @@ impl RequestArgs {
 }
 
 /// A request in the making.
-struct Asking<'a> {
+struct Asking<'a, K> {
     common: &'a Common,
-    api: Api<ApplicationSet>,
+    api: Api<K>,
     key: ObjectKey,
     /// As the user saw it.
     record: Record,
@@ -136,17 +162,18 @@ struct Asking<'a> {
     patience: Duration,
 }
 
-impl Asking<'_> {
+impl<K: Staged> Asking<'_, K> {
     async fn send(&self, request: Request, done: &str) -> anyhow::Result<()> {
         let before = self.write(request).await?;
         let set = self.answer(request).await?;
-        let after = set.rollouts().unwrap_or_default();
+        let after = Record::of(&set).unwrap_or_default();
         if !was_granted(request, &before, &after) {
             self.rehearse(request, &after)?;
             bail!("`{request}` was removed from {}, and has had no effect; try again", self.key);
         }
-        let summary = Summary::of(&set);
-        let next = if summary.paused { summary.in_full() } else { how_to_follow(&self.key) };
+        let summary = set.summary();
+        let next =
+            if summary.paused { summary.in_full() } else { how_to_follow(K::MEMBERS, &self.key) };
         let granted = Granted { request: request.to_string(), summary };
         self.common.print(&granted, || format!("{done}\n{next}"))
     }
@@ -168,10 +195,10 @@ impl Asking<'_> {
             {
                 bail!("the hub has yet to answer `{other}`; {}", self.if_unanswered());
             }
-            let record = set.rollouts().unwrap_or_default();
+            let record = Record::of(&set).unwrap_or_default();
             self.rehearse(request, &record)?;
             let patch = json!({"metadata": {"annotations": {annotation::REQUEST: text}}});
-            match self.api.merge_patch(&self.key, &guarded(&set.metadata, patch)).await {
+            match self.api.merge_patch(&self.key, &guarded(set.meta(), patch)).await {
                 Err(error) if error.is_conflict() && conflicts < MAX_CONFLICTS => conflicts += 1,
                 written => return Ok(written.map(|_| record)?),
             }
@@ -179,7 +206,7 @@ impl Asking<'_> {
     }
 
     /// The set, once the hub has taken the request off it.
-    async fn answer(&self, request: Request) -> anyhow::Result<ApplicationSet> {
+    async fn answer(&self, request: Request) -> anyhow::Result<K> {
         let asked = Instant::now();
         loop {
             let set = self.read().await?;
@@ -196,16 +223,17 @@ impl Asking<'_> {
         }
     }
 
-    async fn read(&self) -> anyhow::Result<ApplicationSet> {
+    async fn read(&self) -> anyhow::Result<K> {
         let set = self.api.get(&self.key).await?;
-        set.with_context(|| format!("ApplicationSet {} is gone", self.key))
+        set.with_context(|| format!("{} {} is gone", K::kind(&()), self.key))
     }
 
     fn if_unanswered(&self) -> String {
         let ObjectKey { namespace, name } = &self.key;
         format!(
             "check that `towline hub` is running. To withdraw that request: \
-             kubectl annotate applicationset {name} -n {namespace} {}-",
+             kubectl annotate {} {name} -n {namespace} {}-",
+            K::kind(&()).to_lowercase(),
             annotation::REQUEST
         )
     }
@@ -230,8 +258,8 @@ fn was_granted(request: Request, before: &Record, after: &Record) -> bool {
     })
 }
 
-fn how_to_follow(ObjectKey { namespace, name }: &ObjectKey) -> String {
-    format!("To follow it: towline rollout status {name} -n {namespace}")
+fn how_to_follow(members: Members, set: &ObjectKey) -> String {
+    format!("To follow it: towline rollout status {}", members.argument(set))
 }
 
 #[cfg(test)]

@@ -4,7 +4,11 @@ use serde::Serialize;
 use towline_schema::{
     argo::{Application, ApplicationSet, set::GENERATED_BY},
     meta::{Meta, ObjectKey},
-    rollout::{ApplicationProgress, Phase, ProgressStatus, Record, Wait, annotation, condition},
+    replica_set::ManifestWorkReplicaSet,
+    rollout::{
+        ApplicationProgress, Members, Phase, ProgressStatus, Record, Wait, annotation, condition,
+        is_paused,
+    },
 };
 
 const NOT_BEGUN: &str = "No rollout has begun.";
@@ -26,7 +30,7 @@ pub(crate) struct Summary {
     #[serde(skip)]
     pub(crate) applications: Vec<ApplicationProgress>,
     #[serde(skip)]
-    has_error: bool,
+    pub(crate) has_error: bool,
 }
 
 /// Whether Argo CD's controller generates a set, and so runs its `RollingSync` without a record.
@@ -53,12 +57,21 @@ pub(crate) fn is_argo_cds<'a>(
 impl Summary {
     /// The rollout of a set whose strategy is `RollingSync`.
     pub(crate) fn of(set: &ApplicationSet) -> Self {
-        let (key, paused) = (set.key(), set.is_paused());
-        let record = set.rollouts();
+        let listed = set.status.application_status.as_ref().and_then(|json| json.parse().ok());
+        let summary = Self::new(set, Members::Applications, set.is_status_stale(), set.error());
+        Self { applications: listed.unwrap_or_default(), ..summary }
+    }
+
+    pub(crate) fn of_replica_set(set: &ManifestWorkReplicaSet) -> Self {
+        Self::new(set, Members::Clusters, set.is_status_stale(), set.error())
+    }
+
+    fn new(set: &impl Meta, members: Members, is_status_stale: bool, error: Option<&str>) -> Self {
+        let (key, paused, record) = (set.key(), is_paused(set), Record::of(set));
         let is_stale = set.annotation(annotation::REQUEST).is_some()
-            || record.as_ref().map_or(set.is_status_stale(), |record| {
+            || record.as_ref().map_or(is_status_stale, |record| {
                 // The hub does not get as far as the record with a spec that it cannot read.
-                let is_refused = set.error().is_some() && !set.is_status_stale();
+                let is_refused = error.is_some() && !is_status_stale;
                 (record.generation != set.generation() && !is_refused)
                     || (record.waiting == Some(Wait::Resume) && !paused)
             });
@@ -66,16 +79,15 @@ impl Summary {
 
         let mut remarks = record.as_ref().map(Record::remarks).unwrap_or_default();
         let mut commands = record.as_ref().map(|record| record.commands(&key)).unwrap_or_default();
-        remarks.extend(set.error().map(|error| format!("The set has an error: {error}")));
+        remarks.extend(error.map(|error| format!("The set has an error: {error}")));
         if paused && record.as_ref().is_none_or(|record| record.waiting != Some(Wait::Resume)) {
-            remarks.push("The set is paused, so no Application is changed.".into());
-            commands.push(format!("towline rollout resume {} -n {}", key.name, key.namespace));
+            remarks.push(format!("The set is paused, so no {} is changed.", members.noun()));
+            commands.push(format!("towline rollout resume {}", members.argument(&key)));
         }
         if is_stale {
             remarks.push("The hub has yet to answer the last edit or request.".into());
             commands.clear();
         }
-        let applications = set.status.application_status.as_ref();
         let ObjectKey { namespace, name } = key;
         Self {
             namespace,
@@ -86,8 +98,8 @@ impl Summary {
             paused,
             is_stale,
             record,
-            applications: applications.and_then(|json| json.parse().ok()).unwrap_or_default(),
-            has_error: set.error().is_some(),
+            applications: Vec::new(),
+            has_error: error.is_some(),
         }
     }
 

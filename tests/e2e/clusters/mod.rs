@@ -8,6 +8,7 @@ mod joining;
 mod leaving;
 mod mirrors;
 mod placement;
+mod replica_sets;
 mod upgrading_agents;
 
 use std::{

@@ -31,3 +31,5 @@ pub(crate) const GITOPS_CLUSTER: Kind =
     Kind::new("apps.open-cluster-management.io/v1beta1", "GitOpsCluster");
 pub(crate) const REPORT: Kind =
     Kind::new("apps.open-cluster-management.io/v1alpha1", "MulticlusterApplicationSetReport");
+pub(crate) const REPLICA_SET: Kind =
+    Kind::new("work.open-cluster-management.io/v1alpha1", "ManifestWorkReplicaSet");

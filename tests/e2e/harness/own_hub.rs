@@ -12,8 +12,8 @@ use towline_schema::crds;
 use super::tenant::hub_launch;
 use super::{
     APP_PROJECT, APPLICATION, APPLICATION_SET, CONFIG_MAP, Cluster, DEPLOYMENT, GITOPS_CLUSTER,
-    Kind, LEASE, Launch, MANAGED_CLUSTER, Object, PLACEMENT, PLACEMENT_DECISION, REPORT, Tenant,
-    WORK, servers,
+    Kind, LEASE, Launch, MANAGED_CLUSTER, Object, PLACEMENT, PLACEMENT_DECISION, REPLICA_SET,
+    REPORT, Tenant, WORK, servers,
 };
 
 const SWITCH: &str = "multicluster-integrations-config";
@@ -24,7 +24,8 @@ static TAKEN: Mutex<[bool; POOL_SIZE]> = Mutex::new([false; POOL_SIZE]);
 static RETURNED: Condvar = Condvar::new();
 
 /// What an earlier test may have left that a hub would act on.
-const LEFTOVERS: [Kind; 12] = [
+const LEFTOVERS: [Kind; 13] = [
+    REPLICA_SET,
     GITOPS_CLUSTER,
     PLACEMENT,
     APPLICATION,

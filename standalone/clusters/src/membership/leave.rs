@@ -16,7 +16,8 @@ use towline_schema::{
     cluster::{HEARTBEAT_LEASE, ManagedCluster},
     credential::{Answer, Contents, Parcel},
     meta::{Meta, ObjectKey},
-    pull::PullWork,
+    pull::{PullWork, wire::annotation::ARMED_UNTIL},
+    replica_set::Replica,
     work::{
         ManifestWork,
         wire::{ERRAND_LABEL, WORK_FINALIZER},
@@ -126,7 +127,7 @@ impl Member {
         delete::<Lease>(&self.hub, &ObjectKey::new(self.name.as_str(), HEARTBEAT_LEASE)).await
     }
 
-    /// Returns whether the agent has confirmed that every Application's work is armed.
+    /// Returns whether the agent has confirmed that every work is armed.
     async fn arm_all(&self) -> Result<bool, Error> {
         let mut are_all_armed = true;
         for work in self.works().await? {
@@ -142,11 +143,12 @@ impl Member {
         let mut awaited = HashSet::new();
         loop {
             for work in &self.works().await? {
-                let Some(delivery) = PullWork::new(work) else { continue };
-                if delivery.armed_until().is_some() && !work.is_deleting() {
+                let is_answered = PullWork::new(work).and_then(PullWork::answer).is_some()
+                    || Replica::new(work).and_then(Replica::answer).is_some();
+                if work.annotation(ARMED_UNTIL).is_some() && !work.is_deleting() {
                     awaited.insert(work.key());
                     unless_overtaken(disarm(&api, work).await)?;
-                } else if delivery.answer().is_some() {
+                } else if is_answered {
                     awaited.remove(&work.key());
                 }
             }
