@@ -74,6 +74,15 @@ impl ManifestWorkSpec {
         self.configs_for(id).find_map(|config| config.update_strategy.as_ref())
     }
 
+    /// The first condition rules that are set for an object.
+    pub fn rules_for(&self, id: &ResourceIdentifier) -> &[ConditionRule] {
+        let configs = self.manifest_configs.iter().filter(|it| it.resource_identifier.selects(id));
+        configs
+            .map(|it| &it.condition_rules[..])
+            .find(|rules| !rules.is_empty())
+            .unwrap_or_default()
+    }
+
     /// Whether an object outlives the work.
     pub fn orphans(&self, id: &ResourceIdentifier) -> bool {
         self.delete_option.as_ref().is_some_and(|option| option.orphans(id))

@@ -128,7 +128,7 @@ impl Manifest {
     pub(crate) fn reported(meta: &ResourceMeta) -> Self {
         let location = match meta.resource.as_str() {
             "" => Err(Fault::UnknownKind(meta.kind.clone())),
-            _ => Ok(Location::new(identifier(meta), &meta.version)),
+            _ => Ok(Location::new(meta.id(), &meta.version)),
         };
         Self { meta: meta.clone(), text: Value::Null.into(), location }
     }
@@ -158,11 +158,6 @@ pub(crate) fn may_name(manifests: &[Manifest], id: &ResourceIdentifier) -> bool 
 pub(crate) fn unknown_kinds(manifests: &[Manifest]) -> BTreeSet<Kind> {
     let is_unknown = |manifest: &&Manifest| matches!(manifest.location, Err(Fault::UnknownKind(_)));
     manifests.iter().filter(is_unknown).map(|manifest| kind_of(&manifest.meta)).collect()
-}
-
-pub(crate) fn identifier(meta: &ResourceMeta) -> ResourceIdentifier {
-    let ResourceMeta { group, resource, namespace, name, .. } = meta.clone();
-    ResourceIdentifier { group, resource, namespace, name }
 }
 
 fn kind_of(ResourceMeta { group, version, kind, .. }: &ResourceMeta) -> Kind {
@@ -199,7 +194,7 @@ fn locate(meta: &mut ResourceMeta, resolve: impl Fn(&Kind) -> Served) -> Result<
     } else if meta.namespace.is_empty() {
         return Err(Fault::NoNamespace);
     }
-    Ok(Location::new(identifier(meta), &meta.version))
+    Ok(Location::new(meta.id(), &meta.version))
 }
 
 fn rank(kind: &str) -> usize {

@@ -28,10 +28,7 @@ use towline_schema::{
 };
 
 use self::{mirroring::Mirroring, provide::NAMESPACE_IN_USE};
-use crate::{
-    conditions::{Finding, write_status},
-    placement::placement_of,
-};
+use crate::conditions::{Finding, write_status};
 
 const RECHECK: Duration = Duration::from_secs(30);
 
@@ -66,7 +63,7 @@ pub async fn run_gitops_clusters(
         secrets,
         clusters: clusters.clone(),
         own_clusters: clusters.index(|cluster| cluster.is_local().then_some(())),
-        decisions_of: decisions.index(placement_of),
+        decisions_of: decisions.index(PlacementDecision::placement),
         choices: decisions.index(|decision| {
             let namespace = decision.key().namespace;
             decision.clusters().map(|it| ObjectKey::new(&namespace, it)).collect::<Vec<_>>()

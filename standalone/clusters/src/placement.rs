@@ -51,7 +51,7 @@ pub async fn run_placement(
         bindings_in: bindings.index(|binding| [binding.key().namespace]),
         bindings,
         clusters: clusters.clone(),
-        decisions_of: decisions.index(placement_of),
+        decisions_of: decisions.index(PlacementDecision::placement),
         decisions: decisions.clone(),
     };
     let Controller { placements, sets, bindings, .. } = &controller;
@@ -69,11 +69,6 @@ pub async fn run_placement(
         }
     };
     tokio::join!(place, taints::run(clusters, shutdown));
-}
-
-/// The placement that a decision is labelled with.
-pub(crate) fn placement_of(decision: &PlacementDecision) -> Option<ObjectKey> {
-    Some(ObjectKey::new(decision.key().namespace, decision.label(label::PLACEMENT)?))
 }
 
 fn versions<'a>(
@@ -122,7 +117,7 @@ impl Controller {
         });
         let of_decisions = queue.clone();
         self.decisions.subscribe(move |old, new| {
-            let owners = old.into_iter().chain(new).filter_map(placement_of);
+            let owners = old.into_iter().chain(new).filter_map(PlacementDecision::placement);
             owners.for_each(|key| of_decisions.add(key));
         });
         let of_placements = queue.clone();

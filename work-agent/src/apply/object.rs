@@ -251,9 +251,7 @@ impl ObjectPass<'_> {
     }
 
     fn rules(&self, location: &Location) -> &[ConditionRule] {
-        let mut lists =
-            self.work.spec.configs_for(&location.id).map(|config| &config.condition_rules[..]);
-        lists.find(|rules| !rules.is_empty()).unwrap_or_default()
+        self.work.spec.rules_for(&location.id)
     }
 
     async fn evaluate_rules(

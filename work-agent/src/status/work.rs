@@ -25,7 +25,6 @@ use super::{
     },
     manifest,
 };
-use crate::manifest::identifier;
 
 /// Feedback beyond this would take a work past what etcd stores, and then no status is written.
 const MAX_WORK_FEEDBACK_BYTES: usize = 512 * 1024;
@@ -81,7 +80,7 @@ pub(crate) fn summarize(
     manifest::limit_messages(&mut manifests, MAX_WORK_MESSAGE_BYTES);
     let having = |type_| {
         let found = manifests.iter().filter(move |manifest| manifest.condition(type_).is_some());
-        found.map(|manifest| identifier(&manifest.resource_meta))
+        found.map(|manifest| manifest.resource_meta.id())
     };
 
     let mut summaries = from_rules(&manifests);
