@@ -14,7 +14,7 @@ spec:
   versions:
   - additionalPrinterColumns:
     - jsonPath: .status.summary.total
-      name: Works
+      name: Updated
       type: integer
     - jsonPath: .status.conditions[?(@.type=="ManifestworkApplied")].reason
       name: Applied

@@ -31,7 +31,7 @@ pub const SHORT_NAME: &str = "mwrs";
     derive = "Default",
     derive = "PartialEq",
     doc = "A ManifestWork for each cluster that some Placements choose.",
-    printcolumn = r#"{"name":"Works","type":"integer","jsonPath":".status.summary.total"}"#,
+    printcolumn = r#"{"name":"Updated","type":"integer","jsonPath":".status.summary.total"}"#,
     printcolumn = r#"{"name":"Applied","type":"string","jsonPath":".status.conditions[?(@.type==\"ManifestworkApplied\")].reason"}"#,
     printcolumn = r#"{"name":"Rollout","type":"string","jsonPath":".status.conditions[?(@.type==\"PlacementRolledOut\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#

@@ -35,6 +35,8 @@ pub struct Step {
     pub deadline: Option<SignedDuration>,
     /// The failures that it tolerates.
     pub max_failures: Amount,
+    /// Whether more failures than that make it wait for them to pass, rather than fail the change.
+    pub is_patient: bool,
     /// Whether it waits for a person.
     pub needs_approval: bool,
     /// Whether it waits while it has no member, rather than pass.

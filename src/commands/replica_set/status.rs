@@ -5,7 +5,10 @@ use towline_replica_sets::{Row, survey};
 use towline_runtime::Client;
 use towline_schema::{
     meta::Meta,
-    replica_set::{self, ManifestWorkReplicaSet, wire::condition},
+    replica_set::{
+        self, ManifestWorkReplicaSet,
+        wire::{condition, reason},
+    },
     rollout::{Phase, ProgressStatus},
     text::clip,
 };
@@ -47,10 +50,11 @@ impl Brief {
     pub(crate) fn of(set: &ManifestWorkReplicaSet) -> Self {
         let rollout = Summary::of_replica_set(set);
         let summary = set.status.as_ref().map(|status| status.summary).unwrap_or_default();
-        let has_failures = rollout.settled().is_some_and(|record| {
-            let is_short =
-                record.current.phase != Phase::Completed || summary.applied < summary.total;
-            is_short && !record.current.failures.is_empty()
+        let applied = set.condition(condition::APPLIED);
+        // Before a rollout has completed, that is also the reason while the works are on their way.
+        let has_failures = rollout.settled().is_some_and(|record| match record.current.phase {
+            Phase::Completed => applied.is_some_and(|it| it.reason == reason::NOT_AS_EXPECTED),
+            _ => !record.current.failures.is_empty(),
         });
         let is_failing =
             set.error().is_some() || rollout.has_failed() || has_failures || summary.degraded > 0;

@@ -85,12 +85,10 @@ impl Layout {
             )));
         }
         let annotations = Annotations::of(set, steps.len()).map_err(refuse)?;
-        // As in OCM, no failure keeps `All` from any cluster, unless it is to be rolled back.
-        let steps = steps.into_iter().map(|(type_, step)| match type_ {
-            RolloutType::All if !annotations.rolls_back => {
-                Step { max_failures: Amount::Percent(100), ..step }
-            }
-            _ => step,
+        // As in OCM, no failure keeps `All` from any of its clusters, unless it is to be rolled back.
+        let steps = steps.into_iter().map(|(type_, step)| Step {
+            is_patient: type_ == RolloutType::All && !annotations.rolls_back,
+            ..step
         });
         layout.policy = Policy {
             members: Members::Clusters,

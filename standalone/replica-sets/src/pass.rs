@@ -47,8 +47,8 @@ pub(crate) struct Memory {
     head: Option<(i64, Result<Arc<Template>, Refusal>)>,
     /// The last good template.
     good: Option<Arc<Template>>,
-    /// The name of the template that was last stored.
-    stored: String,
+    /// The template that was last stored.
+    stored: Option<Arc<Template>>,
     /// The change that was current when the templates of no further use were last deleted.
     tidied: u64,
     readiness: Readiness,
@@ -142,8 +142,8 @@ impl<'a> Pass<'a> {
         });
         refusal.inspect(|why| self.ignore(why));
         let is_current = record.current.change.snapshot == head.name;
-        if is_current && self.memory.stored != head.name {
-            self.store(&head).await?;
+        if is_current && self.memory.stored.as_ref().is_none_or(|it| it.name != head.name) {
+            self.store(&head, &record).await?;
         }
         self.save(&record, true).await?;
         let Some(orders) = orders else { return Ok(Some(Duration::ZERO)) };
@@ -169,7 +169,7 @@ impl<'a> Pass<'a> {
         Ok([handed?, removed?].into_iter().flatten().min())
     }
 
-    /// A rollback whose template has been lost would delete nothing and restore nothing, so it halts.
+    /// A rollback whose template has been lost has nothing to return to, so it halts.
     async fn load_good(&mut self, record: &mut Record) -> Result<Option<Arc<Template>>, Error> {
         let wanted = record.good.as_ref().filter(|_| record.current.phase != Phase::Completed);
         let Some(name) = wanted.map(|good| good.snapshot.clone()) else {
@@ -208,10 +208,15 @@ impl<'a> Pass<'a> {
     }
 
     /// No cluster gets a change that could not be returned to later.
-    async fn store(&mut self, head: &Template) -> Result<(), Error> {
+    async fn store(&mut self, head: &Arc<Template>, record: &Record) -> Result<(), Error> {
+        // Its Secret may have been deleted since, and is needed from now on.
+        let is_good = |it: &&Arc<Template>| record.good.iter().any(|good| good.snapshot == it.name);
+        if let Some(outgoing) = self.memory.stored.as_ref().filter(is_good) {
+            self.controller.store.put(&self.set, outgoing).await?;
+        }
         let stored = self.controller.store.put(&self.set, head).await;
         match &stored {
-            Ok(()) => self.memory.stored.clone_from(&head.name),
+            Ok(()) => self.memory.stored = Some(Arc::clone(head)),
             Err(error) if error.is_lasting() => {
                 self.refuse(&Refusal::new(reason::NOT_STORED, format!("the hub {error}"))).await?;
             }
@@ -226,6 +231,9 @@ impl<'a> Pass<'a> {
             (works.own.values().filter_map(|it| Replica::new(it)))
                 .partition(|work| layout.seats.contains_key(work.cluster()));
         self.controller.cancel_deletions(&placed).await?;
+        if is_paused(&*self.set) {
+            return Ok(None);
+        }
         let unplaced = unplaced.into_iter().map(|work| (work, Cause::Intended));
         self.controller
             .remove(&self.set.key(), Some(&self.set), unplaced.chain(surplus(&works)))

@@ -20,7 +20,7 @@ use towline_schema::{
     },
 };
 
-use crate::template::{Named, Template};
+use crate::template::{Named, Template, is_container};
 
 /// Takes the next of those steps, if any is due. `next` has just the template, and orphans it all.
 pub(crate) fn advance(next: &mut ManifestWork, live: Replica<'_>, template: &Template) {
@@ -65,11 +65,11 @@ fn dropped<'a>(live: Replica<'a>, template: &Template, is_rollback: bool) -> Vec
     };
     let earlier = live.delete_option();
     let is_kept = |object: &&ResourceMeta| {
-        let id = object.id();
+        let (id, ResourceMeta { group, kind, .. }) = (object.id(), object);
         earlier.orphans(&id)
             || template.spec.orphans(&id)
             || spec.strategy_for(&id).is_some_and(|it| it.type_ == StrategyType::ReadOnly)
-            || (is_rollback && holds_data(&object.group, &object.kind))
+            || (is_rollback && (holds_data(group, kind) || is_container(group, kind)))
     };
     let objects = present.map(|object| &object.resource_meta);
     let mut dropped: Vec<_> = objects.filter(is_dropped).filter(|it| !is_kept(it)).collect();

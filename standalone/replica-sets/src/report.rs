@@ -75,12 +75,8 @@ fn health(work: Replica<'_>) -> (Wellbeing, Option<String>) {
 
 /// Whether a rule gives any of its objects this condition.
 fn is_ruled(work: Replica<'_>, type_: &str) -> bool {
-    work.objects().iter().any(|object| {
-        let id = object.resource_meta.id();
-        let configs = work.work().spec.configs_for(&id);
-        let rules = configs.map(|config| &config.condition_rules).find(|rules| !rules.is_empty());
-        rules.into_iter().flatten().any(|rule| rule.condition == type_)
-    })
+    let rules = work.objects().iter().map(|it| work.work().spec.rules_for(&it.resource_meta.id()));
+    rules.flatten().any(|rule| rule.condition == type_)
 }
 
 /// What the first object says whose condition `is_bad`, or else what the work's own does.

@@ -1,11 +1,11 @@
 //! Condition rules for Kubernetes' own workloads.
 //!
 //! Without a rule, an agent says only that an object exists, and a Deployment that never starts
-//! would pass every step. These go last among a work's configs, so the template's own rules for
-//! an object take their place. Both towline's agent and OCM's evaluate them.
+//! would pass every step. A template's own rule for the same condition takes the place of ours.
+//! Both towline's agent and OCM's evaluate them.
 
 use towline_schema::work::{
-    ConditionRule, ConditionRuleType, ManifestConfig, ResourceIdentifier,
+    ConditionRule, ConditionRuleType, ManifestConfig, ManifestWorkSpec, ResourceIdentifier,
     wire::condition::{DEGRADED, PROGRESSING},
 };
 
@@ -13,28 +13,39 @@ use crate::template::Named;
 
 type Rules = fn() -> Vec<ConditionRule>;
 
-/// One config for each kind of workload among `objects`.
-pub(crate) fn for_workloads(objects: &[Named]) -> Vec<ManifestConfig> {
-    let kinds = [
-        ("apps", "Deployment", deployment as Rules),
-        ("apps", "StatefulSet", stateful_set),
-        ("apps", "DaemonSet", daemon_set),
-        ("batch", "Job", job),
-    ];
-    let is_present =
-        |group, kind| objects.iter().any(|it| (it.group(), &*it.kind) == (group, kind));
-    let present = kinds.into_iter().filter(|(group, kind, _)| is_present(*group, *kind));
-    let config = |(group, kind, rules): (&str, &str, Rules)| ManifestConfig {
-        resource_identifier: ResourceIdentifier {
-            group: group.into(),
-            resource: format!("{}s", kind.to_lowercase()),
-            namespace: "*".into(),
-            name: "*".into(),
-        },
-        condition_rules: rules(),
+const KINDS: [(&str, &str, Rules); 4] = [
+    ("apps", "Deployment", deployment),
+    ("apps", "StatefulSet", stateful_set),
+    ("apps", "DaemonSet", daemon_set),
+    ("batch", "Job", job),
+];
+
+/// Adds the rules for the workloads among `objects`. An agent heeds only the first config that has
+/// rules for an object. So ours go last, and one that the template has rules for gets both up front.
+pub(crate) fn add(spec: &mut ManifestWorkSpec, objects: &[Named]) {
+    let config = |resource_identifier, condition_rules| ManifestConfig {
+        resource_identifier,
+        condition_rules,
         ..ManifestConfig::default()
     };
-    present.map(config).collect()
+    let (mut first, mut last) = (Vec::new(), Vec::new());
+    for (group, kind, ours) in KINDS {
+        let ids: Vec<_> = objects.iter().filter(|it| it.is(group, kind)).map(Named::id).collect();
+        for mut id in ids.iter().cloned() {
+            if id.namespace.is_empty() {
+                id.namespace = "default".into();
+            }
+            let own = spec.rules_for(&id);
+            let lacking =
+                ours().into_iter().filter(|it| own.iter().all(|own| own.condition != it.condition));
+            let both: Vec<_> = own.iter().cloned().chain(lacking).collect();
+            first.extend((!own.is_empty()).then(|| config(id, both)));
+        }
+        let any = |id| ResourceIdentifier { namespace: "*".into(), name: "*".into(), ..id };
+        last.extend(ids.into_iter().next().map(|id| config(any(id), ours())));
+    }
+    spec.manifest_configs.splice(..0, first);
+    spec.manifest_configs.extend(last);
 }
 
 fn deployment() -> Vec<ConditionRule> {
@@ -111,7 +122,24 @@ mod tests {
     use towline_expr::{CelPass, CelRule};
 
     use super::*;
-    use crate::testing::parse;
+    use crate::testing::{parse, template};
+
+    #[test]
+    fn a_templates_own_rule_replaces_only_ours_for_that_condition_and_object() {
+        let own = "manifestConfigs: [{resourceIdentifier: {group: apps, resource: deployments, namespace: '*', name: a}, \
+                   conditionRules: [{type: CEL, condition: Scaled}, {type: CEL, condition: Degraded}]}]";
+        let template = template(&["Deployment/a", "Deployment/b", "Secret/c"], own);
+        let rules = |object: &Named| {
+            let rules = template.spec.rules_for(&object.id()).iter();
+            let whose =
+                |it: &ConditionRule| if it.cel_expressions.is_empty() { "own" } else { "our" };
+            rules.map(|it| format!("{} {}", whose(it), it.condition)).collect::<Vec<_>>().join(", ")
+        };
+        assert_eq!(
+            template.objects.iter().map(rules).collect::<Vec<_>>(),
+            ["own Scaled, own Degraded, our Progressing", "our Progressing, our Degraded", ""]
+        );
+    }
 
     #[test]
     fn a_workload_progresses_until_its_new_pods_are_ready() {

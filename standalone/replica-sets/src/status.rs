@@ -100,7 +100,11 @@ impl<'a> Draft<'a> {
         });
         let sentences = [record.headline()].into_iter().chain(vacancies).chain(record.remarks());
         let message = sentences.chain(advice).collect::<Vec<_>>().join(" ");
-        let reason = if is_complete { reason::COMPLETE } else { reason::PROGRESSING };
+        let reason = match record.current.phase {
+            _ if is_complete => reason::COMPLETE,
+            phase if phase.has_failed() => phase.as_str(),
+            _ => reason::PROGRESSING,
+        };
         self.say(condition::ROLLED_OUT, is_complete, reason, &message);
         self
     }

@@ -9,7 +9,7 @@ use towline_schema::{
     meta::{Meta, ObjectKey},
     replica_set::{ManifestWorkReplicaSet, wire::reason},
     text::prefix,
-    work::{ManifestWorkSpec, ResourceMeta},
+    work::{DeleteOption, ManifestWorkSpec, ResourceIdentifier, ResourceMeta},
 };
 
 use crate::{refusal::Refusal, rules};
@@ -23,7 +23,7 @@ pub(crate) struct Template {
     pub(crate) name: String,
     /// As its author wrote it.
     pub(crate) json: Vec<u8>,
-    /// With our rules added.
+    /// With our rules added. Unless it has a `deleteOption`, it spares [containers](is_container).
     pub(crate) spec: ManifestWorkSpec,
     /// One for each manifest.
     pub(crate) objects: Vec<Named>,
@@ -75,7 +75,14 @@ impl Template {
 
     fn new(name: String, json: Vec<u8>, mut spec: ManifestWorkSpec) -> Self {
         let objects: Vec<_> = spec.workload.manifests.iter().map(Named::of).collect();
-        spec.manifest_configs.extend(rules::for_workloads(&objects));
+        rules::add(&mut spec, &objects);
+        let containers = objects.iter().filter(|it| is_container(it.group(), &it.kind));
+        let containers: Vec<_> = containers
+            .map(|it| ResourceIdentifier { namespace: String::new(), ..it.id() })
+            .collect();
+        if !containers.is_empty() {
+            spec.delete_option.get_or_insert_with(|| DeleteOption::sparing(containers));
+        }
         Self { name, json, spec, objects }
     }
 
@@ -107,6 +114,17 @@ impl Named {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
+    pub(crate) fn is(&self, group: &str, kind: &str) -> bool {
+        self.group() == group && self.kind == kind
+    }
+
+    /// This is right for the kinds that the hub knows of, whose resources all take an `s`.
+    pub(crate) fn id(&self) -> ResourceIdentifier {
+        let Name { namespace, name } = self.metadata.clone();
+        let resource = format!("{}s", self.kind.to_lowercase());
+        ResourceIdentifier { group: self.group().into(), resource, namespace, name }
+    }
+
     /// Whether an agent's report could be about it. An agent fills in or drops a namespace, and
     /// one object may be served in two groups. In doubt they are the same, which deletes nothing.
     pub(crate) fn may_be(&self, reported: &ResourceMeta) -> bool {
@@ -122,6 +140,14 @@ impl fmt::Display for Named {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, ObjectKey::new(&self.metadata.namespace, &self.metadata.name))
     }
+}
+
+/// Whether deleting an object of this kind deletes others, which the hub cannot know of.
+pub(crate) fn is_container(group: &str, kind: &str) -> bool {
+    matches!(
+        (group, kind),
+        ("", "Namespace") | ("apiextensions.k8s.io", "CustomResourceDefinition")
+    )
 }
 
 /// The value of the label by which works name a set.

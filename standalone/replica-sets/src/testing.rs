@@ -10,7 +10,10 @@ use towline_schema::{
     work::{ManifestWork, wire::WORK_FINALIZER},
 };
 
-use crate::{delivery::Delivery, template::Template};
+use crate::{
+    delivery::Delivery,
+    template::{Named, Template},
+};
 
 /// By way of JSON, from which alone manifests are decoded.
 pub(crate) fn parse<T: DeserializeOwned>(yaml: &str) -> T {
@@ -21,8 +24,13 @@ pub(crate) fn parse<T: DeserializeOwned>(yaml: &str) -> T {
 pub(crate) fn set_of(objects: &[&str], rest: &str) -> ManifestWorkReplicaSet {
     let manifest = |object: &&str| {
         let (kind, name) = object.split_once('/').unwrap();
-        let version = if kind == "Deployment" { "apps/v1" } else { "v1" };
-        json!({"apiVersion": version, "kind": kind, "metadata": {"namespace": "shop", "name": name}})
+        let (version, namespace) = match kind {
+            "Deployment" => ("apps/v1", "shop"),
+            "Namespace" => ("v1", ""),
+            "CustomResourceDefinition" => ("apiextensions.k8s.io/v1", ""),
+            _ => ("v1", "shop"),
+        };
+        json!({"apiVersion": version, "kind": kind, "metadata": {"namespace": namespace, "name": name}})
     };
     let mut template: Value = parse(rest);
     template["workload"] = json!({"manifests": objects.iter().map(manifest).collect::<Vec<_>>()});
@@ -57,13 +65,10 @@ pub(crate) fn store(work: &mut ManifestWork, mut next: ManifestWork) -> bool {
 pub(crate) fn answer(work: &mut ManifestWork) {
     let fine = conditions("Applied=True Available=True", work.generation());
     let object = |manifest: &towline_schema::json::RawJson| {
-        let manifest: Value = manifest.parse().unwrap();
-        let kind = manifest["kind"].as_str().unwrap();
-        let meta = json!({
-            "ordinal": 0, "group": if kind == "Deployment" { "apps" } else { "" }, "version": "v1",
-            "kind": kind, "resource": format!("{}s", kind.to_lowercase()),
-            "namespace": "shop", "name": manifest["metadata"]["name"],
-        });
+        let named = Named::of(manifest);
+        let mut meta = json!(named.id());
+        (meta["ordinal"], meta["version"], meta["kind"]) =
+            (json!(0), json!("v1"), json!(named.kind));
         json!({"resourceMeta": meta, "conditions": fine})
     };
     let objects: Vec<_> = work.spec.workload.manifests.iter().map(object).collect();

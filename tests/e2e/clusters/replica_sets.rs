@@ -134,9 +134,12 @@ fn manifests_follow_the_template_and_the_placement_and_outlive_their_machinery()
     let e = Estate::new(Tenant::new());
     let mut secret = e.manifest("Secret", "token");
     secret["stringData"] = json!({"token": "hunter2"});
+    // The edit below drops it, which must not take the other objects along.
+    let namespace =
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": e.target}});
     let web = deployment_manifest(&e.target, "web", IMAGE);
     let mut manifest =
-        e.set_manifest(&[e.manifest("ConfigMap", "old"), secret.clone(), web.clone()]);
+        e.set_manifest(&[namespace, e.manifest("ConfigMap", "old"), secret.clone(), web.clone()]);
     manifest["metadata"]["labels"] = json!({"team": "shop"});
     let set = e.t.hub.create(manifest);
 

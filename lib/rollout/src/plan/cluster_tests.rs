@@ -66,3 +66,17 @@ fn a_mandatory_step_waits_while_it_is_empty() {
         assert_eq!(world.record.waiting == Some(Wait::Answer), is_mandatory);
     }
 }
+
+#[test]
+fn a_patient_step_neither_passes_nor_fails_until_its_clusters_recover() {
+    let mut world = running(&[(2, "null"), (1, "null")], &[]);
+    world.policy.steps[0].is_patient = true;
+    assert_eq!(world.commit(Degrades).answer(0).answer(1).wait(9999).state(), "Progressing 1: 110");
+    assert_eq!(world.record.current.failures.len(), 2);
+    assert_eq!(world.commit(Degrades).record.good.as_ref().unwrap().number, 1);
+
+    for cluster in [0, 1] {
+        world.answer(cluster).tell(cluster, |it| it.health = Wellbeing::Healthy);
+    }
+    assert_eq!((&*world.state(), world.record.current.failures.len()), ("Progressing 2: 222", 0));
+}

@@ -98,7 +98,7 @@ impl<'a> Step<'a> {
         let tolerated = self.policy.tolerated(step, tally.size - tally.skipped);
         let failed = tally.failures.len();
         self.plan.record.current.failures.retain(|failure| failure.step < step);
-        if failed > tolerated {
+        if failed > tolerated && !terms.is_patient {
             return self.fail(tally.failures);
         }
         let record = &mut self.plan.record;
@@ -108,7 +108,7 @@ impl<'a> Step<'a> {
         if let Some(held) = tally.held {
             return Break(held);
         }
-        let has_arrived = tally.waiting + tally.arriving == 0;
+        let has_arrived = tally.waiting + tally.arriving == 0 && failed <= tolerated;
         // An empty step passes as it opens. One that has emptied since has proven nothing.
         if has_arrived && !tally.has_answer && (tally.size > 0 || was_open || terms.is_mandatory) {
             turn.soak = None;

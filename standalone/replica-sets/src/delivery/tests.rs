@@ -72,6 +72,7 @@ fn a_dropped_object_is_deleted_unless_anything_says_to_keep_it() {
         "manifestConfigs: [{{resourceIdentifier: {b}, updateStrategy: {{type: ReadOnly}}}}]"
     );
     let orphan = "deleteOption: {propagationPolicy: Orphan}";
+    let foreground = "deleteOption: {propagationPolicy: Foreground}";
     let cases = [
         ("Secret/b", "{}", "{}", false, ("ac", 3)),
         ("Secret/b", "{}", "{}", true, ("ac", 3)),
@@ -79,6 +80,10 @@ fn a_dropped_object_is_deleted_unless_anything_says_to_keep_it() {
         ("Secret/b", "{}", &sparing, false, ("abc", 1)),
         ("Secret/b", "{}", orphan, false, ("abc", 1)),
         ("Secret/b", &read_only, "{}", false, ("abc", 1)),
+        ("Namespace/b", "{}", "{}", false, ("abc", 1)),
+        ("Namespace/b", foreground, foreground, false, ("ac", 3)),
+        ("CustomResourceDefinition/b", "{}", foreground, false, ("abc", 1)),
+        ("CustomResourceDefinition/b", foreground, foreground, true, ("abc", 1)),
         ("PersistentVolumeClaim/b", "{}", "{}", false, ("ac", 3)),
         ("PersistentVolumeClaim/b", "{}", "{}", true, ("abc", 1)),
     ];

@@ -25,13 +25,16 @@ fn layout(placements: &[(&str, &str)], annotations: &str) -> Result<Layout, Stri
 }
 
 /// Each step as its clusters, then its cap after a `/`, and its tolerated failures after a `!`.
+/// One that waits for its failures to pass has a `~` there.
 fn shape(layout: &Layout) -> String {
     let step = |(number, step): (usize, &Step)| {
         let seated = layout.seats.iter().filter(|(_, seat)| seat.step == number);
         let clusters: String = seated.map(|(cluster, _)| cluster.as_str()).collect();
         let cap = step.cap.map(|cap| format!("/{}", cap.of(0))).unwrap_or_default();
         let vacant = if step.is_mandatory { "?" } else { "" };
-        format!("{vacant}{clusters}{cap}!{}", step.max_failures.of(clusters.len()))
+        let tolerated =
+            if step.is_patient { "~".into() } else { step.max_failures.of(0).to_string() };
+        format!("{vacant}{clusters}{cap}!{tolerated}")
     };
     (1..).zip(&layout.policy.steps).map(step).collect::<Vec<_>>().join(" ")
 }
@@ -43,7 +46,7 @@ fn each_strategy_makes_the_steps_that_ocm_would_take() {
     let progressive = |settings| format!("{{type: Progressive, progressive: {{{settings}}}}}");
     let per_group = |it| format!("{{type: ProgressivePerGroup, progressivePerGroup: {{{it}}}}}");
     let cases = [
-        ("{}".into(), "abcdefg!7"),
+        ("{}".into(), "abcdefg!~"),
         ("{type: Progressive}".into(), "abcdefg!0"),
         (
             progressive("maxConcurrency: 0, progressDeadline: None, minSuccessTime: '0'"),
@@ -74,7 +77,7 @@ fn each_strategy_makes_the_steps_that_ocm_would_take() {
 fn placements_follow_each_other_unless_both_take_all_at_once() {
     let placements = [("{}", ":a"), ("{}", ":b"), ("{type: Progressive}", ":bc"), ("{}", ":d")];
     let all = layout(&placements, "{}").unwrap();
-    assert_eq!((shape(&all).as_str(), all.seats["b"].placement.as_str()), ("ab!2 c!0 d!1", "p1"));
+    assert_eq!((shape(&all).as_str(), all.seats["b"].placement.as_str()), ("ab!~ c!0 d!~", "p1"));
     let strict = layout(&placements, "{towline.dev/on-failure: rollback}").unwrap();
     assert_eq!(shape(&strict), "ab!0 c!0 d!0");
 }

@@ -31,6 +31,9 @@ fn a_change_goes_group_by_group_and_a_bad_one_is_rolled_back_from_the_canary() {
     e.towline("wait base --timeout 1m").success();
     let (before, untouched) = (uids(&deployments), e.work(1).at("/metadata/generation"));
 
+    // The hub still has the template at hand.
+    let stored = e.t.hub.list(SECRET, &e.t.namespace).pop().unwrap();
+    e.t.hub.object(SECRET, &e.t.namespace, stored["metadata"]["name"].as_str().unwrap()).delete();
     let mut claim = e.manifest("PersistentVolumeClaim", "data");
     claim["spec"] =
         json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
@@ -96,4 +99,24 @@ fn a_cluster_that_a_change_silences_halts_it_although_the_placement_drops_that_c
     e.towline("rollout retry base").success();
     e.sites[1].spoke.start_pod(&deployments[1], IMAGE);
     e.towline("wait base --timeout 1m").success();
+}
+
+#[test]
+fn a_job_that_fails_is_not_ready_although_the_templates_own_rule_calls_it_complete() {
+    let e = Estate::new(Tenant::new());
+    let mut manifest = e.set_manifest(&[job_manifest(&e.target, "migrate", CRASHING_IMAGE)]);
+    manifest["spec"]["manifestWorkTemplate"]["manifestConfigs"] = json!([{
+        "resourceIdentifier": {"group": "batch", "resource": "jobs", "namespace": e.target, "name": "migrate"},
+        "conditionRules": [{"type": "WellKnownConditions", "condition": "Complete"}],
+    }]);
+    manifest["spec"]["placementRefs"][0]["rolloutStrategy"] =
+        json!({"type": "ProgressivePerGroup"});
+    let set = e.t.hub.create(manifest);
+
+    let said = e.towline("wait base --timeout 1m").failure();
+
+    assert!(said.contains("migrate: it has failed") && e.works(&e.sites[1]).is_empty(), "{said}");
+    set.wait("it says so", |it| {
+        condition(it, ROLLED_OUT).is_some_and(|it| it["reason"] == "Halted")
+    });
 }
