@@ -10,15 +10,20 @@ use std::time::{Duration, Instant};
 
 use http::Method;
 use http::header::CONTENT_TYPE;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::api::PropagationPolicy;
+use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
+use tower::ServiceBuilder;
 
 use crate::Error;
 
 const DEADLINE: Duration = Duration::from_mins(1);
+/// Below the API server's 90 s, so that no request meets a connection that it is closing.
+const POOL_IDLE: Duration = Duration::from_mins(1);
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 
@@ -65,10 +70,17 @@ impl Client {
         let connect = async {
             let (kubeconfig, options) =
                 (Kubeconfig::from_yaml(kubeconfig)?, KubeConfigOptions::default());
-            let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await?;
-            // A proxy from the environment cannot reach our loopback.
-            config.proxy_url = None;
-            Ok(kube::Client::try_from(config)?)
+            let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await?;
+            let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .pool_idle_timeout(POOL_IDLE)
+                .build(config.rustls_https_connector()?);
+            let service = ServiceBuilder::new()
+                .layer(config.base_uri_layer())
+                .option_layer(config.auth_layer()?)
+                .map_err(Cause::from)
+                .service(pool);
+            Ok(kube::Client::new(service, config.default_namespace))
         };
         let http = connect.await.map_err(|source: Cause| Error::Unanswered {
             request: format!("connecting to {cluster}"),
@@ -174,20 +186,11 @@ impl Client {
         body: Option<&Value>,
     ) -> Result<Value, Error> {
         let request = format!("{method} {path} on {}", self.cluster);
-        let send = async || {
-            let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
-            let builder = http::Request::builder().method(&method).uri(path);
-            let request = builder.header(CONTENT_TYPE, content_type).body(body.into())?;
-            Ok::<_, Cause>(self.http.send(request).await?)
-        };
         let exchange = async {
-            // The server closes a connection after 90 idle seconds, which is just when kube's pool
-            // would. A request that meets that close was never read, and can be sent again.
-            let answer = match send().await {
-                Err(error) if is_closed_early(&*error) => send().await,
-                answer => answer,
-            };
-            let (head, body) = answer?.into_parts();
+            let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
+            let builder = http::Request::builder().method(method).uri(path);
+            let request = builder.header(CONTENT_TYPE, content_type).body(body.into())?;
+            let (head, body) = self.http.send(request).await?.into_parts();
             Ok::<_, Cause>((head.status, body.collect_bytes().await?))
         };
         let (status, body) = match timeout(DEADLINE, exchange).await {
@@ -202,11 +205,6 @@ impl Client {
         let message = answer["message"].as_str().unwrap_or("no reason given").to_owned();
         Err(Error::Refused { request, code: status.as_u16(), message })
     }
-}
-
-fn is_closed_early(error: &(dyn std::error::Error + 'static)) -> bool {
-    let mut causes = std::iter::successors(Some(error), |error| error.source());
-    causes.any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_incomplete_message))
 }
 
 impl fmt::Debug for Client {
