@@ -1,5 +1,7 @@
 //! The annotations and names by which Applications are synced.
 
+use crate::meta::ObjectKey;
+
 /// The field manager of Argo CD. towline applies under it, so that either tool can remove a field
 /// that the other set.
 pub const FIELD_MANAGER: &str = "argocd-controller";
@@ -23,6 +25,27 @@ pub const CONFIRMATION_REQUIRED: &str = "ConfirmationRequiredError";
 pub const SYNC_WINDOW: &str = "SyncWindowWarning";
 /// The same while a sync has failed, or the automated policy does not do what it says.
 pub const SYNC_ERROR: &str = "SyncError";
+
+/// Argo CD's name for the Application in a [tracking ID](annotation::TRACKING_ID), given the group,
+/// kind, namespace and name of the object that has it. Controllers copy annotations to the objects
+/// that they create, so an ID counts only on the object that it names.
+pub fn tracked_instance<'t>(tracking_id: &'t str, object: [&str; 4]) -> Option<&'t str> {
+    let (instance, rest) = tracking_id.split_once(':')?;
+    let (kind, rest) = rest.split_once(':')?;
+    let ((group, kind), (namespace, name)) = (kind.split_once('/')?, rest.split_once('/')?);
+    // A cluster-scoped object has its destination's namespace there.
+    let namespace = if object[2].is_empty() { "" } else { namespace };
+    ([group, kind, namespace, name] == object && !instance.is_empty()).then_some(instance)
+}
+
+/// The Application that Argo CD calls `instance`, on an object whose annotation
+/// [`APPLICATION_NAMESPACE`](annotation::APPLICATION_NAMESPACE) is `home`. The namespace is empty
+/// if neither tells it.
+pub fn application_of_instance(instance: &str, home: &str) -> ObjectKey {
+    // A name has no underscore.
+    let (qualifier, name) = instance.rsplit_once('_').unwrap_or(("", instance));
+    ObjectKey::new(if home.is_empty() { qualifier } else { home }, name)
+}
 
 /// Annotations on an Application, and on the objects that it deploys.
 pub mod annotation {

@@ -14,6 +14,7 @@ use towline_schema::{
     sync::{
         ARGO_CD_MANAGERS,
         annotation::{APPLICATION_NAMESPACE, INSTALLATION_ID, MANIFEST_DIGEST, TRACKING_ID},
+        application_of_instance, tracked_instance,
     },
 };
 
@@ -140,14 +141,10 @@ impl Owner {
         let Some(instance) = tracked_by(id, annotation(live, TRACKING_ID)) else {
             return Claim::Nobodys;
         };
-        // A name has no underscore.
-        let (qualifier, name) = instance.rsplit_once('_').unwrap_or(("", instance));
-        match annotation(live, APPLICATION_NAMESPACE) {
-            "" if instance == self.instance => Claim::Ours,
-            "" => Claim::Theirs(ObjectKey::new(qualifier, name)),
-            namespace if namespace == self.key.namespace && name == self.key.name => Claim::Ours,
-            namespace => Claim::Theirs(ObjectKey::new(namespace, name)),
-        }
+        let home = annotation(live, APPLICATION_NAMESPACE);
+        let named = application_of_instance(instance, home);
+        let is_ours = if home.is_empty() { instance == self.instance } else { named == self.key };
+        if is_ours { Claim::Ours } else { Claim::Theirs(named) }
     }
 }
 
@@ -155,16 +152,8 @@ fn qualified(key: &ObjectKey) -> String {
     format!("{}_{}", key.namespace, key.name)
 }
 
-/// Controllers copy annotations to the objects that they create, so one counts only on the
-/// object that it names.
 pub(crate) fn tracked_by<'t>(id: &ResourceId, tracking_id: &'t str) -> Option<&'t str> {
-    let (instance, rest) = tracking_id.split_once(':')?;
-    let (kind, rest) = rest.split_once(':')?;
-    let (namespace, name) = rest.split_once('/')?;
-    let names_it = kind.split_once('/')? == (&id.group, &id.kind)
-        && name == id.name
-        && (id.namespace.is_empty() || namespace == id.namespace);
-    (names_it && !instance.is_empty()).then_some(instance)
+    tracked_instance(tracking_id, [&id.group, &id.kind, &id.namespace, &id.name])
 }
 
 #[cfg(test)]

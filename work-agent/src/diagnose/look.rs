@@ -66,7 +66,9 @@ pub(super) async fn at(
     suspect: &Suspect,
 ) -> Result<Option<Symptom>, Error> {
     let live = Api::<Value>::at(client, suspect.endpoint.clone()).get(&suspect.key).await?;
-    let own = live.filter(|live| case.owns(live)).and_then(|live| Listed::deserialize(live).ok());
+    let own = live
+        .filter(|live| case.owns(suspect, live))
+        .and_then(|live| Listed::deserialize(live).ok());
     let Some(object) = own else { return Ok(None) };
     let look = Look { client, suspect };
     let found = match suspect.kind {

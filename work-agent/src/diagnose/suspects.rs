@@ -9,6 +9,7 @@ use towline_schema::{
     sync::{
         ARGO_CD_MANAGERS, INSTANCE_LABEL,
         annotation::{APPLICATION_NAMESPACE, TRACKING_ID},
+        application_of_instance, tracked_instance,
     },
 };
 
@@ -83,17 +84,19 @@ impl Case {
     }
 
     /// Whether a live object is the Application's own. Its status also lists what it only wants.
-    pub(super) fn owns(&self, object: &Value) -> bool {
-        let ObjectKey { namespace, name } = &self.application;
+    pub(super) fn owns(&self, suspect: &Suspect, object: &Value) -> bool {
+        let Suspect { endpoint, kind, key, .. } = suspect;
         // Helm gives the objects of any release the same label.
         let mut writers = list(&object["metadata"]["managedFields"]).map(|it| text(&it["manager"]));
         let is_argo_cds = writers.any(|writer| ARGO_CD_MANAGERS.contains(&writer));
         let instance = match annotation(object, TRACKING_ID) {
-            Some(id) => id.split(':').next(),
+            Some(id) => tracked_instance(id, [&endpoint.group, kind, &key.namespace, &key.name]),
             None => object["metadata"]["labels"][INSTANCE_LABEL].as_str().filter(|_| is_argo_cds),
         };
-        instance.is_some_and(|it| it == name || it.split_once('_') == Some((namespace, name)))
-            && annotation(object, APPLICATION_NAMESPACE).is_none_or(|home| home == namespace)
+        let home = annotation(object, APPLICATION_NAMESPACE).unwrap_or_default();
+        instance.map(|instance| application_of_instance(instance, home)).is_some_and(|named| {
+            named == self.application || named == ObjectKey::new("", &self.application.name)
+        })
     }
 }
 
@@ -200,11 +203,16 @@ mod tests {
             (tracked("other_web", None), false),
             (tracked("api", None), false),
             (labelled("argocd-controller"), true),
+            (json!({"annotations": {TRACKING_ID: "web:batch/Job:shop/web"}}), false),
             (labelled("helm"), false),
             (json!({}), false),
         ];
         for (metadata, expected) in cases {
-            assert_eq!(case.owns(&json!({"metadata": metadata})), expected, "{metadata}");
+            assert_eq!(
+                case.owns(&case.suspects[0], &json!({"metadata": metadata})),
+                expected,
+                "{metadata}"
+            );
         }
     }
 }
