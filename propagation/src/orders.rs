@@ -56,16 +56,23 @@ impl Orders {
         caches.works.subscribe(move |old, new| {
             let Some(work) = new.or(old) else { return };
             let key = FreezeOrder::key(&work.key().namespace);
-            let is_off = is_off(&states.borrow());
             if FreezeOrder::is_carried_by(work) {
-                // A switch that is off has the whole sweep on the agenda already.
-                if !is_off && old.and_then(FreezeOrder::of) != new.and_then(FreezeOrder::of) {
+                // The switch may have gone on while the order was being written.
+                let is_unswept = |order: FreezeOrder| {
+                    let states = states.borrow();
+                    Model::ALL
+                        .iter()
+                        .any(|&it| order.id(it).is_some() && states.of(it).is_enabled())
+                };
+                if new.and_then(FreezeOrder::of).is_some_and(is_unswept) {
                     let works = unfrozen.get(&key.namespace);
                     let works = works.iter().filter_map(|work| PullWork::new(work));
                     applications.add(works.map(PullWork::application), Priority::Normal);
                 }
                 agenda.add([key], Priority::Background);
-            } else if (is_off || orders.count(&key) > 0) && PullWork::new(work).is_some() {
+            } else if (is_off(&states.borrow()) || orders.count(&key) > 0)
+                && PullWork::new(work).is_some()
+            {
                 match (old.and_then(unfrozen_on), new.and_then(unfrozen_on)) {
                     (None, None) => {}
                     (None, Some(_)) => agenda.add([key], Priority::Normal),
