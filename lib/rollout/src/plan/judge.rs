@@ -127,7 +127,9 @@ impl<'a> Judge<'a> {
         if report.error.is_some() {
             // A change that has been Ready can be rendered, so this may be a passing outage.
             // An agent tries again to apply a manifest, whose kind or namespace may be on its way.
-            let first = grace(!is_reported || self.policy.is_of_clusters());
+            // A delivered credential arrives just after the first Application that needs it.
+            let first =
+                grace(!is_reported || report.sync.is_none() || self.policy.is_of_clusters());
             let from = member.ready_at.map_or(first, |at| after(at, RECOVERY));
             faults.push((Cause::Error, recovered(from)));
         }

@@ -246,6 +246,12 @@ fn what_is_no_fault_of_a_change_gets_time_to_pass() {
     assert_eq!(world.wait(44).state(), "Progressing 1: 100");
     assert_eq!(world.wait(1).state(), "Halted 1: 100");
 
+    // The first fetch of a new Application is ahead of its credential.
+    let mut world = World::new(&THREE, &[]);
+    world.commit(Works).tell(0, |it| (it.reach, it.error) = (Reach::Reported, Some("?".into())));
+    assert!(world.wait(29).state().starts_with("Progressing 1"));
+    assert!(world.wait(1).state().starts_with("Halted 1"));
+
     // The sync of a fix takes long.
     let mut world = World::running(&THREE, &[]);
     world

@@ -48,15 +48,6 @@ fn a_project_of_real_clusters_gets_credentials_answers_and_a_rollback_and_keeps_
     }));
     e.register("managed");
 
-    // A credential follows the first Application that needs it, whose error would halt a rollout.
-    for site in [east, west] {
-        let mut pilot = e.application(&site.name, json!({"name": site.name}));
-        let spec = &mut pilot["spec"];
-        (spec["project"], spec["source"]["repoURL"]) = (json!("shop"), json!(url));
-        spec["syncPolicy"] = json!({});
-        t.hub.create(pilot).wait_for("/status/sync/status", "OutOfSync");
-    }
-
     let mut app = e.application("{{env}}", json!({"name": "{{name}}", "server": "{{server}}"}));
     app["metadata"]["labels"] = json!({"env": "{{env}}"});
     let spec = &mut app["spec"];
