@@ -10,7 +10,6 @@ use towline_schema::{
     argo::{self, AppProject, Application},
     cluster::{ManagedCluster, PlacementDecision},
     meta::{Meta, ObjectKey},
-    mirror,
     pull::{self, FreezeOrder, Model, PullWork, Route, Target},
     work::ManifestWork,
 };
@@ -190,7 +189,7 @@ impl Fleet {
         let (key, cluster) = (app.key(), target.cluster.to_owned());
         // An agent may have written it, and left off the mark of a mirror.
         let owner = self.caches.clusters.get(&ObjectKey::cluster_scoped(&key.namespace));
-        if owner.as_deref().is_some_and(has_mirrors) {
+        if owner.as_deref().is_some_and(ManagedCluster::may_mirror) {
             return Err(Refusal::AmongMirrors(key.namespace));
         }
         let routing = self.routing(app);
@@ -245,10 +244,6 @@ fn governing_model(app: &Presence, works: &[SeenWork]) -> Model {
     let mut models = works.iter().filter_map(|seen| PullWork::new(&seen.work)).map(PullWork::model);
     let are_agents = !works.is_empty() && models.all(|model| model == Model::Agent);
     selected.unwrap_or(if are_agents { Model::Agent } else { Model::Basic })
-}
-
-pub(crate) fn has_mirrors(cluster: &ManagedCluster) -> bool {
-    cluster.label(mirror::CLUSTER_LABEL).is_some()
 }
 
 pub(crate) fn is_reachable(cluster: Option<&ManagedCluster>) -> bool {

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use towline_runtime::{Priority, Queue};
 use towline_schema::{
     argo::{AppProject, Application, TERMINATING},
+    cluster::ManagedCluster,
     meta::{Meta, ObjectKey},
     pull::{self, PullWork, Route},
 };
@@ -91,7 +92,8 @@ impl Agenda {
         let (agenda, apps_by_cluster) = (self.clone(), apps.clone());
         let applications = caches.applications.clone();
         caches.clusters.subscribe(move |old, new| {
-            let [mirrored, mirrors] = [old, new].map(|it| it.is_some_and(fleet::has_mirrors));
+            let [mirrored, mirrors] =
+                [old, new].map(|it| it.is_some_and(ManagedCluster::may_mirror));
             if let Some(cluster) = new.or(old).filter(|_| mirrored != mirrors && old.is_some()) {
                 let all = applications.all().into_iter().map(|app| app.key());
                 agenda.add(all.filter(|app| app.namespace == cluster.name()), Priority::Background);

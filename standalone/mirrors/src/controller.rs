@@ -16,7 +16,6 @@ use towline_schema::{
     argo::Application,
     meta::{Meta, ObjectKey},
     mirror::{self, TRACE_CONFIG_MAP},
-    patch::guarded,
     pull::{self, PullWork},
     work::ManifestWork,
 };
@@ -202,7 +201,7 @@ impl Controller {
         let Some(picture) = self.wanted(&name) else {
             self.written.lock().remove(&name);
             if let Some(live) = live {
-                remove(self.on_hub.api(), &live).await?;
+                self.on_hub.api().delete_despite_finalizers(&live.metadata).await?;
                 sleep(PAUSE_FOR_ALL).await;
             }
             return Ok(Next::Idle);
@@ -264,15 +263,6 @@ fn copies(work: &ManifestWork) -> Vec<ObjectKey> {
     manifests.filter_map(|it| Some(it.parse::<Application>().ok()?.key())).collect()
 }
 
-/// Deletes a mirror. Nobody would complete a finalizer that was put on it.
-async fn remove(api: &Api<Application>, mirror: &Application) -> Result<(), Error> {
-    if mirror.metadata.finalizers.is_some() {
-        let patch = guarded(&mirror.metadata, json!({"metadata": {"finalizers": null}}));
-        api.merge_patch(&mirror.key(), &patch).await?;
-    }
-    api.delete(&mirror.key(), Preconditions { uid: mirror.uid_str(), resource_version: None }).await
-}
-
 /// A ConfigMap that tells an agent which does not mirror that an earlier one did. It may have no
 /// right to look on the hub, and mirrors that nobody keeps would stay Healthy for ever.
 struct Trace {
@@ -307,7 +297,7 @@ impl Trace {
                 listed => listed?,
             };
             for live in all.iter().filter(|app| mirror::is_mirror(*app)) {
-                remove(&mirrors, live).await?;
+                mirrors.delete_despite_finalizers(&live.metadata).await?;
                 sleep(PAUSE_FOR_ALL).await;
             }
             tracing::info!("deleted the mirrors, as --mirror-applications is off");

@@ -8,15 +8,14 @@ use kube::core::ObjectMeta;
 use serde_json::json;
 use towline_runtime::{Api, Cache, Client, Error, Preconditions, Scope};
 use towline_schema::{
-    argo::Application,
     cluster::{AGENT_ACCOUNT, ManagedCluster},
     meta::{Meta, ObjectKey},
-    mirror::{CLUSTER_LABEL, ERRAND, ROLE, is_mirror},
+    mirror::{ERRAND, ROLE},
     work::{ManifestWork, wire::ERRAND_LABEL},
 };
 
 use super::access::create_if_missing;
-use crate::membership::mirror_rules;
+use crate::membership::{keep_for_mirrors, mirror_rules};
 
 pub(super) struct Mirroring {
     client: Client,
@@ -38,14 +37,10 @@ impl Mirroring {
         let (client, name) = (&self.client, cluster.name());
         let request = ObjectKey::new(name, ERRAND);
         let is_asked = self.requests.get(&request).is_some();
-        if cluster.label(CLUSTER_LABEL).is_none() {
-            let apps = Api::<Application>::new(client).list(&Scope::namespace(name)).await?;
-            if let Some(other) = apps.iter().find(|app| !is_mirror(*app)) {
-                return Ok(Some(other.key()));
+        if !cluster.may_mirror() {
+            if let Some(other) = keep_for_mirrors(client, name).await? {
+                return Ok(Some(other));
             }
-            // First, so that the hub delivers nothing that the agent writes.
-            let label = json!({"metadata": {"labels": {CLUSTER_LABEL: "true"}}});
-            Api::<ManagedCluster>::new(client).merge_patch(&cluster.key(), &label).await?;
         } else if is_asked {
             return Ok(None);
         }
