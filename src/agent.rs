@@ -13,7 +13,7 @@ use std::{future::pending, path::PathBuf, time::Duration};
 use anyhow::bail;
 pub(crate) use flags::AgentArgs;
 use futures::future::join3;
-use towline_clusters::{send_heartbeats_as, upgrade::Upgrader};
+use towline_clusters::{send_heartbeats_with, upgrade::Upgrader};
 use towline_runtime::{Client, Server, own_namespace, probes, shutdown_on_signal};
 use towline_schema::{meta::ObjectKey, work::wire::AGENT_LEASE};
 use towline_work_agent::WorkAgent;
@@ -78,14 +78,21 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
     let controllers = async {
         upgrader.begin_leading();
         let (inspector, state_dir) = (args.sync.inspector(&syncer), args.state_dir.as_deref());
-        let syncs =
-            args.sync.run(&syncer, &inspector, cluster, &own_namespace, state_dir, &shutdown);
+        let argo_cd = args.sync.watch_argo_cd(&spoke);
+        let syncs = args.sync.run(
+            &syncer,
+            (&inspector, &argo_cd),
+            cluster,
+            &own_namespace,
+            state_dir,
+            &shutdown,
+        );
         let sharing =
             args.sharing.run(&agent, cluster, [&hub, &spoke], (&home, &own_namespace), &shutdown);
         tokio::select! {
             _ = join3(agent.run(&shutdown), Box::pin(syncs), Box::pin(sharing)) => Ok(()),
             never = args.questions.answer(&agent, &inspector) => match never {},
-            never = send_heartbeats_as(&hub, &spoke, cluster, args.sync.is_on()) => match never {},
+            never = send_heartbeats_with(&hub, &spoke, cluster, &argo_cd) => match never {},
         }
     };
     let writers = [&hub, &spoke, &syncer];

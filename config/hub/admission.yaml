@@ -225,7 +225,8 @@ spec:
   validationActions: [Deny]
 ---
 # The hub writes Secrets where a GitOpsCluster says, so its author must be allowed to as well.
-# For autonomous mode it also labels ManagedClusters, and gives their agents a role.
+# For autonomous mode it also labels ManagedClusters, and gives their agents a role. A source for
+# Argo CD is applied with the powers of every placed agent, just as a work is.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -238,12 +239,23 @@ spec:
         resources: [gitopsclusters]
         operations: [CREATE, UPDATE]
   matchConditions:
-    - name: spec-changes
-      expression: oldObject == null || object.?spec != oldObject.?spec
+    - name: spec-or-source-changes
+      expression: |-
+        oldObject == null || object.?spec != oldObject.?spec
+        || object.metadata.?annotations[?'towline.dev/argo-cd-source']
+          != oldObject.metadata.?annotations[?'towline.dev/argo-cd-source']
   variables:
     - name: target
       expression: object.?spec.?argoServer.?argoNamespace.orValue(request.namespace)
   validations:
+    - expression: |-
+        !object.metadata.?annotations[?'towline.dev/argo-cd-source'].hasValue()
+        || authorizer.group('work.open-cluster-management.io').resource('manifestworks')
+          .check('create').allowed()
+      messageExpression: |-
+        'for a GitOpsCluster that names a source of Argo CD, user ' + request.userInfo.username
+        + ' needs create on manifestworks, cluster-wide'
+      reason: Forbidden
     - expression: |-
         variables.target == request.namespace
         || authorizer.group('').resource('secrets').namespace(variables.target)

@@ -144,7 +144,7 @@ async fn appearance<K: Resource<DynamicType = ()> + Send + Sync + 'static>(
 
 /// A hub that runs outside its cluster has no Deployment to be known by. But only a spoke that is
 /// its own hub holds its own ManagedCluster.
-async fn is_own_hub(spoke: &Client, cluster: &str) -> bool {
+pub(super) async fn is_own_hub(spoke: &Client, cluster: &str) -> bool {
     let (clusters, mut outage) = (Api::<ManagedCluster>::new(spoke), Outage::default());
     loop {
         match clusters.get(&ObjectKey::cluster_scoped(cluster)).await {

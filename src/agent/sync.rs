@@ -4,11 +4,12 @@ use std::path::Path;
 
 use clap::Args;
 use futures::{FutureExt, future::join};
+use towline_clusters::ArgoCdWatch;
 use towline_git_sync::Inspector;
 use towline_runtime::{Client, Lookout, Shutdown};
-use towline_schema::counterpart::Counterpart;
+use towline_schema::{counterpart::Counterpart, meta::ObjectKey};
 
-use super::sets::SetArgs;
+use super::sets::{SetArgs, is_own_hub};
 use crate::{
     flags::{HealthScriptArgs, Switch},
     git::GitArgs,
@@ -43,15 +44,21 @@ pub(super) struct SyncArgs {
 }
 
 impl SyncArgs {
-    pub(super) fn is_on(&self) -> bool {
-        self.sync_applications
+    pub(super) fn watch_argo_cd(&self, spoke: &Client) -> ArgoCdWatch {
+        let watch = ArgoCdWatch::new(spoke);
+        match (self.sync_applications, self.take_over_from_argo_cd) {
+            (true, true) => watch.sync_regardless(),
+            (true, false) => watch.expect_to_sync(),
+            (false, _) => {}
+        }
+        watch
     }
 
     /// Syncs until shutdown, if that was asked for. `namespace` is the agent's own.
     pub(super) async fn run(
         &self,
         spoke: &Client,
-        inspector: &Inspector,
+        (inspector, argo_cd): (&Inspector, &ArgoCdWatch),
         cluster: &str,
         namespace: &str,
         state_dir: Option<&Path>,
@@ -62,14 +69,28 @@ impl SyncArgs {
         }
         let mut options = self.options(state_dir);
         (options.cluster_name, options.syncer) = (Some(cluster.into()), inspector.syncer());
-        let sets = self.sets.generator(spoke, &options, self.take_over_from_argo_cd);
-        let sets = sets.run(cluster, namespace, shutdown);
-        let sync = Box::pin(join(towline_git_sync::run(spoke, options, shutdown), sets).map(drop));
+        let sync = |only: Option<ObjectKey>| {
+            let mut options = options.clone();
+            let generator = self.sets.generator(spoke, &options, self.take_over_from_argo_cd);
+            let generates = only.is_none();
+            options.only = only;
+            let sets = async move {
+                if generates {
+                    generator.run(cluster, namespace, shutdown).await;
+                }
+            };
+            Box::pin(join(towline_git_sync::run(spoke, options, shutdown), sets).map(drop))
+        };
         if self.take_over_from_argo_cd {
-            return sync.await;
+            return sync(None).await;
         }
+        let Some(is_hub) = shutdown.run_until_cancelled(is_own_hub(spoke, cluster)).await else {
+            return;
+        };
+        argo_cd.sync_until_handover(namespace, is_hub, shutdown, sync).await;
+        // This finds the controller at once, and records that the agent has stood aside.
         let (argo_cds, way_back) = (Counterpart::ApplicationController, "--take-over-from-argo-cd");
-        Lookout::run_in_absence(spoke, namespace, argo_cds, way_back, shutdown, sync).await;
+        Lookout::run_in_absence(spoke, namespace, argo_cds, way_back, shutdown, sync(None)).await;
     }
 
     pub(super) fn inspector(&self, spoke: &Client) -> Inspector {

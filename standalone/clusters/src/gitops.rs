@@ -3,9 +3,11 @@
 
 mod access;
 mod addon;
+mod install;
 mod mirroring;
 mod provide;
 mod secrets;
+mod source;
 
 use std::{collections::HashSet, time::Duration};
 
@@ -22,12 +24,14 @@ use towline_schema::{
     cluster::{HEARTBEAT_LEASE, ManagedCluster, PlacementDecision},
     gitops::{
         AgentMode, CLUSTER_SECRET_SELECTOR, ClusterSecret, GitOpsCluster, PLACEMENT_CONFIG_MAP,
-        Syncer, condition,
+        SYNCER, condition,
+        install::{LABEL, REPORT},
     },
     meta::{Meta, ObjectKey},
+    work::ManifestWork,
 };
 
-use self::{mirroring::Mirroring, provide::NAMESPACE_IN_USE};
+use self::{addon::INSTALL_FAILED, mirroring::Mirroring, provide::NAMESPACE_IN_USE};
 use crate::conditions::{Finding, write_status};
 
 const RECHECK: Duration = Duration::from_secs(30);
@@ -71,12 +75,16 @@ pub async fn run_gitops_clusters(
         heartbeats,
         dispatchers: DispatcherWatch::start(client),
         mirroring,
+        installs: Cache::start(Api::new(client), Scope::all().labels(LABEL)),
     };
     let queue = controller.follow(decisions, &config_maps);
     let leftovers = controller.follow_leftovers();
-    let requests = controller.follow_requests(decisions);
+    let requests =
+        controller.follow_requests("mirror-requests", &controller.mirroring.requests, decisions);
+    let installs = controller.follow_requests("argo-cd-installs", &controller.installs, decisions);
     tokio::join!(
         requests.run(1, shutdown, |_| controller.end_mirroring()),
+        installs.run(1, shutdown, |_| controller.end_installs()),
         queue.run(2, shutdown, |key| controller.reconcile(key)),
         leftovers.run(2, shutdown, |key| controller.clear_away(key)),
     );
@@ -96,6 +104,8 @@ struct Controller {
     heartbeats: Cache<Lease>,
     dispatchers: DispatcherWatch,
     mirroring: Mirroring,
+    /// The works that install Argo CD.
+    installs: Cache<ManifestWork>,
 }
 
 impl Controller {
@@ -135,10 +145,14 @@ impl Controller {
         self.dispatchers.subscribe(move || add(None));
         let add = add_all_in.clone();
         self.heartbeats.subscribe(move |old, new| {
-            if old.and_then(Syncer::of) != new.and_then(Syncer::of) {
+            let [before, now] =
+                [old, new].map(|it| [SYNCER, REPORT].map(|key| it?.annotation(key)));
+            if before != now {
                 add(None);
             }
         });
+        let add = add_all_in.clone();
+        self.installs.subscribe(move |_, _| add(None));
         let add = add_all_in.clone();
         self.mirroring.requests.subscribe(move |_, new| {
             if new.is_none() {
@@ -158,13 +172,18 @@ impl Controller {
         queue
     }
 
-    /// Has a key whenever a request to mirror may no longer be wanted.
-    fn follow_requests(&self, decisions: &Cache<PlacementDecision>) -> Queue<&'static str> {
-        let queue = Queue::new("mirror-requests");
+    /// Has a key whenever one of `works` may no longer be wanted.
+    fn follow_requests(
+        &self,
+        name: &'static str,
+        works: &Cache<ManifestWork>,
+        decisions: &Cache<PlacementDecision>,
+    ) -> Queue<&'static str> {
+        let queue = Queue::new(name);
         let [of_edits, of_decisions, of_requests] = [(); 3].map(|()| queue.clone());
         self.registrations.subscribe(move |_, _| of_edits.add("all"));
         decisions.subscribe(move |_, _| of_decisions.add("all"));
-        self.mirroring.requests.subscribe(move |_, _| of_requests.add("all"));
+        works.subscribe(move |_, _| of_requests.add("all"));
         queue
     }
 
@@ -208,7 +227,9 @@ impl Controller {
             return Ok(Next::Idle);
         };
         let (ready, outcome) = match self.provide(&registration).await {
-            Ok(ready) if ready.reason == NAMESPACE_IN_USE => (ready, Ok(Next::After(RECHECK))),
+            Ok(ready) if [NAMESPACE_IN_USE, INSTALL_FAILED].contains(&ready.reason) => {
+                (ready, Ok(Next::After(RECHECK)))
+            }
             Ok(ready) => (ready, Ok(Next::Idle)),
             Err(error) if error.blocks_creation() => {
                 (Finding::no("WriteFailed", error.to_string()), Err(error))

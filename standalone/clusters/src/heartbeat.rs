@@ -18,8 +18,8 @@ use towline_schema::{
 };
 
 use self::plan::{Action, Observed, Pulse, last_seen, plan};
-pub use self::send::{send_heartbeats, send_heartbeats_as};
-use crate::{Judge, registration, works::unblock_namespace};
+pub use self::send::{send_heartbeats, send_heartbeats_as, send_heartbeats_with};
+use crate::{Judge, claims::copy_claims, registration, works::unblock_namespace};
 
 const WORKERS: usize = 4;
 /// How often a cluster's deleted namespace is looked for. The hub has no right to watch namespaces.
@@ -69,6 +69,7 @@ impl Heartbeats {
             shutdown.run_until_cancelled(self.forgive_outages()),
             shutdown.run_until_cancelled(decide),
             shutdown.run_until_cancelled(revisit),
+            copy_claims(&self.clusters, &self.leases, shutdown),
             self.queue.run(WORKERS, shutdown, |cluster| self.reconcile(client, cluster)),
         );
     }

@@ -37,6 +37,8 @@ pub struct Options {
     /// The namespaces whose Applications are synced; all of them if there are none. Each is a
     /// name, a glob, or a regular expression between slashes.
     pub namespaces: Vec<String>,
+    /// If set, no other Application is synced.
+    pub only: Option<ObjectKey>,
     /// The commands that a render may run.
     pub rendering: RenderOptions,
     /// The name that this cluster has on its hub, by which a sync window may select it.
@@ -51,7 +53,15 @@ impl Options {
     /// Options for the Applications of every namespace.
     pub fn new(repositories: towline_git::Options) -> Self {
         let (namespaces, rendering, cluster_name, health_scripts, syncer) = Default::default();
-        Self { repositories, namespaces, rendering, cluster_name, health_scripts, syncer }
+        Self {
+            repositories,
+            namespaces,
+            only: None,
+            rendering,
+            cluster_name,
+            health_scripts,
+            syncer,
+        }
     }
 }
 
@@ -84,13 +94,13 @@ struct Controller {
 impl Controller {
     async fn start(
         client: &Client,
-        Options { repositories, namespaces, rendering, cluster_name, health_scripts, .. }: Options,
+        Options { repositories, namespaces, only, rendering, cluster_name, health_scripts, .. }: Options,
     ) -> Self {
         let scope = match &namespaces[..] {
-            [only] if is_dns_label(only) => Scope::namespace(only),
+            [one] if is_dns_label(one) => Scope::namespace(one),
             _ => Scope::all(),
         };
-        let namespaces = Namespaces::new(&namespaces);
+        let namespaces = Namespaces { only, ..Namespaces::new(&namespaces) };
         let applications = Cache::<Application>::start(Api::new(client), scope.clone());
         let projects = Projects::start(client, scope);
         let settings = Settings::start(client);
@@ -168,9 +178,14 @@ impl Controller {
     }
 }
 
-/// The namespaces whose Applications are synced, unless that is all of them.
+/// Where Applications are synced.
 #[derive(Clone)]
-struct Namespaces(Option<Arc<[NamespacePattern]>>);
+struct Namespaces {
+    /// `None` for all of them.
+    patterns: Option<Arc<[NamespacePattern]>>,
+    /// The one object in them that is covered, if the others are not.
+    only: Option<ObjectKey>,
+}
 
 impl Namespaces {
     /// A pattern that cannot be read matches nothing.
@@ -179,11 +194,13 @@ impl Namespaces {
             let report = |fault: &_| tracing::error!("--application-namespaces: {fault}");
             NamespacePattern::new(text).inspect_err(report).ok()
         });
-        Self((!written.is_empty()).then(|| patterns.collect()))
+        Self { patterns: (!written.is_empty()).then(|| patterns.collect()), only: None }
     }
 
     fn cover(&self, key: &ObjectKey) -> bool {
-        self.0.as_ref().is_none_or(|all| all.iter().any(|pattern| pattern.matches(&key.namespace)))
+        let matches = |pattern: &NamespacePattern| pattern.matches(&key.namespace);
+        self.only.as_ref().is_none_or(|only| only == key)
+            && self.patterns.as_ref().is_none_or(|all| all.iter().any(matches))
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a GitOpsCluster provides.
 
 mod agent_mode;
+mod argo_cd;
 
 use k8s_openapi::ByteString;
 

@@ -232,6 +232,35 @@ fn policies_refuse_what_ocms_webhooks_do(cluster: &Cluster) {
         creation_is_answered(&developer, &object, words);
     }
     autonomous_mode_takes_an_admins_rights(cluster, registration("default"));
+    a_source_of_argo_cd_takes_the_right_to_create_works(cluster, registration("default"));
+}
+
+fn a_source_of_argo_cd_takes_the_right_to_create_works(cluster: &Cluster, mut registration: Value) {
+    let rule = |kind| json!({"apiGroups": ["*"], "resources": [kind], "verbs": ["create", "get", "patch"]});
+    cluster.grant("editor", json!([rule("gitopsclusters")]));
+    cluster.grant("installer", json!([rule("gitopsclusters"), rule("manifestworks")]));
+    let [editor, installer] =
+        ["editor", "installer"].map(|it| cluster.kubeconfig_for(&User::unprivileged(it)));
+    let naming = |source: Value| json!({"metadata": {"annotations": {"towline.dev/argo-cd-source": source}}});
+    let refusal = "needs create on manifestworks";
+    json_patch::merge(&mut registration, &naming(json!("a")));
+    creation_is_answered(&editor, &registration, refusal);
+    creation_is_answered(&installer, &registration, "created");
+
+    let stored = cluster.create(registration);
+    let cases = [
+        (naming(json!("b")), refusal),
+        (json!({"spec": {"placementRef": {"name": "wider"}}}), refusal),
+        (json!({"metadata": {"labels": {"a": "b"}}}), "patched"),
+        (naming(Value::Null), "patched"),
+        (naming(json!("b")), refusal),
+    ];
+    for (change, words) in cases {
+        let line = format!("patch gitopscluster g -n default --type=merge -p {change}");
+        let said = kubectl(&editor, &line, "");
+        assert!(said.stdout.contains(words) || said.stderr.contains(words), "{change}: {said:?}");
+    }
+    stored.delete();
 }
 
 fn autonomous_mode_takes_an_admins_rights(cluster: &Cluster, mut registration: Value) {

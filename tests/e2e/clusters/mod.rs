@@ -1,6 +1,7 @@
 //! Joining clusters, placing Applications on them, and installing towline.
 
 mod adopting;
+mod claims;
 mod credentials;
 mod gitops;
 mod install;

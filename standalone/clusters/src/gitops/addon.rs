@@ -1,19 +1,26 @@
-//! The add-on asks that each placed cluster can sync Applications. Nothing is installed for it.
+//! The add-on asks that each placed cluster can sync Applications. This says whether it can.
 
 use std::collections::BTreeMap;
 
-use towline_schema::gitops::Syncer;
+use towline_schema::{gitops::Syncer, text::some_of};
 
 use crate::conditions::Finding;
 
+/// A write that was refused is among its causes, and no watch tells when that would succeed.
+pub(super) const INSTALL_FAILED: &str = "InstallFailed";
+
 /// What is known of a cluster. Those that keep the add-on from being ready come first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Ability {
+    InstallFails(String),
     Unable,
     Unreachable,
     Untold,
+    Installing(String),
     ByTowline,
     ByArgoCd,
+    /// By the Argo CD that the add-on has installed.
+    Installed,
 }
 
 impl Ability {
@@ -41,13 +48,26 @@ pub(super) fn judge<'a>(clusters: impl IntoIterator<Item = (&'a str, Ability)>) 
             Ability::Untold => "No agent has said what syncs; start or upgrade towline's on",
             Ability::ByTowline => "towline's agent syncs on",
             Ability::ByArgoCd => "Argo CD syncs on",
+            Ability::Installed => "Argo CD is installed, and manages itself, on",
+            Ability::Installing(_) => "Argo CD is being installed on",
+            Ability::InstallFails(_) => "Installing Argo CD fails on",
         };
-        format!("{words} {}.", clusters.join(", "))
+        match ability {
+            // A long list would push the cause out of the condition.
+            Ability::Installing(why) | Ability::InstallFails(why) => {
+                format!("{words} {}: {}.", some_of(clusters, 10), why.trim_end_matches('.'))
+            }
+            _ => format!("{words} {}.", clusters.join(", ")),
+        }
     };
     let message = groups.iter().map(sentence).collect::<Vec<_>>().join(" ");
     match groups.keys().next() {
         None => Finding::yes("ClustersCanSync", "The placement has no cluster that needs it."),
-        Some(Ability::ByTowline | Ability::ByArgoCd) => Finding::yes("ClustersCanSync", message),
+        Some(Ability::ByTowline | Ability::ByArgoCd | Ability::Installed) => {
+            Finding::yes("ClustersCanSync", message)
+        }
+        Some(Ability::InstallFails(_)) => Finding::no(INSTALL_FAILED, message),
+        Some(Ability::Installing(_)) => Finding::no("Installing", message),
         Some(_) => Finding::no("ClustersCannotSync", message),
     }
 }

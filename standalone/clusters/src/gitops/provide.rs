@@ -11,7 +11,7 @@ use towline_schema::{
 
 use super::{
     Controller, access,
-    addon::{self, Ability},
+    addon::Ability,
     secrets::{self, Action, Purpose},
 };
 use crate::conditions::Finding;
@@ -59,6 +59,11 @@ impl Controller {
         }
         let taken = self.register(registration, namespace, &clusters).await?;
         clusters.retain(|cluster| !cluster.is_local());
+        let addon = if registration.wants_addon() {
+            Some(self.provide_addon(registration, namespace, &clusters).await?)
+        } else {
+            None
+        };
         let rivals: Vec<_> = (clusters.iter().filter(|_| mode == Some(AgentMode::Managed)))
             .filter_map(|cluster| {
                 let secrets = self.secrets_of.get(&ObjectKey::new(namespace, cluster.name()));
@@ -80,8 +85,8 @@ impl Controller {
         Ok(if !taken.is_empty() {
             let message = "Other Secrets already use the names of clusters. Rename or delete";
             Finding::no("ClusterNameTaken", format!("{message}: {}.", taken.join(", ")))
-        } else if registration.wants_addon() {
-            addon::judge(clusters.iter().map(|cluster| (cluster.name(), self.ability(cluster))))
+        } else if let Some(addon) = addon {
+            addon
         } else {
             Finding::yes("ClustersRegistered", "Each cluster of the placement has a Secret.")
         })
@@ -159,11 +164,11 @@ impl Controller {
         failure.map_or(Ok((!others.is_empty()).then(obstacle)), Err)
     }
 
-    fn ability(&self, cluster: &ManagedCluster) -> Ability {
+    pub(super) fn ability(&self, cluster: &ManagedCluster) -> Ability {
         let lease = self.heartbeats.get(&ObjectKey::new(cluster.name(), HEARTBEAT_LEASE));
         Ability::of(lease.as_deref().and_then(Syncer::of), cluster.is_unreachable())
     }
 }
 
-/// The one reason whose end no watch tells of.
+/// A reason whose end no watch tells of.
 pub(super) const NAMESPACE_IN_USE: &str = "NamespaceInUse";

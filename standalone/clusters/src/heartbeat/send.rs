@@ -4,30 +4,30 @@ use std::{convert::Infallible, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::{
-        apps::v1::{Deployment, StatefulSet},
-        coordination::v1::Lease,
-    },
+    api::coordination::v1::Lease,
     apimachinery::pkg::{apis::meta::v1::MicroTime, version::Info},
 };
-use serde::Deserialize;
+use serde_json::json;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
 use towline_runtime::{Api, Cache, Client, Error, Outage, Scope, backoff};
 use towline_schema::{
-    cluster::{AGENT_VERSION, HEARTBEAT_LEASE, KUBERNETES_VERSION, requested_interval},
-    counterpart::Counterpart,
-    gitops::{SYNCER, Syncer},
+    cluster::{AGENT_VERSION, HEARTBEAT_LEASE, KUBERNETES_VERSION, claim, requested_interval},
+    gitops::{SYNCER, install},
     meta::{Meta, ObjectKey},
 };
+
+use crate::{ArgoCdWatch, claims::report_claims};
 
 /// The pauses of an agent that may not watch the Lease, which is normal where OCM made its role.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_mins(30);
 /// A slow list of workloads must not make a cluster look dead.
 const LIST_TIMEOUT: Duration = Duration::from_secs(3);
+/// The least time between a heartbeat and one that is sent early, because it has news.
+const NEWS_PAUSE: Duration = Duration::from_secs(1);
 
 /// Renews `cluster`'s Lease on `hub` for as long as `spoke` answers, until the future is dropped.
 /// A Lease that no towline hub has asked it to renew, such as OCM's, is left alone.
@@ -42,6 +42,20 @@ pub async fn send_heartbeats_as(
     cluster: &str,
     syncs: bool,
 ) -> Infallible {
+    let argo_cd = ArgoCdWatch::new(spoke);
+    if syncs {
+        argo_cd.sync_regardless();
+    }
+    send_heartbeats_with(hub, spoke, cluster, &argo_cd).await
+}
+
+/// [`send_heartbeats`], which also tell what `argo_cd` sees.
+pub async fn send_heartbeats_with(
+    hub: &Client,
+    spoke: &Client,
+    cluster: &str,
+    argo_cd: &ArgoCdWatch,
+) -> Infallible {
     // A backlog of works under a rate limit must not make a cluster look dead.
     let (hub, spoke) = (hub.unrestrained(), spoke.unrestrained());
     let key = ObjectKey::new(cluster, HEARTBEAT_LEASE);
@@ -55,11 +69,12 @@ pub async fn send_heartbeats_as(
             new.and_then(|lease| Some((requested_interval(lease)?, lease.uid_str().to_owned())));
         publish.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
     });
+    let heart = Heart { leases, key, spoke, argo_cd, claims: watch::Sender::new(None) };
     loop {
         let interval = request.borrow_and_update().as_ref().map(|(interval, _)| *interval);
         tokio::select! {
             Ok(()) = request.changed() => {}
-            never = beat(&leases, &key, &spoke, syncs, interval) => return never,
+            never = heart.run(interval) => return never,
         }
     }
 }
@@ -77,110 +92,83 @@ async fn wait_for_permission(leases: &Api<Lease>, key: &ObjectKey) {
     }
 }
 
-async fn beat(
-    leases: &Cache<Lease>,
-    key: &ObjectKey,
-    spoke: &Client,
-    syncs: bool,
-    interval: Option<Duration>,
-) -> Infallible {
-    let Some(interval) = interval else { return std::future::pending().await };
-    let mut outage = Outage::default();
-    loop {
-        match renew(leases, key, spoke, syncs).await {
-            Ok(()) => {
-                outage = Outage::default();
-                sleep(interval).await;
+struct Heart<'a> {
+    leases: Cache<Lease>,
+    key: ObjectKey,
+    spoke: Client,
+    argo_cd: &'a ArgoCdWatch,
+    claims: watch::Sender<Option<String>>,
+}
+
+impl Heart<'_> {
+    async fn run(&self, interval: Option<Duration>) -> Infallible {
+        let Some(interval) = interval else { return std::future::pending().await };
+        tokio::select! {
+            never = report_claims(&self.spoke, &self.claims) => never,
+            never = self.beat(interval) => never,
+        }
+    }
+
+    async fn beat(&self, interval: Duration) -> Infallible {
+        drop(timeout(LIST_TIMEOUT, self.argo_cd.first_attempt()).await);
+        let mut outage = Outage::default();
+        loop {
+            match self.renew().await {
+                Ok(()) => {
+                    outage = Outage::default();
+                    drop(timeout(interval, self.news()).await);
+                }
+                Err(error) => outage.endure(&error).await,
             }
-            Err(error) => outage.endure(&error).await,
         }
     }
-}
 
-async fn renew(
-    leases: &Cache<Lease>,
-    key: &ObjectKey,
-    spoke: &Client,
-    syncs: bool,
-) -> Result<(), Error> {
-    // An agent can outlive its cluster, and must not vouch for it then.
-    let version = spoke.get_path::<Info>("/version").await?.git_version;
-    let lists = timeout(LIST_TIMEOUT, list_argo_cd(spoke)).await.unwrap_or_default();
-    if let Some(lease) = leases.get(key) {
-        let mut renewed = Lease::clone(&lease);
-        let annotations = renewed.metadata.annotations.get_or_insert_default();
-        annotations.extend([
-            (KUBERNETES_VERSION.into(), version),
-            (AGENT_VERSION.into(), env!("CARGO_PKG_VERSION").into()),
-        ]);
-        match syncer(&lists, syncs) {
-            Some(syncer) => annotations.insert(SYNCER.into(), syncer.as_str().into()),
-            None => annotations.remove(SYNCER),
-        };
-        renewed.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
-        leases.record(leases.api().replace(key, &renewed).await?);
+    /// Waits until a heartbeat would say something that the Lease does not.
+    async fn news(&self) {
+        let (mut of_argo_cd, mut of_claims) = (self.argo_cd.changes(), self.claims.subscribe());
+        loop {
+            sleep(NEWS_PAUSE).await;
+            if self.leases.get(&self.key).is_some_and(|lease| self.annotated(&lease) != *lease) {
+                return;
+            }
+            tokio::select! {
+                _ = of_argo_cd.changed() => {}
+                _ = of_claims.changed() => {}
+            }
+        }
     }
-    Ok(())
-}
 
-/// A StatefulSet or a Deployment of Argo CD's application controller.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Workload {
-    status: WorkloadStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WorkloadStatus {
-    ready_replicas: i32,
-}
-
-/// Those of each kind. A list that fails is `None`, as it must not stop a heartbeat.
-type Lists = [Option<Vec<Workload>>; 2];
-
-async fn list_argo_cd(spoke: &Client) -> Lists {
-    let scope = Scope::all().labels(Counterpart::ApplicationController.selector());
-    let sets = Api::<StatefulSet>::new(spoke).decoded_as::<Workload>();
-    let deployments = Api::<Deployment>::new(spoke).decoded_as::<Workload>();
-    <[_; 2]>::from(tokio::join!(sets.list(&scope), deployments.list(&scope))).map(Result::ok)
-}
-
-/// What syncs on the cluster, or `None` if that is not known.
-fn syncer(lists: &Lists, syncs: bool) -> Option<Syncer> {
-    let found = || lists.iter().flatten().flatten();
-    if found().any(|workload| workload.status.ready_replicas > 0) {
-        Some(Syncer::ArgoCd)
-    } else if lists.iter().any(Option::is_none) {
-        None
-    } else if syncs {
-        // The agent may be standing aside for a controller that runs nothing.
-        found().next().is_none().then_some(Syncer::Towline)
-    } else {
-        Some(Syncer::Nobody)
+    async fn renew(&self) -> Result<(), Error> {
+        // An agent can outlive its cluster, and must not vouch for it then.
+        let version = self.spoke.get_path::<Info>("/version").await?.git_version;
+        if let Some(lease) = self.leases.get(&self.key) {
+            let mut renewed = self.annotated(&lease);
+            renewed.metadata.annotations.get_or_insert_default().extend([
+                (KUBERNETES_VERSION.into(), version),
+                (AGENT_VERSION.into(), env!("CARGO_PKG_VERSION").into()),
+            ]);
+            renewed.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
+            self.leases.record(self.leases.api().replace(&self.key, &renewed).await?);
+        }
+        Ok(())
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn argo_cd_syncs_only_with_a_ready_replica_and_a_failed_list_says_nothing() {
-        let (ready, idle) = (json!({"status": {"readyReplicas": 1}}), json!({"status": {}}));
-        let cases = [
-            (json!([[ready], []]), true, Some(Syncer::ArgoCd)),
-            (json!([null, [idle, ready]]), false, Some(Syncer::ArgoCd)),
-            (json!([[idle], []]), false, Some(Syncer::Nobody)),
-            (json!([[idle], []]), true, None),
-            (json!([[], []]), true, Some(Syncer::Towline)),
-            (json!([[], null]), true, None),
-            (json!([null, null]), false, None),
+    /// The Lease with all that the watches know. Claims that are not known stay as they were.
+    fn annotated(&self, lease: &Lease) -> Lease {
+        let mut lease = lease.clone();
+        let annotations = lease.metadata.annotations.get_or_insert_default();
+        annotations.extend(self.claims.borrow().clone().map(|it| (claim::REPORT.into(), it)));
+        let (syncer, report) = self.argo_cd.news();
+        let news = [
+            (SYNCER, syncer.map(|syncer| syncer.as_str().into())),
+            (install::REPORT, report.map(|report| json!(report).to_string())),
         ];
-        for (lists, syncs, expected) in cases {
-            assert_eq!(syncer(&Lists::deserialize(&lists).unwrap(), syncs), expected, "{lists}");
+        for (key, value) in news {
+            match value {
+                Some(value) => annotations.insert(key.into(), value),
+                None => annotations.remove(key),
+            };
         }
+        lease
     }
 }
