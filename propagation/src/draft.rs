@@ -1,8 +1,11 @@
 //! The changes that the hub makes to a work without rebuilding it.
 
 use jiff::Timestamp;
+use k8s_openapi::Resource;
+use serde_json::{Value, json};
 use towline_schema::{
-    argo::Application,
+    argo::{AppProject, Application},
+    json::RawJson,
     meta::Meta,
     pull::{self, FreezeOrder, Hold, HoldReason, PullWork, wire::annotation},
     sync::annotation::DELETION_DECISIONS,
@@ -42,6 +45,20 @@ impl<'a> Draft<'a> {
             Some(order) => self.annotate(annotation::EXEMPT_FROM, order),
             None => self,
         }
+    }
+
+    /// Gives the project that the work carries another spec, if it is the one of this name.
+    pub(crate) fn with_project(mut self, name: &str, spec: &RawJson) -> Self {
+        for manifest in &mut self.next.spec.workload.manifests {
+            if let Ok(mut object) = manifest.parse::<Value>()
+                && object["kind"] == AppProject::KIND
+                && object["metadata"]["name"] == name
+            {
+                object["spec"] = json!(spec);
+                *manifest = object.into();
+            }
+        }
+        self
     }
 
     pub(crate) fn exempt_from(mut self, order: Option<&FreezeOrder>) -> Self {

@@ -224,7 +224,7 @@ impl Fleet {
             .iter()
             .find_map(|namespace| self.caches.projects.get(&ObjectKey::new(namespace, &project)));
         let found = found.ok_or(Refusal::NoProject { project, searched })?;
-        if pull::is_labelled(app) {
+        if pull::is_labelled(app) && !self.routes.as_ref().is_some_and(|it| it.covers(app)) {
             return Ok(found);
         }
         let servers = match &self.routes {

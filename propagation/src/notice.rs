@@ -5,6 +5,7 @@ use towline_schema::{
     argo::{Application, ApplicationCondition},
     cluster,
     gitops::Rival,
+    json::RawJson,
     meta::ObjectKey,
     pull::{
         HoldReason, Model, PullWork,
@@ -83,7 +84,13 @@ pub(crate) enum Refusal {
         "AppProject {project} does not permit the namespace {namespace:?} on cluster {cluster}; add \
          that to its destinations, or correct spec.destination"
     )]
-    DestinationNotPermitted { project: ObjectKey, cluster: String, namespace: String },
+    DestinationNotPermitted {
+        project: ObjectKey,
+        cluster: String,
+        namespace: String,
+        /// The project's spec for that cluster. A work gets it all the same, so that its copy stops.
+        narrowed: Option<RawJson>,
+    },
     #[error("the destinations of AppProject {project} cannot be read: {cause}")]
     UnreadableDestinations { project: ObjectKey, cause: String },
     #[error("GitOpsCluster {0} has an unknown argoCDAgent.mode; set it to managed or autonomous")]

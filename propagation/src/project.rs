@@ -20,6 +20,7 @@ use towline_schema::{
 use crate::notice::Refusal;
 
 /// The project to send along with an Application, if it permits that Application's destination.
+/// One with the pull label gets the project as it is, but cannot use the label to evade a denial.
 /// `servers` are the addresses that cluster Secrets give the target.
 pub(crate) fn for_destination(
     project: Arc<AppProject>,
@@ -27,8 +28,9 @@ pub(crate) fn for_destination(
     target: Target<'_>,
     servers: &[String],
 ) -> Result<Arc<AppProject>, Refusal> {
+    let key = project.key();
     let unreadable = |cause: serde_json::Error| Refusal::UnreadableDestinations {
-        project: project.key(),
+        project: key.clone(),
         cause: cause.to_string(),
     };
     let mut spec: Value = project.spec.as_ref().and_then(|it| it.parse().ok()).unwrap_or_default();
@@ -41,22 +43,31 @@ pub(crate) fn for_destination(
     pull::aim_at_own_cluster(&mut copy, target);
     let namespace = copy["destination"]["namespace"].as_str();
     let (rules, local) = (read(&restated).map_err(unreadable)?, in_cluster());
-    if !rules.iter().any(|rule| rule.allows(&local, namespace))
-        || rules.iter().any(|rule| rule.denies(&local, namespace))
-    {
+    let denies = |rules: &[DestinationRule]| rules.iter().any(|it| it.denies(&local, namespace));
+    let is_labelled = pull::is_labelled(app);
+    let is_refused = if is_labelled {
+        // Its cluster judges it by the project as it is, and so would miss only such a denial.
+        denies(&rules) && !denies(&read(&written).map_err(unreadable)?)
+    } else {
+        denies(&rules) || !rules.iter().any(|rule| rule.allows(&local, namespace))
+    };
+    let project = if is_labelled || restated == written {
+        project
+    } else {
+        spec["destinations"] = restated.into();
+        let mut project = Arc::unwrap_or_clone(project);
+        project.spec = Some(spec.into());
+        Arc::new(project)
+    };
+    if is_refused {
         return Err(Refusal::DestinationNotPermitted {
             project: project.key(),
             cluster: target.cluster.into(),
             namespace: namespace.unwrap_or_default().into(),
+            narrowed: project.spec.clone(),
         });
     }
-    if restated == written {
-        return Ok(project);
-    }
-    spec["destinations"] = restated.into();
-    let mut project = Arc::unwrap_or_clone(project);
-    project.spec = Some(spec.into());
-    Ok(Arc::new(project))
+    Ok(project)
 }
 
 fn in_cluster() -> ClusterNames<'static> {
@@ -155,6 +166,28 @@ mod tests {
                 ),
             };
             assert_eq!(outcome, expected, "{destinations}");
+        }
+    }
+
+    #[test]
+    fn the_pull_label_evades_no_denial_of_a_cluster_and_is_judged_by_nothing_else() {
+        let everywhere = json!({"server": "*", "namespace": "*"});
+        let cases = [
+            (json!([everywhere, {"name": "!prod-*"}]), false),
+            (json!([everywhere, {"name": "!dev-*"}]), true),
+            (json!([everywhere, {"server": "*", "namespace": "!shop"}]), true),
+            (json!([{"name": "prod-*", "namespace": "*"}]), true),
+            (json!([]), true),
+        ];
+        let metadata = json!({"labels": {pull::wire::label::PULL: "true"}});
+        let app = json!({"metadata": metadata, "spec": {"destination": {"namespace": "shop"}}});
+        let app = serde_json::from_str(&app.to_string()).unwrap();
+        let target = Target { cluster: "prod-1", namespace: "argocd" };
+        for (destinations, is_sent) in cases {
+            let project = json!({"spec": {"destinations": destinations}}).to_string();
+            let project = Arc::<AppProject>::new(serde_json::from_str(&project).unwrap());
+            let sent = for_destination(Arc::clone(&project), &app, target, &[]).ok();
+            assert_eq!(sent, is_sent.then_some(project), "{destinations}");
         }
     }
 }

@@ -129,7 +129,7 @@ impl<'a> Planner<'a> {
             Err(notice) => {
                 self.notice = notice;
                 if let Some(own) = own.filter(|_| !self.in_doubt()) {
-                    self.update(Draft::of(own).unmark().freeze_if(self.is_disabled()));
+                    self.update(self.undelivered(own));
                 }
                 false
             }
@@ -147,6 +147,20 @@ impl<'a> Planner<'a> {
         }
         if let Some(own) = own.filter(|own| is_current && own.is_confirmed()) {
             self.report_companions(own);
+        }
+    }
+
+    /// A work whose Application is not delivered as it stands. It keeps its copy as it was, but not
+    /// a project that has been narrowed: under that, the copy would go on syncing new commits.
+    fn undelivered<'w>(&self, own: PullWork<'w>) -> Draft<'w> {
+        let draft = Draft::of(own).unmark().freeze_if(self.is_disabled());
+        match &self.seen.admission {
+            Err(Refusal::DestinationNotPermitted { project, narrowed: Some(spec), .. })
+                if self.seen.switch.is_enabled() && !own.is_frozen() =>
+            {
+                draft.with_project(&project.name, spec)
+            }
+            _ => draft,
         }
     }
 

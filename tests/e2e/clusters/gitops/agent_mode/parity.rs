@@ -98,11 +98,14 @@ fn a_project_of_real_clusters_gets_credentials_answers_and_a_rollback_and_keeps_
     assert_eq!(far.at("/metadata/generation"), untouched);
 
     // A placed cluster that the project no longer permits keeps what it has, and gets no more.
-    let delivered = t.work_of(&prod, west).at("/spec");
+    let copy = "/spec/workload/manifests/2";
+    let delivered = t.work_of(&prod, west).at(copy);
     project.patch(json!({"spec": {"destinations": [destinations[0]]}}));
     let refusal = format!("does not permit the namespace {0:?} on cluster {0}", west.name);
     wait_for_notice(&prod, &refusal);
-    assert_eq!(t.work_of(&prod, west).at("/spec"), delivered);
+    let narrowed = west.spoke.object(APP_PROJECT, &t.namespace, "shop");
+    narrowed.wait_for("/spec/destinations", json!([destinations[0]]));
+    assert!(delivered.is_object() && t.work_of(&prod, west).at(copy) == delivered);
     assert!(render().failure().contains(&refusal));
 
     move_switch(&own, "disable --only agent --wait");
