@@ -102,6 +102,11 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     verbs: [get, create]
+  # The add-on installs nothing under a policy from before it.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies]
+    resourceNames: [towline-gitops-clusters]
+    verbs: [get]
   # Held only so that it may be granted to the agents that mirror, in autonomous mode.
   - apiGroups: [argoproj.io]
     resources: [applications]

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use towline_schema::{
     argo::{self, AppProject, Application},
     details,
+    gitops::install,
     json::RawJson,
     meta::{Meta, ObjectKey, is_dns_label},
     pull::{
@@ -214,7 +215,8 @@ impl Parts<'_> {
             argo::REFRESH,
         ];
         let hub_only = [&hub_only[..], &argo::BOOKKEEPING].concat();
-        let mut labels = without(self.app.metadata.labels.as_ref(), &[label::PULL]);
+        // With the add-on's label, an agent would take the copy for the installation of Argo CD.
+        let mut labels = without(self.app.metadata.labels.as_ref(), &[label::PULL, install::LABEL]);
         let mut annotations = without(self.app.metadata.annotations.as_ref(), &hub_only);
         annotations.extend(self.handoff.annotations());
         annotations

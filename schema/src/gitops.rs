@@ -37,6 +37,9 @@ pub mod install {
     pub const DIGEST: &str = "towline.dev/source-digest";
     /// On a cluster's heartbeat Lease: whether its agent can install, or how far it has come.
     pub const REPORT: &str = "towline.dev/argo-cd-install";
+    /// Beside that: the second of the heartbeat that it came with. An agent from before the add-on
+    /// renews the Lease and leaves both as they were, and must not seem to have made the report.
+    pub const REPORTED_AT: &str = "towline.dev/argo-cd-reported-at";
 }
 
 /// What deploys the Applications on a cluster.

@@ -24,15 +24,17 @@ use towline_schema::{
     cluster::{HEARTBEAT_LEASE, ManagedCluster, PlacementDecision},
     gitops::{
         AgentMode, CLUSTER_SECRET_SELECTOR, ClusterSecret, GitOpsCluster, PLACEMENT_CONFIG_MAP,
-        SYNCER, condition,
-        install::{LABEL, REPORT},
+        SYNCER, condition, install::LABEL,
     },
     meta::{Meta, ObjectKey},
     work::ManifestWork,
 };
 
 use self::{addon::INSTALL_FAILED, mirroring::Mirroring, provide::NAMESPACE_IN_USE};
-use crate::conditions::{Finding, write_status};
+use crate::{
+    argo_cd::Report,
+    conditions::{Finding, write_status},
+};
 
 const RECHECK: Duration = Duration::from_secs(30);
 
@@ -146,7 +148,7 @@ impl Controller {
         let add = add_all_in.clone();
         self.heartbeats.subscribe(move |old, new| {
             let [before, now] =
-                [old, new].map(|it| [SYNCER, REPORT].map(|key| it?.annotation(key)));
+                [old, new].map(|it| it.map(|it| (it.annotation(SYNCER), Report::of(it))));
             if before != now {
                 add(None);
             }

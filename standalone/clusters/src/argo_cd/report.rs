@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::{Deserialize, Serialize};
-use towline_schema::{gitops::install, meta::Meta};
+use towline_schema::{cluster::last_heartbeat, gitops::install, meta::Meta};
 
 /// An agent that gives none cannot install, or has found somebody else's Argo CD.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,27 @@ pub(crate) enum Stage {
 
 impl Report {
     pub(crate) fn of(lease: &Lease) -> Option<Self> {
-        serde_json::from_str(lease.annotation(install::REPORT)?).ok()
+        let sent = lease.annotation(install::REPORTED_AT)?.parse::<i64>().ok()?;
+        let report = lease.annotation(install::REPORT)?;
+        serde_json::from_str(report)
+            .ok()
+            .filter(|_| last_heartbeat(lease).is_some_and(|it| it.as_second() == sent))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_report_counts_only_with_the_heartbeat_that_it_came_with() {
+        for (renewed, expected) in [("07.5", Some(Report::Able)), ("17.5", None)] {
+            let marks = json!({install::REPORT: json!(Report::Able).to_string(), install::REPORTED_AT: "7"});
+            let spec = json!({"renewTime": format!("1970-01-01T00:00:{renewed}00000Z")});
+            let lease = json!({"metadata": {"annotations": marks}, "spec": spec});
+            assert_eq!(Report::of(&serde_json::from_value(lease).unwrap()), expected);
+        }
     }
 }

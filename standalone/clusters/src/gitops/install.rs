@@ -2,7 +2,8 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use towline_runtime::{Error, Next, Preconditions};
+use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicy;
+use towline_runtime::{Api, Error, Next, Preconditions};
 use towline_schema::{
     argo::Application,
     cluster::{HEARTBEAT_LEASE, ManagedCluster},
@@ -10,6 +11,7 @@ use towline_schema::{
         GitOpsCluster,
         install::{ASKED_BY, NAME, SOURCE},
     },
+    json::RawJson,
     meta::{Meta, ObjectKey},
     text::printable,
     work::{ManifestWork, wire::condition::APPLIED},
@@ -24,6 +26,8 @@ use crate::{
     argo_cd::{Report, Stage},
     conditions::Finding,
 };
+
+const POLICY: &str = "towline-gitops-clusters";
 
 impl Controller {
     /// Installs Argo CD if a source is named. Returns what syncs on each cluster.
@@ -45,6 +49,13 @@ impl Controller {
                 return Ok(Finding::no("Misconfigured", message));
             }
         };
+        if self.has_outdated_policy().await? {
+            let message = format!(
+                "Apply the output of `towline install hub`. Until then, {SOURCE} is not heeded, as \
+                 the admission policy {POLICY} does not check who sets it."
+            );
+            return Ok(Finding::no("Misconfigured", message));
+        }
         self.installs.first_attempt().await?;
         let (wanted, api) = (order.work(), self.installs.api());
         let mut abilities = Vec::new();
@@ -74,6 +85,18 @@ impl Controller {
             abilities.push((cluster.name(), ability));
         }
         Ok(addon::judge(abilities))
+    }
+
+    /// Whether only the hub's image has been upgraded, so that any tenant could name a source. The
+    /// right to read the policy came with its check. An admin who has no such policy has chosen so.
+    async fn has_outdated_policy(&self) -> Result<bool, Error> {
+        let policies = Api::<ValidatingAdmissionPolicy>::new(&self.client).decoded_as::<RawJson>();
+        match policies.get(&ObjectKey::cluster_scoped(POLICY)).await {
+            Ok(policy) => Ok(policy.is_some_and(|policy| !policy.as_str().contains(SOURCE))),
+            Err(error) if error.is_forbidden() => Ok(true),
+            Err(Error::NotServed { .. }) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     /// Deletes the works that nobody asks for any more. They leave all that they delivered.

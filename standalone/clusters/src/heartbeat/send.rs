@@ -142,12 +142,13 @@ impl Heart<'_> {
         // An agent can outlive its cluster, and must not vouch for it then.
         let version = self.spoke.get_path::<Info>("/version").await?.git_version;
         if let Some(lease) = self.leases.get(&self.key) {
-            let mut renewed = self.annotated(&lease);
+            let (mut renewed, now) = (self.annotated(&lease), Timestamp::now());
             renewed.metadata.annotations.get_or_insert_default().extend([
                 (KUBERNETES_VERSION.into(), version),
+                (install::REPORTED_AT.into(), now.as_second().to_string()),
                 (AGENT_VERSION.into(), env!("CARGO_PKG_VERSION").into()),
             ]);
-            renewed.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
+            renewed.spec.get_or_insert_default().renew_time = Some(MicroTime(now));
             self.leases.record(self.leases.api().replace(&self.key, &renewed).await?);
         }
         Ok(())
