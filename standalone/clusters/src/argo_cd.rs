@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use kube::{Resource, core::ObjectMeta};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::watch;
 use towline_runtime::{Api, Cache, Client, Error, Lookout, Outage, Scope, Shutdown};
 use towline_schema::{
@@ -129,6 +129,25 @@ impl ArgoCdWatch {
         drop(self.changes().wait_for(|role| *role != Role::Starting).await);
     }
 
+    /// Waits until a watch that is not following its server does so. If it then finds nothing new,
+    /// [`Self::changes`] tells nobody.
+    pub(crate) async fn recovery(&self) {
+        async fn of<T: Resource + DeserializeOwned + Send + Sync + 'static>(
+            cache: Option<&Cache<T>>,
+        ) {
+            match cache.filter(|cache| !cache.is_synced() || cache.failure().is_some()) {
+                Some(cache) => cache.current().await,
+                None => std::future::pending().await,
+            }
+        }
+        let [sets, deployments] = self.controllers();
+        tokio::select! {
+            () = of(Some(sets)) => {}
+            () = of(Some(deployments)) => {}
+            () = of(self.installations.get()) => {}
+        }
+    }
+
     pub(crate) fn changes(&self) -> watch::Receiver<Role> {
         self.role.subscribe()
     }
@@ -172,7 +191,7 @@ impl ArgoCdWatch {
     fn follow<K, T>(&self, scope: Scope) -> Cache<T>
     where
         K: Resource<DynamicType = ()>,
-        T: Resource + serde::de::DeserializeOwned + Send + Sync + 'static,
+        T: Resource + DeserializeOwned + Send + Sync + 'static,
     {
         let cache = Cache::start(Api::<K>::new(&self.spoke).decoded_as(), scope);
         let role = self.role.clone();

@@ -134,6 +134,7 @@ impl Heart<'_> {
             tokio::select! {
                 _ = of_argo_cd.changed() => {}
                 _ = of_claims.changed() => {}
+                () = self.argo_cd.recovery() => {}
             }
         }
     }
