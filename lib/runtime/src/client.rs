@@ -15,14 +15,16 @@ use std::{
 
 use bytes::Bytes;
 pub use config::{ConfigError, own_namespace};
+use futures::future::BoxFuture;
 use http::{Method, Request, Response, header};
 use kube::{client::Body, core::Status};
 use parking_lot::RwLock;
-pub use throttle::RateLimit;
+pub use throttle::{RateLimit, Throttle};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
+pub use transport::dial;
 
-use self::{config::Loaded, throttle::Throttle};
+use self::config::Loaded;
 use crate::{Error, error::root_cause, leader::Term, metrics};
 
 /// The longest wait for any answer but a watch's.
@@ -66,6 +68,8 @@ struct Shared {
     server: String,
     default_namespace: String,
     transport: RwLock<kube::Client>,
+    /// The paths that start with this prefix go another way.
+    diversion: OnceLock<(String, kube::Client)>,
     /// Set by a 401, since a credential plugin's certificate expires with no file changing.
     rejected: AtomicBool,
     moved: CancellationToken,
@@ -102,11 +106,37 @@ impl Client {
     /// Reads the configuration. It does not contact the server.
     pub async fn connect(options: ClientOptions) -> Result<Self, ConfigError> {
         let loaded = Loaded::read(&options).await?;
-        let restraints =
-            Restraints { throttle: options.rate_limit.map(Throttle::new), ..Restraints::default() };
-        let shared = Arc::new(Shared::new(options, &loaded)?);
-        tokio::spawn(follow_rotation(Arc::downgrade(&shared), loaded));
-        Ok(Self { shared, restraints: Arc::new(restraints) })
+        let client = Self::new(Shared::new(options, &loaded)?);
+        tokio::spawn(follow_rotation(Arc::downgrade(&client.shared), loaded));
+        Ok(client)
+    }
+
+    /// A client that has no kubeconfig, and sends every request to `transport`.
+    pub fn over(transport: kube::Client, server: &str, options: ClientOptions) -> Self {
+        Self::new(Shared::over(transport, server, options))
+    }
+
+    fn new(shared: Shared) -> Self {
+        let throttle = shared.options.rate_limit.map(Throttle::new);
+        let restraints = Restraints { throttle, ..Restraints::default() };
+        Self { shared: Arc::new(shared), restraints: Arc::new(restraints) }
+    }
+
+    /// Sends the requests whose path starts with `prefix` to `transport`, also those of this
+    /// client's clones. Only the first call has an effect.
+    pub fn divert(&self, prefix: String, transport: kube::Client) {
+        self.shared.diversion.get_or_init(|| (prefix, transport));
+    }
+
+    /// A way to the same server that presents no credentials, for requests that bring their own.
+    pub async fn without_credentials(
+        &self,
+        field_manager: &'static str,
+    ) -> Result<kube::Client, ConfigError> {
+        let options = ClientOptions { field_manager, ..self.shared.options.clone() };
+        let mut loaded = Loaded::read(&options).await?;
+        loaded.config.auth_info = kube::config::AuthInfo::default();
+        loaded.transport(&options)
     }
 
     /// The server's address, exactly as the kubeconfig spells it.
@@ -179,9 +209,8 @@ impl Client {
             .header(header::CONTENT_TYPE, content_type)
             .body(Body::from(body))
             .map_err(|cause| Error::malformed(&action, cause))?;
-        let transport = self.shared.transport.read().clone();
         let started = Instant::now();
-        let answer = self.within_deadline(&action, transport.send(request)).await;
+        let answer = self.within_deadline(&action, self.shared.send(request)).await;
         let status = answer.as_ref().ok().map(Response::status);
         metrics::observe_request(self.shared.options.label, &method, status, started.elapsed());
         let (head, body) = answer?.into_parts();
@@ -215,14 +244,28 @@ impl Client {
 
 impl Shared {
     fn new(options: ClientOptions, loaded: &Loaded) -> Result<Self, ConfigError> {
-        Ok(Self {
-            transport: RwLock::new(loaded.transport(&options)?),
-            server: loaded.server.clone(),
-            default_namespace: loaded.config.default_namespace.clone(),
+        Ok(Self::over(loaded.transport(&options)?, &loaded.server, options))
+    }
+
+    /// Boxed, as every controller's futures would otherwise grow by the size of a request.
+    fn send(&self, request: Request<Body>) -> BoxFuture<'static, kube::Result<Response<Body>>> {
+        let transport = match self.diversion.get() {
+            Some((prefix, other)) if request.uri().path().starts_with(prefix) => other.clone(),
+            _ => self.transport.read().clone(),
+        };
+        Box::pin(async move { transport.send(request).await })
+    }
+
+    fn over(transport: kube::Client, server: &str, options: ClientOptions) -> Self {
+        Self {
+            server: server.into(),
+            default_namespace: transport.default_namespace().into(),
+            transport: RwLock::new(transport),
+            diversion: OnceLock::new(),
             rejected: AtomicBool::new(false),
             moved: CancellationToken::new(),
             options,
-        })
+        }
     }
 }
 

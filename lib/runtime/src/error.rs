@@ -133,6 +133,6 @@ impl Failure for Error {
 }
 
 /// The innermost cause, which is the one that tells a reader something.
-pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -1,5 +1,6 @@
 //! The HTTP server for probes and metrics.
 
+mod exposed;
 mod tls;
 
 use std::{io, net::SocketAddr, path::Path, time::Duration};
@@ -18,6 +19,7 @@ use tokio::{
 };
 use tower::BoxError;
 
+pub use self::exposed::Authenticated;
 use crate::metrics;
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -106,12 +108,20 @@ impl Server {
 
     async fn accept(self, routes: Routes) {
         tracing::info!("listening on {}", self.address);
+        let serve = |stream| connection(stream, self.tls.clone(), routes.clone());
+        self.accept_up_to(MAX_CONNECTIONS, serve).await;
+    }
+
+    async fn accept_up_to<F>(&self, most: usize, serve: impl Fn(TcpStream) -> F)
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
         let mut connections = JoinSet::new();
         loop {
             while connections.try_join_next().is_some() {}
             match self.listener.accept().await {
-                Ok((stream, _)) if connections.len() < MAX_CONNECTIONS => {
-                    connections.spawn(connection(stream, self.tls.clone(), routes.clone()));
+                Ok((stream, _)) if connections.len() < most => {
+                    connections.spawn(serve(stream));
                 }
                 Ok(_) => {}
                 Err(error) => {

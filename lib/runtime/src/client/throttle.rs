@@ -20,15 +20,29 @@ impl RateLimit {
     }
 }
 
-pub(super) struct Throttle {
+/// Holds callers to a [`RateLimit`].
+pub struct Throttle {
     limit: RateLimit,
     /// When the bucket will be full again.
     full_at: Mutex<Instant>,
 }
 
 impl Throttle {
-    pub(super) fn new(limit: RateLimit) -> Self {
+    /// It starts with a whole burst to give.
+    pub fn new(limit: RateLimit) -> Self {
         Self { limit, full_at: Mutex::new(Instant::now()) }
+    }
+
+    /// Takes a token if there is one.
+    pub fn try_admit(&self) -> bool {
+        let (RateLimit { interval, burst }, now) = (self.limit, Instant::now());
+        let mut full_at = self.full_at.lock();
+        let later = (*full_at).max(now) + interval;
+        let is_admitted = later - now <= interval.saturating_mul(burst);
+        if is_admitted {
+            *full_at = later;
+        }
+        is_admitted
     }
 
     /// Takes a token, waiting in turn if there is none.
@@ -60,6 +74,14 @@ mod tests {
             admitted.push(start.elapsed().as_millis());
         }
         assert_eq!(admitted, [0, 0, 0, 100, 200]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_takes_no_token() {
+        let throttle = Throttle::new(RateLimit::new(10.0, 2).unwrap());
+        assert_eq!([(); 4].map(|()| throttle.try_admit()), [true, true, false, false]);
+        tokio::time::advance(Duration::from_millis(100)).await;
+        assert_eq!([(); 2].map(|()| throttle.try_admit()), [true, false]);
     }
 
     #[test]

@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use http::{HeaderValue, Uri, header};
-use hyper::rt::{Read, Write};
 use hyper_util::{
     client::{
-        legacy::connect::{Connection, HttpConnector, proxy::Tunnel},
+        legacy::connect::{HttpConnector, proxy::Tunnel},
         proxy::matcher::Matcher,
     },
-    rt::{TokioExecutor, TokioTimer},
+    rt::{TokioExecutor, TokioIo, TokioTimer},
 };
 use kube::{Config, client::ConfigExt};
-use tower::{BoxError, Service, ServiceBuilder};
+use tokio::net::TcpStream;
+use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
+
+type Connector = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// With three probes, a dead link is noticed within 30 s.
@@ -26,6 +28,25 @@ pub(super) fn build(mut config: Config, field_manager: &str) -> Result<kube::Cli
     let agent = format!("{field_manager}/towline-{}", env!("CARGO_PKG_VERSION"));
     config.headers.push((header::USER_AGENT, HeaderValue::from_str(&agent)?));
 
+    let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(POOL_IDLE)
+        .build(config.rustls_https_connector_with_connector(connector(&config)?)?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(pool);
+    Ok(kube::Client::new(service, config.default_namespace.clone()))
+}
+
+/// Opens a connection to the server of `config` as a client would, through its proxy if it has one.
+pub async fn dial(config: &Config) -> Result<TcpStream, BoxError> {
+    Ok(connector(config)?.oneshot(config.cluster_url.clone()).await?.into_inner())
+}
+
+fn connector(config: &Config) -> Result<Connector, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -37,35 +58,16 @@ pub(super) fn build(mut config: Config, field_manager: &str) -> Result<kube::Cli
     // Like kubectl, we reach this machine directly whatever `HTTPS_PROXY` says.
     let is_local = config.cluster_url.host().is_some_and(crate::is_loopback);
     let Some(proxy) = config.proxy_url.as_ref().filter(|_| !is_local) else {
-        return over(tcp, &config);
+        return Ok(Connector::new(tcp.map_err(BoxError::from)));
     };
     let route = Matcher::builder().all(proxy.to_string()).build().intercept(&config.cluster_url);
     let route = route
         .filter(|_| proxy.scheme_str() == Some("http"))
         .ok_or("only http:// proxies are supported")?;
     let tunnel = Tunnel::new(route.uri().clone(), tcp);
-    match route.basic_auth() {
-        Some(credentials) => over(tunnel.with_auth(credentials.clone()), &config),
-        None => over(tunnel, &config),
-    }
-}
-
-fn over<C>(connector: C, config: &Config) -> Result<kube::Client, BoxError>
-where
-    C: Service<Uri> + Clone + Send + Sync + 'static,
-    C::Response: Connection + Read + Write + Send + Unpin + 'static,
-    C::Future: Send + 'static,
-    C::Error: Into<BoxError>,
-{
-    let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(POOL_IDLE)
-        .build(config.rustls_https_connector_with_connector(connector)?);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(pool);
-    Ok(kube::Client::new(service, config.default_namespace.clone()))
+    let tunnel = match route.basic_auth() {
+        Some(credentials) => tunnel.with_auth(credentials.clone()),
+        None => tunnel,
+    };
+    Ok(Connector::new(tunnel.map_err(BoxError::from)))
 }

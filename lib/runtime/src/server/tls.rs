@@ -28,6 +28,12 @@ pub(super) struct Tls {
 }
 
 impl Tls {
+    pub(super) fn offering_http2(self) -> Self {
+        let mut config = ServerConfig::clone(self.acceptor.config());
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        Self { acceptor: Arc::new(config).into(), ..self }
+    }
+
     pub(super) async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
         if let Some(files) = self.files.clone() {
             off_thread(move || files.follow_renewal()).await;
