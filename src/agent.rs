@@ -5,6 +5,7 @@ mod flags;
 mod questions;
 mod sets;
 mod sharing;
+mod source;
 mod sync;
 mod upgrades;
 
@@ -30,7 +31,7 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
     let shutdown = exit.child_token();
     args.warn_of_inert_flags();
     let file_changed = first_change(&args.terminate_on_files);
-    let hub = Client::connect(args.hub_client()).await?;
+    let (hub, has_api) = args.source.connect(&args.spoke_cluster_name, args.hub_client()).await?;
     let spoke = Client::connect(args.spoke_client()).await?;
     let syncer = Client::connect(args.sync_client()).await?;
     let home = match args.home_client() {
@@ -71,7 +72,7 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
     let lease =
         ObjectKey::new(namespace.as_deref().unwrap_or(home.default_namespace()), AGENT_LEASE);
     let own_namespace = lease.namespace.clone();
-    let (cluster, kubeconfig) = (&args.spoke_cluster_name, &args.workload_source_config);
+    let (cluster, kubeconfig) = (&args.spoke_cluster_name, &args.source.file);
     let renewing = args.credential.keep_renewed(&hub, cluster, kubeconfig, (&home, &own_namespace));
     let upgrader = Upgrader::new(&hub, agent.works(), cluster, (&home, &own_namespace))
         .refusing(args.upgrades.refusal(&args.election));
@@ -105,7 +106,7 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
         result = leading => result,
         () = Box::pin(upgrader.run(&shutdown)) => bail!("no upgrade needs this pod to stand aside any more; exiting, so that a restart can lead again"),
         result = stopping => result,
-        never = renewing => match never {},
+        never = renewing, if has_api => match never {},
         () = serving => bail!("stopped listening"),
         () = hub.moved() => bail!("the hub's kubeconfig now names another server; exiting, so that a restart can follow it"),
         () = spoke.moved() => bail!("the spoke's kubeconfig now names another server; exiting, so that a restart can follow it"),

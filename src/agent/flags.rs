@@ -21,12 +21,8 @@ pub(crate) struct AgentArgs {
     /// This cluster's name, which is its namespace on the hub
     #[arg(long, visible_alias = "cluster-name", value_parser = cluster_name, value_name = "NAME")]
     pub(super) spoke_cluster_name: String,
-    /// The hub's kubeconfig
-    #[arg(long, default_value = "/spoke/hub-kubeconfig/kubeconfig", value_name = "FILE")]
-    pub(super) workload_source_config: PathBuf,
-    /// How works are fetched. Only kube is supported
-    #[arg(long, default_value = "kube", value_parser = driver, value_name = "DRIVER")]
-    workload_source_driver: String,
+    #[command(flatten)]
+    pub(super) source: super::source::SourceArgs,
     /// The kubeconfig of the cluster to apply works to [default: --kubeconfig]
     #[arg(long, value_name = "FILE")]
     spoke_kubeconfig: Option<PathBuf>,
@@ -109,8 +105,7 @@ inert_flags! {
     max_feedback_watch: "Every applied kind is watched",
     hub_kubeconfig: "Use --workload-source-config",
     hub_kubeconfig_dir: "Use --workload-source-config",
-    cloudevents_client_id: "Only the kube driver is supported",
-    cloudevents_client_codecs: "Only the kube driver is supported",
+    cloudevents_client_codecs: "Works always travel as manifest bundles",
     tls_min_version: "Probes accept TLS 1.2 and 1.3",
     tls_cipher_suites: "Probes accept only AEAD ciphers with forward secrecy",
     config: "All settings are flags",
@@ -134,7 +129,7 @@ impl AgentArgs {
 
     pub(super) fn hub_client(&self) -> ClientOptions {
         let limit = RateLimit::new(self.rates.hub_kube_api_qps, self.rates.hub_kube_api_burst);
-        client("hub", Some(self.workload_source_config.clone()), limit)
+        client("hub", Some(self.source.file.clone()), limit)
     }
 
     pub(super) fn spoke_client(&self) -> ClientOptions {
@@ -194,15 +189,6 @@ fn cluster_name(text: &str) -> Result<String, &'static str> {
     is_dns_label(text)
         .then(|| text.into())
         .ok_or("it names a namespace: up to 63 lowercase letters, digits and dashes")
-}
-
-fn driver(text: &str) -> Result<String, String> {
-    match text {
-        "kube" => Ok(text.into()),
-        other => Err(format!(
-            "towline has no {other:?} driver; use kube, or keep OCM's agent for this cluster"
-        )),
-    }
 }
 
 fn gate(text: &str) -> Result<(String, bool), String> {

@@ -9,6 +9,7 @@ mod eviction;
 mod executor;
 mod feedback;
 mod ignored_fields;
+mod mqtt;
 mod outage;
 mod process;
 mod stalls;

@@ -44,7 +44,8 @@ fn it_starts_with_the_arguments_of_ocms_operator_and_stops_when_told() {
 fn bad_flags_are_refused_with_the_way_out() {
     let site = Site::new();
     let cases = [
-        ("--workload-source-driver", "mqtt", "no \"mqtt\" driver; use kube"),
+        ("--workload-source-driver", "kafka", "no \"kafka\" driver; use kube, grpc or mqtt"),
+        ("--workload-source-driver", "mqtt", "it needs brokerHost"),
         ("--spoke-cluster-name", "", "it names a namespace"),
         ("--workload-source-config", "/nonexistent/hub", "/nonexistent/hub"),
         ("--feature-gates", "RawFeedbackJsonString", "write it like"),
