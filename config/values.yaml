@@ -4,6 +4,12 @@ imagePullSecrets: []
 replicas: 2
 # Whether repository Secrets that name a project are sent to the clusters that need them.
 deliverCredentials: false
+# The port for clusters that cannot reach the API server.
+grpc:
+  enabled: false
+  # A TLS Secret of yours, with a certificate for the name that agents will use.
+  tlsSecret: towline-grpc
+  serviceType: LoadBalancer
 # Further flags of `towline hub`.
 extraArgs: []
 # A Secret of yours, which need not exist. Its keys push-secret, notify-url and notify-format turn

@@ -4,6 +4,7 @@ mod dashboard;
 mod dry_run;
 mod flags;
 mod fleet;
+mod grpc;
 mod sets;
 mod upstream;
 mod webhooks;
@@ -12,7 +13,7 @@ use anyhow::{Context, bail};
 pub(crate) use flags::{HubArgs, ManifestLimit};
 use futures::{
     FutureExt,
-    future::{OptionFuture, join, join3},
+    future::{OptionFuture, join3},
 };
 use towline_clusters::Heartbeats;
 use towline_propagation::Caches;
@@ -39,6 +40,7 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
 
     // A standby fills its caches too, so that it can take over at once.
     let caches = Caches::start(&client);
+    let gateway = args.grpc.bind(&client, &caches.works).await?;
     let Caches { applications, works, clusters, .. } = caches.clone();
     let all_sets = Cache::start(Api::new(&client), Scope::all());
     let sources = Sources::new(&client, applications, works, clusters);
@@ -78,7 +80,7 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let record = history.run(&board, &position, &shutdown);
     tokio::select! {
         (result, ..) = join3(lead, record, Box::pin(OptionFuture::from(pushes))) => result,
-        _ = join(serve, dashboard.follow()) => bail!("stopped listening"),
+        _ = join3(serve, dashboard.follow(), Box::pin(gateway)) => bail!("stopped listening"),
         () = client.moved() => bail!("the kubeconfig now names another server; exiting, so that a restart can follow it"),
     }
 }

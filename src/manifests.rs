@@ -1,7 +1,7 @@
 //! The Kustomize bases in `config/`, filled in for one installation.
 
 use anyhow::Context;
-use clap::Args;
+use clap::{Args, ValueEnum};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use towline_clusters::{
@@ -24,6 +24,7 @@ const HUB: [&str; 6] = [
     include_str!("../config/hub/admission.yaml"),
     include_str!("../config/hub/hub.yaml"),
 ];
+const GRPC: [&str; 1] = [include_str!("../config/hub/grpc.yaml")];
 const SPOKE: [&str; 2] =
     [include_str!("../config/spoke/account.yaml"), include_str!("../config/spoke/agent.yaml")];
 
@@ -50,10 +51,27 @@ pub(crate) struct HubOptions {
     /// Have the hub send repository Secrets to the clusters that need them
     #[arg(long, env = "TOWLINE_DELIVER_CREDENTIALS", switch = false)]
     deliver_credentials: bool,
+    /// Open port 8090 for clusters that cannot reach the API server, with the certificate in the
+    /// TLS Secret towline-grpc
+    #[arg(long, env = "TOWLINE_GRPC", switch = false)]
+    grpc: bool,
+}
+
+/// How an agent reaches the hub.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Transport {
+    /// Through its API server
+    Kube,
+    /// Through the one port of `hub --grpc-listen`
+    Grpc,
 }
 
 pub(crate) fn hub(options: &HubOptions, namespace: &str) -> anyhow::Result<Vec<Value>> {
     let mut objects = read(&HUB, &options.image)?;
+    if options.grpc {
+        objects.iter_mut().for_each(open_grpc_port);
+        objects.extend(read(&GRPC, &options.image)?);
+    }
     // Any other namespace is the user's, and applying a bare one would strip its labels.
     objects.retain(|object| object["kind"] != "Namespace" || namespace == HUB_NAMESPACE);
     for object in &mut objects {
@@ -72,10 +90,28 @@ pub(crate) fn hub(options: &HubOptions, namespace: &str) -> anyhow::Result<Vec<V
     Ok(objects)
 }
 
+fn open_grpc_port(object: &mut Value) {
+    let mount = json!({"name": "grpc", "mountPath": "/etc/towline/grpc", "readOnly": true});
+    for (list, item) in [
+        ("containers/0/args", json!("--grpc-listen=:8090")),
+        ("containers/0/args", json!("--grpc-tls-cert-file=/etc/towline/grpc/tls.crt")),
+        ("containers/0/args", json!("--grpc-tls-key-file=/etc/towline/grpc/tls.key")),
+        ("containers/0/ports", json!({"name": "grpc", "containerPort": 8090})),
+        ("containers/0/volumeMounts", mount),
+        ("volumes", json!({"name": "grpc", "secret": {"secretName": "towline-grpc"}})),
+    ] {
+        if let Some(Value::Array(list)) = object.pointer_mut(&format!("/spec/template/spec/{list}"))
+        {
+            list.push(item);
+        }
+    }
+}
+
 pub(crate) fn spoke(
     image: &Image,
     cluster: &ClusterName,
     kubeconfig: &AgentKubeconfig,
+    transport: Transport,
     sync_applications: bool,
     mirror_applications: bool,
 ) -> anyhow::Result<Vec<Value>> {
@@ -83,6 +119,8 @@ pub(crate) fn spoke(
     for object in &mut objects {
         if let Some(Value::Array(args)) = object.pointer_mut(ARGS) {
             args.retain(|arg| sync_applications || arg != "--sync-applications");
+            let is_grpc = transport == Transport::Grpc;
+            args.extend(is_grpc.then(|| "--workload-source-driver=grpc".into()));
             args.extend(mirror_applications.then(|| "--mirror-applications".into()));
         }
     }

@@ -27,6 +27,11 @@ rules:
     resources: [events]
     verbs: [create]
 
+  # Writing what agents report over gRPC.
+  - apiGroups: [work.open-cluster-management.io]
+    resources: [manifestworks/status]
+    verbs: [patch]
+
   # Storing the changes that sets roll out.
   - apiGroups: [apps]
     resources: [controllerrevisions]

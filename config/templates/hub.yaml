@@ -50,6 +50,11 @@ spec:
             {{- if .Values.deliverCredentials }}
             - --deliver-credentials
             {{- end }}
+            {{- if (.Values.grpc).enabled }}
+            - --grpc-listen=:8090
+            - --grpc-tls-cert-file=/etc/towline/grpc/tls.crt
+            - --grpc-tls-key-file=/etc/towline/grpc/tls.key
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -67,6 +72,10 @@ spec:
           ports:
             - name: http
               containerPort: 8080
+            {{- if (.Values.grpc).enabled }}
+            - name: grpc
+              containerPort: 8090
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
@@ -83,9 +92,17 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/towline}
             - {name: tmp, mountPath: /tmp}
+            {{- if (.Values.grpc).enabled }}
+            - {name: grpc, mountPath: /etc/towline/grpc, readOnly: true}
+            {{- end }}
       volumes:
         - name: tmp
           emptyDir: {}
+        {{- if (.Values.grpc).enabled }}
+        - name: grpc
+          secret:
+            secretName: {{ .Values.grpc.tlsSecret | quote }}
+        {{- end }}
   {{- if not .Values.storage.persistent }}
         - name: state
           emptyDir: {}
@@ -124,3 +141,17 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: towline-hub
+{{- if (.Values.grpc).enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: towline-grpc
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  type: {{ .Values.grpc.serviceType | quote }}
+  selector:
+    app.kubernetes.io/name: towline-hub
+  ports:
+    - {name: grpc, port: 8090, targetPort: grpc}
+{{- end }}

@@ -64,6 +64,8 @@ pub(crate) struct HubArgs {
     #[command(flatten)]
     pub(super) webhooks: super::webhooks::WebhookArgs,
     #[command(flatten)]
+    pub(super) grpc: super::grpc::GrpcArgs,
+    #[command(flatten)]
     pub(super) election: ElectionArgs,
     #[command(flatten)]
     inert: InertArgs,

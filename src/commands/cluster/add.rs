@@ -26,7 +26,7 @@ use towline_schema::{cluster::OWN_NAME_LABEL, counterpart::Counterpart, meta::Ob
 use crate::{
     commands::{common::Common, terminal::printable},
     flags::{Switch, duration},
-    manifests::{self, DEFAULT_IMAGE, Image},
+    manifests::{self, DEFAULT_IMAGE, Image, Transport},
 };
 
 /// What an API server grants at least, and what we ask for at most.
@@ -44,10 +44,13 @@ pub(super) struct AddArgs {
     /// Write only the agent's hub kubeconfig, to this file
     #[arg(long, value_name = "FILE")]
     output_kubeconfig: Option<PathBuf>,
+    /// How the agent reaches the hub. With grpc, --hub-server and --hub-ca are those of that port
+    #[arg(long, value_enum, default_value = "kube", requires_if("grpc", "hub_server"))]
+    transport: Transport,
     /// The hub's address as the cluster sees it [default: your kubeconfig's]
     #[arg(long, value_parser = https_url, value_name = "URL")]
     hub_server: Option<String>,
-    /// The certificates that the agent trusts for the hub [default: your kubeconfig's]
+    /// The certificates that the agent trusts for the hub [default: your kubeconfig's; with grpc, the system's]
     #[arg(long, value_name = "PEM FILE")]
     hub_ca: Option<PathBuf>,
     /// How long a token lasts, which bounds the outage that the agent survives
@@ -101,9 +104,13 @@ impl AddArgs {
         if let Some(file) = &self.output_kubeconfig {
             kubeconfig.save(file)?;
             let result = json!({"cluster": name.as_str(), "kubeconfig": file, "expires": expires});
+            let driver = match self.transport {
+                Transport::Kube => "",
+                Transport::Grpc => " and --workload-source-driver=grpc",
+            };
             return common.print(&result, || {
                 format!(
-                    "Added cluster {name}. Start its agent with {} by {expires}.",
+                    "Added cluster {name}. Start its agent with {}{driver} by {expires}.",
                     file.display()
                 )
             });
@@ -119,6 +126,7 @@ impl AddArgs {
             &self.image(&hub).await?,
             name,
             &kubeconfig,
+            self.transport,
             self.sync_applications,
             may_mirror(&hub, name).await?,
         )?)
@@ -143,6 +151,13 @@ impl AddArgs {
         if let Some(server) = &self.hub_server {
             (address.server, address.tls_server_name) = (server.clone(), None);
         }
+        let is_grpc = self.transport == Transport::Grpc;
+        ensure!(
+            !is_grpc
+                || address.server.trim_end_matches('/') != own_way.server.trim_end_matches('/'),
+            "{} is the API server; with --transport grpc, name the port of `hub --grpc-listen`",
+            address.server
+        );
         if let Some(file) = &self.hub_ca {
             let pem = fs::read_to_string(file)
                 .with_context(|| format!("cannot read {}", file.display()))?;
@@ -152,6 +167,9 @@ impl AddArgs {
                 file.display()
             );
             address.authority = Some(pem.trim_start_matches('\u{feff}').into());
+        } else if is_grpc {
+            // The API server's authority has not signed that port's certificate.
+            address.authority = None;
         } else {
             ensure!(
                 !hub.config().await?.accept_invalid_certs,

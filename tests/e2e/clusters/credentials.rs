@@ -22,7 +22,7 @@ fn secret(namespace: &str, name: &str, type_: &str, fields: Value) -> Value {
 }
 
 /// A Secret of the tenant's project, and an Application of the same name that uses it.
-fn private_application(tenant: &Tenant, name: &str, site: &Site) -> (Object, Object) {
+pub(super) fn private_application(tenant: &Tenant, name: &str, site: &Site) -> (Object, Object) {
     let url = format!("{UNASKED}/{name}.git");
     let fields = json!({"url": url, "project": "default", "password": "first"});
     let mut app = tenant.application(name, site);

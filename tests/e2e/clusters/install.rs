@@ -47,11 +47,14 @@ fn the_command_the_bases_and_the_chart_agree() {
         assert_eq!(objects(&helm_template(&helms)), expected);
     }
 
-    let mut delivering = printed(&["--deliver-credentials"]);
-    delivering.remove("Namespace towline");
-    assert!(delivering["StatefulSet towline-hub"].to_string().contains("--deliver-credentials"));
-    let chart = helm_template(&["-n", "towline", "--set", "deliverCredentials=true"]);
-    assert_eq!(objects(&chart), delivering);
+    for (flag, value) in
+        [("--deliver-credentials", "deliverCredentials=true"), ("--grpc", "grpc.enabled=true")]
+    {
+        let mut expected = printed(&[flag]);
+        expected.remove("Namespace towline");
+        assert!(expected["StatefulSet towline-hub"].to_string().contains(flag));
+        assert_eq!(objects(&helm_template(&["-n", "towline", "--set", value])), expected);
+    }
 
     let site = Site::new();
     let mut spoke = objects(&site.hub.towline(["cluster", "add", &site.name]).run().success());

@@ -15,7 +15,7 @@ fn install_policy(hub: &Cluster) {
 }
 
 /// An Application that the site owns, as Argo CD would leave it.
-fn original(tenant: &Tenant, site: &Site, name: &str) -> Object {
+pub(super) fn original(tenant: &Tenant, site: &Site, name: &str) -> Object {
     let mut app = tenant.application(name, site);
     let applied = "kubectl.kubernetes.io/last-applied-configuration";
     app["metadata"] = json!({
@@ -29,7 +29,7 @@ fn original(tenant: &Tenant, site: &Site, name: &str) -> Object {
     site.spoke.create(app)
 }
 
-fn mirror_of(original: &Object, site: &Site) -> Object {
+pub(super) fn mirror_of(original: &Object, site: &Site) -> Object {
     site.hub.object(APPLICATION, &site.name, &format!("{}.{}", original.name(), site.name))
 }
 

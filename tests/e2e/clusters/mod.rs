@@ -4,6 +4,7 @@ mod adopting;
 mod claims;
 mod credentials;
 mod gitops;
+mod grpc;
 mod install;
 mod joining;
 mod leaving;

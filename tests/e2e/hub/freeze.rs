@@ -7,13 +7,13 @@ use super::*;
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
 /// Keeps the hub from freezing any work of a site, as a long backlog would.
-struct StalledSweep {
+pub(crate) struct StalledSweep {
     binding: Object,
     probe: Object,
 }
 
 impl StalledSweep {
-    fn on(site: &Site) -> Self {
+    pub(crate) fn on(site: &Site) -> Self {
         let name = &site.name;
         let rule = json!({"apiGroups": ["work.open-cluster-management.io"], "apiVersions": ["*"], "resources": ["manifestworks"], "operations": ["UPDATE"]});
         let expression = format!(
@@ -40,7 +40,7 @@ impl StalledSweep {
         self.probe.try_patch(json!({"spec": {"manifestConfigs": [config]}})).is_ok()
     }
 
-    fn end(self) {
+    pub(crate) fn end(self) {
         self.binding.delete();
         eventually("the policy is lifted", || self.lets_a_freeze_pass());
     }

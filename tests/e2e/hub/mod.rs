@@ -3,7 +3,7 @@
 mod brake;
 mod deletion;
 mod delivery;
-mod freeze;
+pub(crate) mod freeze;
 mod life;
 mod process;
 mod release;

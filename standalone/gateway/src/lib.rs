@@ -1,0 +1,54 @@
+//! The hub's one port for clusters that cannot reach its API server. Every replica serves it.
+//!
+//! `door` finds out which cluster a caller is the agent of. `service` then answers OCM's gRPC
+//! service: each `subscription` streams that cluster's works, and `report` writes what the agent
+//! says of them. Both reach works only through `store`. `relay` passes the agent's other requests
+//! on to the API server, under the agent's own token.
+
+mod door;
+mod fleet;
+mod relay;
+mod report;
+mod service;
+mod store;
+mod subscription;
+
+use std::sync::Arc;
+
+use axum::{Router, routing::post};
+use towline_cloudevents::event::{PUBLISH, SUBSCRIBE};
+use towline_runtime::{Api, Cache, Client, ConfigError};
+use towline_schema::work::{ManifestWork, wire::FIELD_MANAGER};
+
+use self::{
+    door::Door,
+    fleet::Fleet,
+    store::{ApiStore, Store},
+};
+
+struct Gateway<S> {
+    store: S,
+    door: Door,
+    fleet: Arc<Fleet>,
+    /// The API server, for requests that bring their own credentials.
+    api: kube::Client,
+}
+
+/// The gateway's routes, for [`Server::serve_exposed`](towline_runtime::Server::serve_exposed).
+/// `works` must cover every cluster.
+pub async fn routes(hub: &Client, works: &Cache<ManifestWork>) -> Result<Router, ConfigError> {
+    // Agents have limits of their own, and must not use up those of the hub's controllers.
+    let store = ApiStore { cache: works.clone(), api: Api::new(&hub.unrestrained()) };
+    Ok(routes_over(store, hub.without_credentials(FIELD_MANAGER).await?))
+}
+
+fn routes_over<S: Store>(store: S, api: kube::Client) -> Router {
+    let fleet = Arc::new(Fleet::default());
+    let listener = Arc::clone(&fleet);
+    store.follow(move |old, new| listener.announce(old, new));
+    Router::new()
+        .route(PUBLISH, post(service::publish::<S>))
+        .route(SUBSCRIBE, post(service::subscribe::<S>))
+        .fallback(relay::relay::<S>)
+        .with_state(Arc::new(Gateway { store, door: Door::new(api.clone()), fleet, api }))
+}

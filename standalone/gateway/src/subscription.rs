@@ -1,0 +1,141 @@
+//! One agent's stream of events. It does its own reading, and only as fast as the agent listens.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use futures::{StreamExt, stream, stream::BoxStream};
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::{
+    sync::{OwnedSemaphorePermit, mpsc},
+    time::{Instant, sleep_until},
+};
+use tonic::Status;
+use towline_cloudevents::{
+    codec::{self, Occasion, Resync},
+    event::Event,
+};
+use towline_runtime::metrics::register;
+use towline_schema::meta::{Meta, ObjectKey};
+
+use crate::{
+    Gateway,
+    door::{Agent, Right},
+    fleet::Item,
+    store::{Store, Work},
+};
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+
+static OPEN: LazyLock<Gauge> = LazyLock::new(|| {
+    register("gateway_subscriptions", "Agents that get their works over gRPC", Gauge::default())
+});
+
+struct Subscription<S> {
+    gateway: Arc<Gateway<S>>,
+    agent: Agent,
+    /// OCM's agent reads no status, and would only apply the work again.
+    wants_echoes: bool,
+    queue: mpsc::Receiver<Item>,
+    /// The rest of the answer to a resync. The changes that came during its read follow it.
+    answer: VecDeque<Item>,
+    next_heartbeat: Instant,
+    _seat: OwnedSemaphorePermit,
+}
+
+/// The events of the agent's cluster from now on. The stream ends with the first error.
+pub(crate) fn open<S: Store>(
+    gateway: Arc<Gateway<S>>,
+    agent: Agent,
+    id: &str,
+    wants_echoes: bool,
+) -> Result<BoxStream<'static, Result<Event, Status>>, Status> {
+    gateway.store.check()?;
+    let cluster = gateway.fleet.cluster(&agent.cluster);
+    let subscription = Subscription {
+        _seat: cluster.subscriptions.take()?,
+        queue: cluster.listen(id),
+        answer: VecDeque::new(),
+        next_heartbeat: Instant::now() + HEARTBEAT_INTERVAL,
+        gateway,
+        agent,
+        wants_echoes,
+    };
+    OPEN.inc();
+    let events = stream::try_unfold(subscription, |mut subscription| async {
+        Ok(Some((subscription.next().await?, subscription)))
+    });
+    Ok(events.boxed())
+}
+
+impl<S> Drop for Subscription<S> {
+    fn drop(&mut self) {
+        OPEN.dec();
+    }
+}
+
+impl<S: Store> Subscription<S> {
+    async fn next(&mut self) -> Result<Event, Status> {
+        loop {
+            let Some(item) = self.next_item().await? else { return self.heartbeat().await };
+            let Gateway { store, door, .. } = &*self.gateway;
+            match item {
+                Item::Work(work, occasion) => {
+                    if work.is_deleting() {
+                        door.check_now(&self.agent, Right::ReadWorks).await?;
+                    }
+                    return Ok(codec::work(&work, occasion));
+                }
+                Item::Echo(work) if self.wants_echoes => {
+                    return Ok(codec::work(&work, Occasion::Updated));
+                }
+                Item::Echo(_) => {}
+                Item::Missing(uid) => return Ok(codec::missing(&self.agent.cluster, &uid)),
+                Item::Resync(request) => {
+                    let works = read(store, &request.0).await?;
+                    door.check_now(&self.agent, Right::ReadWorks).await?;
+                    self.answer = answer(&request.0, works);
+                }
+            }
+        }
+    }
+
+    /// `None` when a heartbeat is due.
+    async fn next_item(&mut self) -> Result<Option<Item>, Status> {
+        if !self.answer.is_empty() {
+            return Ok(self.answer.pop_front());
+        }
+        let behind = || Status::unavailable("the subscription has fallen behind the hub");
+        tokio::select! {
+            biased;
+            () = sleep_until(self.next_heartbeat) => Ok(None),
+            item = self.queue.recv() => item.ok_or_else(behind).map(Some),
+        }
+    }
+
+    /// An agent must not think that it follows a hub that has lost its store, or has revoked it.
+    async fn heartbeat(&mut self) -> Result<Event, Status> {
+        self.gateway.store.check()?;
+        self.gateway.door.check(&self.agent, Right::ReadWorks).await?;
+        self.next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
+        Ok(codec::heartbeat())
+    }
+}
+
+/// A live read, and never the cache: a failure ends the stream, and nothing is called missing.
+async fn read(store: &impl Store, request: &Resync) -> Result<Vec<Work>, Status> {
+    match &request.only {
+        Some(name) => Ok(Vec::from_iter(store.get(&ObjectKey::new(&request.cluster, name)).await?)),
+        None => store.list(&request.cluster).await,
+    }
+}
+
+/// Every work is sent, as the agent's versions do not tell of labels and annotations.
+fn answer(request: &Resync, works: Vec<Work>) -> VecDeque<Item> {
+    let present: HashSet<_> = works.iter().map(|work| work.uid_str().to_owned()).collect();
+    let missing = request.versions.iter().filter(|(uid, _)| !present.contains(uid));
+    let works = works.into_iter().map(|work| Item::Work(work, Occasion::Resync));
+    works.chain(missing.map(|(uid, _)| Item::Missing(uid.clone()))).collect()
+}
