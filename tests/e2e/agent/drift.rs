@@ -5,17 +5,25 @@ use super::*;
 #[test]
 fn edits_and_deletions_are_repaired() {
     let (site, agent) = running();
-    for (name, config) in [("updated", json!({})), ("applied", server_side(json!({"force": true})))]
-    {
-        deliver(&site, &[deployment(&site, name)], config);
-        let object = on_spoke(&site, DEPLOYMENT, name);
+    let repair = |kind: Kind, manifest: &dyn Fn(&str) -> Value, edit: Value, field: &str| {
+        let configs = [("updated", json!({})), ("applied", server_side(json!({"force": true})))];
+        for (name, config) in configs {
+            deliver(&site, &[manifest(name)], config);
+            let object = on_spoke(&site, kind.clone(), name);
+            let wanted = object.at(field);
 
-        object.patch(json!({"spec": {"replicas": 5}}));
-        object.wait_for("/spec/replicas", 1);
-        object.delete();
-        object.wait_for("/metadata/ownerReferences/0/kind", "AppliedManifestWork");
-    }
+            object.patch(edit.clone());
+            object.wait_for(field, wanted);
+            object.delete();
+            object.wait_for("/metadata/ownerReferences/0/kind", "AppliedManifestWork");
+        }
+    };
+    let settings = |name: &str| config_map(&site, name, json!({"a": "b"}));
+    repair(CONFIG_MAP, &settings, json!({"data": {"a": "c"}}), "/data/a");
+    // The count is exact only where no controller writes the object between the agent's requests.
     wait_for_metric(&agent, "towline_agent_drift_repairs_total 4");
+    let web = |name: &str| deployment(&site, name);
+    repair(DEPLOYMENT, &web, json!({"spec": {"replicas": 5}}), "/spec/replicas");
 }
 
 #[test]
