@@ -93,9 +93,7 @@ impl Common {
             return Ok(subject);
         }
         let key = self.key(client, name)?;
-        let exists = matches!(Api::<Application>::new(client).get(&key).await, Ok(Some(_)))
-            || matches!(Api::<ApplicationSet>::new(client).get(&key).await, Ok(Some(_)));
-        Ok(if exists { Subject { key, kind: None } } else { subject })
+        Ok(if is_app_or_set(client, &key).await { Subject { key, kind: None } } else { subject })
     }
 
     /// The object that a name stands for, in a command that takes only one kind.
@@ -149,6 +147,12 @@ impl Common {
             _ => bail!("nothing was changed; answer `y`, or pass --yes"),
         }
     }
+}
+
+/// Whether the hub shows an Application or an ApplicationSet with this key.
+pub(super) async fn is_app_or_set(client: &Client, key: &ObjectKey) -> bool {
+    matches!(Api::<Application>::new(client).get(key).await, Ok(Some(_)))
+        || matches!(Api::<ApplicationSet>::new(client).get(key).await, Ok(Some(_)))
 }
 
 /// Takes the kind off a name. `application/web` may also be `NAMESPACE/NAME`, and is read so where

@@ -7,13 +7,12 @@ pub(super) mod wait;
 use anyhow::ensure;
 use towline_runtime::{Api, Client, Scope};
 use towline_schema::{
-    argo::{Application, ApplicationSet},
     meta::{Meta, ObjectKey},
     replica_set::{ManifestWorkReplicaSet, SHORT_NAME},
 };
 
 use super::{
-    common::Common,
+    common::{Common, is_app_or_set},
     suggest::{nearest, not_found},
 };
 
@@ -63,6 +62,5 @@ fn without_kind(name: &str) -> Option<&str> {
 
 async fn is_taken(common: &Common, client: &Client, name: &str) -> bool {
     let Ok(key) = common.key(client, name) else { return false };
-    matches!(Api::<ApplicationSet>::new(client).get(&key).await, Ok(Some(_)))
-        || matches!(Api::<Application>::new(client).get(&key).await, Ok(Some(_)))
+    is_app_or_set(client, &key).await
 }

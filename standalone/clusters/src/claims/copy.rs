@@ -24,13 +24,21 @@ pub(crate) async fn copy_claims(
     let (of_clusters, of_leases) = (queue.clone(), queue.clone());
     clusters.subscribe(move |_, new| new.into_iter().for_each(|it| of_clusters.add(it.key().name)));
     leases.subscribe(move |old, new| {
-        let [before, now] =
-            [old, new].map(|it| it.map(|it| (&it.metadata.labels, &it.metadata.annotations)));
+        let [before, now] = [old, new].map(|it| it.map(told_by));
         if let Some(lease) = new.filter(|_| before != now) {
             of_leases.add(lease.key().namespace);
         }
     });
     queue.run(2, shutdown, |name| reconcile(clusters, leases, name)).await;
+}
+
+/// All that [`plan`] reads of a heartbeat. Its other annotations can change with every beat.
+fn told_by(lease: &Lease) -> [Option<&str>; 3] {
+    [
+        lease.label(HEARTBEAT_LABEL),
+        lease.annotation(KUBERNETES_VERSION),
+        lease.annotation(claim::REPORT),
+    ]
 }
 
 async fn reconcile(

@@ -10,7 +10,7 @@ use towline_schema::{
     gitops::install::{ASKED_BY, DIGEST, LABEL, NAME},
     meta::ObjectKey,
     pull::identifier,
-    work::{DeleteOption, ManifestConfig, ManifestWork, PropagationPolicy, StrategyType},
+    work::{DeleteOption, ManifestConfig, ManifestWork, StrategyType},
     yaml,
 };
 
@@ -113,10 +113,7 @@ impl Order {
             update_strategy: Some(StrategyType::CreateOnly.into()),
             ..ManifestConfig::default()
         }];
-        work.spec.delete_option = Some(DeleteOption {
-            propagation_policy: PropagationPolicy::Orphan,
-            ..DeleteOption::default()
-        });
+        work.spec.delete_option = Some(DeleteOption::orphan());
         work
     }
 }
