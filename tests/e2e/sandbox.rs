@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use rustix::process::{Pid, test_kill_process};
+
 use crate::harness::*;
 
 /// Lists ConfigMaps with kubectl, and returns its complaint if it has one.
@@ -159,4 +161,35 @@ fn the_fixtures_fit_the_crds() {
 
     assert_eq!(application.at("/spec/source/targetRevision"), "v1");
     assert_eq!(tenant.decision().at("/status/decisions/1/clusterName"), sites[1].name);
+}
+
+#[test]
+fn postgres_asks_for_its_password_and_survives_a_crash_and_a_restore() {
+    let sandbox = &*SANDBOX;
+    RUNTIME.block_on(async {
+        let postgres = sandbox.start_postgres(&unique("db"), drop).await.unwrap();
+        let sql = async |statement| postgres.sql(statement).await.unwrap();
+        assert_eq!(
+            sql("SELECT DISTINCT auth_method FROM pg_hba_file_rules").await,
+            "scram-sha-256"
+        );
+        assert_eq!(sql("SHOW unix_socket_directories").await, "");
+        sql("CREATE TABLE notes AS SELECT 1 AS number, 'old' AS text").await;
+        let dump = postgres.dump().await.unwrap();
+        sql("INSERT INTO notes VALUES (2, 'new'); CREATE TABLE later ()").await;
+
+        let workers = sql("SELECT pid FROM pg_stat_activity").await;
+        postgres.stop().await;
+        for id in workers.lines().map(|id| Pid::from_raw(id.parse().unwrap()).unwrap()) {
+            assert!(test_kill_process(id).is_err(), "{id:?} should be gone");
+        }
+        assert!(postgres.sql("SELECT 1").await.is_err());
+        postgres.restart().await.unwrap();
+        assert_eq!(sql("SELECT * FROM notes ORDER BY number").await, "1|old\n2|new");
+
+        postgres.restore(&dump).await.unwrap();
+        assert_eq!(sql("SELECT * FROM notes").await, "1|old");
+        let error = postgres.sql("SELECT * FROM later").await.unwrap_err();
+        assert!(error.to_string().contains("does not exist"), "{error}");
+    });
 }

@@ -34,16 +34,25 @@ const FLAGS: &[&str] = &[
     "--service-account-signing-key-file=tokens.key",
     // No controller creates the default service accounts that this plugin waits for.
     "--disable-admission-plugins=ServiceAccount",
+    "--profiling=false",
+];
+const AUDIT_FLAGS: &[&str] = &[
     "--audit-policy-file=audit-policy.yaml",
     "--audit-log-path=audit.log",
     // In megabytes. Readers keep an offset, so the log must not rotate.
     "--audit-log-maxsize=1000000",
-    "--profiling=false",
 ];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Auditing {
+    On,
+    Off,
+}
 
 /// A real API server on loopback, with RBAC and an audit log. Dropping it stops it.
 pub struct Cluster {
     name: String,
+    auditing: Auditing,
     controllers: Mutex<Option<Controllers>>,
     wants_controllers: AtomicBool,
     server: Mutex<Option<Process>>,
@@ -56,7 +65,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub(crate) async fn start(sandbox: Sandbox, name: &str) -> Result<Self, Error> {
+    pub(crate) async fn start(
+        sandbox: Sandbox,
+        name: &str,
+        auditing: Auditing,
+    ) -> Result<Self, Error> {
         check_name(name)?;
         let dir = sandbox.dir().join(name);
         fs::create_dir(&dir).map_err(Error::io("create", &dir))?;
@@ -78,6 +91,7 @@ impl Cluster {
         let kubeconfig = authority.kubeconfig(name, port.address(), &User::admin("admin"))?;
         let cluster = Self {
             name: name.to_owned(),
+            auditing,
             controllers: Mutex::new(None),
             wants_controllers: AtomicBool::new(false),
             server: Mutex::new(None),
@@ -100,6 +114,11 @@ impl Cluster {
     /// Where it listens, also after a restart.
     pub fn address(&self) -> SocketAddr {
         self.port.address()
+    }
+
+    /// The process ID of the API server, unless it is stopped.
+    pub fn server_id(&self) -> Option<u32> {
+        self.server.lock().as_ref().map(Process::id)
     }
 
     /// A client that acts as the user `admin`.
@@ -191,6 +210,9 @@ impl Cluster {
     fn command(&self) -> Command {
         let mut command = self.sandbox.api_server_command(&self.name);
         command.current_dir(self.dir()).args(FLAGS);
+        if self.auditing == Auditing::On {
+            command.args(AUDIT_FLAGS);
+        }
         command.arg(format!("--secure-port={}", self.address().port()));
         command
     }

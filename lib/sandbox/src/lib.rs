@@ -5,7 +5,7 @@
 //! process ends, no process or temporary file outlives it.
 //!
 //! A cluster is an API server alone, until [`Cluster::start_controllers`] gives it a garbage
-//! collector, the workload controllers and simulated Pods.
+//! collector, the workload controllers and simulated Pods. A sandbox can also run [`Postgres`].
 
 mod audit;
 mod client;
@@ -16,6 +16,7 @@ mod git;
 mod kubelet;
 mod pki;
 mod port;
+mod postgres;
 mod process;
 mod programs;
 mod sandbox;
@@ -27,8 +28,9 @@ pub use cluster::Cluster;
 pub use error::Error;
 pub use git::git;
 pub use kubelet::NODE;
-pub use pki::User;
+pub use pki::{Certificate, User};
 pub use port::Port;
+pub use postgres::Postgres;
 pub use process::Process;
 pub use programs::{Programs, Progress, Tool};
 pub use sandbox::Sandbox;

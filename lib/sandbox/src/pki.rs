@@ -1,6 +1,7 @@
 //! A cluster's certificate authority, and the users that it vouches for.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -9,6 +10,7 @@ use rcgen::{
     ExtendedKeyUsagePurpose, IsCa, KeyPair,
 };
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use crate::Error;
 
@@ -29,6 +31,16 @@ impl User {
     pub fn unprivileged(name: &str) -> Self {
         Self { name: name.to_owned(), group: None }
     }
+}
+
+/// The PEM files of a self-signed certificate for 127.0.0.1.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Certificate {
+    /// What the server shows, and what its clients must trust.
+    pub cert_file: PathBuf,
+    /// Its private key.
+    pub key_file: PathBuf,
 }
 
 /// A private key and what the world sees of it, as PEM.
@@ -103,6 +115,16 @@ impl Authority {
 pub(crate) fn token_signing_key() -> Result<Credential, Error> {
     let key = new_key()?;
     Ok(Credential { public: key.public_key_pem(), private: key.serialize_pem() })
+}
+
+pub(crate) fn self_signed() -> Result<Credential, Error> {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).map_err(failed)?;
+    Ok(Credential { public: made.cert.pem(), private: made.signing_key.serialize_pem() })
+}
+
+/// Other users of the machine can reach loopback, so it is as hard to guess as a key.
+pub(crate) fn password() -> Result<String, Error> {
+    Ok(hex::encode(Sha256::digest(new_key()?.serialize_der())))
 }
 
 fn subject(name: &str, group: Option<&str>) -> DistinguishedName {

@@ -49,9 +49,19 @@ impl Process {
 
     /// Asks it to end, by SIGTERM.
     pub fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+    }
+
+    /// Sends a signal that it is sure to end on, and waits until it is gone.
+    pub(crate) fn end_by(&mut self, signal: Signal) {
+        self.signal(signal);
+        let _ = self.child.wait();
+    }
+
+    pub(crate) fn signal(&mut self, signal: Signal) {
         // Until it is reaped, its id cannot belong to another process.
         if self.exit_status().is_none() {
-            let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+            let _ = kill_process(Pid::from_child(&self.child), signal);
         }
     }
 

@@ -4,6 +4,7 @@ mod archive;
 mod cache;
 mod conda;
 mod download;
+mod postgres;
 #[cfg(test)]
 mod tests;
 mod tool;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use self::archive::Archive;
 use self::cache::{Cache, GENERATION};
+pub(crate) use self::postgres::find_or_install_postgres;
 pub use self::tool::Tool;
 use crate::Error;
 use crate::error::with_causes;
@@ -129,6 +131,24 @@ impl Sources {
             attempts.push("their makers do not publish them all for this system".into());
         }
         Err(Error::Install { attempts })
+    }
+
+    /// The `bin` of a cache entry that holds one package from conda-forge. `None` if there is no
+    /// place or no package manager to install it with.
+    async fn install_package(
+        &self,
+        entry: &str,
+        package: &str,
+        report: Report<'_>,
+    ) -> Result<Option<PathBuf>, Error> {
+        let Some(home) = &self.cache_home else { return Ok(None) };
+        let cache = Cache::lock(home, entry, report).await?;
+        if !cache.is_complete() {
+            let Some(manager) = conda::Manager::find(&self.dirs) else { return Ok(None) };
+            cache.refill(manager.install(&cache.prefix(), &[package], report)).await?;
+            cache.mark_complete()?;
+        }
+        Ok(Some(cache.prefix().join("bin")))
     }
 }
 

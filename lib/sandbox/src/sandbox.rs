@@ -1,14 +1,16 @@
 //! One etcd, and the directory and process group that everything else lives in.
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use tokio::net::TcpStream;
 
-use crate::scope::Scope;
-use crate::{Cluster, Error, Port, Process, Programs};
+use crate::cluster::Auditing;
+use crate::scope::{Scope, check_name};
+use crate::{Certificate, Cluster, Error, Port, Postgres, Process, Programs, Progress, pki};
 
 /// A home for local clusters and the processes that use them. It lasts until it and all its
 /// clusters are dropped, or this process ends.
@@ -18,7 +20,7 @@ pub struct Sandbox(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     // Declared first, so that it stops before its files go.
-    _etcd: Process,
+    etcd: Process,
     etcd_ports: [Port; 2],
     programs: Programs,
     scope: Scope,
@@ -41,18 +43,54 @@ impl Sandbox {
             format!("--initial-advertise-peer-urls={peers}"),
             format!("--initial-cluster=sandbox={peers}"),
         ]);
+        command.args(ETCD_LIMITS);
         if can_skip_fsync(&programs.etcd).await {
             command.arg(NO_FSYNC);
         }
         let mut etcd = scope.spawn("etcd", &mut command)?;
         etcd.ready(|| async { TcpStream::connect(etcd_ports[0].address()).await.is_ok() }).await?;
 
-        Ok(Self(Arc::new(Shared { _etcd: etcd, etcd_ports, programs: programs.clone(), scope })))
+        Ok(Self(Arc::new(Shared { etcd, etcd_ports, programs: programs.clone(), scope })))
     }
 
     /// Starts an empty cluster, and waits until it serves. Several may start at once.
     pub async fn add_cluster(&self, name: &str) -> Result<Cluster, Error> {
-        Cluster::start(self.clone(), name).await
+        Cluster::start(self.clone(), name, Auditing::On).await
+    }
+
+    /// The same without an audit log, for a load that the log would slow or fill the disk with.
+    pub async fn add_unaudited_cluster(&self, name: &str) -> Result<Cluster, Error> {
+        Cluster::start(self.clone(), name, Auditing::Off).await
+    }
+
+    /// Starts a PostgreSQL with an empty database, and waits until it serves. Installs its
+    /// programs if they are missing. For root, it needs `unshare` and user namespaces.
+    pub async fn start_postgres(
+        &self,
+        name: &str,
+        report: impl Fn(Progress) + Sync,
+    ) -> Result<Postgres, Error> {
+        Postgres::start(self.clone(), name, report).await
+    }
+
+    /// Writes `<name>.crt` and `<name>.key`, for a server on 127.0.0.1.
+    pub fn certificate(&self, name: &str) -> Result<Certificate, Error> {
+        check_name(name)?;
+        let credential = pki::self_signed()?;
+        Ok(Certificate {
+            cert_file: self.write(&format!("{name}.crt"), &credential.public)?,
+            key_file: self.write(&format!("{name}.key"), &credential.private)?,
+        })
+    }
+
+    /// The process ID of etcd.
+    pub fn etcd_id(&self) -> u32 {
+        self.0.etcd.id()
+    }
+
+    /// Where etcd serves its clients and its metrics, without TLS.
+    pub fn etcd_address(&self) -> SocketAddr {
+        self.0.etcd_ports[0].address()
     }
 
     /// Starts a process that cannot outlive the sandbox. Its output goes to `<name>.log`.
@@ -81,6 +119,13 @@ impl Sandbox {
         Command::new(&self.0.programs.kube_controller_manager)
     }
 }
+
+const ETCD_LIMITS: [&str; 2] = [
+    // The most that etcd advises. A large fleet passes the default of 2 GiB between compactions.
+    "--quota-backend-bytes=8589934592",
+    // It keeps this many writes in memory. Before 3.6, the default is ten times as many.
+    "--snapshot-count=10000",
+];
 
 /// The data dies with the sandbox, so waiting for the disk buys nothing.
 const NO_FSYNC: &str = "--unsafe-no-fsync";

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
-use super::{Cache, Progress, Sources, conda, find_executable};
+use super::{Progress, Sources, find_executable};
 use crate::Error;
 
 /// A program that some sources need.
@@ -56,17 +56,11 @@ impl Tool {
         {
             return Ok(found);
         }
-        let missing =
-            || Error::Invalid(format!("put {name} {version}, or else micromamba, on PATH"));
-        let home = sources.cache_home.as_ref().ok_or_else(missing)?;
-        let cache = Cache::lock(home, &format!("{package}-{version}"), &report).await?;
-        if !cache.is_complete() {
-            let manager = conda::Manager::find(&sources.dirs).ok_or_else(missing)?;
-            let exact = format!("{package}=={version}");
-            cache.refill(manager.install(&cache.prefix(), &[&exact], &report)).await?;
-            cache.mark_complete()?;
-        }
-        find_executable(&[cache.prefix().join("bin")], name).ok_or_else(missing)
+        let (entry, exact) = (format!("{package}-{version}"), format!("{package}=={version}"));
+        let bin = sources.install_package(&entry, &exact, &report).await?;
+        find_executable(bin.as_slice(), name).ok_or_else(|| {
+            Error::Invalid(format!("put {name} {version}, or else micromamba, on PATH"))
+        })
     }
 }
 
