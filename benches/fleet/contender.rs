@@ -1,18 +1,23 @@
 //! The programs that are measured, and their flags.
 
 use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     process::Command,
 };
 
+use anyhow::ensure;
 use clap::ValueEnum;
 use towline_sandbox::{Cluster, Process, User};
 
 use crate::{
     Setup,
     fleet::{CONTENDER, Fleet},
+    gateway::{Gateway, WorkStore},
     objects::HUB_NAMESPACE,
 };
+
+const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Contender {
@@ -20,6 +25,8 @@ pub(crate) enum Contender {
     Floor,
     /// With default flags
     Towline,
+    /// With agents on the gRPC port, and works in PostgreSQL
+    TowlinePostgres,
     /// As shipped
     Upstream,
     /// With rate limits lifted, and 10 workers
@@ -32,6 +39,7 @@ pub(crate) enum Contender {
 pub(crate) struct Running {
     pub(crate) hub: Vec<Process>,
     pub(crate) agents: Vec<Process>,
+    pub(crate) gateway: Option<Gateway>,
 }
 
 impl Contender {
@@ -40,25 +48,35 @@ impl Contender {
     }
 
     pub(crate) fn is_upstream(self) -> bool {
-        !matches!(self, Self::Floor | Self::Towline)
+        !matches!(self, Self::Floor | Self::Towline | Self::TowlinePostgres)
     }
 
-    pub(crate) fn start(
+    pub(crate) async fn start(
         self,
         setup: &Setup,
         upstream: &Path,
         fleet: &Fleet,
     ) -> anyhow::Result<Running> {
+        let mut gateway = None;
         let (hub, agent) = match self {
             Self::Floor => return Ok(Running::default()),
             Self::Towline => (vec![towline_hub(setup, fleet)?], setup.towline.clone()),
+            Self::TowlinePostgres => {
+                let gateway =
+                    gateway.insert(Gateway::prepare(&fleet.sandbox, WorkStore::Postgres).await?);
+                let hub = gateway_hub(setup, fleet, gateway, ANY_PORT)?;
+                for spoke in &fleet.spokes {
+                    join(setup, fleet, gateway, spoke).await?;
+                }
+                (vec![hub], setup.towline.clone())
+            }
             _ => (self.upstream_hub(upstream, fleet)?, upstream.join("work")),
         };
         let agents = fleet.spokes.iter().map(|spoke| {
             let name = format!("agent-{}", spoke.name());
             Ok(fleet.sandbox.spawn(&name, &mut self.agent(&agent, fleet, spoke)?)?)
         });
-        Ok(Running { hub, agents: agents.collect::<anyhow::Result<_>>()? })
+        Ok(Running { hub, agents: agents.collect::<anyhow::Result<_>>()?, gateway })
     }
 
     fn upstream_hub(self, dir: &Path, fleet: &Fleet) -> anyhow::Result<Vec<Process>> {
@@ -87,11 +105,12 @@ impl Contender {
             "--spoke-cluster-name",
             spoke.name(),
         ]);
-        agent
-            .arg("--kubeconfig")
-            .arg(kubeconfig(spoke)?)
-            .arg("--workload-source-config")
-            .arg(kubeconfig(&fleet.hub)?);
+        agent.arg("--kubeconfig").arg(kubeconfig(spoke)?).arg("--workload-source-config");
+        if self == Self::TowlinePostgres {
+            agent.arg(credential(spoke)).arg("--workload-source-driver=grpc");
+        } else {
+            agent.arg(kubeconfig(&fleet.hub)?);
+        }
         // OCM's agent cannot pick a port itself.
         agent
             .arg(format!("--listen={}", std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?));
@@ -108,10 +127,46 @@ impl Contender {
 }
 
 pub(crate) fn towline_hub(setup: &Setup, fleet: &Fleet) -> anyhow::Result<Process> {
+    Ok(fleet.sandbox.spawn("hub", &mut hub_command(setup, fleet, ANY_PORT)?)?)
+}
+
+/// A hub that also serves the gRPC port. `probes` is where it serves its metrics.
+pub(crate) fn gateway_hub(
+    setup: &Setup,
+    fleet: &Fleet,
+    gateway: &Gateway,
+    probes: SocketAddr,
+) -> anyhow::Result<Process> {
+    let mut hub = hub_command(setup, fleet, probes)?;
+    gateway.configure(&mut hub);
+    Ok(fleet.sandbox.spawn("hub", &mut hub)?)
+}
+
+fn hub_command(setup: &Setup, fleet: &Fleet, probes: SocketAddr) -> anyhow::Result<Command> {
     let mut hub = command(&setup.towline, fleet, &fleet.hub)?;
-    Ok(fleet
-        .sandbox
-        .spawn("hub", hub.args(["hub", "--disable-leader-election", "--listen=127.0.0.1:0"]))?)
+    hub.args(["hub", "--disable-leader-election"]).arg(format!("--listen={probes}"));
+    Ok(hub)
+}
+
+/// Joins a spoke over gRPC, and leaves its agent's [`credential`].
+async fn join(
+    setup: &Setup,
+    fleet: &Fleet,
+    gateway: &Gateway,
+    spoke: &Cluster,
+) -> anyhow::Result<()> {
+    let mut add = command(&setup.towline, fleet, &fleet.hub)?;
+    add.args(["cluster", "add", spoke.name(), "--transport=grpc", "--hub-server", &gateway.url()]);
+    add.arg("--hub-ca").arg(&gateway.certificate.cert_file);
+    add.arg("--output-kubeconfig").arg(credential(spoke));
+    let mut add = fleet.sandbox.spawn("cluster-add", &mut add)?;
+    ensure!(add.exited().await.success(), "cannot add {}:\n{}", spoke.name(), add.log_tail());
+    Ok(())
+}
+
+/// A file in the sandbox's directory.
+fn credential(spoke: &Cluster) -> String {
+    format!("agent-{}.credential", spoke.name())
 }
 
 pub(crate) fn syncing_agent(

@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::Resource;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use towline_runtime::{Api, Cache, Client, ClientOptions, Scope};
 use towline_sandbox::{Audit, Cluster, Kind, Request, Sandbox};
@@ -46,11 +46,34 @@ impl Fleet {
         clusters: &[String],
         real: usize,
     ) -> anyhow::Result<Self> {
+        Self::start_with(setup, clusters, real, true, &json!({})).await
+    }
+
+    /// Starts a hub without an audit log or spokes, whose clusters have these labels.
+    pub(crate) async fn start_large(
+        setup: &Setup,
+        clusters: &[String],
+        labels: &Value,
+    ) -> anyhow::Result<Self> {
+        Self::start_with(setup, clusters, 0, false, labels).await
+    }
+
+    async fn start_with(
+        setup: &Setup,
+        clusters: &[String],
+        real: usize,
+        is_audited: bool,
+        labels: &Value,
+    ) -> anyhow::Result<Self> {
         let sandbox = Sandbox::start(&setup.programs).await?;
         let other_crds = setup.crds.as_deref().map(read_crds).transpose()?;
         let add = async |name: &str, ours: Vec<CustomResourceDefinition>| {
             // No controllers run, as their load would be measured along with the contenders.
-            let cluster = sandbox.add_cluster(name).await?;
+            let cluster = if is_audited {
+                sandbox.add_cluster(name).await?
+            } else {
+                sandbox.add_unaudited_cluster(name).await?
+            };
             cluster.install_crds(other_crds.as_ref().unwrap_or(&ours)).await?;
             anyhow::Ok(cluster)
         };
@@ -66,7 +89,7 @@ impl Fleet {
         }
         in_parallel(CLIENTS, clusters, async |name| {
             client.create(&objects::namespace(name)).await?;
-            Ok(client.create(&objects::managed_cluster(name)).await?)
+            Ok(client.create(&objects::managed_cluster(name, labels)).await?)
         })
         .await?;
         for (page, clusters) in clusters.chunks(DECISION_PAGE).enumerate() {
@@ -118,10 +141,13 @@ pub(crate) struct Meter(Vec<Audit>);
 
 impl Meter {
     pub(crate) fn requests(&self) -> anyhow::Result<Vec<Request>> {
+        // Over gRPC, an agent signs in with its cluster's account.
+        let is_measured = |request: &Request| {
+            request.user == CONTENDER || request.user.starts_with("system:serviceaccount:")
+        };
         let mut requests = Vec::new();
         for audit in &self.0 {
-            requests
-                .extend(audit.requests()?.into_iter().filter(|request| request.user == CONTENDER));
+            requests.extend(audit.requests()?.into_iter().filter(is_measured));
         }
         Ok(requests)
     }
@@ -190,11 +216,22 @@ pub(crate) async fn follow<T>(cluster: &Cluster) -> anyhow::Result<Cache<T>>
 where
     T: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
 {
-    let cache = Cache::start(Api::new(&connect(cluster).await?), Scope::all());
+    follow_in(cluster, Scope::all()).await
+}
+
+pub(crate) async fn follow_in<T>(cluster: &Cluster, scope: Scope) -> anyhow::Result<Cache<T>>
+where
+    T: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
+{
+    let cache = Cache::start(Api::new(&connect(cluster).await?), scope);
     cache.first_attempt().await?;
     Ok(cache)
 }
 
 pub(crate) fn count<T>(items: &[T]) -> f64 {
-    f64::from(u32::try_from(items.len()).unwrap_or(u32::MAX))
+    number(items.len())
+}
+
+pub(crate) fn number(count: usize) -> f64 {
+    f64::from(u32::try_from(count).unwrap_or(u32::MAX))
 }

@@ -27,7 +27,7 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
     eprintln!("Measuring the freeze of one agent with {} works", args.works);
     let clusters = ["cluster-0".to_owned()];
     let fleet = Fleet::start(setup, &clusters, 1).await?;
-    let _running = Contender::Towline.start(setup, Path::new(""), &fleet)?;
+    let _running = Contender::Towline.start(setup, Path::new(""), &fleet).await?;
     let works = follow::<ManifestWork>(&fleet.hub).await?;
     let sightings =
         |is_there: fn(&ManifestWork) -> bool| Sightings::of(slice::from_ref(&works), is_there);

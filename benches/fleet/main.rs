@@ -4,7 +4,9 @@ mod contender;
 mod fleet;
 mod floor;
 mod freeze;
+mod gateway;
 mod git_sync;
+mod grpc_fleet;
 mod objects;
 mod questions;
 mod race;
@@ -42,6 +44,8 @@ struct Args {
 enum Benchmark {
     /// One hub with very many Applications, and simulated agents
     Scale(scale::Args),
+    /// The same over gRPC, where each simulated agent has a connection of its own
+    GrpcFleet(grpc_fleet::Args),
     /// One agent that syncs many Applications from one repository
     GitSync(git_sync::Args),
     /// One set that is rolled out over very many clusters and back, with simulated agents
@@ -66,6 +70,7 @@ async fn main() -> anyhow::Result<()> {
     let setup = Setup { programs, crds: args.crds, towline: args.towline.canonicalize()? };
     let results = match args.benchmark {
         Some(Benchmark::Scale(args)) => Box::pin(scale::run(&setup, &args)).await?,
+        Some(Benchmark::GrpcFleet(args)) => Box::pin(grpc_fleet::run(&setup, &args)).await?,
         Some(Benchmark::GitSync(args)) => Box::pin(git_sync::run(&setup, &args)).await?,
         Some(Benchmark::Rollout(args)) => Box::pin(rollout::run(&setup, &args)).await?,
         Some(Benchmark::Questions(args)) => Box::pin(questions::run(&setup, &args)).await?,

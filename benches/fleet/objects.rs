@@ -82,9 +82,30 @@ pub(crate) fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }
 
-pub(crate) fn managed_cluster(name: &str) -> Value {
+pub(crate) fn managed_cluster(name: &str, labels: &Value) -> Value {
     let api_version = "cluster.open-cluster-management.io/v1";
-    json!({"apiVersion": api_version, "kind": "ManagedCluster", "metadata": {"name": name}, "spec": {"hubAcceptsClient": true}})
+    let metadata = json!({"name": name, "labels": labels});
+    json!({"apiVersion": api_version, "kind": "ManagedCluster", "metadata": metadata, "spec": {"hubAcceptsClient": true}})
+}
+
+/// One role and one binding, where `towline cluster add` makes a pair for each cluster. The hub's
+/// port still keeps each token to its own cluster.
+pub(crate) fn rights_of_all_agents() -> [Value; 2] {
+    let (group, name) = ("rbac.authorization.k8s.io", "simulated-agents");
+    let (api_version, metadata) = (format!("{group}/v1"), json!({"name": name}));
+    let rules = json!([{
+        "apiGroups": ["work.open-cluster-management.io", "coordination.k8s.io"],
+        "resources": ["manifestworks", "manifestworks/status", "leases"],
+        "verbs": ["get", "list", "watch", "patch", "update"],
+    }]);
+    [
+        json!({"apiVersion": api_version, "kind": "ClusterRole", "metadata": metadata, "rules": rules}),
+        json!({
+            "apiVersion": api_version, "kind": "ClusterRoleBinding", "metadata": metadata,
+            "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": name},
+            "subjects": [{"apiGroup": group, "kind": "Group", "name": "system:serviceaccounts"}],
+        }),
+    ]
 }
 
 /// One page of a decision, and the status patch that fills it.

@@ -32,7 +32,7 @@ const SINGLES: usize = 12;
 const BETWEEN_SINGLES: Duration = Duration::from_millis(370);
 
 /// Each figure's key in the JSON, and its heading.
-const FIGURES: [(&str, &str); 9] = [
+const FIGURES: [(&str, &str); 10] = [
     ("deliveryMs", "One Application to its spoke, median (ms)"),
     ("statusMs", "Spoke status to the report, median (ms)"),
     ("burstDeliveredSeconds", "A burst delivered (s)"),
@@ -42,6 +42,7 @@ const FIGURES: [(&str, &str); 9] = [
     ("cpuSeconds", "CPU time, hub and agents (s)"),
     ("agentPeakMib", "Agent's peak memory (MiB)"),
     ("hubPeakMib", "Hub's peak memory (MiB)"),
+    ("postgresCpuSeconds", "CPU time, PostgreSQL (s)"),
 ];
 
 type Figures = [Option<f64>; FIGURES.len()];
@@ -61,6 +62,9 @@ pub(crate) struct Args {
     /// For how many seconds idle requests are counted
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u16).range(1..))]
     idle: u16,
+    /// How many times each contender runs. The figures are then medians
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
 }
 
 pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
@@ -70,19 +74,30 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
         "racing upstream needs its programs; name their directory with --upstream"
     );
     let is_chosen = |contender: &Contender| args.only.is_empty() || args.only.contains(contender);
-    let (mut results, mut json) = (Vec::new(), json!({}));
-    for contender in Contender::value_variants().iter().copied().filter(can_run).filter(is_chosen) {
-        eprintln!("Measuring {}", contender.name());
-        let (figures, requests) = Box::pin(measure(setup, args, contender)).await?;
-        json[contender.name()] =
-            FIGURES.iter().zip(figures).map(|((key, _), figure)| (*key, figure)).collect();
-        json[contender.name()]["burstRequestsByKind"] = json!(requests);
-        results.push((contender, figures));
+    let chosen = Contender::value_variants().iter().copied().filter(can_run).filter(is_chosen);
+    let mut all: Vec<_> = chosen.map(|contender| (contender, Vec::new())).collect();
+    let mut json = json!({});
+    // In turns, so that a slow spell of the machine does not fall on one contender alone.
+    for run in 1..=args.runs {
+        for (contender, runs) in &mut all {
+            eprintln!("Measuring {}, run {run} of {}", contender.name(), args.runs);
+            let (figures, requests) = Box::pin(measure(setup, args, *contender)).await?;
+            eprintln!("{}", by_key(figures));
+            runs.push(figures);
+            let entry = &mut json[contender.name()];
+            *entry = by_key(medians(runs));
+            entry["runs"] = runs.iter().copied().map(by_key).collect();
+            entry["burstRequestsByKind"] = json!(requests);
+        }
     }
+    let results: Vec<_> = all.iter().map(|(contender, runs)| (*contender, medians(runs))).collect();
 
     let mut header: Vec<_> =
         std::iter::once(String::new()).chain(results.iter().map(|(it, _)| it.name())).collect();
-    header.extend(["towline / upstream's best", "towline / floor"].map(String::from));
+    header.extend(
+        ["towline / upstream's best", "towline / floor", "towline-postgres / towline"]
+            .map(String::from),
+    );
     let row = |(index, (_, heading)): (usize, &(&str, &str))| {
         let best = |among: fn(Contender) -> bool| {
             results
@@ -91,14 +106,26 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
                 .filter_map(|(_, figures)| figures[index])
                 .reduce(f64::min)
         };
-        let share = |of| Some(best(|it| it == Contender::Towline)? / best(of)?);
+        let towline = best(|it| it == Contender::Towline);
+        let shares = [
+            (towline, best(Contender::is_upstream)),
+            (towline, best(|it| it == Contender::Floor)),
+            (best(|it| it == Contender::TowlinePostgres), towline),
+        ];
         let figures = results.iter().map(|(_, figures)| figures[index]);
-        let figures =
-            figures.chain([share(Contender::is_upstream), share(|it| it == Contender::Floor)]);
+        let figures = figures.chain(shares.map(|(part, whole)| Some(part? / whole?)));
         std::iter::once((*heading).to_owned()).chain(figures.map(table::figure)).collect()
     };
     table::show(header, FIGURES.iter().enumerate().map(row));
     Ok(json)
+}
+
+fn medians(runs: &[Figures]) -> Figures {
+    std::array::from_fn(|index| table::median(runs.iter().filter_map(|figures| figures[index])))
+}
+
+fn by_key(figures: Figures) -> Value {
+    FIGURES.iter().zip(figures).map(|((key, _), figure)| (*key, figure)).collect()
 }
 
 async fn measure(
@@ -110,7 +137,7 @@ async fn measure(
     let fleet = Fleet::start(setup, &clusters, clusters.len()).await?;
     let upstream =
         args.upstream.as_deref().map(std::path::absolute).transpose()?.unwrap_or_default();
-    let mut running = contender.start(setup, &upstream, &fleet)?;
+    let mut running = contender.start(setup, &upstream, &fleet).await?;
     let track = Track::new(&fleet, contender).await?;
 
     let mut sets = Vec::new();
@@ -129,9 +156,12 @@ async fn measure(
 
     let (delivery, status) = track.singles(singles).await?;
     let cpu = || usage::cpu_seconds(running.hub.iter().chain(&running.agents));
-    let (meter, cpu_before) = (fleet.meter(), cpu()?);
+    let postgres = running.gateway.as_ref().and_then(|it| it.postgres.as_ref()?.id());
+    let postgres_cpu = || postgres.map(usage::cpu_seconds_with_children).transpose();
+    let (meter, cpu_before, postgres_before) = (fleet.meter(), cpu()?, postgres_cpu()?);
     let (delivered, reported) = track.bursts(&burst).await?;
     let (requests, cpu) = (meter.requests()?, cpu()? - cpu_before);
+    let postgres_cpu = postgres_cpu()?.zip(postgres_before).map(|(now, before)| now - before);
     let mut figures = [delivery, status, delivered, reported].map(Some).to_vec();
     let mut by_kind = BTreeMap::new();
     if contender != Contender::Floor {
@@ -147,6 +177,7 @@ async fn measure(
             peaks(&running.hub)?.iter().sum(),
         );
         figures.extend([count(&requests), idle, cpu, agent, hub].map(Some));
+        figures.push(postgres_cpu);
         for it in requests {
             *by_kind
                 .entry(format!("{} {}/{} {}", it.verb, it.resource, it.subresource, it.code))
@@ -238,7 +269,7 @@ impl<'a> Track<'a> {
         }));
         let statuses = statuses.await?;
         self.reflected.of_all(apps.iter().map(App::name)).await?;
-        Ok((median_ms(deliveries), median_ms(statuses)))
+        Ok((median_ms(&deliveries), median_ms(&statuses)))
     }
 
     /// The seconds to deliver all, and to report all their statuses.
@@ -280,7 +311,6 @@ impl<'a> Track<'a> {
     }
 }
 
-fn median_ms(mut samples: Vec<Duration>) -> f64 {
-    samples.sort();
-    (samples[(samples.len() - 1) / 2] + samples[samples.len() / 2]).as_secs_f64() * 500.0
+fn median_ms(samples: &[Duration]) -> f64 {
+    1000.0 * table::median(samples.iter().map(Duration::as_secs_f64)).unwrap_or_default()
 }

@@ -9,7 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use towline_runtime::Cache;
+use towline_runtime::{Cache, Scope};
 use towline_schema::{
     argo::{self, Application, ApplicationSet},
     meta::{Meta, ObjectKey},
@@ -20,7 +20,7 @@ use towline_schema::{
 use crate::{
     Setup,
     contender::towline_hub,
-    fleet::{Fleet, Sightings, count, follow},
+    fleet::{Fleet, Sightings, count, follow, follow_in},
     objects::{self, NAMESPACE},
     simulated::{self, Feedback},
     table::Results,
@@ -38,7 +38,21 @@ pub(crate) struct Args {
 }
 
 /// By revision and Application, when a cluster began to send its first answer.
-type Answers = Mutex<HashMap<(String, String), Instant>>;
+#[derive(Default)]
+pub(crate) struct Answers(Mutex<HashMap<(String, String), Instant>>);
+
+impl Answers {
+    /// What a healthy cluster says of a work. The time is noted if that is the rolled set's.
+    pub(crate) fn give(&self, work: PullWork<'_>) -> Feedback {
+        if work.application_set().is_none_or(|set| set.name != SET) {
+            return Feedback::healthy();
+        }
+        let revision = target_revision(&work.copy_spec());
+        let answer = (revision.clone(), work.application().name);
+        self.0.lock().entry(answer).or_insert_with(Instant::now);
+        Feedback { health: argo::HEALTHY, revision }
+    }
+}
 
 pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
     eprintln!("Measuring a rollout over {} clusters, whose agents are simulated", args.clusters);
@@ -46,41 +60,31 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
         (0..args.clusters).map(|number| format!("cluster-{number:05}")).collect();
     let fleet = Fleet::start(setup, &clusters, 0).await?;
     let hub = towline_hub(setup, &fleet)?;
-    let (canary, others) = clusters.split_at(1);
-    let (early, rest) = others.split_at(clusters.len() / 10);
-    let answers = Answers::default();
-    let mut run = Run {
-        sets: follow(&fleet.hub).await?,
-        applications: follow(&fleet.hub).await?,
-        steps: [canary, early, rest],
-        answers: &answers,
-        results: Results::default(),
-    };
+    let (answers, mut results) = (Answers::default(), Results::default());
+    let rollout = Rollout::new(&fleet, &clusters, &answers).await?;
     // Change 3 breaks the canary, and change 4 one cluster amid the writes of the last step.
+    let [canary, _, rest] = rollout.steps;
     let victims = [(commit(3), &canary[0]), (commit(4), &rest[rest.len() / 10])];
     let agents = simulated::agents(follow(&fleet.hub).await?, |work: PullWork<'_>| {
-        let (name, spec) = (work.application().name, work.copy_spec());
-        let revision = spec["source"]["targetRevision"].as_str().unwrap_or_default().to_owned();
-        let is_broken = victims.contains(&(revision.clone(), &name));
-        answers.lock().entry((revision.clone(), name)).or_insert_with(Instant::now);
-        Feedback { health: if is_broken { "Degraded" } else { argo::HEALTHY }, revision }
+        let feedback = answers.give(work);
+        let is_broken = victims.contains(&(feedback.revision.clone(), &work.application().name));
+        if is_broken { Feedback { health: "Degraded", ..feedback } } else { feedback }
     });
     let steps = async {
-        fleet.hub.client().create(&manifest(run.steps)).await?;
-        run.until(1, Phase::Completed).await?;
-        run.forward().await?;
-        let delay = run.backward(3, victims[0].1).await?;
-        run.results.note("A rollback begins, after a failure in the first step (ms)", delay);
-        let delay = run.backward(4, victims[1].1).await?;
-        run.results.note("The same, amid the writes of the last step (ms)", delay);
+        rollout.create().await?;
+        rollout.forward(&mut results).await?;
+        let delay = rollout.backward(3, victims[0].1).await?;
+        results.note("A rollback begins, after a failure in the first step (ms)", delay);
+        let delay = rollout.backward(4, victims[1].1).await?;
+        results.note("The same, amid the writes of the last step (ms)", delay);
         anyhow::Ok(())
     };
     tokio::select! {
         outcome = Box::pin(steps) => outcome?,
         () = agents => {}
     }
-    run.results.note("The hub's peak memory (MiB)", usage::peak_mib(&hub)?);
-    let figures = run.results.show(&format!("{} clusters, simulated agents", args.clusters));
+    results.note("The hub's peak memory (MiB)", usage::peak_mib(&hub)?);
+    let figures = results.show(&format!("{} clusters, simulated agents", args.clusters));
     Ok(json!({"agents": "simulated", "clusters": args.clusters, "figures": figures}))
 }
 
@@ -110,17 +114,43 @@ fn manifest(steps: [&[String]; 3]) -> Value {
     set
 }
 
-struct Run<'a> {
+/// One real set over all clusters, in steps of one, a tenth and the rest.
+pub(crate) struct Rollout<'a> {
+    fleet: &'a Fleet,
     sets: Cache<ApplicationSet>,
+    /// Only the set's own.
     applications: Cache<Application>,
     /// The names of each step's Applications.
     steps: [&'a [String]; 3],
     answers: &'a Answers,
-    results: Results,
 }
 
-impl Run<'_> {
-    async fn forward(&mut self) -> anyhow::Result<()> {
+impl<'a> Rollout<'a> {
+    /// Starts to watch. The agents must get their feedback from `answers`.
+    pub(crate) async fn new(
+        fleet: &'a Fleet,
+        clusters: &'a [String],
+        answers: &'a Answers,
+    ) -> anyhow::Result<Self> {
+        let (canary, others) = clusters.split_at(1);
+        let (early, rest) = others.split_at(clusters.len() / 10);
+        Ok(Self {
+            sets: follow(&fleet.hub).await?,
+            applications: follow_in(&fleet.hub, Scope::all().labels("step")).await?,
+            steps: [canary, early, rest],
+            fleet,
+            answers,
+        })
+    }
+
+    /// Creates the set, and returns when it had reached every cluster.
+    pub(crate) async fn create(&self) -> anyhow::Result<Instant> {
+        self.fleet.hub.client().create(&manifest(self.steps)).await?;
+        self.until(1, Phase::Completed).await
+    }
+
+    /// Takes one change through all steps.
+    pub(crate) async fn forward(&self, results: &mut Results) -> anyhow::Result<()> {
         let (writes, started) = (self.spec_writes(), Instant::now());
         self.edit(2).await?;
         let ended = self.until(2, Phase::Completed).await?;
@@ -132,9 +162,9 @@ impl Run<'_> {
             let (passed, opened) = passed.zip(opened).ok_or_else(missed)?;
             slowest = slowest.max(opened.at - passed);
         }
-        self.results.note("A change reaches every cluster (s)", (ended - started).as_secs_f64());
-        self.results.note("Writes of an Application's spec in that", count(&writes));
-        self.results.note("A step opens after the one before, at worst (ms)", millis(slowest));
+        results.note("A change reaches every cluster (s)", (ended - started).as_secs_f64());
+        results.note("Writes of an Application's spec in that", count(&writes));
+        results.note("A step opens after the one before, at worst (ms)", millis(slowest));
         Ok(())
     }
 
@@ -167,7 +197,7 @@ impl Run<'_> {
     }
 
     fn answered(&self, change: u64, application: &str) -> Option<Instant> {
-        self.answers.lock().get(&(commit(change), application.into())).copied()
+        self.answers.0.lock().get(&(commit(change), application.into())).copied()
     }
 
     /// Every change of an Application's spec from now on, in order.
@@ -179,7 +209,7 @@ impl Run<'_> {
                 return;
             };
             let spec: Value = new.spec.as_ref().and_then(|it| it.parse().ok()).unwrap_or_default();
-            let revision = spec["source"]["targetRevision"].as_str().unwrap_or_default().into();
+            let revision = target_revision(&spec);
             seen.lock().push(SpecWrite {
                 application: new.name().into(),
                 revision,
@@ -195,6 +225,10 @@ struct SpecWrite {
     application: String,
     revision: String,
     at: Instant,
+}
+
+fn target_revision(spec: &Value) -> String {
+    spec["source"]["targetRevision"].as_str().unwrap_or_default().into()
 }
 
 fn millis(duration: Duration) -> f64 {

@@ -5,7 +5,10 @@ use towline_runtime::{Cache, Next, Queue, Shutdown};
 use towline_schema::{
     argo,
     meta::{Meta, ObjectKey},
-    pull::{PullWork, wire::feedback},
+    pull::{
+        PullWork,
+        wire::{condition::STOPPED, feedback},
+    },
     work::{
         ManifestWork,
         wire::{WORK_FINALIZER, condition, reason},
@@ -22,6 +25,7 @@ pub(crate) fn finalizer() -> Value {
 }
 
 /// What a cluster says of an Application that it has synced.
+#[derive(Clone)]
 pub(crate) struct Feedback {
     pub(crate) health: &'static str,
     pub(crate) revision: String,
@@ -58,12 +62,7 @@ pub(crate) async fn agents(
 
 /// The status patch for a work whose Application is applied, and perhaps `synced`.
 pub(crate) fn work_status(application: &str, generation: i64, synced: Option<Feedback>) -> Value {
-    let holds = |type_, reason| {
-        json!({
-            "type": type_, "status": "True", "reason": reason, "message": "",
-            "lastTransitionTime": STARTED_AT, "observedGeneration": generation,
-        })
-    };
+    let holds = |type_, reason| holding(type_, reason, generation);
     let entry = |ordinal: u8, group, kind: &str, namespace, name| {
         let version = if ordinal == 0 { "v1" } else { "v1alpha1" };
         let meta = json!({
@@ -101,4 +100,16 @@ pub(crate) fn work_status(application: &str, generation: i64, synced: Option<Fee
         holds(condition::AVAILABLE, reason::WORK_AVAILABLE),
     ];
     json!({"status": {"conditions": conditions, "resourceStatus": {"manifests": manifests}}})
+}
+
+/// The status patch for a freeze order that is obeyed.
+pub(crate) fn order_status(generation: i64) -> Value {
+    json!({"status": {"conditions": [holding(STOPPED, "Obeyed", generation)]}})
+}
+
+fn holding(type_: &str, reason: &str, generation: i64) -> Value {
+    json!({
+        "type": type_, "status": "True", "reason": reason, "message": "",
+        "lastTransitionTime": STARTED_AT, "observedGeneration": generation,
+    })
 }

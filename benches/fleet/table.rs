@@ -1,23 +1,38 @@
 //! Results, for people. They go to standard error, and leave standard output to the JSON.
 
+use std::time::Duration;
+
 use comfy_table::{Table, presets::ASCII_MARKDOWN};
 
 /// Figures of a single run, each told as soon as it is known.
 #[derive(Default)]
-pub(crate) struct Results(Vec<(&'static str, f64)>);
+pub(crate) struct Results {
+    figures: Vec<(String, f64)>,
+    prefix: String,
+}
 
 impl Results {
-    pub(crate) fn note(&mut self, what: &'static str, value: f64) {
+    /// Puts the name of a phase before the figures that follow.
+    pub(crate) fn begin(&mut self, phase: &str) {
+        self.prefix = format!("{phase}: ");
+    }
+
+    pub(crate) fn note(&mut self, what: &str, value: f64) {
+        let what = format!("{}{what}", self.prefix);
         eprintln!("{what}: {}", figure(Some(value)));
-        self.0.push((what, value));
+        self.figures.push((what, value));
+    }
+
+    pub(crate) fn seconds(&mut self, what: &str, took: Duration) {
+        self.note(&format!("{what} (s)"), took.as_secs_f64());
     }
 
     /// Shows them as a table, and returns them as JSON.
     pub(crate) fn show(self, title: &str) -> serde_json::Value {
         let rows =
-            self.0.iter().map(|(what, value)| vec![(*what).to_owned(), figure(Some(*value))]);
+            self.figures.iter().map(|(what, value)| vec![what.clone(), figure(Some(*value))]);
         show(vec![title.to_owned(), String::new()], rows);
-        self.0.into_iter().collect()
+        self.figures.into_iter().collect()
     }
 }
 
@@ -25,6 +40,13 @@ pub(crate) fn show(header: Vec<String>, rows: impl IntoIterator<Item = Vec<Strin
     let mut table = Table::new();
     table.load_style(ASCII_MARKDOWN).set_header(header).add_rows(rows);
     eprintln!("\n{table}\n");
+}
+
+pub(crate) fn median(samples: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut samples = Vec::from_iter(samples);
+    samples.sort_by(f64::total_cmp);
+    let upper = samples.get(samples.len() / 2)?;
+    Some(samples[(samples.len() - 1) / 2].midpoint(*upper))
 }
 
 /// About three significant digits.

@@ -1,36 +1,52 @@
 //! What processes have used, read from Linux's `/proc`.
 
+use std::{fs, ops::Range};
+
 use anyhow::Context;
 use towline_sandbox::Process;
 
 /// The unit of the times in `/proc`, on every architecture that Kubernetes runs on.
 const TICKS_PER_SECOND: f64 = 100.0;
 
+// Fields of `stat`, counted from the one after the program's name.
+const PARENT: Range<usize> = 1..2;
+const OWN_TIMES: Range<usize> = 11..13;
+const OWN_AND_ENDED_CHILDRENS_TIMES: Range<usize> = 11..15;
+
 pub(crate) fn cpu_seconds<'a>(
     processes: impl IntoIterator<Item = &'a Process>,
 ) -> anyhow::Result<f64> {
-    let mut ticks = 0.0;
-    for process in processes {
-        let stat = read(process, "stat")?;
-        let after_name = stat.rsplit(')').next().unwrap_or_default();
-        for user_or_system in after_name.split_whitespace().skip(11).take(2) {
-            ticks += user_or_system.parse::<f64>()?;
-        }
-    }
-    Ok(ticks / TICKS_PER_SECOND)
+    processes.into_iter().map(|process| cpu_seconds_of(process.id())).sum()
+}
+
+pub(crate) fn cpu_seconds_of(id: u32) -> anyhow::Result<f64> {
+    Ok(stat(id, OWN_TIMES)? / TICKS_PER_SECOND)
+}
+
+/// With that of its children, whether they still run or not.
+pub(crate) fn cpu_seconds_with_children(id: u32) -> anyhow::Result<f64> {
+    let all = fs::read_dir("/proc")?.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+    let children = all.filter(|&it| stat(it, PARENT).ok() == Some(id.into()));
+    let running: f64 = children.filter_map(|child| stat(child, OWN_TIMES).ok()).sum();
+    Ok((running + stat(id, OWN_AND_ENDED_CHILDRENS_TIMES)?) / TICKS_PER_SECOND)
 }
 
 /// The most memory that it has had resident, its own code included.
 pub(crate) fn peak_mib(process: &Process) -> anyhow::Result<f64> {
-    let status = read(process, "status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let kib = line.and_then(|line| line.split_whitespace().next());
-    Ok(kib
-        .with_context(|| format!("{} has ended:\n{}", process.name(), process.log_tail()))?
-        .parse::<f64>()?
-        / 1024.0)
+    peak_mib_of(process.id())
+        .with_context(|| format!("{} has ended:\n{}", process.name(), process.log_tail()))
 }
 
-fn read(process: &Process, file: &str) -> std::io::Result<String> {
-    std::fs::read_to_string(format!("/proc/{}/{file}", process.id()))
+pub(crate) fn peak_mib_of(id: u32) -> anyhow::Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{id}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    let kib = line.and_then(|line| line.split_whitespace().next());
+    Ok(kib.with_context(|| format!("process {id} has no memory"))?.parse::<f64>()? / 1024.0)
+}
+
+/// The sum of some fields.
+fn stat(id: u32, fields: Range<usize>) -> anyhow::Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
+    let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    after_name.take(fields.end).skip(fields.start).map(|field| Ok(field.parse::<f64>()?)).sum()
 }
