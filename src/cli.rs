@@ -48,6 +48,8 @@ enum Command {
     Install(commands::install::InstallArgs),
     /// Add, list or remove the fleet's clusters
     Cluster(commands::cluster::ClusterArgs),
+    /// Show the works on the hub wherever they are kept, or move them between the stores
+    Works(commands::store::WorksArgs),
     /// Show the Applications and works that files would produce, and what would change
     Render(commands::render::RenderArgs),
     /// List the Applications and sets, in a checkout or on a cluster, that would not run
@@ -89,6 +91,7 @@ impl Cli {
             Command::Crds(args) => args.run().await,
             Command::Install(args) => args.run(),
             Command::Cluster(args) => Box::pin(args.run()).await,
+            Command::Works(args) => Box::pin(args.run()).await,
             Command::Render(args) => Box::pin(args.run()).await,
             Command::Check(args) => Box::pin(args.run()).await,
             Command::Health(args) => args.run().await,

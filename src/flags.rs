@@ -2,13 +2,14 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
     time::Duration,
 };
 
 use clap::{ArgAction, Args, builder::BoolishValueParser};
 use towline_application_sets::{Options, TokenHost};
 use towline_git_sync::HealthScripts;
-use towline_runtime::{Client, Leadership, LeaseTiming, Shutdown};
+use towline_runtime::{Client, Leadership, LeaseTiming, SecretSource, Shutdown};
 use towline_schema::meta::ObjectKey;
 
 /// Makes a flag accept `--flag`, `--flag=true` and `--flag=false`.
@@ -68,6 +69,12 @@ impl HealthScriptArgs {
     pub(crate) fn scripts(&self) -> HealthScripts {
         self.health_scripts.clone().unwrap_or_default()
     }
+}
+
+/// A secret from a file, or else from a variable. Templates leave one that is off as an empty one.
+pub(crate) fn secret(file: Option<&PathBuf>, variable: &str) -> Option<SecretSource> {
+    let text = std::env::var(variable).ok().filter(|text| !text.trim().is_empty());
+    file.cloned().map(SecretSource::File).or(text.map(SecretSource::Text))
 }
 
 /// Reads `90s`, `1h30m` or `0`.

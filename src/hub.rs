@@ -6,6 +6,7 @@ mod flags;
 mod fleet;
 mod grpc;
 mod sets;
+mod store;
 mod upstream;
 mod webhooks;
 
@@ -13,7 +14,7 @@ use anyhow::{Context, bail};
 pub(crate) use flags::{HubArgs, ManifestLimit};
 use futures::{
     FutureExt,
-    future::{OptionFuture, join3},
+    future::{OptionFuture, join3, join4},
 };
 use towline_clusters::Heartbeats;
 use towline_propagation::Caches;
@@ -22,8 +23,10 @@ use towline_runtime::{
     Api, Cache, Client, Scope, Shutdown, own_namespace, probes, shutdown_on_signal,
 };
 use towline_schema::{meta::ObjectKey, pull::wire::HUB_LEASE};
-use towline_status_aggregator::{Aggregator, Board, Dashboard, History, Position, Sources};
+use towline_status_aggregator::{Aggregator, Board, Dashboard, Position, Sources};
 use towline_switch::Switch;
+
+use self::store::Store;
 
 pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let shutdown = shutdown_on_signal()?;
@@ -38,6 +41,8 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let server = args.dashboard.bind(args.listen()).await?;
     tracing::info!(server = client.server(), namespace, listen = %server.address(), "starting the hub");
 
+    let store = shutdown.run_until_cancelled(Store::add_to(&client, &namespace, &args)).await;
+    let Some(store) = store.transpose()? else { return Ok(()) };
     // A standby fills its caches too, so that it can take over at once.
     let caches = Caches::start(&client);
     let gateway = args.grpc.bind(&client, &caches.works).await?;
@@ -46,7 +51,7 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let sources = Sources::new(&client, applications, works, clusters);
     let board = Board::new(sources.with_sets(all_sets.clone()));
     let history =
-        History::new(args.dashboard.retention(args.state_dir.clone().filter(|_| !args.dry_run)));
+        store.history(args.dashboard.retention(args.state_dir.clone().filter(|_| !args.dry_run)));
     let position = Position::watch(&client, &namespace);
     let access = args.dashboard.access(&server);
     let dashboard = Dashboard::new(&client, &board, &history, &position, access);
@@ -66,8 +71,13 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let notify = notifier.as_ref().map(|it| it.run(&client, &namespace, &board, &shutdown));
     let controllers = control(&args, &client, &namespace, &caches, &board, &position, &shutdown);
     let answer = shutdown.run_until_cancelled(Box::pin(dashboard.desk().run(access)));
-    let controllers = join3(controllers, OptionFuture::from(notify), answer);
-    let controllers = controllers.map(|(result, ..)| result);
+    let answer_for_store = shutdown.run_until_cancelled(Box::pin(store.answer_commands(access)));
+    let controllers =
+        Box::pin(join4(controllers, OptionFuture::from(notify), answer, answer_for_store));
+    let controllers = async {
+        history.lead();
+        controllers.await.0
+    };
     let controllers = upstream::in_its_absence(&client, &shutdown, Box::pin(controllers));
     let lead = async {
         if args.dry_run {
@@ -78,8 +88,11 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     };
     let lead = lead.inspect(|_| shutdown.cancel());
     let record = history.run(&board, &position, &shutdown);
+    let (tend, pushes) = (store.tend(&board, &shutdown), OptionFuture::from(pushes));
     tokio::select! {
-        (result, ..) = join3(lead, record, Box::pin(OptionFuture::from(pushes))) => result,
+        biased;
+        error = store.blindness(&caches.clusters) => Err(error),
+        (result, ..) = join4(lead, record, Box::pin(tend), Box::pin(pushes)) => result,
         _ = join3(serve, dashboard.follow(), Box::pin(gateway)) => bail!("stopped listening"),
         () = client.moved() => bail!("the kubeconfig now names another server; exiting, so that a restart can follow it"),
     }

@@ -9,6 +9,7 @@ mod hub;
 mod logging;
 mod manifests;
 mod rendering;
+mod work_store;
 
 use std::process::ExitCode;
 

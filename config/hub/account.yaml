@@ -29,7 +29,7 @@ rules:
     verbs: [get, list, watch, update]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [towline-stood-aside, towline-brake, towline-notified]
+    resourceNames: [towline-stood-aside, towline-brake, towline-notified, towline-work-store]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,6 +1,7 @@
 //! Clusters and placement decisions, as views that are read whole and written by patches.
 
 mod claims;
+mod home;
 
 use std::time::Duration;
 
@@ -8,7 +9,10 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 
-pub use self::claims::{ClusterClaim, claim};
+pub use self::{
+    claims::{ClusterClaim, claim},
+    home::{GRPC, HOME_LABEL, STORED_SELECTOR, TRANSPORT_LABEL, WorkHome},
+};
 use crate::{
     foreign::{Shape, foreign_kind, lenient},
     meta::{Meta, ObjectKey},

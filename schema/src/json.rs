@@ -15,6 +15,11 @@ use serde_json::{Value, value::RawValue};
 pub struct RawJson(Arc<RawValue>);
 
 impl RawJson {
+    /// The JSON of a value.
+    pub fn of(value: &impl Serialize) -> serde_json::Result<Self> {
+        serde_json::value::to_raw_value(value).map(|text| Self(text.into()))
+    }
+
     /// The JSON text.
     pub fn as_str(&self) -> &str {
         self.0.get()

@@ -41,6 +41,32 @@ pub fn is_dns_label(name: &str) -> bool {
     (1..=63).contains(&name.len()) && name.bytes().all(is_allowed) && name.trim_matches('-') == name
 }
 
+/// Whether `name` could name an object of most kinds.
+pub fn is_subdomain(name: &str) -> bool {
+    // Unlike a namespace's name, a part of an object's may be longer than 63.
+    let is_part = |part: &str| {
+        part.trim_matches('-') == part
+            && !part.is_empty()
+            && part
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+    };
+    name.len() <= 253 && name.split('.').all(is_part)
+}
+
+/// Whether `word` could be the value of a label, if that is not empty.
+pub fn is_word(word: &str) -> bool {
+    is_dns_label(&word.to_ascii_lowercase().replace(['_', '.'], "-"))
+}
+
+/// Whether `key` could be that of a label or an annotation.
+pub fn is_qualified(key: &str) -> bool {
+    match key.split_once('/') {
+        Some((prefix, name)) => is_subdomain(&prefix.to_ascii_lowercase()) && is_word(name),
+        None => is_word(key),
+    }
+}
+
 /// Borrowing accessors for the metadata of any kind.
 pub trait Meta: Resource {
     /// The object's namespace and name.

@@ -41,9 +41,7 @@ pub(super) async fn follow<T: DeserializeOwned + Send + 'static>(
     mut take: impl FnMut(T) -> anyhow::Result<bool>,
 ) -> anyhow::Result<()> {
     let (interruption, about) = (shutdown_on_signal()?, subject_of(request));
-    // A tenant may ask only in its own namespace.
-    let usual = common.namespace(client).unwrap_or(client.default_namespace());
-    let namespace = about.map_or(usual, |key| &key.namespace);
+    let namespace = about.map_or(common.asking_namespace(client), |key| &key.namespace);
     let mut call = ask_hub(client, namespace, request).await?;
     let read = async {
         while let Some(reply) = call.replies.try_next().await?

@@ -16,6 +16,7 @@ use towline_schema::{
 };
 
 use super::terminal::{for_terminal, printable, write_line};
+use crate::work_store::{StoreArgs, Way};
 
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
@@ -38,6 +39,8 @@ pub(crate) struct Common {
     /// Do not ask before anything destructive
     #[arg(short, long, global = true)]
     pub(crate) yes: bool,
+    #[command(flatten)]
+    store: StoreArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -49,9 +52,21 @@ pub(crate) enum Output {
 impl Common {
     /// Finds the hub as kubectl does.
     pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
+        Ok(self.connect_with_store().await?.0)
+    }
+
+    /// The same, with its way to the works that are in PostgreSQL.
+    pub(crate) async fn connect_with_store(&self) -> anyhow::Result<(Client, Way)> {
         let mut options = ClientOptions::new("hub", self.kubeconfig.clone());
         options.context.clone_from(&self.context);
-        Ok(Client::connect(options).await?)
+        let client = Client::connect(options).await?;
+        let way = self.store.add_to(&client, self.asking_namespace(&client)).await?;
+        Ok((client, way))
+    }
+
+    /// Where to put a question to the hub. A tenant may ask only in its own namespace.
+    pub(crate) fn asking_namespace<'a>(&'a self, client: &'a Client) -> &'a str {
+        self.namespace(client).unwrap_or(client.default_namespace())
     }
 
     /// The namespace to look in, or `None` for all.

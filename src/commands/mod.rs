@@ -26,6 +26,7 @@ mod replica_set;
 pub(crate) mod request;
 pub(crate) mod rollout;
 pub(crate) mod status;
+pub(crate) mod store;
 mod suggest;
 pub(crate) mod survey;
 mod symptoms;

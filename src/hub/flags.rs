@@ -16,6 +16,7 @@ const DEFAULT_PORT: u16 = 8080;
 #[derive(Args)]
 // A chart's `extraArgs` come after its own flags, and may repeat one.
 #[command(args_override_self = true)]
+#[command(mut_arg("work_store", |arg| arg.help("Keep the works of gRPC clusters, and the history, in this PostgreSQL database [default: in the API server]")))]
 pub(crate) struct HubArgs {
     /// The hub's kubeconfig [default: $KUBECONFIG, ~/.kube/config, then the pod's account]
     #[arg(long, value_name = "FILE")]
@@ -65,6 +66,8 @@ pub(crate) struct HubArgs {
     pub(super) webhooks: super::webhooks::WebhookArgs,
     #[command(flatten)]
     pub(super) grpc: super::grpc::GrpcArgs,
+    #[command(flatten)]
+    pub(super) store: crate::work_store::StoreArgs,
     #[command(flatten)]
     pub(super) election: ElectionArgs,
     #[command(flatten)]

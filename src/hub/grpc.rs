@@ -25,6 +25,10 @@ pub(super) struct GrpcArgs {
 }
 
 impl GrpcArgs {
+    pub(super) fn is_on(&self) -> bool {
+        self.grpc_listen.is_some()
+    }
+
     /// Opens the port, if there is to be one, and returns what serves it.
     pub(super) async fn bind(
         &self,

@@ -1,14 +1,13 @@
 //! The flags of the hub's webhooks: the pushes that it takes, and the notifications that it sends.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use clap::{Args, ValueEnum};
 use towline_pushes::Receiver;
-use towline_runtime::SecretSource;
 use towline_status_aggregator::{MessageFormat, Notifier, Webhook};
 
-use crate::flags::duration;
+use crate::flags::{duration, secret};
 
 // These two have no flags, as anyone on the machine can read a command line.
 const PUSH_SECRET: &str = "TOWLINE_PUSH_SECRET";
@@ -49,7 +48,7 @@ enum Format {
 impl WebhookArgs {
     /// `None` without a secret.
     pub(super) async fn receiver(&self) -> anyhow::Result<Option<Receiver>> {
-        let Some(secrets) = source(self.push_secret_file.as_ref(), PUSH_SECRET) else {
+        let Some(secrets) = secret(self.push_secret_file.as_ref(), PUSH_SECRET) else {
             return Ok(None);
         };
         let why = || format!("the secret of --push-secret-file or {PUSH_SECRET} cannot be used");
@@ -59,7 +58,7 @@ impl WebhookArgs {
 
     /// `None` without an address.
     pub(super) async fn notifier(&self) -> anyhow::Result<Option<Notifier>> {
-        let Some(address) = source(self.notify_url_file.as_ref(), NOTIFY_URL) else {
+        let Some(address) = secret(self.notify_url_file.as_ref(), NOTIFY_URL) else {
             return Ok(None);
         };
         let format = match self.notify_format {
@@ -70,10 +69,4 @@ impl WebhookArgs {
         let webhook = Webhook::new(address, format).await.with_context(why)?;
         Ok(Some(Notifier::new(webhook, self.notify_group_wait)))
     }
-}
-
-/// Templates leave a setting that is off as an empty variable.
-fn source(file: Option<&PathBuf>, variable: &str) -> Option<SecretSource> {
-    let text = env::var(variable).ok().filter(|text| !text.trim().is_empty());
-    file.cloned().map(SecretSource::File).or(text.map(SecretSource::Text))
 }

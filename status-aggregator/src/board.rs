@@ -1,5 +1,7 @@
 //! The standing of every Application, kept current by the caches' events.
 
+mod outage;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Weak},
@@ -18,6 +20,7 @@ use towline_schema::{
     work::ManifestWork,
 };
 
+use self::outage::Outage;
 use crate::{
     HeldDeletion,
     rollout::{Chart, RollingSet},
@@ -72,6 +75,7 @@ struct Shared {
     applications_by_cluster: Index<String, Application>,
     held_works: Index<(), ManifestWork>,
     state: Mutex<State>,
+    outage: Mutex<Option<Outage>>,
     changed: watch::Sender<()>,
     filled: OnceCell<()>,
 }
@@ -101,6 +105,7 @@ impl Board {
             held_works: sources.works.index(|work| HeldDeletion::of(work).map(drop)),
             sources,
             state: Mutex::default(),
+            outage: Mutex::default(),
             changed: watch::Sender::new(()),
             filled: OnceCell::new(),
         });
@@ -291,10 +296,13 @@ impl Shared {
         let lease = self.sources.heartbeats.get(&ObjectKey::new(target.cluster, HEARTBEAT_LEASE));
         let (cluster, heartbeat) = (cluster.as_deref(), lease.as_deref());
         let seen = Evidence { application: &application, target, work, cluster, heartbeat };
-        let (standing, tenure) = match &mirror {
+        let (mut standing, tenure) = match &mirror {
             Some(it) => (judge_mirror(Evidence { work: None, ..seen }, it.original.clone()), None),
             None => judge(seen, tenure),
         };
+        if let (Some(outage), Some(work), Some(cluster)) = (&*self.outage.lock(), work, cluster) {
+            outage.obscure(&mut standing, work, cluster);
+        }
         Some(Row { standing: Arc::new(standing), tenure })
     }
 }

@@ -165,7 +165,9 @@ impl Dashboard {
         let sets = sources.sets.as_ref().and_then(Cache::failure).filter(|it| !it.is_not_found());
         let stale = failures.into_iter().flatten().chain(sets).next();
         let stale = stale.map(|error| format!("This may be out of date: the hub {error}."));
-        stale.into_iter().chain(self.0.history.failure()).collect()
+        let store =
+            self.0.board.store_failure().map(|it| format!("This may be out of date: {it}."));
+        store.or(stale).into_iter().chain(self.0.history.failure()).collect()
     }
 }
 

@@ -6,11 +6,14 @@ mod onset;
 mod store;
 #[cfg(test)]
 mod tests;
+mod writing;
 
 use std::{
-    collections::HashSet,
-    path::{Path, PathBuf},
-    sync::Arc,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -20,12 +23,13 @@ use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},
 };
-use towline_runtime::{Shutdown, backoff};
+use towline_runtime::Shutdown;
 use towline_schema::{
     meta::ObjectKey,
     pull::{self, Model},
     subject::Kind,
 };
+use towline_work_store::Database;
 
 pub use self::event::{Change, Delivery, Event, Timeline};
 use self::{
@@ -33,24 +37,13 @@ use self::{
     onset::Onsets,
     store::{Error, Store},
 };
-use crate::{Board, Position, Standing, Verdict, metrics::METRICS, rollout::RollingSet};
+use crate::{Board, Position, Standing, Verdict, rollout::RollingSet};
 
-const FILE: &str = "history.db";
-/// Where a damaged file is put, in place of any earlier one.
-const DAMAGED_FILE: &str = "history.db.damaged";
-const MAX_BYTES_IN_MEMORY: u64 = 2 << 20;
 /// How many events may wait for the disk.
 const MAX_BACKLOG: usize = 10_000;
-/// A burst shares transactions.
-const WRITE_PAUSE: Duration = Duration::from_millis(100);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const SLOWEST_RETRY: Duration = Duration::from_mins(1);
-/// How often a hub on which nothing happens drops old events.
-const PRUNE_INTERVAL: Duration = Duration::from_mins(10);
 /// How long a start waits to learn where the switch stands.
 const FIRST_READING: Duration = Duration::from_secs(10);
-/// How far back a start looks for the first failure of an Application.
-const RECALLED_EVENTS: u16 = 200;
+const READ_DEADLINE: Duration = Duration::from_secs(30);
 /// How long a slow disk may hold up a shutdown.
 const LAST_WRITE: Duration = Duration::from_secs(2);
 
@@ -89,6 +82,10 @@ pub struct History(Arc<Shared>);
 
 struct Shared {
     retention: Retention,
+    /// Where all replicas have one history, if they do.
+    database: Option<Database>,
+    /// Whether this replica records. Two that shared a history would each undo the other's news.
+    is_recording: AtomicBool,
     store: tokio::sync::Mutex<Option<Store>>,
     backlog: Mutex<Backlog>,
     onsets: Mutex<Onsets>,
@@ -108,8 +105,28 @@ struct Backlog {
 impl History {
     /// A history that has nothing to tell until it is [run](History::run).
     pub fn new(retention: Retention) -> Self {
+        Self::kept_in(None, retention)
+    }
+
+    /// One in the work store's database, which only the [leader](History::lead) records. It starts
+    /// with what that replica's own file has.
+    pub fn shared(database: &Database, retention: Retention) -> Self {
+        Self::kept_in(Some(database.clone()), retention)
+    }
+
+    /// Tells it that this replica leads from now on.
+    pub fn lead(&self) {
+        if !self.0.is_recording.swap(true, Ordering::Relaxed) {
+            self.0.backlog.lock().is_complete = false;
+            self.0.wake.notify_one();
+        }
+    }
+
+    fn kept_in(database: Option<Database>, retention: Retention) -> Self {
         Self(Arc::new(Shared {
             retention,
+            is_recording: database.is_none().into(),
+            database,
             store: tokio::sync::Mutex::default(),
             backlog: Mutex::default(),
             onsets: Mutex::default(),
@@ -129,7 +146,7 @@ impl History {
         if shutdown.run_until_cancelled(ready).await.is_none() {
             return;
         }
-        if self.0.retention.dir.is_none() {
+        if !self.is_lasting() {
             tracing::info!("the history is short and ends with this process; --state-dir keeps it");
         }
         self.listen(board);
@@ -176,7 +193,8 @@ impl History {
             let opening = || "The history is being opened. Try again.".into();
             return Err(self.failure().unwrap_or_else(opening));
         };
-        match open.timeline(key, topic, limit).await {
+        let timeline = timeout(READ_DEADLINE, open.timeline(key, topic, limit)).await;
+        match timeline.unwrap_or(Err(Error::Silent)) {
             Ok(timeline) => Ok(Timeline { warning: self.failure(), ..timeline }),
             Err(error) => {
                 if error.is_corruption() {
@@ -256,126 +274,6 @@ impl History {
             backlog.is_complete = false;
         }
         self.0.wake.notify_one();
-    }
-
-    async fn keep_writing(&self, present: &impl Fn() -> Vec<Sighting>, shutdown: &Shutdown) {
-        let mut retries = backoff(FIRST_RETRY, SLOWEST_RETRY);
-        loop {
-            let written = self.write(present).await;
-            self.report(written.as_ref().err());
-            let pause = async {
-                if written.is_ok() {
-                    retries = backoff(FIRST_RETRY, SLOWEST_RETRY);
-                    sleep(WRITE_PAUSE).await;
-                    drop(timeout(PRUNE_INTERVAL, self.0.wake.notified()).await);
-                } else {
-                    sleep(retries.next().unwrap_or(SLOWEST_RETRY)).await;
-                }
-            };
-            if shutdown.run_until_cancelled(pause).await.is_none() {
-                return self.report(self.write(present).await.err().as_ref());
-            }
-        }
-    }
-
-    fn report(&self, error: Option<&Error>) {
-        let failure = error.map(|error| {
-            format!(
-                "The history is not being recorded: {error}. Check that --state-dir is a \
-                 writable directory with free space. Delivery is not affected."
-            )
-        });
-        METRICS.history_failing.set(failure.is_some().into());
-        let before = self.0.failure.send_replace(failure.clone());
-        match failure {
-            _ if failure == before => {}
-            Some(failure) => tracing::warn!(dir = ?self.0.retention.dir, "{failure}"),
-            None => tracing::info!("the history is being recorded again"),
-        }
-    }
-
-    async fn write(&self, present: &impl Fn() -> Vec<Sighting>) -> Result<(), Error> {
-        let mut slot = self.0.store.lock().await;
-        let store = match &mut *slot {
-            Some(store) => store,
-            None => slot.insert(self.open().await?),
-        };
-        let flushed = self.flush(store, present).await;
-        self.0.backlog.lock().is_complete &= flushed.is_ok();
-        // Also after a failure: on a full disk, old events may be what is in the way.
-        let Retention { dir, max_age, max_bytes } = &self.0.retention;
-        let max_bytes = if dir.is_some() { *max_bytes } else { MAX_BYTES_IN_MEMORY };
-        let written = flushed.and(store.prune(Timestamp::now(), *max_age, max_bytes).await);
-        // A full disk can still be read. Anything else may be cured by opening the file anew.
-        if written.as_ref().is_err_and(|error| !error.is_disk_full()) {
-            *slot = None;
-        }
-        written
-    }
-
-    async fn open(&self) -> Result<Store, Error> {
-        self.0.backlog.lock().is_complete = false;
-        let Some(dir) = &self.0.retention.dir else { return Store::open(None).await };
-        tokio::fs::create_dir_all(dir).await.map_err(Error::Directory)?;
-        match Store::open(Some(&dir.join(FILE))).await {
-            Err(error) if error.is_corruption() => self.start_over(dir, &error).await,
-            opened => opened,
-        }
-    }
-
-    async fn start_over(&self, dir: &Path, damage: &Error) -> Result<Store, Error> {
-        let file = dir.join(FILE);
-        tokio::fs::rename(&file, dir.join(DAMAGED_FILE)).await.map_err(Error::Rename)?;
-        let why = format!("The earlier history was damaged, and is kept as {DAMAGED_FILE}.");
-        tracing::warn!(?dir, "{why} SQLite said: {damage}");
-        METRICS.history_gaps.inc();
-        self.0.backlog.lock().sightings.push(Sighting::gap(why, Timestamp::now()));
-        Store::open(Some(&file)).await
-    }
-
-    /// Sightings leave the backlog only once they are stored, so a failure loses none.
-    async fn flush(
-        &self,
-        store: &mut Store,
-        present: &impl Fn() -> Vec<Sighting>,
-    ) -> Result<(), Error> {
-        let Backlog { sightings: mut batch, dropped, is_complete } = {
-            let mut backlog = self.0.backlog.lock();
-            let taken = backlog.clone();
-            backlog.is_complete = true;
-            taken
-        };
-        let (now, taken) = (Timestamp::now(), batch.len());
-        let present = (!is_complete).then(present);
-        let subjects: Option<HashSet<_>> = present
-            .as_ref()
-            .map(|all| all.iter().map(|sighting| sighting.subject.clone()).collect());
-        batch.extend(present.into_iter().flatten());
-        if dropped > 0 {
-            let why = format!("{dropped} events could not be written in time.");
-            batch.push(Sighting::gap(why, now));
-        }
-        store.record(&batch).await?;
-        METRICS.history_gaps.inc_by((dropped > 0).into());
-        {
-            let mut backlog = self.0.backlog.lock();
-            backlog.sightings = backlog.sightings.split_off(taken);
-            backlog.dropped -= dropped;
-        }
-        if let Some(subjects) = subjects {
-            store.end_all_but(&subjects, now).await?;
-            self.recall_onsets(store).await?;
-        }
-        Ok(())
-    }
-
-    async fn recall_onsets(&self, store: &mut Store) -> Result<(), Error> {
-        let failing = self.0.onsets.lock().applications();
-        for key in failing {
-            let past = store.timeline(&key, Topic::Everything, RECALLED_EVENTS).await?;
-            self.0.onsets.lock().recall(&key, &past.events);
-        }
-        Ok(())
     }
 }
 

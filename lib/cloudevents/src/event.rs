@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use jiff::Timestamp;
+pub use towline_runtime::random_id;
 
 /// The method by which an agent sends one event.
 pub const PUBLISH: &str = "/io.cloudevents.v1.CloudEventService/Publish";
@@ -148,10 +149,4 @@ impl From<Timestamp> for Value {
     fn from(time: Timestamp) -> Self {
         Self::Time(Time { seconds: time.as_second(), nanos: time.subsec_nanosecond() })
     }
-}
-
-/// An ID in the form of a UUID. It is unique, but no secret.
-pub fn random_id() -> String {
-    let hex = format!("{:032x}", fastrand::u128(..));
-    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }

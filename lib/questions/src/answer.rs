@@ -11,7 +11,9 @@ use towline_schema::question::Refusal;
 pub type Replies<T> = BoxStream<'static, Result<T, Refusal>>;
 
 /// The reply to a question that has just one.
-pub async fn only<T>(mut replies: Replies<T>) -> Result<T, Refusal> {
+pub async fn only<T>(
+    mut replies: impl Stream<Item = Result<T, Refusal>> + Unpin,
+) -> Result<T, Refusal> {
     replies.next().await.unwrap_or_else(|| Err(Refusal::failed("the answer was empty")))
 }
 

@@ -10,7 +10,10 @@ use k8s_openapi::api::{
     authentication::v1::{SelfSubjectReview, UserInfo},
     coordination::v1::Lease,
 };
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::json;
 use towline_runtime::{Api, Cache, Client, Error, Scope, Watch};
 use towline_schema::{
@@ -25,13 +28,30 @@ use towline_schema::{
 };
 
 use crate::{
-    Answer, Replies, envelope,
+    Answer, Replies, envelope, only,
     parts::{self, Patience},
     serve::serve,
 };
 
 /// A hub that runs begins within a second.
 const FIRST_PART: Duration = Duration::from_secs(10);
+
+/// The questions that one part of the hub answers.
+pub trait Topic: Serialize + DeserializeOwned {
+    /// The value of the label on their Leases.
+    const NAME: &str;
+
+    /// How long the answer may take.
+    fn time_limit(&self) -> Duration;
+}
+
+impl Topic for Request {
+    const NAME: &str = "true";
+
+    fn time_limit(&self) -> Duration {
+        Self::time_limit(self)
+    }
+}
 
 /// A question that has been put to the hub.
 pub struct Call<T> {
@@ -42,6 +62,15 @@ pub struct Call<T> {
 }
 
 impl<T> Call<T> {
+    /// The reply to a question that has just one.
+    pub async fn only(mut self) -> Result<T, Refusal> {
+        let reply = only(&mut self.replies).await;
+        if reply.is_err() {
+            self.close().await;
+        }
+        reply
+    }
+
     /// Withdraws the question. The hub does so itself after the last reply.
     pub async fn close(self) {
         envelope::withdraw(&self.leases, &self.lease.key(), self.lease.uid_str()).await;
@@ -52,12 +81,12 @@ impl<T> Call<T> {
 pub async fn ask_hub<T: DeserializeOwned + Send + 'static>(
     hub: &Client,
     namespace: &str,
-    request: &Request,
+    request: &impl Topic,
 ) -> Result<Call<T>, Refusal> {
     let (nameless, leases) = (ObjectKey::cluster_scoped(""), Api::<Lease>::new(hub));
     let review = Api::<SelfSubjectReview>::new(hub).create(&nameless, &json!({})).await;
     let asker = review.map_err(Refusal::failed)?.status.and_then(|status| status.user_info);
-    let (metadata, key) = envelope::wrap(request, namespace, (LABEL, "true"))?;
+    let (metadata, key) = envelope::wrap(request, namespace, label(request))?;
     let lease = signed(Lease { metadata, spec: None }, &asker.unwrap_or_default());
     let refused = |error: Error| not_asked(&error, namespace);
     let lease = leases.create(&lease.key(), &lease).await.map_err(refused)?;
@@ -70,6 +99,10 @@ pub async fn ask_hub<T: DeserializeOwned + Send + 'static>(
     let patience = Patience { first: FIRST_PART, silence, time_limit: request.time_limit() };
     let replies = parts::receive(stream::unfold(watch, next_part).fuse(), key, patience);
     Ok(Call { replies, leases, lease })
+}
+
+fn label<Q: Topic>(_: &Q) -> (&'static str, &'static str) {
+    (LABEL, Q::NAME)
 }
 
 fn signed(mut lease: Lease, asker: &UserInfo) -> Lease {
@@ -116,20 +149,22 @@ pub enum Askers {
 }
 
 /// Answers commands, until the future is dropped. Only the leader runs it.
-pub async fn answer_commands<'a>(
+pub async fn answer_commands<'a, Q: Topic>(
     hub: &Client,
     askers: Askers,
-    answer: impl Fn(UserInfo, Request) -> Answer<'a>,
+    answer: impl Fn(UserInfo, Q) -> Answer<'a>,
 ) -> Infallible {
     // A person should not wait behind a backlog of deliveries.
     let api = Api::<Lease>::new(&hub.unrestrained());
-    let (leases, unread) =
-        (Cache::start(api.clone(), Scope::all().labels(LABEL)), api.decoded_as());
+    let (leases, unread) = (
+        Cache::start(api.clone(), Scope::all().labels(format!("{LABEL}={}", Q::NAME))),
+        api.decoded_as(),
+    );
     let tend = async |lease: Arc<Lease>| {
         // With an answer, an earlier leader has begun, and what it said cannot be taken up.
         let key = envelope::answer_key(&*lease).filter(|_| lease.annotation(ANSWER).is_none());
         if let Some(key) = key {
-            let (time_limit, answer) = match admit(&api, &lease, askers).await {
+            let (time_limit, answer) = match admit::<Q>(&api, &lease, askers).await {
                 Ok(request) => (request.time_limit(), answer(asker(&lease), request)),
                 Err(refusal) => (FIRST_PART, Answer::refused(refusal)),
             };
@@ -153,12 +188,12 @@ fn asker(lease: &Lease) -> UserInfo {
     }
 }
 
-async fn admit(leases: &Api<Lease>, lease: &Lease, askers: Askers) -> Result<Request, Refusal> {
+async fn admit<Q: Topic>(leases: &Api<Lease>, lease: &Lease, askers: Askers) -> Result<Q, Refusal> {
     let request = envelope::unwrap(lease, "the hub")?;
     if askers == Askers::Trusted {
         return Ok(request);
     }
-    let (metadata, _) = envelope::wrap(&(), &lease.key().namespace, (LABEL, "true"))?;
+    let (metadata, _) = envelope::wrap(&(), &lease.key().namespace, label(&request))?;
     let nameless = Lease { metadata, spec: None };
     match leases.create_dry_run(&nameless.key(), &nameless).await {
         Err(Error::Refused { message, .. }) if message.contains(&format!("'{POLICY}'")) => {

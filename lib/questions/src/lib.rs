@@ -16,10 +16,12 @@ mod by_lease;
 mod by_work;
 mod envelope;
 mod parts;
+mod rights;
 mod serve;
 mod turns;
 
 pub use answer::{Answer, Replies, only};
-pub use by_lease::{Askers, Call, answer_commands, ask_hub};
+pub use by_lease::{Askers, Call, Topic, answer_commands, ask_hub};
 pub use by_work::{Agents, answer_hub};
+pub use rights::Right;
 pub use turns::{Turn, Turns};

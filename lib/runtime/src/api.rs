@@ -1,108 +1,31 @@
 //! Reading and writing the objects of one kind.
 
-use std::{fmt, marker::PhantomData, sync::Arc};
+mod address;
+mod stored;
+
+use std::{collections::BTreeMap, marker::PhantomData, sync::Arc};
 
 use bytes::Bytes;
 use http::Method;
 use kube::{Resource, core::ObjectMeta};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::json;
 use towline_schema::{json::RawJson, meta::ObjectKey, patch::guarded};
 
-use crate::{Client, Error, client::Call};
+pub(crate) use self::address::encode;
+pub use self::address::{Endpoint, Scope};
+use crate::{
+    Client, Error,
+    client::Call,
+    store::{Store, Write},
+    watch::Identity,
+};
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// Small pages keep the memory of a list near that of its result.
 pub(crate) const PAGE_SIZE: u32 = 100;
-
-/// Where a kind is served.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Endpoint {
-    /// The API group; empty for the core group.
-    pub group: String,
-    /// The API version.
-    pub version: String,
-    /// The plural resource name.
-    pub resource: String,
-}
-
-impl Endpoint {
-    /// The path of a group and version, which is also where discovery describes it.
-    pub fn group_path(group: &str, version: &str) -> String {
-        match group {
-            "" => format!("/api/{}", encode(version)),
-            group => format!("/apis/{}/{}", encode(group), encode(version)),
-        }
-    }
-
-    fn collection_path(&self, namespace: &str) -> Result<String, String> {
-        let base = Self::group_path(&self.group, &self.version);
-        let resource = segment(&self.resource)?;
-        match namespace {
-            "" => Ok(format!("{base}/{resource}")),
-            namespace => Ok(format!("{base}/namespaces/{}/{resource}", segment(namespace)?)),
-        }
-    }
-
-    fn object_path(&self, key: &ObjectKey) -> Result<String, String> {
-        Ok(format!("{}/{}", self.collection_path(&key.namespace)?, segment(&key.name)?))
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dot = if self.group.is_empty() { "" } else { "." };
-        write!(f, "{}{dot}{}", self.resource, self.group)
-    }
-}
-
-pub(crate) fn encode(text: &str) -> impl fmt::Display {
-    utf8_percent_encode(text, RESERVED)
-}
-
-/// Refuses a name that would address something else, such as the whole collection.
-fn segment(name: &str) -> Result<impl fmt::Display, String> {
-    if matches!(name, "" | "." | "..") || name.contains(['/', '%']) {
-        return Err(format!("{name:?} is not a valid name"));
-    }
-    Ok(encode(name))
-}
-
-/// Which objects a list or watch covers.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Scope {
-    namespace: String,
-    labels: String,
-    fields: String,
-}
-
-impl Scope {
-    /// Every object of the kind.
-    pub fn all() -> Self {
-        Self::default()
-    }
-
-    /// The objects of one namespace.
-    pub fn namespace(namespace: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), ..Self::default() }
-    }
-
-    /// One object.
-    pub fn object(key: &ObjectKey) -> Self {
-        Self::namespace(&key.namespace).fields(format!("metadata.name={}", key.name))
-    }
-
-    /// Narrows the scope by a label selector.
-    pub fn labels(self, selector: impl Into<String>) -> Self {
-        Self { labels: selector.into(), ..self }
-    }
-
-    /// Narrows the scope by a field selector.
-    pub fn fields(self, selector: impl Into<String>) -> Self {
-        Self { fields: selector.into(), ..self }
-    }
-}
 
 /// What must still be true of an object for it to be deleted.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -146,32 +69,29 @@ pub(crate) struct PageMeta {
 pub struct Api<T> {
     pub(crate) client: Client,
     pub(crate) endpoint: Arc<Endpoint>,
+    /// The kind's second home, if it has one.
+    pub(crate) store: Option<Arc<dyn Store>>,
     decoded: PhantomData<fn() -> T>,
 }
 
 impl<T> Clone for Api<T> {
     fn clone(&self) -> Self {
-        Self {
-            client: self.client.clone(),
-            endpoint: Arc::clone(&self.endpoint),
-            decoded: PhantomData,
-        }
+        self.decoded_as()
     }
 }
 
 impl<T: Resource<DynamicType = ()>> Api<T> {
     /// The API of a kind known at compile time.
     pub fn new(client: &Client) -> Self {
-        let (group, version, resource) =
-            (T::group(&()).into(), T::version(&()).into(), T::plural(&()).into());
-        Self::at(client, Endpoint { group, version, resource })
+        Self::at(client, Endpoint::of::<T>())
     }
 }
 
 impl<T> Api<T> {
     /// The API of a kind found at run time.
     pub fn at(client: &Client, endpoint: Endpoint) -> Self {
-        Self { client: client.clone(), endpoint: Arc::new(endpoint), decoded: PhantomData }
+        let store = client.store_of(&endpoint);
+        Self { client: client.clone(), endpoint: Arc::new(endpoint), store, decoded: PhantomData }
     }
 
     /// The same objects, decoded as another type, such as `serde_json::Value`.
@@ -179,13 +99,24 @@ impl<T> Api<T> {
         Api {
             client: self.client.clone(),
             endpoint: Arc::clone(&self.endpoint),
+            store: self.store.clone(),
             decoded: PhantomData,
         }
+    }
+
+    /// Only those of the objects that the API server has.
+    pub fn on_server(&self) -> Self {
+        Self { store: None, ..self.clone() }
     }
 
     /// The version from which a watch would see every later change.
     pub async fn current_version(&self, scope: &Scope) -> Result<String, Error> {
         Ok(self.page(scope, 1, "").await?.metadata.resource_version)
+    }
+
+    /// Whether the API server has any object in a scope.
+    pub async fn has_any(&self, scope: &Scope) -> Result<bool, Error> {
+        Ok(self.page(scope, 1, "").await?.items.is_some_and(|items| !items.is_empty()))
     }
 
     /// Deletes an object, leaving its dependents to the garbage collector. Absence is success.
@@ -204,6 +135,12 @@ impl<T> Api<T> {
         preconditions: Preconditions<'_>,
         propagation: Propagation,
     ) -> Result<(), Error> {
+        let Preconditions { uid, resource_version } = preconditions;
+        let write =
+            || Ok(Write::Delete { uid: uid.into(), version: resource_version.map(Into::into) });
+        if self.write_stored(&Verb::DELETE, key, write).await?.is_some() {
+            return Ok(());
+        }
         let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
         match self.client.fetch(self.object_call(Verb::DELETE, key, "", &options)?).await {
             Err(error) if !error.is_not_found() => Err(error),
@@ -217,7 +154,7 @@ impl<T> Api<T> {
         let key = ObjectKey::new(text(&read.namespace), text(&read.name));
         if read.finalizers.is_some() {
             let patch = guarded(read, json!({"metadata": {"finalizers": null}}));
-            self.client.fetch(self.object_call(Verb::MERGE_PATCH, &key, "", &patch)?).await?;
+            self.decoded_as::<IgnoredAny>().merge_patch(&key, &patch).await?;
         }
         self.delete(&key, Preconditions { uid: &text(&read.uid), resource_version: None }).await
     }
@@ -256,6 +193,10 @@ impl<T> Api<T> {
         self.object_call(Verb::GET, key, suffix, &())
     }
 
+    fn action(&self, verb: &Verb, key: &ObjectKey) -> String {
+        format!("{} {} {key}", verb.name, self.endpoint)
+    }
+
     fn object_call(
         &self,
         verb: Verb,
@@ -263,7 +204,7 @@ impl<T> Api<T> {
         suffix: &str,
         body: &impl Serialize,
     ) -> Result<Call, Error> {
-        let action = format!("{} {} {key}", verb.name, self.endpoint);
+        let action = self.action(&verb, key);
         let path = match verb.method {
             Method::POST => self.endpoint.collection_path(&key.namespace),
             _ => self.endpoint.object_path(key),
@@ -280,8 +221,12 @@ impl<T> Api<T> {
 impl<T: DeserializeOwned> Api<T> {
     /// Reads an object. `None` means that the server said this very object does not exist.
     pub async fn get(&self, key: &ObjectKey) -> Result<Option<T>, Error> {
+        if let Some(object) = self.get_stored(key).await? {
+            return Ok(Some(object));
+        }
         match send(&self.client, self.get_call(key, "")?).await {
-            Err(error) if error.is_not_found() => Ok(None),
+            // It may have moved into the store between the two reads.
+            Err(error) if error.is_not_found() => self.get_stored(key).await,
             result => result.map(Some),
         }
     }
@@ -297,24 +242,64 @@ impl<T: DeserializeOwned> Api<T> {
         scope: &Scope,
         keep: impl Fn(T) -> Option<U>,
     ) -> Result<Vec<U>, Error> {
-        let (mut objects, mut next) = (Vec::new(), String::new());
+        let malformed = |cause| self.undecodable(&cause);
+        let mut objects = Vec::new();
+        if self.store_for(&scope.namespace).is_none() {
+            let take = |item: RawJson| item.parse().map(|object| objects.extend(keep(object)));
+            self.list_served(scope, take).await?;
+            return Ok(objects);
+        }
+        let mut by_key = BTreeMap::new();
+        let mut take =
+            |key, item: RawJson| item.parse().map(|it| drop(by_key.insert(key, keep(it))));
+        // The server first, so that no object is missed on its way into the store.
+        self.list_served(scope, |item| take(Identity::of(&item)?.key(), item)).await?;
+        self.list_stored(scope, |key, item, _| take(key, item).map_err(malformed)).await?;
+        Ok(by_key.into_values().flatten().collect())
+    }
+
+    async fn list_served(
+        &self,
+        scope: &Scope,
+        mut take: impl FnMut(RawJson) -> serde_json::Result<()>,
+    ) -> Result<(), Error> {
+        let mut next = String::new();
         loop {
             let page = self.page(scope, PAGE_SIZE, &next).await?;
-            for item in page.items.unwrap_or_default() {
-                let undecodable =
-                    |cause| Error::malformed(&format!("list {}", self.endpoint), cause);
-                objects.extend(keep(item.parse().map_err(undecodable)?));
-            }
+            page.items
+                .into_iter()
+                .flatten()
+                .try_for_each(&mut take)
+                .map_err(|cause| self.undecodable(&cause))?;
             next = page.metadata.next;
             if next.is_empty() {
-                return Ok(objects);
+                return Ok(());
             }
+        }
+    }
+
+    fn undecodable(&self, cause: &serde_json::Error) -> Error {
+        Error::malformed(&format!("list {}", self.endpoint), cause)
+    }
+
+    /// Sends a write to the store, or else to the server.
+    async fn write(
+        &self,
+        verb: Verb,
+        key: &ObjectKey,
+        suffix: &str,
+        body: &impl Serialize,
+        stored: fn(RawJson) -> Write,
+    ) -> Result<T, Error> {
+        match self.write_stored(&verb, key, || RawJson::of(body).map(stored)).await? {
+            Some(object) => self.decode_stored(&verb, key, &object),
+            None => send(&self.client, self.object_call(verb, key, suffix, body)?).await,
         }
     }
 
     /// Creates an object.
     pub async fn create(&self, key: &ObjectKey, object: &impl Serialize) -> Result<T, Error> {
-        send(&self.client, self.object_call(Verb::CREATE, key, "", object)?).await
+        self.write(Verb::CREATE, key, "", object, Write::Create).await
     }
 
     /// Posts to a subresource of an object, such as a service account's `token`.
@@ -339,7 +324,7 @@ impl<T: DeserializeOwned> Api<T> {
 
     /// Replaces an object, if it still has the body's `resourceVersion`.
     pub async fn replace(&self, key: &ObjectKey, object: &impl Serialize) -> Result<T, Error> {
-        send(&self.client, self.object_call(Verb::REPLACE, key, "", object)?).await
+        self.write(Verb::REPLACE, key, "", object, Write::Replace).await
     }
 
     /// Asks whether an object could be replaced, and stores nothing.
@@ -353,7 +338,7 @@ impl<T: DeserializeOwned> Api<T> {
 
     /// Sends a JSON merge patch. Put `metadata.resourceVersion` in it to guard against other writers.
     pub async fn merge_patch(&self, key: &ObjectKey, patch: &impl Serialize) -> Result<T, Error> {
-        send(&self.client, self.object_call(Verb::MERGE_PATCH, key, "", patch)?).await
+        self.write(Verb::MERGE_PATCH, key, "", patch, Write::Merge).await
     }
 
     /// Sends a JSON merge patch to the `status` subresource.
@@ -362,12 +347,12 @@ impl<T: DeserializeOwned> Api<T> {
         key: &ObjectKey,
         patch: &impl Serialize,
     ) -> Result<T, Error> {
-        send(&self.client, self.object_call(Verb::MERGE_PATCH, key, "/status", patch)?).await
+        self.write(Verb::MERGE_PATCH, key, "/status", patch, Write::MergeStatus).await
     }
 
     /// Sends an RFC 6902 patch.
     pub async fn json_patch(&self, key: &ObjectKey, patch: &impl Serialize) -> Result<T, Error> {
-        send(&self.client, self.object_call(Verb::JSON_PATCH, key, "", patch)?).await
+        self.write(Verb::JSON_PATCH, key, "", patch, Write::Patch).await
     }
 
     /// Applies an object on the server side. With `force`, fields are taken from other managers.
@@ -428,29 +413,5 @@ impl Verb {
 
     const fn new(name: &'static str, method: Method, content_type: &'static str) -> Self {
         Self { name, method, content_type }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_addresses_one_object_or_is_refused() {
-        let endpoint =
-            Endpoint { group: String::new(), version: "v1".into(), resource: "secrets".into() };
-        let cases = [
-            ("a", "b", Some("/api/v1/namespaces/a/secrets/b")),
-            ("", "system:x y?", Some("/api/v1/secrets/system%3Ax%20y%3F")),
-            ("a", "", None),
-            ("a", "..", None),
-            ("a", "b/status", None),
-            ("a/b", "c", None),
-            ("a", "b%2Fc", None),
-        ];
-        for (namespace, name, expected) in cases {
-            let path = endpoint.object_path(&ObjectKey::new(namespace, name)).ok();
-            assert_eq!(path.as_deref(), expected, "{namespace}/{name}");
-        }
     }
 }

@@ -1,18 +1,24 @@
 //! A local copy of one kind, kept current by a watch.
 
+mod feed;
 mod index;
+mod layers;
 mod store;
 
-use std::{convert::Infallible, hash::Hash, sync::Arc};
+use std::{hash::Hash, sync::Arc};
 
 pub use index::Index;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 use tokio::{sync::watch, task::JoinSet};
-use towline_schema::{json::RawJson, meta::ObjectKey};
+use towline_schema::meta::ObjectKey;
 
-use self::store::Store;
-use crate::{Api, Error, Outage, Scope, api::PAGE_SIZE, watch::Identity};
+use self::{
+    feed::{Feed, Health, Home},
+    layers::Layers,
+    store::Store,
+};
+use crate::{Api, Error, Scope};
 
 /// The objects of one kind, as last seen. Clones share one copy and one watch.
 ///
@@ -20,22 +26,19 @@ use crate::{Api, Error, Outage, Scope, api::PAGE_SIZE, watch::Identity};
 pub struct Cache<T> {
     api: Api<T>,
     store: Arc<Store<T>>,
+    /// What `store` is made of, if the kind has two homes.
+    layers: Option<Arc<Layers<T>>>,
     health: watch::Receiver<Health>,
     _watcher: Arc<JoinSet<()>>,
 }
 
-#[derive(Default)]
-struct Health {
-    synced: bool,
-    failure: Option<Error>,
-}
-
 impl<T> Clone for Cache<T> {
     fn clone(&self) -> Self {
-        let Self { api, store, health, _watcher: watcher } = self;
+        let Self { api, store, layers, health, _watcher: watcher } = self;
         Self {
             api: api.clone(),
             store: Arc::clone(store),
+            layers: layers.clone(),
             health: health.clone(),
             _watcher: Arc::clone(watcher),
         }
@@ -44,12 +47,21 @@ impl<T> Clone for Cache<T> {
 
 impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
     /// Starts to list and watch, retrying for as long as a clone of the cache lives.
+    #[expect(clippy::needless_pass_by_value, reason = "callers make a scope for it")]
     pub fn start(api: Api<T>, scope: Scope) -> Self {
         let store = Arc::new(Store::default());
-        let (health, health_reader) = watch::channel(Health::default());
+        let layers = api.store.is_some().then(|| Layers::under(&store));
+        let (health, health_reader) = watch::channel(Health::new(layers.is_some()));
         let mut watcher = JoinSet::new();
-        watcher.spawn(Feed { api: api.clone(), scope, store: Arc::clone(&store), health }.run());
-        Self { api, store, health: health_reader, _watcher: Arc::new(watcher) }
+        let mut follow = |home, store: &Arc<_>| {
+            let (api, scope, health) = (api.clone(), scope.clone(), health.clone());
+            watcher.spawn(Feed { api, scope, home, store: Arc::clone(store), health }.run());
+        };
+        follow(Home::Server, layers.as_ref().map_or(&store, |layers| &layers.served));
+        if let Some(layers) = &layers {
+            follow(Home::Store, &layers.stored);
+        }
+        Self { api, store, layers, health: health_reader, _watcher: Arc::new(watcher) }
     }
 
     /// The live API behind the cache.
@@ -70,7 +82,7 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
     /// Takes in the answer to a write or a live read, so that the next pass need not wait for
     /// the watch. Subscribers hear of it once. The object must lie in the cache's scope.
     pub fn record(&self, object: T) -> Arc<T> {
-        self.store.record(object)
+        self.layers.as_ref().map_or(&self.store, |layers| layers.of(&object)).record(object)
     }
 
     /// Calls `handler` with the old and new state at every change, starting with the objects
@@ -80,9 +92,11 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
     }
 
     /// Calls `witness` with an object's final state when the watch itself sees it leave the scope,
-    /// just before subscribers hear of that. An object that a later list finds missing has none.
+    /// just before subscribers hear of that. An object that a later list finds missing has none,
+    /// and nor has one that a store kept.
     pub fn witness_deletions(&self, witness: impl Fn(&T) + Send + 'static) {
-        self.store.add_witness(Box::new(witness));
+        let served = self.layers.as_ref().map_or(&self.store, |layers| &layers.served);
+        served.add_witness(Box::new(witness));
     }
 
     /// Files each object under the terms that `terms` gives for it. Indexes are brought up to
@@ -97,32 +111,40 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
 
     /// Whether a list has ever completed.
     pub fn is_synced(&self) -> bool {
-        self.health.borrow().synced
+        self.health.borrow().is_synced()
     }
 
     /// Why the cache is not following the server right now, if it is not.
     pub fn failure(&self) -> Option<Error> {
-        self.health.borrow().failure.clone()
+        self.health.borrow().failure().cloned()
+    }
+
+    /// Whether the objects of one namespace have ever been listed, and are followed right now. A
+    /// store that has none of them does not count.
+    pub fn follows(&self, namespace: &str) -> Result<bool, Error> {
+        let homes = [Some(Home::Server), self.api.store_for(namespace).map(|_| Home::Store)];
+        let health = self.health.borrow();
+        homes.into_iter().flatten().try_fold(true, |all, home| Ok(health.of(home)? && all))
     }
 
     /// Waits until a list has completed.
     pub async fn synced(&self) {
-        self.wait_for(|health| health.synced).await;
+        self.wait_for(Health::is_synced).await;
     }
 
     /// Waits until the cache follows the server, be it for the first time or again.
     pub async fn current(&self) {
-        self.wait_for(|health| health.synced && health.failure.is_none()).await;
+        self.wait_for(|health| health.is_synced() && health.failure().is_none()).await;
     }
 
     /// Waits until the cache fails to follow the server.
     pub async fn failed(&self) {
-        self.wait_for(|health| health.failure.is_some()).await;
+        self.wait_for(|health| health.failure().is_some()).await;
     }
 
     /// Waits for the first list to complete or fail. The cache keeps trying either way.
     pub async fn first_attempt(&self) -> Result<(), Error> {
-        self.wait_for(|health| health.synced || health.failure.is_some()).await;
+        self.wait_for(|health| health.is_synced() || health.failure().is_some()).await;
         self.failure().filter(|_| !self.is_synced()).map_or(Ok(()), Err)
     }
 
@@ -131,67 +153,5 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
         if feed_is_gone {
             std::future::pending::<()>().await;
         }
-    }
-}
-
-/// Lists, then watches, and starts over after any error.
-struct Feed<T> {
-    api: Api<T>,
-    scope: Scope,
-    store: Arc<Store<T>>,
-    health: watch::Sender<Health>,
-}
-
-impl<T: Resource + DeserializeOwned> Feed<T> {
-    async fn run(self) {
-        let mut outage = Outage::default();
-        loop {
-            let Err(error) = self.follow(&mut outage).await;
-            self.health.send_modify(|health| health.failure = Some(error.clone()));
-            outage.endure(&error).await;
-        }
-    }
-
-    async fn follow(&self, outage: &mut Outage) -> Result<Infallible, Error> {
-        let version = self.list().await?;
-        let mut watch = self.api.watch(&self.scope, &version).await?;
-        outage.end(&self.api.endpoint);
-        self.health.send_replace(Health { synced: true, failure: None });
-        loop {
-            let event = watch.next().await?;
-            if event.deleted {
-                self.store.witness_deletion(|| self.decode(&event.object));
-            }
-            // The echo of our own write is not worth decoding.
-            self.store.observe(&event.key, &event.resource_version, || {
-                if event.deleted { None } else { self.decode(&event.object) }
-            });
-        }
-    }
-
-    async fn list(&self) -> Result<String, Error> {
-        let mut relist = self.store.begin_relist();
-        let mut next = String::new();
-        loop {
-            let page = self.api.page(&self.scope, PAGE_SIZE, &next).await?;
-            let version = page.metadata.resource_version;
-            for object in page.items.iter().flatten().filter_map(|item| self.decode(item)) {
-                relist.put(object, &version);
-            }
-            next = page.metadata.next;
-            if next.is_empty() {
-                relist.finish(&version);
-                return Ok(version);
-            }
-        }
-    }
-
-    /// One object that does not decode must not keep the others from being seen.
-    fn decode(&self, object: &RawJson) -> Option<T> {
-        let report = |cause: &serde_json::Error| {
-            let key = Identity::of(object).unwrap_or_default().key();
-            tracing::warn!("ignoring {} {key} until it is corrected: {cause}", self.api.endpoint);
-        };
-        object.parse().inspect_err(report).ok()
     }
 }

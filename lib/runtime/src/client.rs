@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 pub use transport::dial;
 
 use self::config::Loaded;
-use crate::{Error, error::root_cause, leader::Term, metrics};
+use crate::{Endpoint, Error, error::root_cause, leader::Term, metrics, store::Store};
 
 /// The longest wait for any answer but a watch's.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -70,6 +70,7 @@ struct Shared {
     transport: RwLock<kube::Client>,
     /// The paths that start with this prefix go another way.
     diversion: OnceLock<(String, kube::Client)>,
+    store: OnceLock<(Endpoint, Arc<dyn Store>)>,
     /// Set by a 401, since a credential plugin's certificate expires with no file changing.
     rejected: AtomicBool,
     moved: CancellationToken,
@@ -126,6 +127,16 @@ impl Client {
     /// client's clones. Only the first call has an effect.
     pub fn divert(&self, prefix: String, transport: kube::Client) {
         self.shared.diversion.get_or_init(|| (prefix, transport));
+    }
+
+    /// Gives the kind `K` a second home, for each [`Api`](crate::Api) that is made from now on of
+    /// this client or its clones. Only the first call has an effect.
+    pub fn add_store<K: kube::Resource<DynamicType = ()>>(&self, store: Arc<dyn Store>) {
+        self.shared.store.get_or_init(|| (Endpoint::of::<K>(), store));
+    }
+
+    pub(crate) fn store_of(&self, endpoint: &Endpoint) -> Option<Arc<dyn Store>> {
+        self.shared.store.get().filter(|(of, _)| of == endpoint).map(|(_, it)| Arc::clone(it))
     }
 
     /// A way to the same server that presents no credentials, for requests that bring their own.
@@ -186,6 +197,10 @@ impl Client {
         self.restraints.term.get_or_init(|| term);
     }
 
+    pub(crate) fn may_write(&self) -> bool {
+        !self.restraints.term.get().is_some_and(Term::is_over)
+    }
+
     /// Sends a request and reads the whole answer.
     pub(crate) async fn fetch(&self, call: Call) -> Result<Bytes, Error> {
         let action = call.action.clone();
@@ -199,7 +214,7 @@ impl Client {
         if let Some(throttle) = &self.restraints.throttle {
             throttle.admit().await;
         }
-        if method != Method::GET && self.restraints.term.get().is_some_and(Term::is_over) {
+        if method != Method::GET && !self.may_write() {
             return Err(Error::NotLeader { action });
         }
         let request = Request::builder()
@@ -262,6 +277,7 @@ impl Shared {
             default_namespace: transport.default_namespace().into(),
             transport: RwLock::new(transport),
             diversion: OnceLock::new(),
+            store: OnceLock::new(),
             rejected: AtomicBool::new(false),
             moved: CancellationToken::new(),
             options,

@@ -1,7 +1,8 @@
 //! What every towline controller runs on.
 //!
 //! A [`Cache`] follows one kind through an [`Api`] and tells its subscribers of each change.
-//! They add keys to a [`Queue`], whose workers reconcile those keys.
+//! They add keys to a [`Queue`], whose workers reconcile those keys. A [`store`] can keep some of
+//! a kind's objects outside the API server.
 //!
 //! # Why not kube-runtime
 //!
@@ -23,6 +24,7 @@ mod dispatchers;
 mod error;
 mod events;
 mod host;
+mod id;
 mod leader;
 mod lines;
 pub mod metrics;
@@ -31,6 +33,7 @@ mod secret;
 mod server;
 mod shutdown;
 mod slow;
+pub mod store;
 mod watch;
 
 pub use api::{Api, Endpoint, Preconditions, Propagation, Scope};
@@ -41,6 +44,7 @@ pub use dispatchers::DispatcherWatch;
 pub use error::{Error, Failure, root_cause};
 pub use events::{Events, last_occurrence};
 pub use host::is_loopback;
+pub use id::random_id;
 pub use leader::{Leadership, LeaseTiming, TimingError};
 pub use queue::{Next, Priority, Queue};
 pub use secret::SecretSource;

@@ -1,6 +1,7 @@
 //! `towline cluster add`: registers a cluster, and hands over its agent's credential.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     time::Duration,
@@ -16,12 +17,17 @@ use serde_json::json;
 use towline_clusters::{
     membership::{
         AgentKubeconfig, ClusterName, Error, HubAddress, allow_mirrors, forbid_mirrors, join,
-        may_mirror, wait_until_accepted,
+        leave_grpc, may_mirror, wait_until_accepted,
     },
     upgrade::kept_image,
 };
 use towline_runtime::{Api, Client, Scope, is_loopback};
-use towline_schema::{cluster::OWN_NAME_LABEL, counterpart::Counterpart, meta::ObjectKey, mirror};
+use towline_schema::{
+    cluster::{GRPC, HOME_LABEL, OWN_NAME_LABEL, TRANSPORT_LABEL},
+    counterpart::Counterpart,
+    meta::ObjectKey,
+    mirror,
+};
 
 use crate::{
     commands::{common::Common, terminal::printable},
@@ -78,7 +84,12 @@ impl AddArgs {
             common.confirm(&format!("{} holds something else. Replace it?", file.display()))?;
         }
 
-        let labels = self.label.iter().cloned().collect();
+        let mut labels: BTreeMap<_, _> = self.label.iter().cloned().collect();
+        if self.transport == Transport::Grpc {
+            labels.insert(TRANSPORT_LABEL.into(), GRPC.into());
+        } else {
+            leave_grpc(&hub, name).await?;
+        }
         let token = join(&hub, name, &labels, self.token_lifetime).await?;
         let kubeconfig = agents_way.kubeconfig(name, &token);
         let accepted = match wait_until_accepted(&kubeconfig, name).await {
@@ -223,6 +234,8 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
         None | Some(("", _)) => Err("write it like env=prod"),
         Some((OWN_NAME_LABEL, _)) => Err("this label always holds the cluster's name"),
+        Some((TRANSPORT_LABEL, _)) => Err("--transport sets this label"),
+        Some((HOME_LABEL, _)) => Err("`towline works move` sets this label"),
         Some((key, value)) => Ok((key.into(), value.into())),
     }
 }

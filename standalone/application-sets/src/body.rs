@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use towline_schema::{
     argo::{self, Application, set::GENERATED_BY},
     json::RawJson,
-    meta::{ObjectKey, is_dns_label},
+    meta::{ObjectKey, is_qualified, is_subdomain, is_word},
 };
 
 use crate::{
@@ -155,27 +155,4 @@ fn means_the_same(live: &RawJson, wanted: &RawJson) -> bool {
         spec
     };
     live.as_str() == wanted.as_str() || normal(live) == normal(wanted)
-}
-
-fn is_subdomain(name: &str) -> bool {
-    // Unlike a namespace's name, a part of an object's may be longer than 63.
-    let is_part = |part: &str| {
-        part.trim_matches('-') == part
-            && !part.is_empty()
-            && part
-                .bytes()
-                .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-    };
-    name.len() <= 253 && name.split('.').all(is_part)
-}
-
-fn is_word(word: &str) -> bool {
-    is_dns_label(&word.to_ascii_lowercase().replace(['_', '.'], "-"))
-}
-
-fn is_qualified(key: &str) -> bool {
-    match key.split_once('/') {
-        Some((prefix, name)) => is_subdomain(&prefix.to_ascii_lowercase()) && is_word(name),
-        None => is_word(key),
-    }
 }

@@ -11,7 +11,7 @@ mod token;
 
 use std::{fmt, io, path::PathBuf, str::FromStr};
 
-pub use join::{HubAddress, join, wait_until_accepted};
+pub use join::{HubAddress, join, leave_grpc, wait_until_accepted};
 use k8s_openapi::api::core::v1::Namespace;
 pub use leave::Member;
 pub use mirrors::{allow_mirrors, forbid_mirrors, may_mirror};
@@ -34,6 +34,12 @@ pub enum Error {
          towline there, swap the image of its work agent"
     )]
     RegisteredByOcm(ClusterName),
+    /// An agent that reads the API server would miss the cluster's works.
+    #[error(
+        "cluster {0} has its works in PostgreSQL, which its agent reaches only over gRPC; pass \
+         --transport grpc, or first run `towline works move {0} --to kube`"
+    )]
+    WorksAreStored(ClusterName),
     /// Its ManagedCluster waits for a finalizer.
     #[error("ManagedCluster {0} is being deleted; try again once it is gone")]
     BeingDeleted(ClusterName),

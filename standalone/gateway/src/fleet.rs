@@ -15,7 +15,7 @@ use towline_cloudevents::codec::{Occasion, Resync};
 use towline_runtime::{RateLimit, Throttle, metrics::register};
 use towline_schema::{meta::Meta, work::ManifestWork};
 
-use crate::store::Work;
+use crate::works::Work;
 
 /// A subscription that is further behind is ended, and its agent resyncs.
 const MAX_QUEUED: usize = 4096;
@@ -57,7 +57,7 @@ impl Fleet {
     pub(crate) fn announce(&self, old: Option<&ManifestWork>, new: Option<&ManifestWork>) {
         let name = new.or(old).and_then(|work| work.metadata.namespace.as_ref());
         let Some(cluster) = name.and_then(|name| self.0.lock().get(name).cloned()) else { return };
-        // After a restore, an agent would take every change for one that it has seen.
+        // After a restore or a move out of the store, an agent would take every change for one that it has seen.
         if old.zip(new).is_some_and(|(old, new)| version(new) < version(old)) {
             return cluster.queues.lock().clear();
         }

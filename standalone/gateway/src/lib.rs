@@ -2,7 +2,7 @@
 //!
 //! `door` finds out which cluster a caller is the agent of. `service` then answers OCM's gRPC
 //! service: each `subscription` streams that cluster's works, and `report` writes what the agent
-//! says of them. Both reach works only through `store`. `relay` passes the agent's other requests
+//! says of them. Both reach works only through `works`. `relay` passes the agent's other requests
 //! on to the API server, under the agent's own token.
 
 mod door;
@@ -10,8 +10,8 @@ mod fleet;
 mod relay;
 mod report;
 mod service;
-mod store;
 mod subscription;
+mod works;
 
 use std::sync::Arc;
 
@@ -20,14 +20,10 @@ use towline_cloudevents::event::{PUBLISH, SUBSCRIBE};
 use towline_runtime::{Api, Cache, Client, ConfigError};
 use towline_schema::work::{ManifestWork, wire::FIELD_MANAGER};
 
-use self::{
-    door::Door,
-    fleet::Fleet,
-    store::{ApiStore, Store},
-};
+use self::{door::Door, fleet::Fleet, works::Works};
 
-struct Gateway<S> {
-    store: S,
+struct Gateway {
+    works: Works,
     door: Door,
     fleet: Arc<Fleet>,
     /// The API server, for requests that bring their own credentials.
@@ -38,17 +34,14 @@ struct Gateway<S> {
 /// `works` must cover every cluster.
 pub async fn routes(hub: &Client, works: &Cache<ManifestWork>) -> Result<Router, ConfigError> {
     // Agents have limits of their own, and must not use up those of the hub's controllers.
-    let store = ApiStore { cache: works.clone(), api: Api::new(&hub.unrestrained()) };
-    Ok(routes_over(store, hub.without_credentials(FIELD_MANAGER).await?))
-}
-
-fn routes_over<S: Store>(store: S, api: kube::Client) -> Router {
+    let works = Works { cache: works.clone(), api: Api::new(&hub.unrestrained()) };
+    let api = hub.without_credentials(FIELD_MANAGER).await?;
     let fleet = Arc::new(Fleet::default());
     let listener = Arc::clone(&fleet);
-    store.follow(move |old, new| listener.announce(old, new));
-    Router::new()
-        .route(PUBLISH, post(service::publish::<S>))
-        .route(SUBSCRIBE, post(service::subscribe::<S>))
-        .fallback(relay::relay::<S>)
-        .with_state(Arc::new(Gateway { store, door: Door::new(api.clone()), fleet, api }))
+    works.cache.subscribe(move |old, new| listener.announce(old, new));
+    Ok(Router::new()
+        .route(PUBLISH, post(service::publish))
+        .route(SUBSCRIBE, post(service::subscribe))
+        .fallback(relay::relay)
+        .with_state(Arc::new(Gateway { works, door: Door::new(api.clone()), fleet, api })))
 }

@@ -17,14 +17,11 @@ use tokio::time::timeout;
 use tonic::{Code, Status};
 use towline_cloudevents::event::MAX_MESSAGE_BYTES;
 
-use crate::{Gateway, door::Agent, service::authenticated, store::Store};
+use crate::{Gateway, door::Agent, service::authenticated};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
-pub(crate) async fn relay<S: Store>(
-    State(gateway): State<Arc<Gateway<S>>>,
-    request: Request,
-) -> Response {
+pub(crate) async fn relay(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let agent = match gateway.admit(request.headers()).await {
         Ok(agent) => agent,
         Err(status) => return refusal(&status),
@@ -34,11 +31,7 @@ pub(crate) async fn relay<S: Store>(
     authenticated(answer.unwrap_or_else(|status| refusal(&status)))
 }
 
-async fn forward<S: Store>(
-    gateway: &Gateway<S>,
-    agent: &Agent,
-    request: Request,
-) -> Result<Response, Status> {
+async fn forward(gateway: &Gateway, agent: &Agent, request: Request) -> Result<Response, Status> {
     let (head, body) = request.into_parts();
     if !is_within(head.uri.path(), &agent.cluster) {
         let message = format!("this port leads only to the namespace {}", agent.cluster);

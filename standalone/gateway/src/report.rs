@@ -10,7 +10,7 @@ use towline_schema::{
     },
 };
 
-use crate::store::{Store, Work};
+use crate::works::{Work, Works};
 
 const ATTEMPTS: usize = 3;
 
@@ -22,18 +22,18 @@ enum Step {
 }
 
 /// Returns the work as it then is, if anything was written.
-pub(crate) async fn write(store: &impl Store, report: &Report) -> Result<Option<Work>, Status> {
+pub(crate) async fn write(works: &Works, report: &Report) -> Result<Option<Work>, Status> {
     // The cache saves a read only where it leads to a write, which the store then guards.
-    let mut seen = store.last_seen(&report.key);
+    let mut seen = works.cache.get(&report.key);
     seen = seen.filter(|work| plan(Some(work), report).is_ok_and(|steps| !steps.is_empty()));
     for _ in 0..ATTEMPTS {
         let work = match seen.take() {
             Some(work) => Some(work),
-            None => store.get(&report.key).await?,
+            None => works.get(&report.key).await?,
         };
         let steps = plan(work.as_deref(), report)?;
         let Some(work) = work.filter(|_| !steps.is_empty()) else { return Ok(None) };
-        match execute(store, work, report, steps).await {
+        match execute(works, work, report, steps).await {
             Err(refusal) if refusal.code() == Code::Aborted => {}
             outcome => return outcome.map(Some),
         }
@@ -64,21 +64,21 @@ fn plan(work: Option<&ManifestWork>, report: &Report) -> Result<Vec<Step>, Statu
 }
 
 async fn execute(
-    store: &impl Store,
+    works: &Works,
     mut work: Work,
     report: &Report,
     steps: Vec<Step>,
 ) -> Result<Work, Status> {
     for step in steps {
         if step == Step::SetStatus {
-            work = store.set_status(&work, &report.status).await?;
+            work = works.set_status(&work, &report.status).await?;
             continue;
         }
         let mut finalizers: Vec<_> =
             work.metadata.finalizers.iter().flatten().map(String::as_str).collect();
         finalizers.retain(|name| *name != WORK_FINALIZER);
         finalizers.extend((step == Step::AddFinalizer).then_some(WORK_FINALIZER));
-        work = store.set_finalizers(&work, &finalizers).await?;
+        work = works.set_finalizers(&work, &finalizers).await?;
     }
     Ok(work)
 }

@@ -23,15 +23,13 @@ use crate::{
     Gateway,
     door::{Agent, Right},
     fleet::{Item, version},
-    report,
-    store::Store,
-    subscription,
+    report, subscription,
 };
 
 /// The longest name of an object, which is more than any UID needs.
 const MAX_NAME_BYTES: usize = 253;
 
-impl<S: Store> Gateway<S> {
+impl Gateway {
     /// Who is calling, if it is an agent that is within its rate.
     pub(crate) async fn admit(&self, headers: &http::HeaderMap) -> Result<Agent, Status> {
         let agent = self.door.admit(headers).await?;
@@ -50,7 +48,7 @@ impl<S: Store> Gateway<S> {
         match event {
             ToSource::Status(report) => {
                 self.door.check(agent, Right::Report).await?;
-                let written = report::write(&self.store, &report).await?;
+                let written = report::write(&self.works, &report).await?;
                 if let Some(version) = written.as_deref().and_then(version) {
                     response.metadata_mut().insert(WRITTEN_HEADER, version.into());
                 }
@@ -85,10 +83,7 @@ impl<S: Store> Gateway<S> {
     }
 }
 
-pub(crate) async fn publish<S: Store>(
-    State(gateway): State<Arc<Gateway<S>>>,
-    request: Request,
-) -> Response {
+pub(crate) async fn publish(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let agent = match gateway.admit(request.headers()).await {
         Ok(agent) => agent,
         Err(refusal) => return refusal.into_http(),
@@ -101,10 +96,7 @@ pub(crate) async fn publish<S: Store>(
     authenticated(grpc.unary(method, request).await.map(Body::new))
 }
 
-pub(crate) async fn subscribe<S: Store>(
-    State(gateway): State<Arc<Gateway<S>>>,
-    request: Request,
-) -> Response {
+pub(crate) async fn subscribe(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let agent = match gateway.admit(request.headers()).await {
         Ok(agent) => agent,
         Err(refusal) => return refusal.into_http(),

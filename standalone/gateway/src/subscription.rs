@@ -24,7 +24,7 @@ use crate::{
     Gateway,
     door::{Agent, Right},
     fleet::Item,
-    store::{Store, Work},
+    works::{Work, Works},
 };
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
@@ -33,8 +33,8 @@ static OPEN: LazyLock<Gauge> = LazyLock::new(|| {
     register("gateway_subscriptions", "Agents that get their works over gRPC", Gauge::default())
 });
 
-struct Subscription<S> {
-    gateway: Arc<Gateway<S>>,
+struct Subscription {
+    gateway: Arc<Gateway>,
     agent: Agent,
     /// OCM's agent reads no status, and would only apply the work again.
     wants_echoes: bool,
@@ -46,13 +46,13 @@ struct Subscription<S> {
 }
 
 /// The events of the agent's cluster from now on. The stream ends with the first error.
-pub(crate) fn open<S: Store>(
-    gateway: Arc<Gateway<S>>,
+pub(crate) fn open(
+    gateway: Arc<Gateway>,
     agent: Agent,
     id: &str,
     wants_echoes: bool,
 ) -> Result<BoxStream<'static, Result<Event, Status>>, Status> {
-    gateway.store.check()?;
+    gateway.works.check(&agent.cluster)?;
     let cluster = gateway.fleet.cluster(&agent.cluster);
     let subscription = Subscription {
         _seat: cluster.subscriptions.take()?,
@@ -70,17 +70,17 @@ pub(crate) fn open<S: Store>(
     Ok(events.boxed())
 }
 
-impl<S> Drop for Subscription<S> {
+impl Drop for Subscription {
     fn drop(&mut self) {
         OPEN.dec();
     }
 }
 
-impl<S: Store> Subscription<S> {
+impl Subscription {
     async fn next(&mut self) -> Result<Event, Status> {
         loop {
             let Some(item) = self.next_item().await? else { return self.heartbeat().await };
-            let Gateway { store, door, .. } = &*self.gateway;
+            let Gateway { works, door, .. } = &*self.gateway;
             match item {
                 Item::Work(work, occasion) => {
                     if work.is_deleting() {
@@ -94,7 +94,7 @@ impl<S: Store> Subscription<S> {
                 Item::Echo(_) => {}
                 Item::Missing(uid) => return Ok(codec::missing(&self.agent.cluster, &uid)),
                 Item::Resync(request) => {
-                    let works = read(store, &request.0).await?;
+                    let works = read(works, &request.0).await?;
                     door.check_now(&self.agent, Right::ReadWorks).await?;
                     self.answer = answer(&request.0, works);
                 }
@@ -117,7 +117,7 @@ impl<S: Store> Subscription<S> {
 
     /// An agent must not think that it follows a hub that has lost its store, or has revoked it.
     async fn heartbeat(&mut self) -> Result<Event, Status> {
-        self.gateway.store.check()?;
+        self.gateway.works.check(&self.agent.cluster)?;
         self.gateway.door.check(&self.agent, Right::ReadWorks).await?;
         self.next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
         Ok(codec::heartbeat())
@@ -125,10 +125,10 @@ impl<S: Store> Subscription<S> {
 }
 
 /// A live read, and never the cache: a failure ends the stream, and nothing is called missing.
-async fn read(store: &impl Store, request: &Resync) -> Result<Vec<Work>, Status> {
+async fn read(works: &Works, request: &Resync) -> Result<Vec<Work>, Status> {
     match &request.only {
-        Some(name) => Ok(Vec::from_iter(store.get(&ObjectKey::new(&request.cluster, name)).await?)),
-        None => store.list(&request.cluster).await,
+        Some(name) => Ok(Vec::from_iter(works.get(&ObjectKey::new(&request.cluster, name)).await?)),
+        None => works.list(&request.cluster).await,
     }
 }
 

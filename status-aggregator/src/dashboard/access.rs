@@ -11,6 +11,7 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::Instant,
 };
+use towline_questions::Askers;
 use towline_runtime::{Api, Client, is_loopback};
 use towline_schema::{argo::Application, meta::ObjectKey};
 
@@ -35,6 +36,11 @@ pub enum Access {
 }
 
 impl Access {
+    /// A hub whose dashboard is open to its machine also takes a command's word for who asks.
+    pub fn askers(self) -> Askers {
+        if self == Self::Local { Askers::Trusted } else { Askers::Verified }
+    }
+
     /// The least that is safe on an address. The peer's own would not tell: a sidecar proxy
     /// brings everyone in from loopback.
     pub fn for_listener(address: SocketAddr) -> Self {

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use towline_questions::{Answer, Askers, answer_commands};
+use towline_questions::{Answer, answer_commands};
 use towline_schema::{
     argo::Application,
     question::{Cause, Refusal, Request},
@@ -14,13 +14,12 @@ use crate::{Access, Timeline, history::Topic};
 
 impl Desk {
     /// Answers commands, and clears away the questions that were left, until the future is dropped.
-    /// Only the leader runs it. A hub whose dashboard is open to its machine takes an asker's word.
+    /// Only the leader runs it.
     pub async fn run(&self, access: Access) -> Infallible {
-        let askers = if access == Access::Local { Askers::Trusted } else { Askers::Verified };
         self.0.board.fill().await;
         let answer = |user, request| self.answer(Caller::User(user), request);
         tokio::select! {
-            never = answer_commands(&self.0.client, askers, answer) => never,
+            never = answer_commands(&self.0.client, access.askers(), answer) => never,
             never = self.0.agents.sweep() => never,
         }
     }

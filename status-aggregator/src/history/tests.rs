@@ -3,7 +3,10 @@ use std::fs;
 use serde_json::json;
 use towline_switch::State;
 
-use super::*;
+use super::{
+    writing::{DAMAGED_FILE, FILE},
+    *,
+};
 use crate::{
     Standing,
     rollout::tests::{in_phase, shop, waiting_for},
@@ -22,6 +25,11 @@ fn on_disk(dir: &tempfile::TempDir) -> History {
 
 async fn write(history: &History, present: &[Sighting]) -> Result<(), Error> {
     history.write(&|| present.to_vec()).await
+}
+
+fn connection(store: &mut Option<Store>) -> &mut sqlx::SqliteConnection {
+    let Some(Store::File(file)) = store else { panic!("the file should be open") };
+    &mut file.0
 }
 
 async fn titles(history: &History, name: &str) -> Vec<&'static str> {
@@ -123,7 +131,7 @@ async fn a_full_disk_can_be_read_and_what_it_cost_is_marked() {
     let history = History::new(Retention::default());
     let limit_pages = async |sql: &'static str| {
         let mut store = history.0.store.lock().await;
-        sqlx::query(sql).execute(&mut store.as_mut().unwrap().0).await.unwrap();
+        sqlx::query(sql).execute(connection(&mut store)).await.unwrap();
     };
     write(&history, &[web("OutOfSync", "r0")]).await.unwrap();
     limit_pages("PRAGMA max_page_count = 1").await;
@@ -202,7 +210,7 @@ async fn nothing_stays_for_good_of_a_set_that_is_gone() {
         write(history, present).await.unwrap();
         let mut store = history.0.store.lock().await;
         let count = sqlx::query_scalar::<_, u64>("SELECT count(*) FROM subjects");
-        count.fetch_one(&mut store.as_mut().unwrap().0).await.unwrap()
+        count.fetch_one(connection(&mut store)).await.unwrap()
     };
     let running = start(Duration::MAX);
     assert_eq!(subjects(&running, &present).await, 3);

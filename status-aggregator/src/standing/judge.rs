@@ -228,7 +228,7 @@ fn unregistered(standing: &mut Standing) {
     lose_sight(standing, format!("{unavailable}; it is no longer registered"));
 }
 
-fn lose_sight(standing: &mut Standing, reason: String) {
+pub(crate) fn lose_sight(standing: &mut Standing, reason: String) {
     standing.reason = Some(reason);
     standing.stage = Stage::ClusterSilent;
     (standing.symptoms, standing.sync_message) = (Vec::new(), None);

@@ -120,6 +120,15 @@ impl<T: Resource> Store<T> {
         }
     }
 
+    /// Shows what `object` gives, which another store has taken in by these rules.
+    pub(super) fn mirror(&self, key: &ObjectKey, object: impl FnOnce() -> Option<Arc<T>>) {
+        let writer = self.writer.lock();
+        let object = object();
+        if object.as_ref().map(Arc::as_ptr) != self.get(key).as_ref().map(Arc::as_ptr) {
+            self.set(&writer, key, object.as_ref());
+        }
+    }
+
     pub(super) fn begin_relist(&self) -> Relist<'_, T> {
         let mut writer = self.writer.lock();
         writer.watched = 0;

@@ -14,8 +14,12 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use towline_runtime::{Api, Client, ClientOptions, Scope};
 use towline_schema::{
-    cluster::{AGENT_ACCOUNT, HEARTBEAT_LEASE, JOINED_LABEL, ManagedCluster, OWN_NAME_LABEL},
+    cluster::{
+        AGENT_ACCOUNT, HEARTBEAT_LEASE, JOINED_LABEL, ManagedCluster, OWN_NAME_LABEL,
+        TRANSPORT_LABEL,
+    },
     meta::{Meta, ObjectKey},
+    patch::guarded,
     work::ManifestWork,
 };
 
@@ -105,6 +109,27 @@ pub async fn join(
     apply::<Role>(hub, &account, json!({"rules": agent_rules()})).await?;
     apply::<RoleBinding>(hub, &account, binding(AGENT_ACCOUNT, cluster)).await?;
     Token::request(hub, cluster, lifetime).await
+}
+
+/// For a cluster whose agent is to read the API server: keeps its works from going anywhere else.
+pub async fn leave_grpc(hub: &Client, cluster: &ClusterName) -> Result<(), Error> {
+    let clusters = Api::<ManagedCluster>::new(hub);
+    loop {
+        let patch = match clusters.get(&cluster.key()).await? {
+            Some(live) if live.has_stored_works() => {
+                return Err(Error::WorksAreStored(cluster.clone()));
+            }
+            // Guarded, as the hub may be about to store the cluster's first work.
+            Some(live) if live.uses_grpc() => {
+                guarded(&live.metadata, json!({"metadata": {"labels": {TRANSPORT_LABEL: null}}}))
+            }
+            _ => return Ok(()),
+        };
+        match clusters.merge_patch(&cluster.key(), &patch).await {
+            Err(error) if error.is_conflict() => {}
+            outcome => return Ok(outcome.map(drop)?),
+        }
+    }
 }
 
 /// Returns once the hub lets the holder of `kubeconfig` read the cluster's works.

@@ -1,4 +1,4 @@
-//! Where works are kept. This is all that the gateway knows of that.
+//! Reading and writing works, wherever they are kept.
 
 use std::sync::Arc;
 
@@ -14,70 +14,28 @@ use towline_schema::{
 pub(crate) type Work = Arc<ManifestWork>;
 
 /// A write holds only for the version that was read, and is `Aborted` if the work has changed since.
-pub(crate) trait Store: Send + Sync + 'static {
-    /// Calls `handler` with a work's old and new state at every change, in order.
-    fn follow(
-        &self,
-        handler: impl Fn(Option<&ManifestWork>, Option<&ManifestWork>) + Send + 'static,
-    );
-
-    /// Fails while changes do not reach that handler.
-    fn check(&self) -> Result<(), Status>;
-
-    /// A work as it was last seen, if that is at hand.
-    fn last_seen(&self, key: &ObjectKey) -> Option<Work>;
-
-    /// A work as it is now.
-    fn get(&self, key: &ObjectKey) -> impl Future<Output = Result<Option<Work>, Status>> + Send;
-
-    /// All of a cluster's works as they are now. It fails rather than return some of them.
-    fn list(&self, cluster: &str) -> impl Future<Output = Result<Vec<Work>, Status>> + Send;
-
-    fn set_finalizers(
-        &self,
-        read: &ManifestWork,
-        finalizers: &[&str],
-    ) -> impl Future<Output = Result<Work, Status>> + Send;
-
-    fn set_status(
-        &self,
-        read: &ManifestWork,
-        status: &ManifestWorkStatus,
-    ) -> impl Future<Output = Result<Work, Status>> + Send;
-}
-
-/// The ManifestWorks of the hub's API server.
-pub(crate) struct ApiStore {
+pub(crate) struct Works {
     pub(crate) cache: Cache<ManifestWork>,
     pub(crate) api: Api<ManifestWork>,
 }
 
-impl Store for ApiStore {
-    fn follow(
-        &self,
-        handler: impl Fn(Option<&ManifestWork>, Option<&ManifestWork>) + Send + 'static,
-    ) {
-        self.cache.subscribe(handler);
-    }
-
-    fn check(&self) -> Result<(), Status> {
-        match self.cache.failure() {
-            // An expired watch is routine, and the list that follows brings what it has missed.
-            Some(error) if error.code() != Some(410) => Err(Status::unavailable(error.to_string())),
-            _ if self.cache.is_synced() => Ok(()),
-            _ => Err(Status::unavailable("the hub is still listing its works")),
+impl Works {
+    /// Fails while changes to a cluster's works do not reach the cache.
+    pub(crate) fn check(&self, cluster: &str) -> Result<(), Status> {
+        match self.cache.follows(cluster) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Status::unavailable("the hub is still listing its works")),
+            Err(error) => Err(Status::unavailable(error.to_string())),
         }
     }
 
-    fn last_seen(&self, key: &ObjectKey) -> Option<Work> {
-        self.cache.get(key)
-    }
-
-    async fn get(&self, key: &ObjectKey) -> Result<Option<Work>, Status> {
+    /// A work as it is now.
+    pub(crate) async fn get(&self, key: &ObjectKey) -> Result<Option<Work>, Status> {
         Ok(self.api.get(key).await.map_err(refusal)?.map(Arc::new))
     }
 
-    async fn list(&self, cluster: &str) -> Result<Vec<Work>, Status> {
+    /// All of a cluster's works as they are now. It fails rather than return some of them.
+    pub(crate) async fn list(&self, cluster: &str) -> Result<Vec<Work>, Status> {
         let slim = |mut work: ManifestWork| {
             work.metadata.managed_fields = None;
             Some(Arc::new(work))
@@ -85,7 +43,7 @@ impl Store for ApiStore {
         self.api.list_where(&Scope::namespace(cluster), slim).await.map_err(refusal)
     }
 
-    async fn set_finalizers(
+    pub(crate) async fn set_finalizers(
         &self,
         read: &ManifestWork,
         finalizers: &[&str],
@@ -96,7 +54,7 @@ impl Store for ApiStore {
         Ok(if written.is_deleting() { Arc::new(written) } else { self.cache.record(written) })
     }
 
-    async fn set_status(
+    pub(crate) async fn set_status(
         &self,
         read: &ManifestWork,
         status: &ManifestWorkStatus,

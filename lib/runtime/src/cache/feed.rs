@@ -1,0 +1,162 @@
+//! Filling a cache from one home: a list, then every change, and a new list when that fails.
+
+use std::{convert::Infallible, sync::Arc};
+
+use kube::Resource;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use towline_schema::json::RawJson;
+
+use super::store::Store;
+use crate::{Api, Error, Outage, Scope, api::PAGE_SIZE, watch::Identity};
+
+#[derive(Clone, Copy)]
+pub(super) enum Home {
+    Server,
+    Store,
+}
+
+/// How the feed from each [`Home`] is doing.
+pub(super) struct Health([Progress; 2]);
+
+struct Progress {
+    is_synced: bool,
+    failure: Option<Error>,
+}
+
+impl Health {
+    pub(super) fn new(has_store: bool) -> Self {
+        Self([false, !has_store].map(|is_synced| Progress { is_synced, failure: None }))
+    }
+
+    pub(super) fn is_synced(&self) -> bool {
+        self.0.iter().all(|feed| feed.is_synced)
+    }
+
+    pub(super) fn failure(&self) -> Option<&Error> {
+        self.0.iter().find_map(|feed| feed.failure.as_ref())
+    }
+
+    /// Whether one home has been listed, unless it fails.
+    pub(super) fn of(&self, home: Home) -> Result<bool, Error> {
+        let Progress { is_synced, failure } = &self.0[home as usize];
+        // An expired watch is routine, and the list that follows brings what it has missed.
+        failure.clone().filter(|error| error.code() != Some(410)).map_or(Ok(*is_synced), Err)
+    }
+}
+
+pub(super) struct Feed<T> {
+    pub(super) api: Api<T>,
+    pub(super) scope: Scope,
+    pub(super) home: Home,
+    pub(super) store: Arc<Store<T>>,
+    pub(super) health: watch::Sender<Health>,
+}
+
+impl<T: Resource + DeserializeOwned> Feed<T> {
+    pub(super) async fn run(self) {
+        let (mut outage, mut reached) = (Outage::default(), None);
+        loop {
+            let Err(error) = match self.home {
+                Home::Server => self.follow_server(&mut outage).await,
+                Home::Store => self.follow_store(&mut outage, &mut reached).await,
+            };
+            // A store knows whether it can go on from a version, which an API server does not.
+            reached.take_if(|_| error.code() == Some(410));
+            self.health.send_modify(|it| it.0[self.home as usize].failure = Some(error.clone()));
+            outage.endure(&error).await;
+        }
+    }
+
+    fn resume(&self, outage: &mut Outage) {
+        outage.end(&self.api.endpoint);
+        let current = Progress { is_synced: true, failure: None };
+        self.health.send_modify(|health| health.0[self.home as usize] = current);
+    }
+
+    async fn follow_server(&self, outage: &mut Outage) -> Result<Infallible, Error> {
+        let version = self.list_server().await?;
+        let mut watch = self.api.watch(&self.scope, &version).await?;
+        self.resume(outage);
+        loop {
+            let event = watch.next().await?;
+            if event.deleted {
+                self.store.witness_deletion(|| self.decode(&event.object));
+            }
+            // The echo of our own write is not worth decoding.
+            self.store.observe(&event.key, &event.resource_version, || {
+                if event.deleted { None } else { self.decode(&event.object) }
+            });
+        }
+    }
+
+    async fn list_server(&self) -> Result<String, Error> {
+        let mut relist = self.store.begin_relist();
+        let mut next = String::new();
+        loop {
+            let page = self.api.page(&self.scope, PAGE_SIZE, &next).await?;
+            let version = page.metadata.resource_version;
+            for object in page.items.iter().flatten().filter_map(|item| self.decode(item)) {
+                relist.put(object, &version);
+            }
+            next = page.metadata.next;
+            if next.is_empty() {
+                relist.finish(&version);
+                return Ok(version);
+            }
+        }
+    }
+
+    async fn follow_store(
+        &self,
+        outage: &mut Outage,
+        reached: &mut Option<u64>,
+    ) -> Result<Infallible, Error> {
+        let version = match reached {
+            Some(version) => {
+                // Asking for one version less is answered at once, even if nothing has changed.
+                self.take_changes(version.saturating_sub(1), version).await?;
+                version
+            }
+            None => reached.insert(self.list_store().await?),
+        };
+        self.resume(outage);
+        loop {
+            self.take_changes(*version, version).await?;
+        }
+    }
+
+    async fn take_changes(&self, after: u64, reached: &mut u64) -> Result<(), Error> {
+        let news = self.api.stored_changes(&self.scope, after).await?;
+        for change in news.changes.iter().filter(|change| change.version > *reached) {
+            let object = || change.object.as_ref().and_then(|object| self.decode(object));
+            self.store.observe(&change.key, &change.version.to_string(), object);
+        }
+        *reached = news.reached.max(*reached);
+        Ok(())
+    }
+
+    async fn list_store(&self) -> Result<u64, Error> {
+        let mut relist = self.store.begin_relist();
+        let take = |_, item, version: u64| {
+            self.decode(&item).into_iter().for_each(|it| relist.put(it, &version.to_string()));
+            Ok(())
+        };
+        let (mut reached, last) = self.api.list_stored(&self.scope, take).await?;
+        relist.finish(&reached.to_string());
+        // The pages are of different moments, and agree only once the changes between them are in.
+        while reached < last {
+            self.take_changes(reached, &mut reached).await?;
+        }
+        Ok(reached)
+    }
+
+    /// One object that does not decode must not keep the others from being seen.
+    fn decode(&self, object: &RawJson) -> Option<T> {
+        let report = |cause: &serde_json::Error| {
+            let key = Identity::of(object).unwrap_or_default().key();
+            tracing::warn!("ignoring {} {key} until it is corrected: {cause}", self.api.endpoint);
+        };
+        object.parse().inspect_err(report).ok()
+    }
+}

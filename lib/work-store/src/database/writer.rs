@@ -1,0 +1,154 @@
+//! Committing writes. All that are waiting share a transaction, as each one locks the head.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde_json::json;
+use sqlx::{PgConnection, query};
+use tokio::sync::{mpsc, oneshot};
+use towline_runtime::store::{Fault, Write};
+use towline_schema::{json::RawJson, meta::ObjectKey};
+
+use super::{CHANNEL, KEPT_CHANGES, Shared, Trouble, reader, within_deadline};
+use crate::{
+    edit::{self, Outcome},
+    head::{Mark, head_columns},
+};
+
+/// The most writes in one transaction.
+pub(super) const BATCH: usize = 256;
+
+type Answer = Result<Option<RawJson>, Fault>;
+
+pub(super) struct Job {
+    key: ObjectKey,
+    write: Write,
+    answer: oneshot::Sender<Answer>,
+}
+
+pub(super) async fn submit(jobs: &mpsc::Sender<Job>, key: &ObjectKey, write: Write) -> Answer {
+    let (answer, answered) = oneshot::channel();
+    drop(jobs.send(Job { key: key.clone(), write, answer }).await);
+    answered.await.unwrap_or_else(|_| Err(Fault::Unavailable("the work store is closed".into())))
+}
+
+pub(super) async fn run(shared: Arc<Shared>, mut jobs: mpsc::Receiver<Job>) {
+    let mut batch = Vec::new();
+    while jobs.recv_many(&mut batch, BATCH).await > 0 {
+        // Whoever has given up on a write may have decided otherwise since.
+        batch.retain(|job| !job.answer.is_closed());
+        let answers = match shared.pool().await {
+            Ok(pool) => {
+                let committed = within_deadline(commit(&shared, &pool, &batch)).await;
+                committed.inspect_err(|trouble| note(&shared, Some(shared.describe(trouble))))
+            }
+            Err(trouble) => Err(trouble),
+        };
+        let answers = answers.unwrap_or_else(|it| vec![Err(shared.fault(&it)); batch.len()]);
+        batch.drain(..).zip(answers).for_each(|(job, answer)| drop(job.answer.send(answer)));
+    }
+}
+
+fn note(shared: &Shared, unwritable: Option<String>) {
+    let is_news = shared.state.borrow().unwritable != unwritable;
+    if is_news {
+        shared.state.send_modify(|state| state.unwritable = unwritable);
+    }
+}
+
+async fn commit(
+    shared: &Shared,
+    pool: &sqlx::PgPool,
+    jobs: &[Job],
+) -> Result<Vec<Answer>, Trouble> {
+    const LOCK: &str = concat!("SELECT ", head_columns!(), " FROM work_head AS head FOR UPDATE");
+    const READ: &str = "SELECT (SELECT object FROM works WHERE (cluster, name) = (c, n))
+        FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS key (c, n, place) ORDER BY place";
+    let mut transaction = pool.begin().await?;
+    let (start, _) = shared.trusted(query(LOCK).fetch_all(&mut *transaction)).await?;
+    let (clusters, names): (Vec<_>, Vec<_>) =
+        jobs.iter().map(|Job { key, .. }| (&*key.namespace, &*key.name)).unzip();
+    let rows = query(READ).bind(clusters).bind(names).fetch_all(&mut *transaction).await?;
+    let mut batch = Batch { reached: start.version, ..Batch::default() };
+    for (job, row) in jobs.iter().zip(&rows) {
+        batch.works.extend(reader::object(row)?.map(|work| (&job.key, work)));
+    }
+    let (before, now) = (batch.works.len(), Timestamp::now());
+    let answers = jobs.iter().map(|job| batch.take(&job.key, &job.write, now)).collect();
+    if batch.reached == start.version {
+        transaction.rollback().await?;
+        return Ok(answers);
+    }
+    batch.save(&mut transaction, start.version, before).await?;
+    transaction.commit().await?;
+    shared.advance(Mark { version: batch.reached, ..start });
+    note(shared, None);
+    Ok(answers)
+}
+
+#[derive(Default)]
+struct Batch<'a> {
+    /// Those that are written to, as they are after the changes so far.
+    works: HashMap<&'a ObjectKey, RawJson>,
+    /// Each has the work's labels as JSON, and the work unless it is gone.
+    changes: Vec<(&'a ObjectKey, String, Option<RawJson>)>,
+    reached: i64,
+}
+
+impl<'a> Batch<'a> {
+    fn take(&mut self, key: &'a ObjectKey, write: &Write, now: Timestamp) -> Answer {
+        let old = self.works.get(key).cloned();
+        let (work, text) =
+            match edit::apply(old.as_ref().map(edit::read).transpose()?, key, write, now)? {
+                Outcome::Absent | Outcome::Unchanged => return Ok(old),
+                Outcome::Removed(work) => (work, None),
+                Outcome::Stored(mut work) => {
+                    let text = edit::seal(&mut work, self.reached + 1)?;
+                    (work, Some(text))
+                }
+            };
+        match &text {
+            Some(text) => self.works.insert(key, text.clone()),
+            None => self.works.remove(key),
+        };
+        self.reached += 1;
+        let labels = json!(work.metadata.labels.unwrap_or_default()).to_string();
+        self.changes.push((key, labels, text.clone()));
+        Ok(text.or(old))
+    }
+
+    async fn save(&self, to: &mut PgConnection, start: i64, before: usize) -> Result<(), Trouble> {
+        const SAVE: &str = "
+            WITH batch AS (
+                SELECT $5 + place AS version, cluster, name, labels::jsonb, object
+                FROM unnest($1::text[], $2::text[], $3::text[], $4::text[])
+                    WITH ORDINALITY AS change (cluster, name, labels, object, place)
+            ), last AS (
+                SELECT cluster, name, labels, object FROM batch
+                WHERE version IN (SELECT max(version) FROM batch GROUP BY cluster, name)
+            ), logged AS (
+                INSERT INTO work_changes SELECT * FROM batch
+            ), trimmed AS (
+                DELETE FROM work_changes WHERE version > $5 - $8 AND version <= $6 - $8
+            ), stored AS (
+                INSERT INTO works SELECT * FROM last WHERE object IS NOT NULL
+                ON CONFLICT (cluster, name)
+                DO UPDATE SET labels = excluded.labels, object = excluded.object
+            ), removed AS (
+                DELETE FROM works USING last WHERE last.object IS NULL
+                    AND (works.cluster, works.name) = (last.cluster, last.name)
+            ), moved AS (
+                UPDATE work_head SET version = $6, works = works + $7
+            )
+            SELECT pg_notify($9, $6::text)";
+        let columns = self.changes.iter().map(|(key, labels, text)| {
+            (&*key.namespace, &*key.name, labels.as_str(), text.as_ref().map(RawJson::as_str))
+        });
+        let (clusters, names, labels, objects): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+            columns.collect();
+        let growth = (self.works.len().cast_signed() - before.cast_signed()) as i64;
+        let save = query(SAVE).bind(clusters).bind(names).bind(labels).bind(objects);
+        let save = save.bind(start).bind(self.reached).bind(growth).bind(KEPT_CHANGES);
+        Ok(save.bind(CHANNEL).execute(to).await.map(drop)?)
+    }
+}
