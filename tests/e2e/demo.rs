@@ -40,6 +40,14 @@ impl Scratch {
         let files = fs::read_dir(&self.0).unwrap().map(|entry| entry.unwrap().path());
         (self.processes(), files.collect())
     }
+
+    #[track_caller]
+    fn wait_until_empty(&self) {
+        eventually("nothing is left", || match self.leftovers() {
+            left if left == NOTHING => Ok(()),
+            left => Err(left),
+        });
+    }
 }
 
 const NOTHING: (Vec<String>, Vec<PathBuf>) = (Vec::new(), Vec::new());
@@ -70,6 +78,31 @@ impl Job {
             Ok(self.printed("stderr"))
                 .and_then(|said| if said.contains(text) { Ok(()) } else { Err(said) })
         });
+    }
+
+    #[track_caller]
+    fn wait_for_the_tour(&self) {
+        for stage in [
+            "Real control planes are up",
+            "4. The report",
+            "6. A deletion",
+            "8. A bad commit",
+            "Press Ctrl-C",
+        ] {
+            self.wait_for(stage);
+        }
+    }
+
+    /// Runs the commands that it suggests.
+    #[track_caller]
+    fn try_suggestions(&self) {
+        let said = self.printed("stderr");
+        let (_, suggestions) = said.split_once("in another terminal").unwrap();
+        let (script, _) = suggestions.split_once("# Follow the logs").unwrap();
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).env("KUBECACHEDIR", self.output.path().join("cache"));
+        let tried = shell.env("KUBECONFIG", "/nonexistent").output().unwrap();
+        assert!(tried.status.success(), "{}", String::from_utf8_lossy(&tried.stderr));
     }
 
     fn signal(&mut self, signal: Signal) -> ExitStatus {
@@ -114,23 +147,9 @@ fn once_tours_two_spokes_and_leaves_nothing() {
 fn it_stays_up_with_working_suggestions_until_ctrl_c() {
     let scratch = Scratch::new();
     let mut demo = Job::start(&scratch.demo().args(["--clusters", "1", "-o", "json"]));
-    for stage in [
-        "Real control planes are up",
-        "4. The report",
-        "6. A deletion",
-        "8. A bad commit",
-        "Press Ctrl-C",
-    ] {
-        demo.wait_for(stage);
-    }
+    demo.wait_for_the_tour();
 
-    let said = demo.printed("stderr");
-    let (_, suggestions) = said.split_once("in another terminal").unwrap();
-    let (script, _) = suggestions.split_once("# Follow the logs").unwrap();
-    let mut shell = Command::new("sh");
-    shell.args(["-ec", script]).env("KUBECACHEDIR", demo.output.path().join("cache"));
-    let tried = shell.env("KUBECONFIG", "/nonexistent").output().unwrap();
-    assert!(tried.status.success(), "{}", String::from_utf8_lossy(&tried.stderr));
+    demo.try_suggestions();
     let result: Value =
         eventually("it prints JSON", || serde_json::from_str(&demo.printed("stdout")));
     assert!(fs::exists(result["kubeconfigs"]["spoke-1"].as_str().unwrap()).unwrap());
@@ -138,6 +157,24 @@ fn it_stays_up_with_working_suggestions_until_ctrl_c() {
 
     assert!(demo.signal(Signal::INT).success());
     assert_eq!(scratch.leftovers(), NOTHING);
+}
+
+#[test]
+fn with_works_in_postgres_it_tours_and_suggests_what_works_there() {
+    let scratch = Scratch::new();
+    let flags = ["--clusters", "1", "--work-store", "postgres", "-o", "json"];
+    let mut demo = Job::start(&scratch.demo().args(flags));
+    demo.wait_for_the_tour();
+
+    let said = demo.printed("stderr");
+    assert!(said.contains("the hub's API server holds none"), "{said}");
+    assert!(!said.contains("get manifestworks"), "{said}");
+    demo.try_suggestions();
+    assert!(scratch.processes().contains(&"postgres".into()));
+
+    // PostgreSQL's workers leave the process group that is killed along with the demo.
+    demo.signal(Signal::KILL);
+    scratch.wait_until_empty();
 }
 
 #[test]
@@ -149,10 +186,7 @@ fn a_signal_while_it_starts_leaves_nothing() {
 
         assert!(!demo.signal(signal).success(), "{signal:?}");
 
-        eventually("nothing is left", || match scratch.leftovers() {
-            left if left == NOTHING => Ok(()),
-            left => Err((signal, left)),
-        });
+        scratch.wait_until_empty();
     }
 }
 

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use towline_sandbox::{Cluster, Port, Process, Programs, Sandbox};
 use towline_schema::crds;
 
-use super::{objects, repository::Repository};
+use super::{WorkStore, gateway::Gateway, objects, repository::Repository, screen::Screen};
 
 /// For the hub and the agents alike.
 const GIT_FLAGS: [&str; 2] = ["--allow-local-repositories", "--git-poll-interval=1s"];
@@ -28,6 +28,8 @@ pub(super) struct Fleet {
     pub(super) repository: Repository,
     pub(super) towline: PathBuf,
     pub(super) kubectl: Option<PathBuf>,
+    /// Absent while the works are in the API server.
+    pub(super) gateway: Option<Gateway>,
     hub_port: Port,
     crds_installed: Instant,
     sandbox: Sandbox,
@@ -35,10 +37,20 @@ pub(super) struct Fleet {
 
 impl Fleet {
     /// Starts a hub and its spokes, and joins them to it.
-    pub(super) async fn start(programs: &Programs, spokes: u8) -> anyhow::Result<Self> {
+    pub(super) async fn start(
+        programs: &Programs,
+        spokes: u8,
+        store: WorkStore,
+        screen: &Screen,
+    ) -> anyhow::Result<Self> {
         let towline = env::current_exe().context("cannot find towline's own program file")?;
         let sandbox = Sandbox::start(programs).await?;
         let repository = Repository::create(sandbox.dir()).await?;
+        let gateway = match store {
+            WorkStore::Kube => None,
+            WorkStore::Postgres => Some(Gateway::prepare(&sandbox, screen).await?),
+        };
+        screen.progress("Starting the clusters");
         let spokes = (1..=spokes).map(|n| add(&sandbox, format!("spoke-{n}"), crds::spoke()));
         let (hub, spokes) =
             try_join(add(&sandbox, "hub".into(), crds::hub()), try_join_all(spokes)).await?;
@@ -47,11 +59,23 @@ impl Fleet {
         objects::prepare_hub(&hub).await?;
         let kubectl = programs.kubectl().map(Path::to_owned);
         let hub_port = Port::reserve()?;
-        let fleet =
-            Self { hub, spokes, repository, towline, kubectl, hub_port, crds_installed, sandbox };
+        let fleet = Self {
+            hub,
+            spokes,
+            repository,
+            towline,
+            kubectl,
+            gateway,
+            hub_port,
+            crds_installed,
+            sandbox,
+        };
+        let way = fleet.gateway.as_ref().map(Gateway::join_flags).unwrap_or_default();
         for spoke in &fleet.spokes {
             let (name, file) = (spoke.name(), agent_kubeconfig(spoke));
-            fleet.run_towline(&format!("cluster add {name} --output-kubeconfig {file}")).await?;
+            fleet
+                .run_towline(&format!("cluster add {name} --output-kubeconfig {file}{way}"))
+                .await?;
         }
         Ok(fleet)
     }
@@ -81,6 +105,9 @@ impl Fleet {
         hub.arg(format!("--listen={}", self.hub_port.address())).arg("--state-dir=hub-state");
         hub.arg("--deliver-credentials");
         hub.args(GIT_FLAGS).arg("--kubeconfig").arg(self.hub.kubeconfig());
+        if let Some(gateway) = &self.gateway {
+            gateway.configure_hub(&mut hub);
+        }
         let mut processes = vec![self.sandbox.spawn("hub", &mut hub)?];
 
         for spoke in &self.spokes {
@@ -90,6 +117,7 @@ impl Fleet {
             agent.arg("--sync-applications").args(GIT_FLAGS);
             agent.arg(format!("--state-dir={}-state", spoke.name()));
             agent.arg("--workload-source-config").arg(agent_kubeconfig(spoke));
+            agent.args(self.gateway.as_ref().map(|_| "--workload-source-driver=grpc"));
             agent.arg("--spoke-kubeconfig").arg(spoke.kubeconfig());
             processes.push(self.sandbox.spawn(&format!("agent-{}", spoke.name()), &mut agent)?);
         }

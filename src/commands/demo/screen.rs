@@ -76,8 +76,7 @@ impl Screen {
         }
     }
 
-    pub(super) fn installing(&self, step: &Progress) {
-        let what = "etcd and Kubernetes";
+    pub(super) fn installing(&self, what: &str, step: &Progress) {
         self.progress(&match step {
             Progress::Waiting => format!("Waiting for another process to install {what}"),
             Progress::Installing { manager } => {

@@ -15,6 +15,7 @@ use towline_schema::{
     cluster::ManagedCluster,
     pull::wire::SWITCH_CONFIG_MAP,
     report::MulticlusterApplicationSetReport,
+    work::ManifestWork,
 };
 
 use super::{
@@ -158,6 +159,17 @@ impl Tour<'_> {
         self.check_report().await?;
         self.towline("status -A").await?;
         self.screen.say("The Deployments did roll out, but their pods are simulated.");
+        if self.fleet.gateway.is_some() {
+            self.show_works().await?;
+        }
+        Ok(())
+    }
+
+    async fn show_works(&self) -> anyhow::Result<()> {
+        self.towline("works list -A").await?;
+        let works = self.fleet.hub.client().list(&Kind::of::<ManifestWork>(), "").await?;
+        ensure!(works.is_empty(), "the hub's API server holds a work");
+        self.screen.done("These works are in PostgreSQL: the hub's API server holds none");
         Ok(())
     }
 

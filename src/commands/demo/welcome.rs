@@ -27,6 +27,10 @@ pub(super) fn show(screen: &Screen, fleet: &Fleet) -> anyhow::Result<()> {
     screen.paragraph(&format!("The dashboard is at {}/", fleet.dashboard()));
 
     let app = format!("{GUESTBOOK}-spoke-1");
+    let list_works = match fleet.gateway {
+        Some(_) => "towline works list -A",
+        None => "kubectl get manifestworks -A",
+    };
     screen.heading("Things to try, in another terminal");
     screen.suggest("Put these clusters within reach", &[format!(". {}", quoted(&settings))]);
     screen.suggest(
@@ -39,7 +43,7 @@ pub(super) fn show(screen: &Screen, fleet: &Fleet) -> anyhow::Result<()> {
             format!("towline logs -n {NAMESPACE} {app}"),
             format!("towline diff -n {NAMESPACE} {SET}"),
             format!("towline rollout history -n {NAMESPACE} {SHOP}"),
-            "kubectl get manifestworks -A".into(),
+            list_works.into(),
         ],
     );
     let repository = quoted(&fleet.repository.dir);
@@ -63,13 +67,14 @@ pub(super) fn show(screen: &Screen, fleet: &Fleet) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Shell commands that make `towline` and `kubectl` find themselves and the demo's clusters.
+/// Shell commands that make `towline` and `kubectl` find themselves and the demo's clusters,
+/// and never a database of the user's own.
 fn shell_settings(fleet: &Fleet) -> anyhow::Result<String> {
     let programs = std::iter::once(&fleet.towline).chain(&fleet.kubectl);
     let path = env::join_paths(programs.filter_map(|program| program.parent()))?;
     let kubeconfigs = env::join_paths(fleet.clusters().map(Cluster::kubeconfig))?;
     Ok(format!(
-        "export PATH={}:\"$PATH\"\nexport KUBECONFIG={}\n",
+        "export PATH={}:\"$PATH\"\nexport KUBECONFIG={}\nunset TOWLINE_WORK_STORE\n",
         quoted(Path::new(&path)),
         quoted(Path::new(&kubeconfigs))
     ))
