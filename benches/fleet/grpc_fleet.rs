@@ -23,7 +23,10 @@ use humantime::parse_duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
-use towline_schema::pull::PullWork;
+use towline_schema::{
+    cluster::{GRPC, HOME_LABEL, TRANSPORT_LABEL, WorkHome},
+    pull::PullWork,
+};
 
 use self::{agents::Agents, phases::Run, progress::Progress, servers::Servers};
 use crate::{
@@ -110,9 +113,9 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
 fn labels(store: WorkStore) -> Value {
     match store {
         WorkStore::Postgres => {
-            json!({"towline.dev/transport": "grpc", "towline.dev/work-store": "postgres"})
+            json!({TRANSPORT_LABEL: GRPC, HOME_LABEL: WorkHome::Postgres.as_str()})
         }
-        WorkStore::Kube => json!({"towline.dev/transport": "grpc"}),
+        WorkStore::Kube => json!({TRANSPORT_LABEL: GRPC}),
     }
 }
 
