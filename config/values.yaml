@@ -10,6 +10,11 @@ grpc:
   # A TLS Secret of yours, with a certificate for the name that agents will use.
   tlsSecret: towline-grpc
   serviceType: LoadBalancer
+# Keeps the works of those clusters, and the history, in PostgreSQL. It opens that port too.
+postgres:
+  enabled: false
+  # A Secret of yours, with the keys url and password.
+  secret: towline-work-store
 # Further flags of `towline hub`.
 extraArgs: []
 # A Secret of yours, which need not exist. Its keys push-secret, notify-url and notify-format turn

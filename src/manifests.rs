@@ -55,6 +55,10 @@ pub(crate) struct HubOptions {
     /// TLS Secret towline-grpc
     #[arg(long, env = "TOWLINE_GRPC", switch = false)]
     grpc: bool,
+    /// Keep the works of those clusters, and the history, in PostgreSQL. The Secret
+    /// towline-work-store must have its `url` and `password`. It implies --grpc
+    #[arg(long, env = "TOWLINE_POSTGRES", switch = false)]
+    postgres: bool,
 }
 
 /// How an agent reaches the hub.
@@ -68,9 +72,12 @@ pub(crate) enum Transport {
 
 pub(crate) fn hub(options: &HubOptions, namespace: &str) -> anyhow::Result<Vec<Value>> {
     let mut objects = read(&HUB, &options.image)?;
-    if options.grpc {
+    if options.grpc || options.postgres {
         objects.iter_mut().for_each(open_grpc_port);
         objects.extend(read(&GRPC, &options.image)?);
+    }
+    if options.postgres {
+        objects.iter_mut().for_each(add_work_store);
     }
     // Any other namespace is the user's, and applying a bare one would strip its labels.
     objects.retain(|object| object["kind"] != "Namespace" || namespace == HUB_NAMESPACE);
@@ -92,14 +99,36 @@ pub(crate) fn hub(options: &HubOptions, namespace: &str) -> anyhow::Result<Vec<V
 
 fn open_grpc_port(object: &mut Value) {
     let mount = json!({"name": "grpc", "mountPath": "/etc/towline/grpc", "readOnly": true});
-    for (list, item) in [
+    let items = [
         ("containers/0/args", json!("--grpc-listen=:8090")),
         ("containers/0/args", json!("--grpc-tls-cert-file=/etc/towline/grpc/tls.crt")),
         ("containers/0/args", json!("--grpc-tls-key-file=/etc/towline/grpc/tls.key")),
         ("containers/0/ports", json!({"name": "grpc", "containerPort": 8090})),
         ("containers/0/volumeMounts", mount),
         ("volumes", json!({"name": "grpc", "secret": {"secretName": "towline-grpc"}})),
-    ] {
+    ];
+    extend_pod(object, items);
+}
+
+/// The Secret is mounted whole, so a new password needs no restart, and it can hold a `ca.crt`.
+fn add_work_store(object: &mut Value) {
+    let (secret, dir) = ("towline-work-store", "/etc/towline/work-store");
+    let url = json!({"secretKeyRef": {"name": secret, "key": "url"}});
+    let items = [
+        ("containers/0/args", json!(format!("--work-store-password-file={dir}/password"))),
+        ("containers/0/env", json!({"name": "TOWLINE_WORK_STORE", "valueFrom": url})),
+        (
+            "containers/0/volumeMounts",
+            json!({"name": "work-store", "mountPath": dir, "readOnly": true}),
+        ),
+        ("volumes", json!({"name": "work-store", "secret": {"secretName": secret}})),
+    ];
+    extend_pod(object, items);
+}
+
+/// Adds each item to a list of the object's pod, if it has one.
+fn extend_pod(object: &mut Value, items: impl IntoIterator<Item = (&'static str, Value)>) {
+    for (list, item) in items {
         if let Some(Value::Array(list)) = object.pointer_mut(&format!("/spec/template/spec/{list}"))
         {
             list.push(item);

@@ -1,3 +1,5 @@
+{{- $postgres := (.Values.postgres).enabled }}
+{{- $grpc := or (.Values.grpc).enabled $postgres -}}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -50,10 +52,13 @@ spec:
             {{- if .Values.deliverCredentials }}
             - --deliver-credentials
             {{- end }}
-            {{- if (.Values.grpc).enabled }}
+            {{- if $grpc }}
             - --grpc-listen=:8090
             - --grpc-tls-cert-file=/etc/towline/grpc/tls.crt
             - --grpc-tls-key-file=/etc/towline/grpc/tls.key
+            {{- end }}
+            {{- if $postgres }}
+            - --work-store-password-file=/etc/towline/work-store/password
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
@@ -69,10 +74,15 @@ spec:
             - name: TOWLINE_NOTIFY_FORMAT
               valueFrom:
                 secretKeyRef: {name: {{ quote .Values.webhookSecret }}, key: notify-format, optional: true}
+            {{- if $postgres }}
+            - name: TOWLINE_WORK_STORE
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.postgres.secret }}, key: url}
+            {{- end }}
           ports:
             - name: http
               containerPort: 8080
-            {{- if (.Values.grpc).enabled }}
+            {{- if $grpc }}
             - name: grpc
               containerPort: 8090
             {{- end }}
@@ -92,16 +102,24 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/towline}
             - {name: tmp, mountPath: /tmp}
-            {{- if (.Values.grpc).enabled }}
+            {{- if $grpc }}
             - {name: grpc, mountPath: /etc/towline/grpc, readOnly: true}
+            {{- end }}
+            {{- if $postgres }}
+            - {name: work-store, mountPath: /etc/towline/work-store, readOnly: true}
             {{- end }}
       volumes:
         - name: tmp
           emptyDir: {}
-        {{- if (.Values.grpc).enabled }}
+        {{- if $grpc }}
         - name: grpc
           secret:
             secretName: {{ .Values.grpc.tlsSecret | quote }}
+        {{- end }}
+        {{- if $postgres }}
+        - name: work-store
+          secret:
+            secretName: {{ .Values.postgres.secret | quote }}
         {{- end }}
   {{- if not .Values.storage.persistent }}
         - name: state
@@ -141,7 +159,7 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: towline-hub
-{{- if (.Values.grpc).enabled }}
+{{- if $grpc }}
 ---
 apiVersion: v1
 kind: Service

@@ -20,3 +20,4 @@ mod questions;
 mod rollouts;
 mod sandbox;
 mod status;
+mod work_store;

@@ -104,11 +104,6 @@ impl<T> Api<T> {
         }
     }
 
-    /// Only those of the objects that the API server has.
-    pub fn on_server(&self) -> Self {
-        Self { store: None, ..self.clone() }
-    }
-
     /// The version from which a watch would see every later change.
     pub async fn current_version(&self, scope: &Scope) -> Result<String, Error> {
         Ok(self.page(scope, 1, "").await?.metadata.resource_version)

@@ -61,7 +61,10 @@ impl ClientOptions {
 pub struct Client {
     shared: Arc<Shared>,
     restraints: Arc<Restraints>,
+    store: Arc<OnceLock<KindStore>>,
 }
+
+type KindStore = (Endpoint, Arc<dyn Store>);
 
 struct Shared {
     options: ClientOptions,
@@ -70,7 +73,6 @@ struct Shared {
     transport: RwLock<kube::Client>,
     /// The paths that start with this prefix go another way.
     diversion: OnceLock<(String, kube::Client)>,
-    store: OnceLock<(Endpoint, Arc<dyn Store>)>,
     /// Set by a 401, since a credential plugin's certificate expires with no file changing.
     rejected: AtomicBool,
     moved: CancellationToken,
@@ -120,7 +122,7 @@ impl Client {
     fn new(shared: Shared) -> Self {
         let throttle = shared.options.rate_limit.map(Throttle::new);
         let restraints = Restraints { throttle, ..Restraints::default() };
-        Self { shared: Arc::new(shared), restraints: Arc::new(restraints) }
+        Self { shared: Arc::new(shared), restraints: Arc::new(restraints), store: Arc::default() }
     }
 
     /// Sends the requests whose path starts with `prefix` to `transport`, also those of this
@@ -132,11 +134,16 @@ impl Client {
     /// Gives the kind `K` a second home, for each [`Api`](crate::Api) that is made from now on of
     /// this client or its clones. Only the first call has an effect.
     pub fn add_store<K: kube::Resource<DynamicType = ()>>(&self, store: Arc<dyn Store>) {
-        self.shared.store.get_or_init(|| (Endpoint::of::<K>(), store));
+        self.store.get_or_init(|| (Endpoint::of::<K>(), store));
+    }
+
+    /// The API server alone. A store must keep no other client, or neither would ever be dropped.
+    pub fn without_store(&self) -> Self {
+        Self { store: Arc::default(), ..self.clone() }
     }
 
     pub(crate) fn store_of(&self, endpoint: &Endpoint) -> Option<Arc<dyn Store>> {
-        self.shared.store.get().filter(|(of, _)| of == endpoint).map(|(_, it)| Arc::clone(it))
+        self.store.get().filter(|(of, _)| of == endpoint).map(|(_, it)| Arc::clone(it))
     }
 
     /// A way to the same server that presents no credentials, for requests that bring their own.
@@ -167,7 +174,7 @@ impl Client {
 
     /// The same server with no rate limit and no need to be the leader, as leases require.
     pub fn unrestrained(&self) -> Self {
-        Self { shared: Arc::clone(&self.shared), restraints: Arc::default() }
+        Self { restraints: Arc::default(), ..self.clone() }
     }
 
     /// The whole configuration, as it is on disk now.
@@ -182,7 +189,7 @@ impl Client {
         loaded.config.auth_info.impersonate = Some(user.to_owned());
         loaded.config.auth_info.impersonate_groups = Some(groups.to_vec());
         let shared = Arc::new(Shared::new(options, &loaded)?);
-        Ok(Self { shared, restraints: Arc::clone(&self.restraints) })
+        Ok(Self { shared, restraints: Arc::clone(&self.restraints), store: Arc::default() })
     }
 
     /// Reads a path that is no object's, such as discovery's.
@@ -277,7 +284,6 @@ impl Shared {
             default_namespace: transport.default_namespace().into(),
             transport: RwLock::new(transport),
             diversion: OnceLock::new(),
-            store: OnceLock::new(),
             rejected: AtomicBool::new(false),
             moved: CancellationToken::new(),
             options,

@@ -36,10 +36,10 @@ impl Homes {
     /// Puts `database` beside the API server of `hub`.
     pub fn add_to(hub: &Client, database: &Database) -> Arc<Self> {
         // Whoever writes through this has passed the checks of their own client.
-        let own = hub.unrestrained();
+        let own = hub.without_store().unrestrained();
         let homes = Arc::new(Self {
             database: database.clone(),
-            served: Api::new(&own).on_server(),
+            served: Api::new(&own),
             registry: Api::new(&own),
             clusters: OnceLock::new(),
             tenants: Mutex::default(),

@@ -78,7 +78,7 @@ pub async fn move_works(
         let patch = json!({"metadata": {"labels": {HOME_LABEL: home.as_str()}}});
         clusters.merge_patch(&key, &patch).await.map(drop)
     };
-    let mover = Mover { both: Api::new(hub), served: Api::new(hub).on_server(), store };
+    let mover = Mover { both: Api::new(hub), served: Api::new(&hub.without_store()), store };
     match to {
         Destination::Postgres if !found.uses_grpc() => Err(MoveError::NotGrpc(cluster.into())),
         Destination::Postgres => {

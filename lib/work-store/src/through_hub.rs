@@ -55,7 +55,7 @@ impl ThroughHub {
     /// Puts it beside the API server of `hub`.
     pub fn add_to(hub: &Client, namespace: &str) -> Arc<Self> {
         let store = Arc::new(Self {
-            hub: hub.clone(),
+            hub: hub.without_store(),
             namespace: namespace.into(),
             usage: Mutex::new(Usage::Unknown),
             turns: Semaphore::new(CALLS_AT_ONCE),

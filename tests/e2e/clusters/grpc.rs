@@ -9,56 +9,9 @@ const DRIVER: &str = "--workload-source-driver";
 const GRACE: &str = "--appliedmanifestwork-eviction-grace-period";
 const HELD: &str = "/metadata/annotations/towline.dev~1eviction-held";
 
-/// An address and a certificate for a hub's port.
-struct Gateway {
-    port: Port,
-    dir: TempDir,
-}
-
-impl Gateway {
-    fn new() -> Self {
-        let (dir, made) = (TempDir::new().unwrap(), certificate());
-        fs::write(dir.path().join("tls.crt"), made.cert.pem()).unwrap();
-        fs::write(dir.path().join("tls.key"), made.signing_key.serialize_pem()).unwrap();
-        Self { port: Port::reserve().unwrap(), dir }
-    }
-
-    fn authority(&self) -> PathBuf {
-        self.dir.path().join("tls.crt")
-    }
-
-    fn start(&self, hub: Launch) -> Daemon {
-        let hub = hub
-            .flag("--grpc-listen", self.port.address().to_string())
-            .flag("--grpc-tls-cert-file", self.authority())
-            .flag("--grpc-tls-key-file", self.dir.path().join("tls.key"))
-            .start();
-        hub.wait_for_log("serving agents on");
-        hub
-    }
-
-    /// The flags by which `cluster add` sends an agent here.
-    fn flags(&self) -> [String; 3] {
-        let server = format!("--hub-server=https://{}", self.port.address());
-        ["--transport=grpc".into(), server, format!("--hub-ca={}", self.authority().display())]
-    }
-
-    fn join(&self, site: Site, more: &[&str]) -> Joined {
-        let flags = self.flags();
-        Joined::new(site, &[&flags.each_ref().map(String::as_str), more].concat())
-    }
-
-    /// OCM's file for its driver.
-    fn config(&self, token: &str) -> PathBuf {
-        let (file, url) = (self.dir.path().join(unique("config")), self.port.address());
-        let config = json!({"url": url.to_string(), "caFile": self.authority(), "token": token});
-        fs::write(&file, config.to_string()).unwrap();
-        file
-    }
-}
-
-fn certificate() -> rcgen::CertifiedKey<rcgen::KeyPair> {
-    rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap()
+fn join(gateway: &Gateway, site: Site, more: &[&str]) -> Joined {
+    let flags = gateway.flags();
+    Joined::new(site, &[&flags.each_ref().map(String::as_str), more].concat())
 }
 
 fn token(joined: &Joined) -> String {
@@ -192,7 +145,7 @@ fn a_cluster_that_reaches_only_the_port_lacks_nothing() {
     let (own, gateway) = (OwnHub::take(), Gateway::new());
     let _hub = gateway.start(own.hub().flag("--deliver-credentials", "true"));
     let t = own.tenant();
-    let joined = gateway.join(t.site(), &["--mirror-applications"]);
+    let joined = join(&gateway, t.site(), &["--mirror-applications"]);
     let (site, first_token) = (&joined.site, token(&joined));
     let audit = own.cluster.audit();
     let agent = joined
@@ -248,7 +201,7 @@ fn a_cluster_that_reaches_only_the_port_lacks_nothing() {
 fn the_port_lets_an_agent_reach_only_its_own_cluster() {
     let (own, gateway) = (OwnHub::take(), Gateway::new());
     let _hub = gateway.start(own.hub());
-    let [east, west] = [(); 2].map(|()| gateway.join(Site::between(own.cluster, spoke()), &[]));
+    let [east, west] = [(); 2].map(|()| join(&gateway, Site::between(own.cluster, spoke()), &[]));
     let withheld = west.deliver();
     let (east_token, west_token) = (token(&east), token(&west));
     let (claims, signature) = (west_token.rsplit_once('.'), east_token.rsplit_once('.'));
@@ -266,10 +219,10 @@ fn the_port_lets_an_agent_reach_only_its_own_cluster() {
     }
     let trusting_another = gateway.config(&west_token);
     let replace = fs::read(gateway.authority()).unwrap();
-    let other = gateway.dir.path().join("other.crt");
-    fs::write(&other, certificate().cert.pem()).unwrap();
-    let config = fs::read_to_string(&trusting_another).unwrap().replace("tls.crt", "other.crt");
-    fs::write(&trusting_another, config).unwrap();
+    let other = Gateway::new().authority();
+    let mut config: Value = serde_json::from_slice(&fs::read(&trusting_another).unwrap()).unwrap();
+    config["caFile"] = json!(other);
+    fs::write(&trusting_another, config.to_string()).unwrap();
     let agent =
         west.agent().flag(DRIVER, "grpc").flag("--workload-source-config", trusting_another);
     let agent = agent.start();

@@ -47,9 +47,11 @@ fn the_command_the_bases_and_the_chart_agree() {
         assert_eq!(objects(&helm_template(&helms)), expected);
     }
 
-    for (flag, value) in
-        [("--deliver-credentials", "deliverCredentials=true"), ("--grpc", "grpc.enabled=true")]
-    {
+    for (flag, value) in [
+        ("--deliver-credentials", "deliverCredentials=true"),
+        ("--grpc", "grpc.enabled=true"),
+        ("--postgres", "postgres.enabled=true"),
+    ] {
         let mut expected = printed(&[flag]);
         expected.remove("Namespace towline");
         assert!(expected["StatefulSet towline-hub"].to_string().contains(flag));

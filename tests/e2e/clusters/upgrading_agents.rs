@@ -22,7 +22,7 @@ impl Spoke {
         sites.sort_by(|a, b| a.name.cmp(&b.name));
         sites.map(|site| {
             let joined = Joined::new(site, &["--label", &format!("fleet={fleet}")]);
-            let Site { name, hub, spoke } = &joined.site;
+            let Site { name, hub, spoke, .. } = &joined.site;
             let printed = hub.towline(["cluster", "add", name, "--image", OLD, "-o", "json"]);
             for mut object in printed.run().json()["items"].as_array().unwrap().clone() {
                 if let Some(namespace) = object.pointer_mut("/metadata/namespace") {

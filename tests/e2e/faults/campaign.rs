@@ -4,6 +4,7 @@ mod accidents;
 mod changes;
 mod failures;
 mod rollouts;
+mod store;
 mod verdict;
 
 use std::{
@@ -25,13 +26,16 @@ use crate::harness::*;
 const STEPS: usize = 70;
 const SET: &str = "fleet";
 
-/// The one spoke that the campaign may restart.
+/// The one spoke that a campaign may restart. So campaigns take turns.
 static OWN_SPOKE: LazyLock<Cluster> = LazyLock::new(|| start_spoke("faulty-spoke"));
+pub(super) static TURN: Mutex<()> = Mutex::new(());
 
 pub(super) struct Campaign {
     /// The hub, then the agents, each with its state directory.
     processes: Vec<(Daemon, TempDir)>,
     proxies: Vec<Proxy>,
+    /// By site, the way to the hub's port, if works are in a database.
+    links: Vec<Link>,
     ledger: Arc<Mutex<Ledger>>,
     rng: Rng,
     repo: Repo,
@@ -43,8 +47,7 @@ pub(super) struct Campaign {
 }
 
 impl Campaign {
-    pub(super) fn start(seed: u64) -> Self {
-        let own = OwnHub::take();
+    pub(super) fn start(own: OwnHub, seed: u64) -> Self {
         let (tenant, ledger) = (own.tenant(), Arc::default());
         let sites = [spoke(), &OWN_SPOKE].map(|spoke| tenant.site_on(spoke));
         let mut proxies = vec![Proxy::to(own.cluster, &own.namespace, None)];
@@ -55,14 +58,18 @@ impl Campaign {
                 .flag("--allow-local-repositories", "true")
                 .flag("--git-poll-interval", "500ms"),
         ];
+        let port = own.cluster.work_store().map(|store| store.gateway.address());
+        let links = sites.iter().filter_map(|_| Some(Link::to(own.cluster, port?)));
+        let links: Vec<_> = links.collect();
         for (index, site) in sites.iter().enumerate() {
             let witness = ledger::Witness::new(&ledger, site, index);
             let hub = Proxy::to(site.hub, &site.agent_user(), None);
             let spoke = Proxy::to(site.spoke, &site.agent_user(), Some(witness));
+            let over_grpc = links.get(index).map(|link| site.credential(link.address()));
             let agent = (site.agent().syncing(&tenant.namespace))
                 // Applications name commits, so only an edit needs a fetch.
                 .without("--git-poll-interval")
-                .flag("--workload-source-config", &hub.kubeconfig)
+                .flag("--workload-source-config", over_grpc.as_ref().unwrap_or(&hub.kubeconfig))
                 .flag("--spoke-kubeconfig", &spoke.kubeconfig)
                 // With no grace and no brake, a work taken for missing shows at once.
                 .flag("--appliedmanifestwork-eviction-grace-period", "0s")
@@ -78,7 +85,7 @@ impl Campaign {
         let (rng, repo) = (Rng::with_seed(seed), Repo::new());
         let rolled = Vec::new();
         let mut campaign =
-            Self { processes, proxies, ledger, rng, repo, rolled, sites, tenant, own };
+            Self { processes, proxies, links, ledger, rng, repo, rolled, sites, tenant, own };
         for _ in 0..4 {
             campaign.create();
         }
@@ -94,6 +101,7 @@ impl Campaign {
                 0 => self.accident(),
                 1..8 => self.change(),
                 8..10 => self.roll(),
+                10 if !self.links.is_empty() => self.trouble_the_store(),
                 _ => self.failure(),
             };
             eprintln!("{} {done}", jiff::Timestamp::now());
@@ -106,11 +114,13 @@ impl Campaign {
         self.heal();
         self.own.set_disabled(false);
         self.roll_out_a_good_commit();
-        for site in &self.sites {
+        for (index, site) in self.sites.iter().enumerate() {
             let namespace = site.hub.object(NAMESPACE, "", &site.name);
             if namespace.get().is_none_or(|namespace| namespace["status"]["phase"] != "Active") {
                 namespace.wait_until_gone();
                 site.hub.ensure_namespace(&site.name);
+                // Its account has gone with the namespace.
+                self.links.get(index).map(|link| site.credential(link.address()));
             }
         }
         self.converge();
@@ -125,6 +135,11 @@ impl Campaign {
     }
 
     fn command(&self, line: &str) -> Output {
-        self.tenant.hub.towline(line.split(' ')).args(["--yes", "-n", &self.tenant.namespace]).run()
+        let mut command = self.tenant.hub.towline(line.split(' '));
+        // The hub may be dead, and would be waited for.
+        if let Some(store) = self.own.cluster.work_store() {
+            command = store.name_to(command);
+        }
+        command.args(["--yes", "-n", &self.tenant.namespace]).run()
     }
 }

@@ -105,8 +105,7 @@ impl Witness {
             || body["metadata"]["ownerReferences"][0].is_object();
         if resource == "applications" && enforces {
             // While the hub's server is down, there is nobody to ask.
-            let works =
-                self.hub.server.client().list(&WORK, &self.cluster).await.unwrap_or_default();
+            let works = self.hub.try_list(&WORK, &self.cluster).await.unwrap_or_default();
             if works.iter().any(|work| is_known_frozen(work, name)) {
                 self.object_to(&format!("{method} {path} wrote a frozen object"));
             }

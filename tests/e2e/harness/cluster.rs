@@ -2,15 +2,18 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use k8s_openapi::api::core::v1::ServiceAccount;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use towline_runtime::{Api, Client, ClientOptions};
-use towline_sandbox::{Error, Kind, Request, User};
+use towline_sandbox::{Error, Kind, Postgres, Request, User};
 use towline_schema::meta::ObjectKey;
 
 use super::wait::{RUNTIME, must};
-use super::{Launch, Link, NAMESPACE, Object, towline, unique};
+use super::work_store::{Target, WorkStore, start_postgres};
+use super::{Launch, Link, NAMESPACE, Object, WORK, towline, unique};
 
 /// The start of the name of everything that a barrier creates.
 pub(super) const BARRIER: &str = "barrier";
@@ -19,40 +22,74 @@ pub(super) const BARRIER: &str = "barrier";
 pub(crate) struct Cluster {
     /// For what is rarely needed. Stop it only if the test has the cluster to itself.
     pub(crate) server: towline_sandbox::Cluster,
+    work_store: Mutex<Option<Arc<WorkStore>>>,
+    postgres: OnceLock<Postgres>,
 }
 
 impl Cluster {
     pub(super) fn new(server: towline_sandbox::Cluster) -> Self {
-        Self { server }
+        Self { server, work_store: Mutex::default(), postgres: OnceLock::new() }
+    }
+
+    /// Gives the hubs that start on it from now on an empty database, or none.
+    pub(super) fn reset_work_store(&'static self, is_wanted: bool) {
+        self.work_store.lock().take();
+        let postgres = is_wanted.then(|| self.postgres.get_or_init(start_postgres));
+        *self.work_store.lock() = postgres.map(|it| Arc::new(WorkStore::new(it, &self.server)));
+    }
+
+    pub(crate) fn work_store(&self) -> Option<Arc<WorkStore>> {
+        self.work_store.lock().clone()
+    }
+
+    fn store_of(&self, kind: &Kind) -> Option<Arc<WorkStore>> {
+        self.work_store().filter(|_| *kind == WORK)
     }
 
     /// Names an object, which need not exist. The namespace of a cluster-scoped one is "".
     pub(crate) fn object(&self, kind: Kind, namespace: &str, name: &str) -> Object {
-        Object(self.server.client().object(kind, namespace, name))
+        Object(match self.store_of(&kind) {
+            Some(store) => Target::Work(store, ObjectKey::new(namespace, name)),
+            None => Target::Server(self.server.client().object(kind, namespace, name)),
+        })
     }
 
     #[track_caller]
     #[expect(clippy::needless_pass_by_value, reason = "callers pass `json!` literals")]
     pub(crate) fn create(&self, manifest: Value) -> Object {
-        Object(must(self.server.client().create(&manifest)))
+        Object(Target::Server(must(self.server.client().create(&manifest))))
     }
 
     #[expect(clippy::needless_pass_by_value, reason = "callers pass `json!` literals")]
     pub(crate) fn try_create(&self, manifest: Value) -> Result<Object, Error> {
-        RUNTIME.block_on(self.server.client().create(&manifest)).map(Object)
+        RUNTIME.block_on(self.server.client().create(&manifest)).map(Target::Server).map(Object)
     }
 
     /// A forced server-side apply, by the field manager `towline-sandbox`.
     #[track_caller]
     #[expect(clippy::needless_pass_by_value, reason = "callers pass `json!` literals")]
     pub(crate) fn apply(&self, manifest: Value) -> Object {
-        Object(must(self.server.client().apply(&manifest)))
+        Object(Target::Server(must(self.server.client().apply(&manifest))))
     }
 
     /// The objects in one namespace, or in all if it is "".
     #[track_caller]
     #[expect(clippy::needless_pass_by_value, reason = "callers pass constants")]
     pub(crate) fn list(&self, kind: Kind, namespace: &str) -> Vec<Value> {
+        must(self.try_list(&kind, namespace))
+    }
+
+    pub(crate) async fn try_list(&self, kind: &Kind, namespace: &str) -> Result<Vec<Value>, Error> {
+        match self.store_of(kind) {
+            Some(store) => store.list(namespace).await,
+            None => self.server.client().list(kind, namespace).await,
+        }
+    }
+
+    /// The same, but for works that are in a database.
+    #[track_caller]
+    #[expect(clippy::needless_pass_by_value, reason = "callers pass constants")]
+    pub(crate) fn list_served(&self, kind: Kind, namespace: &str) -> Vec<Value> {
         must(self.server.client().list(&kind, namespace))
     }
 
@@ -99,19 +136,24 @@ impl Cluster {
 
     /// Creates a service account, and writes a kubeconfig that signs in with a real token of it.
     pub(crate) fn service_account(&self, namespace: &str, name: &str) -> PathBuf {
+        let file = self.kubeconfig_for(&User::unprivileged(name));
+        let mut config: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+        config["users"][0]["user"] = json!({"token": self.token(namespace, name)});
+        fs::write(&file, config.to_string()).unwrap();
+        file
+    }
+
+    /// Creates a service account, and returns a token of it.
+    pub(super) fn token(&self, namespace: &str, name: &str) -> Value {
         let metadata = json!({"namespace": namespace, "name": name});
         self.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
-        let answer: Value = RUNTIME.block_on(async {
+        let mut answer: Value = RUNTIME.block_on(async {
             let admin = ClientOptions::new("test", Some(self.kubeconfig().into()));
             let accounts = Api::<ServiceAccount>::new(&Client::connect(admin).await.unwrap());
             let (key, request) = (ObjectKey::new(namespace, name), json!({"spec": {}}));
             accounts.decoded_as().create_subresource(&key, "token", &request).await.unwrap()
         });
-        let file = self.kubeconfig_for(&User::unprivileged(name));
-        let mut config: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
-        config["users"][0]["user"] = json!({"token": answer["status"]["token"]});
-        fs::write(&file, config.to_string()).unwrap();
-        file
+        answer["status"]["token"].take()
     }
 
     /// Gives a user these RBAC rules in all namespaces, in place of any granted before.
@@ -134,7 +176,7 @@ impl Cluster {
 
     /// A new way to this cluster, which the test can cut.
     pub(crate) fn link(&'static self) -> Link {
-        Link::to(self)
+        Link::to(self, self.server.address())
     }
 
     /// Starts to record requests. To show that nothing happens: start this, act, pass a barrier

@@ -199,6 +199,12 @@ impl Daemon {
         super::passes::wait_until_idle(self.user(), &[queue]);
     }
 
+    /// What it serves at a path, or nothing while it does not listen.
+    pub(crate) fn get(&self, path: &str) -> String {
+        let answer = passes::address(&self.name).and_then(|address| super::http_get(address, path));
+        answer.unwrap_or_default().1
+    }
+
     /// Waits for a line that contains `text`, and returns the line.
     #[track_caller]
     pub(crate) fn wait_for_log(&self, text: &str) -> String {

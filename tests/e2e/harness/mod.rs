@@ -11,6 +11,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod cluster;
+mod gateway;
 mod hook;
 mod kinds;
 mod launch;
@@ -23,6 +24,7 @@ mod servers;
 mod site;
 mod tenant;
 mod wait;
+mod work_store;
 mod workload;
 
 use std::env;
@@ -34,6 +36,7 @@ pub(crate) use serde_json::{Value, json};
 pub(crate) use towline_sandbox::{Kind, Port, Request, User};
 
 pub(crate) use self::cluster::{Audit, Cluster};
+pub(crate) use self::gateway::Gateway;
 pub(crate) use self::hook::Hook;
 pub(crate) use self::kinds::*;
 pub(crate) use self::launch::{Daemon, Launch, Output, towline};
@@ -47,6 +50,7 @@ pub(crate) use self::servers::{
 pub(crate) use self::site::Site;
 pub(crate) use self::tenant::{RESOURCES_FINALIZER, SHARED_HUB_USER, Tenant};
 pub(crate) use self::wait::{RUNTIME, condition, eventually, eventually_within};
+pub(crate) use self::work_store::WorkStore;
 pub(crate) use self::workload::{
     CRASHING_IMAGE, IMAGE, MISSING_IMAGE, PENDING_IMAGE, deployment_manifest, job_manifest,
 };

@@ -13,18 +13,23 @@ use towline_sandbox::{Port, User};
 use super::Cluster;
 use super::wait::RUNTIME;
 
-/// A relay to an API server, for one test to cut and restore.
+/// A relay to an API server or a hub's port, for one test to cut and restore.
 pub(crate) struct Link {
     cluster: &'static Cluster,
+    server: SocketAddr,
     port: Port,
     relay: Option<JoinHandle<()>>,
 }
 
 impl Link {
-    pub(super) fn to(cluster: &'static Cluster) -> Self {
-        let mut link = Self { cluster, port: Port::reserve().unwrap(), relay: None };
+    pub(crate) fn to(cluster: &'static Cluster, server: SocketAddr) -> Self {
+        let mut link = Self { cluster, server, port: Port::reserve().unwrap(), relay: None };
         link.restore();
         link
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.port.address()
     }
 
     /// A kubeconfig that goes through the link. Its server, and so its hub hash, is the link's.
@@ -45,7 +50,7 @@ impl Link {
             // A process that another test is starting may hold the old socket for an instant.
             let bind = || RUNTIME.block_on(TcpListener::bind(self.port.address()));
             let listener = super::eventually("the link's port is free", bind);
-            self.relay = Some(RUNTIME.spawn(relay(listener, self.cluster.server.address())));
+            self.relay = Some(RUNTIME.spawn(relay(listener, self.server)));
         }
     }
 }

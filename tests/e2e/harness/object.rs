@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 use towline_sandbox::Error;
 
 use super::wait::{RUNTIME, condition, eventually, must};
+use super::work_store::Target;
 
 /// The address of an object, which need not exist. Every method asks the API server.
 #[derive(Debug, Clone)]
-pub(crate) struct Object(pub(super) towline_sandbox::Object);
+pub(crate) struct Object(pub(super) Target);
 
 impl Object {
     pub(crate) fn name(&self) -> &str {
@@ -72,7 +73,7 @@ impl Object {
     /// Asks for its deletion, and does not wait.
     #[track_caller]
     pub(crate) fn delete(&self) {
-        must(self.0.delete());
+        self.delete_with(PropagationPolicy::Background);
     }
 
     /// The same, with a policy for its dependents. [`Self::delete`] means `Background`.

@@ -10,6 +10,7 @@ use serde_json::json;
 use towline_schema::crds;
 
 use super::tenant::hub_launch;
+use super::work_store::is_everywhere;
 use super::{
     APP_PROJECT, APPLICATION, APPLICATION_SET, CONFIG_MAP, Cluster, DEPLOYMENT, GITOPS_CLUSTER,
     Kind, LEASE, Launch, MANAGED_CLUSTER, Object, PLACEMENT, PLACEMENT_DECISION, REPLICA_SET,
@@ -52,6 +53,15 @@ pub(crate) struct OwnHub {
 impl OwnHub {
     /// Waits for a free server.
     pub(crate) fn take() -> Self {
+        Self::with(is_everywhere())
+    }
+
+    /// The same, for a hub that keeps the works of its tenants' sites in PostgreSQL.
+    pub(crate) fn with_postgres() -> Self {
+        Self::with(true)
+    }
+
+    fn with(has_database: bool) -> Self {
         let turn = Turn::wait();
         let name = format!("own-hub-{}", turn.0);
         let cluster = POOL[turn.0].get_or_init(|| {
@@ -64,9 +74,11 @@ impl OwnHub {
         if cluster.server.is_stopped() {
             cluster.restart();
         }
+        cluster.reset_work_store(false);
         for kind in LEFTOVERS {
             purge_all(cluster, &kind);
         }
+        cluster.reset_work_store(has_database);
         Self { cluster, namespace: cluster.namespace("towline"), _turn: turn }
     }
 

@@ -38,7 +38,7 @@ pub(super) fn wait_until_idle(user: &str, queues: &[&str]) {
     }
 }
 
-fn address(name: &str) -> Option<SocketAddr> {
+pub(super) fn address(name: &str) -> Option<SocketAddr> {
     let log = fs::read_to_string(SANDBOX.dir().join(format!("{name}.log"))).unwrap();
     log.rsplit_once("listening on ")?.1.split_whitespace().next()?.parse().ok()
 }

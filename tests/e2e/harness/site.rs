@@ -1,10 +1,16 @@
 //! One managed cluster of a test's own.
 
+use std::{fs, net::SocketAddr, path::PathBuf};
+
 use serde_json::{Value, json};
 use towline_sandbox::{Port, User};
+use towline_schema::cluster::{AGENT_ACCOUNT, TRANSPORT_LABEL};
 
 use super::cluster::BARRIER;
-use super::{APPLIED_WORK, Cluster, Launch, Object, eventually, hub, spoke, towline, unique};
+use super::{
+    APPLIED_WORK, Cluster, Launch, MANAGED_CLUSTER, Object, SANDBOX, eventually, hub, spoke,
+    towline, unique,
+};
 
 /// A cluster name, with a namespace of that name on the hub, for works, and on the spoke, for
 /// whatever the test delivers. Many sites share one spoke API server.
@@ -12,6 +18,7 @@ pub(crate) struct Site {
     pub(crate) name: String,
     pub(crate) hub: &'static Cluster,
     pub(crate) spoke: &'static Cluster,
+    pub(crate) uses_grpc: bool,
 }
 
 impl Site {
@@ -22,20 +29,51 @@ impl Site {
     pub(crate) fn between(hub: &'static Cluster, spoke: &'static Cluster) -> Self {
         let name = hub.namespace("site");
         spoke.ensure_namespace(&name);
-        Self { name, hub, spoke }
+        Self { name, hub, spoke, uses_grpc: false }
     }
 
     /// Its agent, ready to start. It is an admin on both clusters, under a name of its own.
     pub(crate) fn agent(&self) -> Launch {
         let user = self.agent_user();
-        towline(["agent"])
+        let agent = towline(["agent"])
             .controller(&user)
             .flag("--spoke-cluster-name", &self.name)
             .flag("--workload-source-config", self.hub.kubeconfig_for(&User::admin(&user)))
             .flag("--spoke-kubeconfig", self.spoke.kubeconfig_for(&User::admin(&user)))
             // By default all agents of one hub have one ID, and would evict each other's works.
             .flag("--agent-id", &self.name)
-            .env("POD_NAMESPACE", &self.name)
+            .env("POD_NAMESPACE", &self.name);
+        let Some(store) = self.hub.work_store().filter(|_| self.uses_grpc) else { return agent };
+        let credential = self.credential(store.gateway.address());
+        agent.flag("--workload-source-driver", "grpc").flag("--workload-source-config", credential)
+    }
+
+    /// Writes the kubeconfig by which its agent reaches the port of a hub that has a database.
+    pub(crate) fn credential(&self, port: SocketAddr) -> PathBuf {
+        let (name, group) = (AGENT_ACCOUNT, "rbac.authorization.k8s.io");
+        self.hub.apply(json!({
+            "apiVersion": format!("{group}/v1"), "kind": "RoleBinding",
+            "metadata": {"namespace": self.name, "name": "agent-of-the-tests"},
+            "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "ServiceAccount", "namespace": self.name, "name": name}],
+        }));
+        let authority = self.hub.work_store().unwrap().gateway.authority();
+        let config = json!({
+            "current-context": "hub",
+            "contexts": [{"name": "hub", "context": {"cluster": "hub", "user": name}}],
+            "clusters": [{"name": "hub", "cluster": {"server": format!("https://{port}"), "certificate-authority": authority}}],
+            "users": [{"name": name, "user": {"token": self.hub.token(&self.name, name)}}],
+        });
+        let file = SANDBOX.dir().join(format!("{}-to-{}", self.name, port.port()));
+        fs::write(&file, config.to_string()).unwrap();
+        file
+    }
+
+    /// Has its agent read the API server, although the hub has a database.
+    pub(crate) fn leave_grpc(&mut self) {
+        let unlabel = json!({"metadata": {"labels": {TRANSPORT_LABEL: null}}});
+        self.hub.object(MANAGED_CLUSTER, "", &self.name).patch(unlabel);
+        self.uses_grpc = false;
     }
 
     /// The same, or OCM's own if `TOWLINE_TEST_OCM_AGENT` names its `work` program. For tests of

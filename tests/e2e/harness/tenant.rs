@@ -6,8 +6,10 @@ use std::thread;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use towline_sandbox::User;
+use towline_schema::cluster::{GRPC, TRANSPORT_LABEL};
 
 use super::cluster::BARRIER;
+use super::work_store::is_everywhere;
 use super::{
     APPLICATION, Cluster, Daemon, Launch, Object, PLACEMENT_DECISION, Repo, Site, WORK, hub, spoke,
     towline, unique,
@@ -32,6 +34,7 @@ impl Tenant {
     pub(crate) fn new() -> Self {
         SHARED_HUB.get_or_init(|| {
             hub().ensure_namespace("towline");
+            hub().reset_work_store(is_everywhere());
             Mutex::new(hub_launch(hub(), "towline", SHARED_HUB_USER).start())
         });
         Self::on(hub(), SHARED_HUB_USER.into())
@@ -157,11 +160,13 @@ impl Tenant {
         super::passes::wait_until_idle(&self.hub_user, &["propagation"]);
     }
 
-    fn register(&self, site: Site) -> Site {
+    fn register(&self, mut site: Site) -> Site {
+        site.uses_grpc = self.hub.work_store().is_some();
+        let labels = site.uses_grpc.then(|| json!({TRANSPORT_LABEL: GRPC}));
         self.hub.apply(json!({
             "apiVersion": "cluster.open-cluster-management.io/v1",
             "kind": "ManagedCluster",
-            "metadata": {"name": site.name},
+            "metadata": {"name": site.name, "labels": labels},
             "spec": {"hubAcceptsClient": true},
         }));
         site
@@ -192,10 +197,14 @@ pub(super) fn hub_launch(cluster: &Cluster, namespace: &str, user: &str) -> Laun
             cluster.apply(object);
         }
     }
-    towline(["hub"])
+    let hub = towline(["hub"])
         .controller(user)
         .flag("--kubeconfig", cluster.kubeconfig_for(&User::unprivileged(user)))
-        .flag("--namespace", namespace)
+        .flag("--namespace", namespace);
+    match cluster.work_store() {
+        Some(store) => store.gateway.open_on(store.name_to(hub)),
+        None => hub,
+    }
 }
 
 fn decision_for(site: &Site) -> Value {

@@ -84,7 +84,7 @@ async fn probe(shared: &Shared, listener: &mut PgListener) -> Result<(), Trouble
          FROM work_head AS head"
     );
     const REWOUND: &str = "UPDATE work_head SET is_rewound = true
-        WHERE base = $1 AND version < $2 AND NOT is_rewound";
+        WHERE (base, version) < ($1, $2) AND NOT is_rewound";
     let seen = *shared.seen.lock();
     let probed = shared.trusted(query(PROBE).fetch_all(&mut *listener)).await;
     if let (Err(Trouble::InDoubt(Doubt::Rewound)), Some(seen)) = (&probed, seen) {

@@ -22,6 +22,7 @@ impl Campaign {
                 .map(|full| cluster.object(kind, namespace, full))
         };
         let (what, victim) = match choice {
+            0..4 if !self.can_reach_works() => return "no accident, as the works are away".into(),
             0..4 => ("work", named(site.hub, WORK, &site.name)),
             4..8 => ("record", named(site.spoke, APPLIED_WORK, "")),
             8..12 => ("copy", Some(self.copy(&name, index))),

@@ -71,6 +71,7 @@ impl Campaign {
 
     pub(super) fn heal(&mut self) {
         self.proxies.iter().for_each(Proxy::heal);
+        self.heal_the_store();
         for (daemon, _) in &mut self.processes {
             if !daemon.is_running() {
                 daemon.restart();

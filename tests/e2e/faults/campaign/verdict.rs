@@ -8,7 +8,8 @@ impl Campaign {
     pub(super) fn converge(&self) {
         eventually("the fleet converges", || {
             assert_eq!(self.ledger.lock().violations, [""; 0]);
-            let works = self.tenant.hub.list(WORK, "");
+            let works = RUNTIME.block_on(self.tenant.hub.try_list(&WORK, ""));
+            let works = works.map_err(|error| error.to_string())?;
             let difference = self.difference(&works).or_else(|| self.rollout_difference());
             if works.iter().any(|work| work["spec"].to_string().contains("ReadOnly")) {
                 self.command("thaw --all");

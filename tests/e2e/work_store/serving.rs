@@ -1,0 +1,141 @@
+//! Replicas, commands and settings.
+
+use std::fs;
+
+use super::*;
+
+#[test]
+fn every_replica_serves_agents_and_any_may_die() {
+    let estate = Estate::take();
+    let electing = (estate.own.hub().without("--disable-leader-election"))
+        .flag("--leader-election-lease-duration", "4s")
+        .flag("--leader-election-renew-deadline", "3s")
+        .flag("--leader-election-retry-period", "500ms");
+    let mut leader = electing.clone().start();
+    leader.wait_for_log("became the leader");
+    let second = estate.store.gateway.beside();
+    let standby = second.start(electing);
+    let [east, west] = [(); 2].map(|()| estate.tenant.site());
+    let _east = east.agent().start();
+    let _west =
+        west.agent().flag("--workload-source-config", west.credential(second.address())).start();
+    let [web, db] = [("web", &east), ("db", &west)].map(|(name, site)| estate.deliver(name, site));
+    assert_eq!(estate.own.cluster.list_served(WORK, ""), [Value::Null; 0]);
+
+    // Neither listens for a moment, and each catches up without another list.
+    estate.store.sql(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'towline'",
+    );
+    db.assert_follows("v2");
+    standby.wait_for_log("the work store works again");
+
+    leader.kill();
+    standby.wait_for_log("became the leader");
+    db.assert_follows("v3");
+    db.report("Degraded");
+    web.set_revision("v2");
+    leader.restart();
+    web.copy.wait_for(REVISION, "v2");
+    web.assert_untouched("v2");
+
+    // One history, in which each replica has recorded its own time as the leader.
+    eventually("the history has both leaders' events", || {
+        let line = format!("history db -o json -n {}", estate.tenant.namespace);
+        let events = estate.command(&line).run().json()["events"].take();
+        let health = events.as_array().unwrap().iter().filter_map(|it| it["health"].as_str());
+        let mut health: Vec<_> = health.filter(|it| *it != "Unknown").collect();
+        health.dedup();
+        if health == ["Healthy", "Degraded"] { Ok(()) } else { Err(events.clone()) }
+    });
+}
+
+#[test]
+fn commands_reach_the_works_through_the_hub_by_their_users_rights_or_else_directly() {
+    let estate = Estate::take();
+    let mut hub = estate.own.hub().start();
+    let site = estate.tenant.site();
+    let _agent = site.agent().start();
+    let web = estate.deliver("web", &site);
+    let key = format!("{}/{}", site.name, estate.tenant.work_of(&web.app, &site).name());
+    let table = estate.command("works list").run().success();
+    let row = format!("postgres Application {}/web True True", estate.tenant.namespace);
+    assert!(table.split_whitespace().collect::<Vec<_>>().join(" ").contains(&row), "{table}");
+    let get = estate.command("works get").arg(&key);
+    assert!(get.clone().run().success().contains("targetRevision: v1"));
+    let typo = estate.command("works get").arg(format!("{key}x")).run().failure();
+    assert!(typo.contains("did you mean web-"), "{typo}");
+
+    let (user, works) = (unique("reader"), "work.open-cluster-management.io");
+    let rule = |group, resource, verbs| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+    let mut rules = vec![
+        rule("cluster.open-cluster-management.io", "managedclusters", json!(["list"])),
+        rule("argoproj.io", "*", json!(["get", "list"])),
+        rule(works, "manifestworks", json!(["get", "list"])),
+    ];
+    let kubeconfig = estate.own.cluster.kubeconfig_for(&User::unprivileged(&user));
+    let as_reader = |line: &str, rules: &[Value], words: &str| {
+        estate.own.cluster.grant(&user, json!(rules));
+        eventually(&format!("{line} says {words:?}"), || {
+            let output = estate.command(line).env("KUBECONFIG", &kubeconfig).run();
+            if format!("{output:?}").contains(words) { Ok(()) } else { Err(output) }
+        });
+    };
+    as_reader("works list", &rules, "a binding to the role towline-asker");
+    rules.push(rule("coordination.k8s.io", "leases", json!(["create", "watch", "delete"])));
+    as_reader("works list", &rules, "postgres");
+    as_reader("works recover --yes", &rules, "cannot update manifestworks in all namespaces");
+    web.app.patch(json!({"metadata": {"labels": null}}));
+    estate
+        .tenant
+        .work_of(&web.app, &site)
+        .wait("it is frozen", |it| it.to_string().contains("ReadOnly"));
+    let release = format!("release web --yes -n {}", estate.tenant.namespace);
+    as_reader(
+        &release,
+        &rules,
+        &format!("manifestworks in namespace {}; grant that user", site.name),
+    );
+
+    hub.kill();
+    let refusal = get.clone().run().failure();
+    assert!(refusal.contains("without --work-store they are reached through the hub"), "{refusal}");
+    assert_eq!(
+        estate.store.name_to(get).flag("--output", "json").run().json()["kind"],
+        "ManifestWork"
+    );
+}
+
+#[test]
+fn a_hub_says_what_is_wrong_with_its_settings_and_never_shows_the_password() {
+    let estate = Estate::take();
+    let (hub, dir) = (estate.own.hub(), tempfile::tempdir().unwrap());
+    let (password, file) = (estate.store.postgres.password(), dir.path().join("password"));
+    let exposed = estate.store.postgres.url().replacen('@', &format!(":{password}@"), 1);
+    for (launch, words) in [
+        (hub.clone().flag("--work-store", exposed), "it holds a password"),
+        (hub.clone().flag("--work-store", "db:5432"), "write it like postgres://"),
+        (hub.clone().flag("--work-store-password-file", &file), "cannot read"),
+        (hub.clone().without("--grpc-listen"), "needs --grpc-listen"),
+    ] {
+        let refusal = launch.run().failure();
+        assert!(refusal.contains(words) && !refusal.contains(password), "{refusal}");
+    }
+
+    fs::write(&file, "wrong").unwrap();
+    let mut running = hub.clone().flag("--work-store-password-file", &file).start();
+    running.wait_for_log("password authentication failed");
+    fs::write(&file, format!("\u{feff}{password}\r\n")).unwrap();
+    let site = estate.tenant.site();
+    let _agent = site.agent().start();
+    let web = estate.deliver("web", &site);
+    assert!(!running.logs().contains(password));
+
+    running.kill();
+    let refusal = hub.without("--work-store").run().failure();
+    assert!(
+        refusal.contains(&format!("cluster {} has its works in PostgreSQL", site.name)),
+        "{refusal}"
+    );
+    assert_eq!(estate.own.cluster.list_served(WORK, ""), [Value::Null; 0]);
+    web.assert_untouched("v1");
+}
