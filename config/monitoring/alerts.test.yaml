@@ -35,6 +35,7 @@ tests:
       - {series: 'towline_rollouts{state="NeedsApproval"}', values: 1x90}
       - {series: 'towline_notifications_total{result="dropped"}', values: 0x60 1x30}
       - {series: towline_history_failing, values: 1x90}
+      - {series: towline_work_store_failing, values: 1x90}
       - {series: towline_agent_hub_connected, values: 0x90}
       - {series: towline_agent_evictions_held, values: 1x90}
       - {series: towline_agent_store_failing, values: 1x90}
@@ -45,7 +46,7 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 90m
-        exp_samples: [{labels: "{}", value: 16}]
+        exp_samples: [{labels: "{}", value: 17}]
     alert_rule_test:
       - alertname: TowlineClustersSilent
         eval_time: 6m

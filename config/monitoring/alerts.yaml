@@ -78,13 +78,20 @@ groups:
         annotations:
           summary: Notifications have not reached their webhook
           description: The hub's log says why. Delivery is not affected.
+      - alert: TowlineWorkStoreFailing
+        expr: towline_work_store_failing == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The hub cannot use its PostgreSQL database
+          description: Its clusters get no changes, and report none. The hub's log says why.
       - alert: TowlineHistoryFailing
         expr: towline_history_failing == 1
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: The history is not being recorded
-          description: Check the volume of the hub's --state-dir. Delivery is not affected.
+          description: Check the volume of the hub's --state-dir, or its --work-store.
 
   - name: towline-agent
     rules:

@@ -54,7 +54,8 @@ fn the_command_the_bases_and_the_chart_agree() {
     ] {
         let mut expected = printed(&[flag]);
         expected.remove("Namespace towline");
-        assert!(expected["StatefulSet towline-hub"].to_string().contains(flag));
+        let passed = flag.replace("postgres", "work-store");
+        assert!(expected["StatefulSet towline-hub"].to_string().contains(&passed));
         assert_eq!(objects(&helm_template(&["-n", "towline", "--set", value])), expected);
     }
 
