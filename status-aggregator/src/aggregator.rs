@@ -3,7 +3,7 @@
 use towline_runtime::{Client, Shutdown};
 use towline_switch::{States, Switch};
 
-use crate::{Board, metrics, reflect::Reflector, report::Reporter};
+use crate::{Board, metrics, reflect::Reflector, report::Reporter, rush::Rush};
 
 /// Writes a board's standings to the hub. Only the leader runs it.
 pub struct Aggregator {
@@ -16,10 +16,11 @@ pub struct Aggregator {
 impl Aggregator {
     /// Starts to follow the board. Nothing is written until [`Aggregator::run`].
     pub fn new(client: &Client, board: &Board, switch: &Switch) -> Self {
+        let rush = Rush::on(board);
         Self {
             board: board.clone(),
-            reflector: Reflector::new(board, switch),
-            reporter: Reporter::new(client, board, switch),
+            reflector: Reflector::new(board, switch, rush.clone()),
+            reporter: Reporter::new(client, board, switch, rush),
             switch: switch.clone(),
         }
     }

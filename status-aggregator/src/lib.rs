@@ -20,6 +20,7 @@ mod position;
 mod reflect;
 mod report;
 mod rollout;
+mod rush;
 mod standing;
 #[cfg(test)]
 mod testing;

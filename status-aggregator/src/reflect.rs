@@ -19,6 +19,7 @@ use self::plan::{Step, plan};
 use crate::{
     Board,
     gate::{GatedQueue, Needs, model_of},
+    rush::{LULL, Rush},
 };
 
 const WORKERS: usize = 4;
@@ -29,10 +30,11 @@ const REPAIR_AFTER: Duration = Duration::from_secs(1);
 pub(crate) struct Reflector {
     board: Board,
     pending: GatedQueue,
+    rush: Rush,
 }
 
 impl Reflector {
-    pub(crate) fn new(board: &Board, switch: &Switch) -> Self {
+    pub(crate) fn new(board: &Board, switch: &Switch, rush: Rush) -> Self {
         let pending = GatedQueue::new("application-status", switch);
         let on_change = pending.clone();
         board.subscribe(move |_, new| {
@@ -46,7 +48,7 @@ impl Reflector {
                 queue.add_after(app.key(), REPAIR_AFTER);
             }
         });
-        Self { board: board.clone(), pending }
+        Self { board: board.clone(), pending, rush }
     }
 
     pub(crate) fn revisit_all(&self) {
@@ -63,7 +65,11 @@ impl Reflector {
         let Some((application, standing)) = applications.get(&key).zip(self.board.get(&key)) else {
             return Ok(Next::Idle);
         };
-        let writes = match plan(&application, &standing, Timestamp::now()) {
+        let now = Timestamp::now();
+        let writes = match plan(&application, &standing, now) {
+            _ if self.rush.goes_before(&application, &standing, now) => {
+                return Ok(Next::After(LULL));
+            }
             Step::Wait(delay) => return Ok(Next::After(delay)),
             Step::Write(writes)
                 if !writes.is_empty()

@@ -12,6 +12,7 @@ use std::{
 };
 
 pub(crate) use build::summarize;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use towline_runtime::{Api, Cache, Client, Error, Next, Preconditions, Scope, Shutdown};
@@ -30,6 +31,7 @@ use self::{
 use crate::{
     Board, Standing,
     gate::{GatedQueue, Needs, model_of},
+    rush::{LULL, Rush},
 };
 
 const WORKERS: usize = 8;
@@ -39,18 +41,20 @@ pub(crate) struct Reporter {
     reports: Cache<Report>,
     sets: Cache<ApplicationSet>,
     pending: GatedQueue,
+    rush: Rush,
     paces: Mutex<HashMap<ObjectKey, Pace>>,
     /// Sets that are known to have been deleted, and whose Applications may still linger.
     deleted_sets: Arc<Mutex<HashSet<ObjectKey>>>,
 }
 
 impl Reporter {
-    pub(crate) fn new(client: &Client, board: &Board, switch: &Switch) -> Self {
+    pub(crate) fn new(client: &Client, board: &Board, switch: &Switch, rush: Rush) -> Self {
         let reporter = Self {
             board: board.clone(),
             reports: Cache::start(Api::new(client), Scope::all()),
             sets: Cache::start(Api::new(client), Scope::all()),
             pending: GatedQueue::new("reports", switch),
+            rush,
             paces: Mutex::default(),
             deleted_sets: Arc::default(),
         };
@@ -101,6 +105,9 @@ impl Reporter {
             return Ok(Next::After(pause));
         }
         let (members, live) = (self.board.of_set(&key), self.reports.get(&key));
+        if live.is_none() && self.can_wait(&members) {
+            return Ok(Next::After(LULL));
+        }
         let set = self.sets.get(&key);
         let owner = match &set {
             Some(set) => Owner::Present(set),
@@ -120,6 +127,16 @@ impl Reporter {
             self.paces.lock().entry(key).or_default().wrote(members.len(), Instant::now());
         }
         Ok(Next::Idle)
+    }
+
+    /// Whether a set's first report would only say that all is on its way.
+    fn can_wait(&self, members: &[Arc<Standing>]) -> bool {
+        let (applications, now) = (&self.board.sources().applications, Timestamp::now());
+        let can_wait = |member: &Arc<Standing>| {
+            let application = applications.get(&member.key());
+            application.is_some_and(|it| self.rush.goes_before(&it, member, now))
+        };
+        !members.is_empty() && members.iter().all(can_wait)
     }
 
     /// The models under which a report may be written. An empty one could be of either.

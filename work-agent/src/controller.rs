@@ -90,7 +90,7 @@ impl WorkAgent {
                 queue: queue.clone(),
             },
             remover,
-            reporter: Reporter::new(works.clone(), store.clone()),
+            reporter: Reporter::new(works.clone(), store.clone(), queue.clone()),
             hub_probe: HubProbe::new(spoke),
             examiner: options.report_pods.then(|| Examiner::new(spoke)),
             max_json_raw: options.max_json_raw,
