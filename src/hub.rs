@@ -26,7 +26,7 @@ use towline_schema::{meta::ObjectKey, pull::wire::HUB_LEASE};
 use towline_status_aggregator::{Aggregator, Board, Dashboard, Position, Sources};
 use towline_switch::Switch;
 
-use self::store::Store;
+use self::store::WorkStore;
 
 pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let shutdown = shutdown_on_signal()?;
@@ -41,14 +41,15 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let server = args.dashboard.bind(args.listen()).await?;
     tracing::info!(server = client.server(), namespace, listen = %server.address(), "starting the hub");
 
-    let store = shutdown.run_until_cancelled(Store::add_to(&client, &namespace, &args)).await;
+    let store = shutdown.run_until_cancelled(WorkStore::add_to(&client, &namespace, &args)).await;
     let Some(store) = store.transpose()? else { return Ok(()) };
     // A standby fills its caches too, so that it can take over at once.
     let caches = Caches::start(&client);
     let gateway = args.grpc.bind(&client, &caches.works).await?;
     let Caches { applications, works, clusters, .. } = caches.clone();
     let all_sets = Cache::start(Api::new(&client), Scope::all());
-    let sources = Sources::new(&client, applications, works, clusters);
+    let mut sources = Sources::new(&client, applications, works, clusters);
+    sources.store_note = store.note();
     let board = Board::new(sources.with_sets(all_sets.clone()));
     let history =
         store.history(args.dashboard.retention(args.state_dir.clone().filter(|_| !args.dry_run)));
@@ -58,6 +59,8 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let probes = probes({
         let caches = caches.clone();
         move || match caches.first_attempt().now_or_never() {
+            // A replica whose database fails must still be sent its agents' heartbeats.
+            _ if caches.synced_but_for_a_failing_store().now_or_never().is_some() => Ok(()),
             Some(listed) => listed.map_err(|error| error.to_string()),
             None => Err("still listing the hub's objects".into()),
         }
@@ -88,10 +91,10 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     };
     let lead = lead.inspect(|_| shutdown.cancel());
     let record = history.run(&board, &position, &shutdown);
-    let (tend, pushes) = (store.tend(&board, &shutdown), OptionFuture::from(pushes));
+    let (tend, pushes) = (store.tend(&caches, &shutdown), OptionFuture::from(pushes));
     tokio::select! {
         biased;
-        error = store.blindness(&caches.clusters) => Err(error),
+        error = store.blindness(&caches) => Err(error),
         (result, ..) = join4(lead, record, Box::pin(tend), Box::pin(pushes)) => result,
         _ = join3(serve, dashboard.follow(), Box::pin(gateway)) => bail!("stopped listening"),
         () = client.moved() => bail!("the kubeconfig now names another server; exiting, so that a restart can follow it"),

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use anyhow::Context;
 use clap::Args;
 use towline_runtime::{Client, store::Store};
-use towline_work_store::{Address, Database, Homes, PASSWORD_VARIABLE, ThroughHub};
+use towline_work_store::{Address, Database, Homes, PASSWORD_VARIABLE, ThroughHub, find_note};
 
 use crate::flags::secret;
 
@@ -43,10 +43,13 @@ impl StoreArgs {
     /// Lets a command's client reach the works in the database: directly if that is named, and else
     /// by questions to the hub in `namespace`.
     pub(crate) async fn add_to(&self, hub: &Client, namespace: &str) -> anyhow::Result<Way> {
-        Ok(match self.address().await? {
-            Some(address) => Way::Direct(Homes::add_to(hub, &Database::open(address))),
-            None => Way::ThroughHub(ThroughHub::add_to(hub, namespace)),
-        })
+        // The variable may be set for another hub than this one, which has no database.
+        if let Some(address) = self.address().await?
+            && let Some(seen) = find_note(hub).await?.and_then(|note| note.seen)
+        {
+            return Ok(Way::Direct(Homes::add_to(hub, &Database::open(address, seen))));
+        }
+        Ok(Way::ThroughHub(ThroughHub::add_to(hub, namespace)))
     }
 }
 

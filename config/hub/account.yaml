@@ -29,7 +29,7 @@ rules:
     verbs: [get, list, watch, update]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [towline-stood-aside, towline-brake, towline-notified, towline-work-store]
+    resourceNames: [towline-stood-aside, towline-brake, towline-notified]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,19 +1,19 @@
 -- One row, which every write locks. So versions have no gaps, and commit in their order.
 CREATE TABLE work_head (
-    is_only      boolean PRIMARY KEY DEFAULT true CHECK (is_only),
-    -- The version at which this line of changes began: the time, in microseconds since the epoch.
-    base         bigint NOT NULL,
-    version      bigint NOT NULL,
+    is_only    boolean PRIMARY KEY DEFAULT true CHECK (is_only),
+    -- Tells this database from other hubs'.
+    id         bigint NOT NULL,
+    -- The version at which it was made or recovered: the time, in microseconds since the epoch.
+    base       bigint NOT NULL,
+    version    bigint NOT NULL,
     -- How many rows `works` should have.
-    works        bigint NOT NULL DEFAULT 0,
-    -- Whether the line began with `towline works recover`.
-    is_recovered boolean NOT NULL DEFAULT false,
+    works      bigint NOT NULL DEFAULT 0,
     -- Whether a hub has seen a later version than this.
-    is_rewound   boolean NOT NULL DEFAULT false
+    is_rewound boolean NOT NULL DEFAULT false
 );
 
-INSERT INTO work_head (base, version)
-SELECT now, now FROM (SELECT (extract(epoch FROM now()) * 1000000)::bigint AS now) AS clock;
+INSERT INTO work_head (id, base, version)
+SELECT now, now, now FROM (SELECT (extract(epoch FROM now()) * 1000000)::bigint AS now) AS clock;
 
 CREATE TABLE works (
     cluster text COLLATE "C" NOT NULL,

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures::future::{OptionFuture, join, join3};
+use futures::future::{OptionFuture, join3};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
@@ -36,8 +36,11 @@ use crate::{
 
 /// When to look again if a live read contradicts the caches, and no event has come by then.
 const CACHE_LAG: Duration = Duration::from_millis(250);
+/// When a deletion looks again for the work store.
+const UNLISTED_WAIT: Duration = Duration::from_secs(5);
 
-/// Delivers Applications until shutdown. It begins once every cache has synced.
+/// Delivers Applications until shutdown. It begins once every cache has synced. If the work store
+/// fails before that, it begins with the clusters that do not use it.
 pub async fn run(
     client: &Client,
     caches: &Caches,
@@ -59,12 +62,19 @@ pub async fn run(
             agenda.add_everything(caches, Priority::Normal);
         }
     };
+    let catch_up = async {
+        if !caches.works.is_synced() {
+            caches.works.synced().await;
+            orders.send_all(caches).await;
+            agenda.add_everything(caches, Priority::Background);
+        }
+    };
     let follow_routes = fleet.routes.as_ref().map(|routes| routes.follow(caches, agenda));
     let passes = agenda.queue.run(options.workers, shutdown, |key| controller.reconcile(key));
     let credentials = courier.as_ref().map(|it| Box::pin(it.run(fleet, switch, agenda, shutdown)));
     tokio::select! {
         _ = join3(Box::pin(orders.run(fleet, switch, shutdown)), passes, OptionFuture::from(credentials)) => {}
-        _ = join(follow_switch, OptionFuture::from(follow_routes)) => {}
+        _ = join3(follow_switch, Box::pin(catch_up), OptionFuture::from(follow_routes)) => {}
     }
 }
 
@@ -125,7 +135,7 @@ impl Controller {
 
     async fn prepare(&self) {
         let caches = &self.fleet.caches;
-        caches.synced().await;
+        caches.synced_but_for_a_failing_store().await;
         if let Some(routes) = &self.fleet.routes {
             // The caches report their own failures, and labelled Applications do without them.
             drop(routes.first_attempt().await);
@@ -136,7 +146,8 @@ impl Controller {
         let counted = self.brake_store.load().await;
         let works = caches.works.all();
         let existing: HashSet<_> = works.iter().map(|work| work.uid_str()).collect();
-        self.brake.lock().restore(counted, |work| existing.contains(work));
+        let may_exist = |work: &str| existing.contains(work) || !caches.works.is_synced();
+        self.brake.lock().restore(counted, may_exist);
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
@@ -144,6 +155,9 @@ impl Controller {
         // Nothing awaits between asking the brake and telling it, and all passes share one task.
         // So two deletions can never both be taken for the last one that is allowed.
         let seen = self.observe(&key);
+        if !self.has_listed_works_of(&seen) {
+            return Ok(Next::Idle);
+        }
         let plan = plan(&seen);
         let is_cancelled = self.tell_brake(&key, &plan);
         if !plan.actions.is_empty() {
@@ -176,12 +190,21 @@ impl Controller {
         Ok(plan.wake.map_or(Next::Idle, Next::After))
     }
 
+    fn has_listed_works_of(&self, seen: &Observed) -> bool {
+        let target = seen.app.stored().and_then(pull::target).map(|target| target.cluster);
+        let others = seen.works.iter().filter_map(|it| it.work.metadata.namespace.as_deref());
+        others.chain(target).all(|cluster| self.fleet.caches.works.has_listed(cluster))
+    }
+
     fn observe(&self, key: &ObjectKey) -> Observed {
         let mut deleted = self.deleted.lock();
         let absence = deleted.get(key).cloned().map_or(Presence::Missing, Presence::SeenDeleted);
         let mut seen = self.fleet.observe(key, &self.switch.states(), absence, |work| {
             if self.braked.count(&key.namespace) > 0 {
                 return Clearance::Hold;
+            } else if !self.fleet.caches.works.is_synced() {
+                // Holds that keep the brake engaged may be among the works that are not listed.
+                return Clearance::Settling(UNLISTED_WAIT);
             }
             self.brake.lock().clearance(&key.namespace, work.uid_str(), Instant::now())
         });

@@ -56,8 +56,14 @@ impl Caches {
 
     /// Waits until every kind has been listed, however long that takes.
     pub async fn synced(&self) {
-        self.applications.synced().await;
         self.works.synced().await;
+        self.synced_but_for_a_failing_store().await;
+    }
+
+    /// The same, but it does not wait for a work store that fails.
+    pub async fn synced_but_for_a_failing_store(&self) {
+        self.applications.synced().await;
+        self.works.synced_but_for_a_failing_store().await;
         self.clusters.synced().await;
         self.projects.synced().await;
         self.decisions.synced().await;

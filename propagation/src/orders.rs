@@ -114,6 +114,9 @@ impl Orders {
     ) -> Result<Next, Error> {
         let (event, states) = (self.agenda.take_event(&key), switch.states());
         let works = &fleet.caches.works;
+        if !works.has_listed(&key.namespace) {
+            return Ok(Next::Idle);
+        }
         let live = works.get(&key);
         // OCM's agent holds an order by its finalizer, and a namesake is somebody else's.
         if live.as_ref().is_some_and(|it| it.is_deleting() || !FreezeOrder::is_carried_by(it)) {

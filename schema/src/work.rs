@@ -3,6 +3,7 @@
 mod config;
 mod errand;
 mod status;
+mod store_note;
 pub mod wire;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use status::*;
+pub use store_note::{StoreFailure, StoreMark, StoreNote};
 
 use crate::json::RawJson;
 

@@ -7,7 +7,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 use towline_runtime::{Api, Scope};
 use towline_schema::{cluster::ManagedCluster, meta::Meta, text::some_of};
-use towline_work_store::{Destination, ThroughHub, move_works};
+use towline_work_store::{Destination, ThroughHub, find_note, move_works};
 
 use super::common::Common;
 
@@ -70,6 +70,10 @@ impl WorksArgs {
 impl MoveArgs {
     async fn run(mut self, common: &Common) -> anyhow::Result<()> {
         let (hub, way) = common.connect_with_store().await?;
+        ensure!(
+            find_note(&hub).await?.is_some(),
+            "the hub has no database; start it with --work-store"
+        );
         let (to, place) = match self.to {
             Home::Kube => (Destination::Kube, "the API server"),
             Home::Postgres => (Destination::Postgres, "PostgreSQL"),
@@ -105,7 +109,8 @@ impl MoveArgs {
 async fn recover(common: &Common) -> anyhow::Result<()> {
     let hub = common.connect().await?;
     common.confirm(
-        "Give up on a later state of the work store, and FREEZE every Application's work in it?",
+        "The works in the database will be FROZEN. Those that it lacks will be made anew, which \
+         OVERWRITES edits on their clusters once the switch is on. Recover it?",
     )?;
     let store = ThroughHub::add_to(&hub, common.asking_namespace(&hub));
     let done = store.recover().await.map_err(|it| anyhow!(it)).context("nothing was recovered")?;

@@ -7,6 +7,7 @@ use tokio::sync::Notify;
 use towline_runtime::{Api, Cache, Client, Error, Scope};
 use towline_schema::{
     argo::{Application, ApplicationSet},
+    cluster::ManagedCluster,
     meta::{Meta, ObjectKey},
     mirror::{self, Mirror},
     pull::{
@@ -93,14 +94,17 @@ impl Survey {
             .as_ref()
             .map_or_else(Scope::all, |subject| works_of(subject, &applications, span));
         let works = Cache::start(Api::new(&client), works);
-        let clusters = Cache::start(Api::new(&client), Scope::all());
+        let clusters = Cache::<ManagedCluster>::start(Api::new(&client), Scope::all());
         works.first_attempt().await?;
         clusters.first_attempt().await?;
         let replica_sets = match replica_sets {
             Some(sets) => sets.first_attempt().await.ok().map(|()| sets),
             None => None,
         };
-        let board = Board::new(Sources::new(&client, applications, works, clusters));
+        let has_store = clusters.all().iter().any(|cluster| cluster.has_stored_works());
+        let mut sources = Sources::new(&client, applications, works, clusters);
+        sources.store_note = has_store.then(|| towline_work_store::follow_note(&client));
+        let board = Board::new(sources);
         board.fill().await;
         let survey = Self { client, board, sets, replica_sets, set_changes, subject, kind };
         survey.require_subject().await?;

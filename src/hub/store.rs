@@ -1,27 +1,28 @@
 //! The hub's database, or the care that a hub without one must take.
 
-use std::{convert::Infallible, future::pending};
+use std::{convert::Infallible, future::pending, sync::Arc};
 
 use anyhow::{anyhow, ensure};
-use tokio::sync::mpsc;
+use tokio::sync::Notify;
+use towline_propagation::Caches;
 use towline_runtime::{Cache, Client, Shutdown};
 use towline_schema::{
-    cluster::{HOME_LABEL, ManagedCluster},
-    meta::Meta,
+    cluster::HOME_LABEL,
+    work::{ManifestWork, StoreNote},
 };
-use towline_status_aggregator::{Access, Board, History, Retention};
+use towline_status_aggregator::{Access, History, Retention};
 use towline_work_store::Steward;
 
 use super::HubArgs;
 
-pub(super) enum Store {
+pub(super) enum WorkStore {
     Database(Box<Steward>),
     /// A dry run reaches it as a command does.
     Borrowed,
     None,
 }
 
-impl Store {
+impl WorkStore {
     /// It must come before the first cache of works.
     pub(super) async fn add_to(
         hub: &Client,
@@ -49,13 +50,17 @@ impl Store {
         }
     }
 
+    pub(super) fn note(&self) -> Option<Cache<ManifestWork>> {
+        match self {
+            Self::Database(steward) => Some(steward.note().clone()),
+            _ => None,
+        }
+    }
+
     /// What every replica does, until shutdown.
-    pub(super) async fn tend(&self, board: &Board, shutdown: &Shutdown) {
+    pub(super) async fn tend(&self, caches: &Caches, shutdown: &Shutdown) {
         if let Self::Database(steward) = self {
-            tokio::select! {
-                () = steward.run(&board.sources().clusters, shutdown) => {}
-                never = board.follow_store(steward.complaints()) => match never {},
-            }
+            steward.run(&caches.clusters, &caches.works, shutdown).await;
         }
     }
 
@@ -67,24 +72,29 @@ impl Store {
         }
     }
 
-    /// Returns if this hub is blind to some cluster's works. It would make them again in the API
-    /// server, as if they had never been frozen or held.
-    pub(super) async fn blindness(&self, clusters: &Cache<ManagedCluster>) -> anyhow::Error {
+    /// Returns if this hub is blind to some works. It would make them again in the API server, as
+    /// if they had never been frozen or held.
+    pub(super) async fn blindness(&self, caches: &Caches) -> anyhow::Error {
         if !matches!(self, Self::None) {
             return pending().await;
         }
-        let (tell, mut found) = mpsc::channel(1);
-        clusters.subscribe(move |_, new| {
-            drop(
-                new.filter(|it| it.has_stored_works())
-                    .map(|it| tell.try_send(it.name().to_owned())),
-            );
+        let found = Arc::new(Notify::new());
+        let [by_label, by_note] = [(); 2].map(|()| Arc::clone(&found));
+        caches.clusters.subscribe(move |_, new| {
+            new.filter(|cluster| cluster.has_stored_works()).inspect(|_| by_label.notify_one());
         });
-        let Some(cluster) = found.recv().await else { return pending().await };
+        caches.works.subscribe(move |_, new| {
+            new.and_then(StoreNote::of)
+                .filter(StoreNote::has_works)
+                .inspect(|_| by_note.notify_one());
+        });
+        found.notified().await;
         anyhow!(
-            "cluster {cluster} has its works in PostgreSQL; start the hub with --work-store. If \
-             that database is gone for good, run `kubectl label managedclusters --all {HOME_LABEL}-`, \
-             and the hub makes all works anew"
+            "some works are in PostgreSQL; start the hub with --work-store. If that database is \
+             gone for good, run `kubectl label managedclusters --all {HOME_LABEL}-` and `kubectl \
+             delete manifestworks -A --field-selector metadata.name={}`, and the hub makes all \
+             works anew",
+            StoreNote::NAME
         )
     }
 }

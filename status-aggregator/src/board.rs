@@ -17,10 +17,9 @@ use towline_schema::{
     meta::{Meta, ObjectKey},
     mirror::Mirror,
     pull::{self, PullWork, Target},
-    work::ManifestWork,
+    work::{ManifestWork, StoreFailure},
 };
 
-use self::outage::Outage;
 use crate::{
     HeldDeletion,
     rollout::{Chart, RollingSet},
@@ -41,6 +40,8 @@ pub struct Sources {
     pub heartbeats: Cache<Lease>,
     /// The sets, if their rollouts are to be told of. No standing depends on them.
     pub sets: Option<Cache<ApplicationSet>>,
+    /// The hub's note on its work store, if it has one.
+    pub store_note: Option<Cache<ManifestWork>>,
 }
 
 impl Sources {
@@ -53,7 +54,7 @@ impl Sources {
     ) -> Self {
         let in_every_namespace = Scope::object(&ObjectKey::cluster_scoped(HEARTBEAT_LEASE));
         let heartbeats = Cache::start(Api::new(client), in_every_namespace);
-        Self { applications, works, clusters, heartbeats, sets: None }
+        Self { applications, works, clusters, heartbeats, sets: None, store_note: None }
     }
 
     /// Adds the sets.
@@ -75,7 +76,7 @@ struct Shared {
     applications_by_cluster: Index<String, Application>,
     held_works: Index<(), ManifestWork>,
     state: Mutex<State>,
-    outage: Mutex<Option<Outage>>,
+    outage: Mutex<Option<StoreFailure>>,
     changed: watch::Sender<()>,
     filled: OnceCell<()>,
 }
@@ -120,8 +121,11 @@ impl Board {
             sources.applications.synced().await;
             sources.works.synced().await;
             sources.clusters.synced().await;
-            // The cache reports its own failure, and the board can do without it.
+            // These caches report their own failures, and the board can do without them.
             drop(sources.heartbeats.first_attempt().await);
+            if let Some(note) = &sources.store_note {
+                drop(note.first_attempt().await);
+            }
             Shared::follow(&self.0);
         };
         self.0.filled.get_or_init(follow).await;
@@ -236,7 +240,10 @@ fn handler<T>(
 
 impl Shared {
     fn follow(shared: &Arc<Self>) {
-        let Sources { applications, works, clusters, heartbeats, .. } = &shared.sources;
+        let Sources { applications, works, clusters, heartbeats, store_note, .. } = &shared.sources;
+        if let Some(note) = store_note {
+            note.subscribe(handler(shared, |board, _, new| board.note_changed(new)));
+        }
         applications.subscribe(handler::<Application>(shared, |board, old, new| {
             new.or(old).into_iter().for_each(|app| board.update(app.key()));
         }));
@@ -300,8 +307,8 @@ impl Shared {
             Some(it) => (judge_mirror(Evidence { work: None, ..seen }, it.original.clone()), None),
             None => judge(seen, tenure),
         };
-        if let (Some(outage), Some(work), Some(cluster)) = (&*self.outage.lock(), work, cluster) {
-            outage.obscure(&mut standing, work, cluster);
+        if let Some((work, cluster)) = work.zip(cluster) {
+            self.heed_outage(&mut standing, work, cluster);
         }
         Some(Row { standing: Arc::new(standing), tenure })
     }

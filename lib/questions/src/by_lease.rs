@@ -21,7 +21,7 @@ use towline_schema::{
     question::{
         Cause, Refusal, Request,
         wire::{
-            LABEL, POLICY,
+            LABEL, NAME_PREFIX, POLICY,
             annotation::{ANSWER, ASKER, ASKER_GROUPS},
         },
     },
@@ -176,7 +176,8 @@ pub async fn answer_commands<'a, Q: Topic>(
         }
         envelope::withdraw(&api, &lease.key(), lease.uid_str()).await;
     };
-    serve(&leases, |_| true, tend).await
+    // An agent may update its heartbeat's Lease, but must not get to ask by it.
+    serve(&leases, |lease| lease.name().starts_with(NAME_PREFIX), tend).await
 }
 
 fn asker(lease: &Lease) -> UserInfo {

@@ -109,11 +109,6 @@ impl<T> Api<T> {
         Ok(self.page(scope, 1, "").await?.metadata.resource_version)
     }
 
-    /// Whether the API server has any object in a scope.
-    pub async fn has_any(&self, scope: &Scope) -> Result<bool, Error> {
-        Ok(self.page(scope, 1, "").await?.items.is_some_and(|items| !items.is_empty()))
-    }
-
     /// Deletes an object, leaving its dependents to the garbage collector. Absence is success.
     pub async fn delete(
         &self,
@@ -226,6 +221,14 @@ impl<T: DeserializeOwned> Api<T> {
         }
     }
 
+    /// Any one of the API server's objects in a scope. It comes from the server's own cache, which
+    /// may lag a little, and spares etcd a search.
+    pub async fn any(&self, scope: &Scope) -> Result<Option<T>, Error> {
+        let call = self.collection_call("list", scope, "limit=1&resourceVersion=0")?;
+        let first = send::<Page>(&self.client, call).await?.items.into_iter().flatten().next();
+        first.map(|item| item.parse().map_err(|cause| self.undecodable(&cause))).transpose()
+    }
+
     /// Reads every object in a scope. It fails rather than return some of them.
     pub async fn list(&self, scope: &Scope) -> Result<Vec<T>, Error> {
         self.list_where(scope, Some).await
@@ -247,7 +250,8 @@ impl<T: DeserializeOwned> Api<T> {
         let mut by_key = BTreeMap::new();
         let mut take =
             |key, item: RawJson| item.parse().map(|it| drop(by_key.insert(key, keep(it))));
-        // The server first, so that no object is missed on its way into the store.
+        // The server first, so that no object is missed on its way into the store. One on its way out
+        // can be, which is why only `get` proves absence.
         self.list_served(scope, |item| take(Identity::of(&item)?.key(), item)).await?;
         self.list_stored(scope, |key, item, _| take(key, item).map_err(malformed)).await?;
         Ok(by_key.into_values().flatten().collect())

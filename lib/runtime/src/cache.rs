@@ -132,6 +132,17 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
         self.wait_for(Health::is_synced).await;
     }
 
+    /// The same, but it does not wait for a store that fails. The caller must then go by
+    /// [`Self::has_listed`].
+    pub async fn synced_but_for_a_failing_store(&self) {
+        self.wait_for(Health::is_as_full_as_can_be).await;
+    }
+
+    /// After that wait, whether the cache has all the objects of a namespace.
+    pub fn has_listed(&self, namespace: &str) -> bool {
+        self.is_synced() || self.api.store_for(namespace).is_none()
+    }
+
     /// Waits until the cache follows the server, be it for the first time or again.
     pub async fn current(&self) {
         self.wait_for(|health| health.is_synced() && health.failure().is_none()).await;

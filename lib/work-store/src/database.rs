@@ -15,15 +15,15 @@ use sqlx::{PgPool, migrate::MigrateError, postgres::PgRow};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
-    time::timeout,
+    time::{Instant, timeout},
 };
 use towline_runtime::store::{Changes, Fault, Filter, Page, Reply, Store, Write};
-use towline_schema::{json::RawJson, meta::ObjectKey};
+use towline_schema::{json::RawJson, meta::ObjectKey, work::StoreMark};
 
 pub(crate) use self::link::{connect, migrate};
 use crate::{
     Address, edit,
-    head::{Doubt, Head, Mark},
+    head::{Doubt, Head},
 };
 
 /// The longest wait for any answer.
@@ -49,15 +49,15 @@ pub(crate) struct Shared {
     pub(crate) state: watch::Sender<State>,
     /// The last version that has been announced.
     latest: watch::Sender<i64>,
-    pub(crate) seen: Mutex<Option<Mark>>,
+    pub(crate) seen: Mutex<Option<StoreMark>>,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct State {
     /// `None` until the first attempt to connect has ended.
     link: Option<Result<PgPool, Trouble>>,
-    /// Why the last write failed, if it did. A full disk can still be read.
-    unwritable: Option<String>,
+    /// Why the last write failed, and when, if it did. A full disk can still be read.
+    unwritable: Option<(String, Instant)>,
 }
 
 /// Why the database cannot be used.
@@ -68,13 +68,13 @@ pub(crate) enum Trouble {
 }
 
 impl Database {
-    /// Starts to connect, for a command. The tables must be there already.
-    pub fn open(address: Address) -> Self {
-        Self::start(address, None, false)
+    /// Starts to connect, for a command. It is used only if it is the one that the hub has `seen`.
+    pub fn open(address: Address, seen: StoreMark) -> Self {
+        Self::start(address, Some(seen), false)
     }
 
     /// For a hub, which brings the tables up to date, and knows how far they had come.
-    pub(crate) fn start(address: Address, seen: Option<Mark>, migrates: bool) -> Self {
+    pub(crate) fn start(address: Address, seen: Option<StoreMark>, migrates: bool) -> Self {
         let (state, latest) = (watch::Sender::default(), watch::Sender::default());
         let shared = Arc::new(Shared { address, state, latest, seen: Mutex::new(seen) });
         let (mut tasks, (writes, jobs)) = (JoinSet::new(), mpsc::channel(writer::BATCH));
@@ -150,16 +150,16 @@ impl Shared {
     async fn trusted(
         &self,
         rows: impl Future<Output = Result<Vec<PgRow>, sqlx::Error>>,
-    ) -> Result<(Mark, Vec<PgRow>), Trouble> {
+    ) -> Result<(StoreMark, Vec<PgRow>), Trouble> {
         let seen = *self.seen.lock();
         let rows = rows.await?;
-        let head = Head::of(rows.first().ok_or(Trouble::InDoubt(Doubt::Empty))?)?;
+        let head = Head::of(rows.first().ok_or(Trouble::InDoubt(Doubt::Strange))?)?;
         let mark = head.judge(seen).map_err(Trouble::InDoubt)?;
         self.advance(mark);
         Ok((mark, rows))
     }
 
-    fn advance(&self, mark: Mark) {
+    fn advance(&self, mark: StoreMark) {
         let mut seen = self.seen.lock();
         *seen = seen.max(Some(mark));
         self.announce(mark.version);
@@ -168,6 +168,13 @@ impl Shared {
     fn announce(&self, version: i64) {
         self.latest
             .send_if_modified(|latest| std::mem::replace(latest, version.max(*latest)) < version);
+    }
+
+    fn note_write(&self, failure: Option<&Trouble>) {
+        if failure.is_some() || self.state.borrow().unwritable.is_some() {
+            let unwritable = failure.map(|trouble| (self.describe(trouble), Instant::now()));
+            self.state.send_modify(|state| state.unwritable = unwritable);
+        }
     }
 
     pub(crate) fn fault(&self, trouble: &Trouble) -> Fault {
@@ -189,7 +196,7 @@ impl Shared {
     pub(crate) fn complaint(&self) -> Option<String> {
         match &*self.state.borrow() {
             State { link: Some(Err(trouble)), .. } => Some(self.describe(trouble)),
-            State { unwritable, .. } => unwritable.clone(),
+            State { unwritable, .. } => unwritable.clone().map(|(why, _)| why),
         }
     }
 
@@ -207,7 +214,7 @@ impl From<sqlx::Error> for Trouble {
     fn from(error: sqlx::Error) -> Self {
         match error {
             sqlx::Error::Database(it) if it.code().is_some_and(|code| code == UNDEFINED_TABLE) => {
-                Self::InDoubt(Doubt::Empty)
+                Self::InDoubt(Doubt::Strange)
             }
             sqlx::Error::Database(refusal) => Self::Failing(refusal.message().into()),
             other => Self::Failing(towline_runtime::root_cause(&other)),

@@ -3,29 +3,21 @@
 //! An old work would undo later changes on its cluster, or finish a deletion that has since been
 //! taken back. So a database that has gone back in time is not read at all until a person recovers it.
 
-use serde::{Deserialize, Serialize};
 use sqlx::{Row, postgres::PgRow};
+use towline_schema::work::StoreMark;
 
 /// The columns that [`Head::of`] reads.
 macro_rules! head_columns {
     () => {
-        "head.base, head.version, head.is_recovered, head.is_rewound"
+        "head.id, head.base, head.version, head.works, head.is_rewound"
     };
 }
 pub(crate) use head_columns;
 
-/// How far a database has been seen to have come. A later line has a higher base.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Mark {
-    pub(crate) base: i64,
-    pub(crate) version: i64,
-}
-
 /// The row of `work_head`.
 #[derive(Clone, Copy)]
 pub(crate) struct Head {
-    pub(crate) mark: Mark,
-    is_recovered: bool,
+    mark: StoreMark,
     is_rewound: bool,
 }
 
@@ -33,7 +25,7 @@ pub(crate) struct Head {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Doubt {
     #[error("is empty, or is not the one that this hub has used")]
-    Empty,
+    Strange,
     #[error("has been restored to an older state")]
     Rewound,
     #[error("has {found} works where {written} were written")]
@@ -42,17 +34,17 @@ pub(crate) enum Doubt {
 
 impl Head {
     pub(crate) fn of(row: &PgRow) -> Result<Self, sqlx::Error> {
-        let mark = Mark { base: row.try_get("base")?, version: row.try_get("version")? };
-        let (is_recovered, is_rewound) = (row.try_get("is_recovered")?, row.try_get("is_rewound")?);
-        Ok(Self { mark, is_recovered, is_rewound })
+        let [id, base, version, works] =
+            ["id", "base", "version", "works"].map(|it| row.try_get(it));
+        let mark = StoreMark { id: id?, base: base?, version: version?, works: works? };
+        Ok(Self { mark, is_rewound: row.try_get("is_rewound")? })
     }
 
     /// `seen` must be from before the head was read, or a racing read could have passed it.
-    pub(crate) fn judge(self, seen: Option<Mark>) -> Result<Mark, Doubt> {
+    pub(crate) fn judge(self, seen: Option<StoreMark>) -> Result<StoreMark, Doubt> {
         match seen {
-            _ if self.is_rewound => Err(Doubt::Rewound),
-            Some(seen) if self.mark < seen => Err(Doubt::Rewound),
-            Some(seen) if self.mark.base != seen.base && !self.is_recovered => Err(Doubt::Empty),
+            Some(seen) if self.mark.id != seen.id => Err(Doubt::Strange),
+            _ if self.is_rewound || Some(self.mark) < seen => Err(Doubt::Rewound),
             _ => Ok(self.mark),
         }
     }
@@ -63,21 +55,23 @@ mod tests {
     use super::{Doubt::*, *};
 
     #[test]
-    fn only_the_same_line_or_a_recovered_one_is_trusted() {
-        let seen = Some(Mark { base: 100, version: 150 });
+    fn only_a_later_state_of_the_same_database_is_trusted() {
+        let mark = |(id, base, version)| StoreMark { id, base, version, works: 0 };
+        let seen = Some((7, 100, 150));
         let cases = [
-            ("first use", None, (100, 100), false, false, Ok(())),
-            ("unchanged", seen, (100, 150), false, false, Ok(())),
-            ("written by another replica", seen, (100, 170), false, false, Ok(())),
-            ("restored", seen, (100, 149), false, false, Err(Rewound)),
-            ("restored, as another replica has found", None, (100, 170), false, true, Err(Rewound)),
-            ("restored to before a recovery", seen, (50, 60), true, false, Err(Rewound)),
-            ("made anew", seen, (200, 200), false, false, Err(Empty)),
-            ("recovered", seen, (200, 200), true, false, Ok(())),
+            ("first use", None, (7, 100, 100), false, Ok(())),
+            ("unchanged", seen, (7, 100, 150), false, Ok(())),
+            ("written by another replica", seen, (7, 100, 170), false, Ok(())),
+            ("restored", seen, (7, 100, 149), false, Err(Rewound)),
+            ("restored, as another replica has found", None, (7, 100, 170), true, Err(Rewound)),
+            ("restored to before a recovery", seen, (7, 50, 60), false, Err(Rewound)),
+            ("another hub's", seen, (6, 50, 60), false, Err(Strange)),
+            ("made anew", seen, (8, 200, 200), false, Err(Strange)),
+            ("recovered", seen, (7, 200, 200), false, Ok(())),
         ];
-        for (name, seen, (base, version), is_recovered, is_rewound, expected) in cases {
-            let head = Head { mark: Mark { base, version }, is_recovered, is_rewound };
-            assert_eq!(head.judge(seen).map(drop), expected, "{name}");
+        for (name, seen, now, is_rewound, expected) in cases {
+            let head = Head { mark: mark(now), is_rewound };
+            assert_eq!(head.judge(seen.map(mark)).map(drop), expected, "{name}");
         }
     }
 }

@@ -5,11 +5,12 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 use towline_runtime::{
     Api, Cache, Client, Error,
-    store::{Changes, Fault, Filter, Page, Reply, Store, Write},
+    store::{Changes, Fault, Filter, Page, Reply, Store, Write, is_stored},
 };
 use towline_schema::{
     cluster::{HOME_LABEL, ManagedCluster, WorkHome},
@@ -19,15 +20,15 @@ use towline_schema::{
     work::ManifestWork,
 };
 
-use crate::Database;
+use crate::{Database, edit, moving::take_off_server};
 
 /// A database, for the clusters that use it.
 pub struct Homes {
     database: Database,
     served: Api<ManifestWork>,
     registry: Api<ManagedCluster>,
-    /// Without it, as in a command, the database is asked about every cluster.
-    clusters: OnceLock<Cache<ManagedCluster>>,
+    /// Without them, as in a command, the database is asked about every cluster.
+    caches: OnceLock<(Cache<ManagedCluster>, Cache<ManifestWork>)>,
     /// Clusters whose works have been seen there. Those outlive a ManagedCluster and its label.
     tenants: Mutex<HashSet<String>>,
 }
@@ -41,7 +42,7 @@ impl Homes {
             database: database.clone(),
             served: Api::new(&own),
             registry: Api::new(&own),
-            clusters: OnceLock::new(),
+            caches: OnceLock::new(),
             tenants: Mutex::default(),
         });
         hub.add_store::<ManifestWork>(Arc::clone(&homes) as _);
@@ -49,8 +50,20 @@ impl Homes {
     }
 
     /// From now on, a failing database holds up no cluster that does not use it.
-    pub(crate) fn follow(&self, clusters: &Cache<ManagedCluster>) {
-        self.clusters.get_or_init(|| clusters.clone());
+    pub(crate) fn follow(&self, clusters: &Cache<ManagedCluster>, works: &Cache<ManifestWork>) {
+        self.caches.get_or_init(|| (clusters.clone(), works.clone()));
+    }
+
+    fn clusters(&self) -> Option<&Cache<ManagedCluster>> {
+        self.caches.get().map(|(clusters, _)| clusters)
+    }
+
+    /// Whether a new work would hide one of the API server's.
+    async fn has_namesake(&self, key: &ObjectKey) -> Result<bool, Fault> {
+        match self.caches.get() {
+            Some((_, works)) => Ok(works.get(key).is_some_and(|work| !is_stored(&*work))),
+            None => Ok(self.served.get(key).await.map_err(unavailable)?.is_some()),
+        }
     }
 
     fn note<'a>(&self, keys: impl Iterator<Item = &'a ObjectKey>) {
@@ -65,7 +78,7 @@ impl Homes {
     /// Whether a cluster's new works go to the database. If so, it is labelled by now: a hub or a
     /// command that does not know of the database goes by that label.
     async fn admits(&self, cluster: &str) -> Result<bool, Error> {
-        let (key, cache) = (ObjectKey::cluster_scoped(cluster), self.clusters.get());
+        let (key, cache) = (ObjectKey::cluster_scoped(cluster), self.clusters());
         let cached = cache.and_then(|cache| cache.get(&key)).filter(|it| it.work_home().is_some());
         if let Some(cluster) = cached {
             return Ok(cluster.stores_new_works());
@@ -84,19 +97,19 @@ impl Homes {
         }
     }
 
-    /// A move that was cut short has left a hidden copy, which must not outlive the work.
-    async fn drop_hidden_copy(&self, key: &ObjectKey) -> Result<(), Fault> {
+    /// A move that was cut short has left a hidden copy, which must not outlive the work. A
+    /// `deletion` that is going to fail leaves it, as a move may be about to need it.
+    async fn drop_hidden_copy(&self, key: &ObjectKey, deletion: &Write) -> Result<(), Fault> {
         let Some(copy) = self.served.get(key).await.map_err(unavailable)? else { return Ok(()) };
-        if self.database.get(key).await?.is_some() {
-            crate::moving::take_off_server(&self.served, &copy).await.map_err(unavailable)?;
-        }
-        Ok(())
+        let Some(work) = self.database.get(key).await? else { return Ok(()) };
+        edit::apply(Some(edit::read(&work)?), key, deletion, Timestamp::now())?;
+        take_off_server(&self.served, &copy).await.map_err(unavailable)
     }
 }
 
 impl Store for Homes {
     fn covers(&self, cluster: &str) -> bool {
-        let Some(clusters) = self.clusters.get().filter(|it| it.is_synced()) else { return true };
+        let Some(clusters) = self.clusters().filter(|it| it.is_synced()) else { return true };
         let known = clusters.get(&ObjectKey::cluster_scoped(cluster));
         known.is_some_and(|it| it.has_stored_works() || it.stores_new_works())
             || self.tenants.lock().contains(cluster)
@@ -135,7 +148,8 @@ impl Store for Homes {
                     // The API server cannot know that the name is taken here.
                     return self.get(key).await?.map_or(Ok(None), |_| Err(Fault::Exists));
                 }
-                Write::Delete { .. } => self.drop_hidden_copy(key).await?,
+                Write::Create(_) if self.has_namesake(key).await? => return Err(Fault::Exists),
+                Write::Delete { .. } => self.drop_hidden_copy(key, &write).await?,
                 _ => {}
             }
             self.database.write(key, write).await

@@ -10,15 +10,16 @@
 //! | [`ThroughHub`] | For a command that has only a kubeconfig. [`Steward`] answers it on the hub |
 //!
 //! [`move_works`] takes a cluster's works from one home to the other, and `recovery` takes a
-//! database back into use after a restore.
+//! database back into use after a restore. `note` keeps what is known of the database in the API
+//! server, where every replica and every command finds it.
 
 mod address;
-mod bookmark;
 mod database;
 mod edit;
 mod head;
 mod homes;
 mod moving;
+mod note;
 mod recovery;
 mod steward;
 mod through_hub;
@@ -28,6 +29,7 @@ pub use address::{Address, AddressError, PASSWORD_VARIABLE};
 pub use database::Database;
 pub use homes::Homes;
 pub use moving::{Destination, MoveError, Moved, move_works};
+pub use note::{find_note, follow_note};
 pub use recovery::Recovery;
 pub use steward::Steward;
 pub use through_hub::ThroughHub;

@@ -3,6 +3,8 @@
 //! A work is copied first and removed second, and the database's hides the other meanwhile. So it is
 //! never missing, no agent sees a deletion begin, and a move that is cut short can be run again.
 
+use std::time::Duration;
+
 use kube::core::ObjectMeta;
 use serde::Serialize;
 use serde_json::json;
@@ -18,11 +20,13 @@ use towline_schema::{
     patch::guarded,
     pull::PullWork,
     replica_set::Replica,
+    text::some_of,
     work::{ManifestWork, wire::ERRAND_LABEL},
 };
 
-/// A work that is written to in the middle of its move is tried again, in the next round.
-const ROUNDS: usize = 20;
+/// A work that is being deleted, or is written to in the middle of its move, waits for the next round.
+const ROUNDS: usize = 30;
+const BETWEEN_ROUNDS: Duration = Duration::from_millis(300);
 
 /// Where works are to go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,8 +60,10 @@ pub enum MoveError {
          `towline cluster add {0} --transport grpc` first, and apply the output"
     )]
     NotGrpc(String),
-    /// Some works were changed at every attempt.
-    #[error("the works of {0} keep changing; run this again")]
+    /// Some works were changed at every attempt, or are being deleted.
+    #[error(
+        "these works are being deleted, or keep changing: {0}; run this again once that is over"
+    )]
     Busy(String),
     /// A request failed.
     #[error("{0}; run this again to go on")]
@@ -83,7 +89,10 @@ pub async fn move_works(
         Destination::Postgres if !found.uses_grpc() => Err(MoveError::NotGrpc(cluster.into())),
         Destination::Postgres => {
             // A hub that has no database would refuse to run with such a label.
-            store.get(&ObjectKey::new(cluster, cluster)).await.map_err(failed("use the store"))?;
+            store
+                .get(&ObjectKey::new(cluster, cluster))
+                .await
+                .map_err(|it| it.during("use the work store".into()))?;
             label(WorkHome::Postgres).await?;
             mover.repeat(cluster, to).await
         }
@@ -109,7 +118,7 @@ struct Mover<'a> {
 impl Mover<'_> {
     /// Goes on until a list finds nothing to move, which also catches what a lagging hub creates.
     async fn repeat(&self, cluster: &str, to: Destination) -> Result<Moved, MoveError> {
-        let (scope, mut moved) = (Scope::namespace(cluster), 0);
+        let (scope, mut moved, mut stuck) = (Scope::namespace(cluster), 0, Vec::new());
         for _ in 0..ROUNDS {
             let (due, left): (Vec<_>, _) = match to {
                 Destination::Postgres => {
@@ -123,18 +132,26 @@ impl Mover<'_> {
             if due.is_empty() {
                 return Ok(Moved { moved, left: left.iter().map(|it| it.name().into()).collect() });
             }
+            stuck.clear();
             for work in &due {
                 let outcome = match to {
+                    // Its copy could outlive it.
+                    _ if work.is_deleting() => Err(changed()),
                     Destination::Postgres => self.move_in(&work.key()).await,
                     Destination::Kube => self.move_out(&work.key()).await,
                 };
                 match outcome {
-                    Err(error) if error.is_conflict() || error.is_not_found() => {}
+                    Err(error) if error.is_conflict() || error.is_not_found() => {
+                        stuck.push(work.key());
+                    }
                     outcome => moved += outcome.map(|()| 1)?,
                 }
             }
+            if !stuck.is_empty() {
+                tokio::time::sleep(BETWEEN_ROUNDS).await;
+            }
         }
-        Err(MoveError::Busy(cluster.into()))
+        Err(MoveError::Busy(some_of(stuck, 3)))
     }
 
     /// From its first write on, everybody writes to the database's copy. A write that was already
@@ -150,7 +167,7 @@ impl Mover<'_> {
                 Ok(Some(written)) => written.parse().ok(),
                 Err(Fault::Exists | Fault::Changed) => None,
                 // The hub has yet to see the cluster's label.
-                Ok(None) => return Err(failed("move in")(Fault::Changed)),
+                Ok(None) => return Err(changed()),
                 Err(fault) => return Err(fault.during(format!("move the work {key}"))),
             };
             match take_off_server(&self.served, &work).await {
@@ -168,46 +185,36 @@ impl Mover<'_> {
 
     /// An API server gives each new object its own UID, and counts its generations from 1.
     async fn move_out(&self, key: &ObjectKey) -> Result<(), Error> {
-        let Some(work) = self.both.get(key).await?.filter(is_stored) else { return Ok(()) };
+        let work = self.both.get(key).await?.filter(|it| is_stored(it) && !it.is_deleting());
+        let work = work.ok_or_else(changed)?;
         if let Some(earlier) = self.served.get(key).await? {
             take_off_server(&self.served, &earlier).await?;
         }
-        let copy = self.served.create(key, &afresh(&work)).await?;
-        let finish = async {
-            if work.is_deleting() {
-                let this = Preconditions { uid: copy.uid_str(), resource_version: None };
-                self.served.delete(key, this).await?;
-            }
-            let mut status = work.status.clone().unwrap_or_default();
-            let of_manifests = status.resource_status.manifests.iter_mut();
-            for it in
-                status.conditions.iter_mut().chain(of_manifests.flat_map(|it| &mut it.conditions))
+        let mut copy = self.served.create(key, &afresh(&work)).await?;
+        if let Some(mut status) = work.status.clone() {
+            let entries = status.resource_status.manifests.iter_mut();
+            for it in status.conditions.iter_mut().chain(entries.flat_map(|it| &mut it.conditions))
             {
-                let is_current = it.observed_generation == work.metadata.generation;
-                let generation = copy.generation() + i64::from(work.is_deleting());
-                it.observed_generation =
-                    it.observed_generation.map(|_| generation * i64::from(is_current));
+                // What was said of an earlier generation must not pass for current.
+                let recount = |said| if said == work.generation() { copy.generation() } else { 0 };
+                it.observed_generation = it.observed_generation.map(recount);
             }
-            if work.status.is_some() {
-                self.served.merge_patch_status(key, &json!({"status": status})).await?;
-            }
-            self.give_up(key, work.metadata.resource_version.clone().unwrap_or_default()).await
-        };
-        let outcome = finish.await;
-        // Had the work gone meanwhile, this stale copy would take its place.
-        if outcome.as_ref().is_err_and(Error::is_conflict)
-            && let Some(stale) =
-                self.served.get(key).await?.filter(|it| it.uid_str() == copy.uid_str())
-        {
-            take_off_server(&self.served, &stale).await?;
+            let patch = guarded(&copy.metadata, json!({"status": status}));
+            copy = self.served.merge_patch_status(key, &patch).await?;
+        }
+        let version = work.metadata.resource_version.unwrap_or_default();
+        let outcome = self.give_up(key, version).await;
+        // The work has changed, and may be about to go. This stale copy must not take its place.
+        if outcome.as_ref().is_err_and(Error::is_conflict) {
+            take_off_server(&self.served, &copy).await?;
         }
         outcome
     }
 
+    /// It is no failure if another move has been quicker.
     async fn give_up(&self, key: &ObjectKey, version: String) -> Result<(), Error> {
         let removed = self.store.write(key, Write::MoveOut(version)).await;
-        let removed = removed.and_then(|last| last.map(drop).ok_or(Fault::Changed));
-        removed.map_err(|fault| fault.during(format!("move the work {key}")))
+        removed.map(drop).map_err(|fault| fault.during(format!("move the work {key}")))
     }
 }
 
@@ -248,6 +255,6 @@ fn is_the_hubs(work: &ManifestWork) -> bool {
         || work.label(ERRAND_LABEL).or(work.label(install::LABEL)).is_some()
 }
 
-fn failed(action: &'static str) -> impl Fn(Fault) -> Error {
-    move |fault| fault.during(action.into())
+fn changed() -> Error {
+    Fault::Changed.during("move a work".into())
 }

@@ -3,11 +3,17 @@
 //! Nothing in it is known to be current. So each Application's work is kept frozen, which changes
 //! nothing on its cluster until a person thaws it. The hub makes all other works anew.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sqlx::{Connection, query, query_as, query_scalar};
-use towline_runtime::store::{Fault, Write};
+use towline_runtime::{
+    Api, Client, Scope,
+    store::{Fault, Write},
+};
 use towline_schema::{
+    cluster::{ManagedCluster, WorkHome},
     json::RawJson,
     meta::{Meta, ObjectKey},
     pull::{self, PullWork, wire::annotation},
@@ -18,6 +24,7 @@ use crate::{
     Database,
     database::{Trouble, connect, migrate},
     edit::{self, Outcome},
+    homes::unavailable,
     moving::afresh,
 };
 
@@ -33,18 +40,31 @@ pub struct Recovery {
     pub dropped: usize,
 }
 
-pub(crate) async fn recover(database: &Database) -> Result<Recovery, Fault> {
+pub(crate) async fn recover(hub: &Client, database: &Database) -> Result<Recovery, Fault> {
     let shared = &database.shared;
     if !shared.is_in_doubt() {
         let healthy = || format!("the hub trusts the work store at {}", shared.address);
         let state = shared.complaint().unwrap_or_else(healthy);
         return Err(Fault::Invalid(format!("{state}, so there is nothing to recover")));
     }
-    start_anew(database).await.map_err(|trouble| shared.fault(&trouble))
+    // Their old works would hide those that they have in the API server by now.
+    let has_left =
+        |it: ManagedCluster| (it.work_home() == Some(WorkHome::Kube)).then(|| it.name().to_owned());
+    let left = Api::new(hub).list_where(&Scope::all(), has_left).await.map_err(unavailable)?;
+    let done = start_anew(database, &HashSet::from_iter(left)).await;
+    done.map_err(|trouble| shared.fault(&trouble))?.ok_or_else(|| {
+        Fault::Invalid(format!("the work store at {} has the works of another hub", shared.address))
+    })
 }
 
-/// One transaction, so a recovery that is cut short has changed no work.
-async fn start_anew(database: &Database) -> Result<Recovery, Trouble> {
+/// One transaction, so a recovery that is cut short has changed no work. `None` if the works are
+/// not this hub's.
+async fn start_anew(
+    database: &Database,
+    left: &HashSet<String>,
+) -> Result<Option<Recovery>, Trouble> {
+    const IS_FOREIGN: &str =
+        "SELECT EXISTS (SELECT FROM work_head WHERE id != $1) AND EXISTS (SELECT FROM works)";
     // Above every version so far, even if the server's clock has been set back.
     const BASE: &str = "SELECT greatest((extract(epoch FROM clock_timestamp()) * 1000000)::bigint,
         $1 + 1, (SELECT max(version) + 1 FROM work_head))";
@@ -54,13 +74,16 @@ async fn start_anew(database: &Database) -> Result<Recovery, Trouble> {
         WITH page AS (SELECT * FROM unnest($1::text[], $2::text[], $3::text[]) AS page (c, n, kept)),
         dropped AS (DELETE FROM works USING page WHERE (cluster, name) = (c, n) AND kept IS NULL)
         UPDATE works SET object = kept FROM page WHERE (cluster, name) = (c, n) AND kept IS NOT NULL";
-    const HEAD: &str = "INSERT INTO work_head (base, version, works, is_recovered)
-        SELECT $1, $1, count(*), true FROM works";
+    const HEAD: &str = "INSERT INTO work_head (id, base, version, works)
+        SELECT coalesce($2, $1), $1, $1, count(*) FROM works";
     let mut connection = connect(&database.shared.address).await?;
     migrate(&mut connection).await?;
     let mut all = connection.begin().await?;
     query("LOCK work_head, works, work_changes IN EXCLUSIVE MODE").execute(&mut *all).await?;
-    let seen = database.shared.seen.lock().map(|mark| mark.version);
+    let (id, seen) = database.shared.seen.lock().map(|mark| (mark.id, mark.version)).unzip();
+    if query_scalar(IS_FOREIGN).bind(id).fetch_one(&mut *all).await? {
+        return Ok(None);
+    }
     let base: i64 = query_scalar(BASE).bind(seen).fetch_one(&mut *all).await?;
     let (mut recovery, mut after) = (Recovery::default(), ObjectKey::new("", ""));
     loop {
@@ -68,8 +91,10 @@ async fn start_anew(database: &Database) -> Result<Recovery, Trouble> {
         let rows: Vec<(String, String, String)> = read.fetch_all(&mut *all).await?;
         let Some((cluster, name, _)) = rows.last() else { break };
         after = ObjectKey::new(cluster, name);
-        let rows =
-            rows.into_iter().map(|(cluster, name, old)| (cluster, name, renewed(&old, base)));
+        let rows = rows.into_iter().map(|(cluster, name, old)| {
+            let kept = renewed(&old, base).filter(|_| !left.contains(&cluster));
+            (cluster, name, kept)
+        });
         let (clusters, names, kept): (Vec<_>, Vec<_>, Vec<_>) = rows.collect();
         recovery.frozen += kept.iter().flatten().count();
         recovery.dropped += kept.iter().filter(|kept| kept.is_none()).count();
@@ -78,9 +103,9 @@ async fn start_anew(database: &Database) -> Result<Recovery, Trouble> {
     for statement in ["DELETE FROM work_changes", "DELETE FROM work_head"] {
         query(statement).execute(&mut *all).await?;
     }
-    query(HEAD).bind(base).execute(&mut *all).await?;
+    query(HEAD).bind(base).bind(id).execute(&mut *all).await?;
     all.commit().await?;
-    Ok(recovery)
+    Ok(Some(recovery))
 }
 
 /// Under a new UID, as an agent may know its generations to have meant something else.

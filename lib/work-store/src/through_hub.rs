@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use kube::Resource;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep},
@@ -24,7 +25,7 @@ use towline_schema::{
 use crate::{
     Recovery,
     homes::unavailable,
-    wire::{Call, Packed},
+    wire::{Call, Packed, Sealed},
 };
 
 /// Well within what the hub allows one user, who may run several commands.
@@ -40,6 +41,8 @@ pub struct ThroughHub {
     namespace: String,
     usage: Mutex<Usage>,
     turns: Semaphore,
+    /// The key of the hub that last answered.
+    key: Mutex<Option<String>>,
 }
 
 /// Whether any cluster has works in the database. Most hubs have none, and are never asked.
@@ -59,6 +62,7 @@ impl ThroughHub {
             namespace: namespace.into(),
             usage: Mutex::new(Usage::Unknown),
             turns: Semaphore::new(CALLS_AT_ONCE),
+            key: Mutex::default(),
         });
         hub.add_store::<ManifestWork>(Arc::clone(&store) as _);
         store
@@ -85,12 +89,10 @@ impl ThroughHub {
             Usage::UnusedAt(time) if time.elapsed() < RECHECK => return Ok(false),
             _ => {}
         }
-        let is_used = match self.clusters().has_any(&labelled()).await {
-            // Without the right to list clusters, nobody can tell.
-            Err(error) if error.is_forbidden() => false,
-            Err(Error::NotServed { .. }) => false,
-            found => found.map_err(unavailable)?,
-        };
+        // A user may be allowed to list only one of the two. A cluster is labelled sooner, and the
+        // note also tells of works whose ManagedCluster has gone.
+        let is_used = has_labelled::<ManifestWork>(&self.hub).await?
+            || has_labelled::<ManagedCluster>(&self.hub).await?;
         *self.usage.lock() = if is_used { Usage::Used } else { Usage::UnusedAt(Instant::now()) };
         Ok(is_used)
     }
@@ -98,7 +100,8 @@ impl ThroughHub {
     /// Waits until a cluster uses the database, and then has the caller list its works.
     async fn first_use(&self) -> Result<Changes, Fault> {
         // From no version, a watch begins with the clusters that are there.
-        let first = async { self.clusters().watch(&labelled(), "").await?.next().await };
+        let clusters = Api::<ManagedCluster>::new(&self.hub);
+        let first = async { clusters.watch(&labelled(), "").await?.next().await };
         match first.await {
             Ok(_) => self.insist(),
             Err(error) if error.is_forbidden() => std::future::pending().await,
@@ -109,16 +112,32 @@ impl ThroughHub {
         Err(Fault::Expired)
     }
 
-    fn clusters(&self) -> Api<ManagedCluster> {
-        Api::new(&self.hub)
+    async fn send(&self, key: &ObjectKey, write: &Write) -> Result<Option<RawJson>, Fault> {
+        let known = self.key.lock().clone();
+        if let Some(known) = known {
+            match self.ask(Call::Write(key.clone(), Sealed::of(write, &known)?)).await {
+                Err(Fault::Expired) => {}
+                outcome => return outcome,
+            }
+        }
+        let fresh: String = self.ask(Call::Key).await?;
+        *self.key.lock() = Some(fresh.clone());
+        self.ask(Call::Write(key.clone(), Sealed::of(write, &fresh)?)).await
     }
 
     async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T, Fault> {
         let _turn = self.turns.acquire().await;
-        let question = Packed::of(&call)?;
-        let answer = async { ask_hub(&self.hub, &self.namespace, &question).await?.only().await };
+        let answer = async { ask_hub(&self.hub, &self.namespace, &call).await?.only().await };
         let answer: Packed = answer.await.map_err(refused)?;
         answer.open::<Result<T, Fault>>()?
+    }
+}
+
+async fn has_labelled<K: Resource<DynamicType = ()>>(hub: &Client) -> Result<bool, Fault> {
+    match Api::<K>::new(hub).decoded_as::<IgnoredAny>().any(&labelled()).await {
+        Err(error) if error.is_forbidden() => Ok(false),
+        Err(Error::NotServed { .. }) => Ok(false),
+        found => Ok(found.map_err(unavailable)?.is_some()),
     }
 }
 
@@ -127,9 +146,9 @@ fn labelled() -> Scope {
 }
 
 fn refused(Refusal { cause, message }: Refusal) -> Fault {
+    let hint = if cause == Cause::Silent { ", and with --work-store" } else { "" };
     let message = format!(
-        "some works are in PostgreSQL, and without --work-store they are reached through the \
-         hub, but {message}"
+        "without --work-store, this command reaches PostgreSQL through the hub, but {message}{hint}"
     );
     if cause == Cause::Forbidden { Fault::Forbidden(message) } else { Fault::Unavailable(message) }
 }
@@ -145,6 +164,7 @@ impl Store for ThroughHub {
 
     fn changes<'a>(&'a self, filter: &'a Filter, after: u64) -> Reply<'a, Changes> {
         Box::pin(async move {
+            // That is the version of the empty page which stands in while no cluster uses it.
             if after == 0 {
                 return self.first_use().await;
             }
@@ -154,6 +174,8 @@ impl Store for ThroughHub {
     }
 
     fn write<'a>(&'a self, key: &'a ObjectKey, write: Write) -> Reply<'a, Option<RawJson>> {
-        Box::pin(self.call(Call::Write(key.clone(), write)))
+        Box::pin(async move {
+            if self.is_used().await? { self.send(key, &write).await } else { Ok(None) }
+        })
     }
 }

@@ -9,7 +9,8 @@ pub const TRANSPORT_LABEL: &str = "towline.dev/transport";
 pub const GRPC: &str = "grpc";
 /// On a cluster: its [`WorkHome`]. It is set before the first of its works enters the database.
 pub const HOME_LABEL: &str = "towline.dev/work-store";
-/// Selects the clusters that may have works in the database.
+/// Selects the clusters that may have works in the database, and the hub's
+/// [note](crate::work::StoreNote) while it has any.
 pub const STORED_SELECTOR: &str = "towline.dev/work-store in (postgres,leaving-postgres)";
 
 /// Where a cluster's new works go. Any that it has elsewhere are delivered all the same.

@@ -17,13 +17,13 @@ use serde_json::json;
 use towline_clusters::{
     membership::{
         AgentKubeconfig, ClusterName, Error, HubAddress, allow_mirrors, forbid_mirrors, join,
-        leave_grpc, may_mirror, wait_until_accepted,
+        leave_grpc, may_mirror, take_up_grpc, wait_until_accepted,
     },
     upgrade::kept_image,
 };
 use towline_runtime::{Api, Client, Scope, is_loopback};
 use towline_schema::{
-    cluster::{GRPC, HOME_LABEL, OWN_NAME_LABEL, TRANSPORT_LABEL},
+    cluster::{HOME_LABEL, OWN_NAME_LABEL, TRANSPORT_LABEL},
     counterpart::Counterpart,
     meta::ObjectKey,
     mirror,
@@ -86,7 +86,7 @@ impl AddArgs {
 
         let mut labels: BTreeMap<_, _> = self.label.iter().cloned().collect();
         if self.transport == Transport::Grpc {
-            labels.insert(TRANSPORT_LABEL.into(), GRPC.into());
+            labels.extend(take_up_grpc(&hub, name).await?);
         } else {
             leave_grpc(&hub, name).await?;
         }

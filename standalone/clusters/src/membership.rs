@@ -11,7 +11,7 @@ mod token;
 
 use std::{fmt, io, path::PathBuf, str::FromStr};
 
-pub use join::{HubAddress, join, leave_grpc, wait_until_accepted};
+pub use join::{HubAddress, join, leave_grpc, take_up_grpc, wait_until_accepted};
 use k8s_openapi::api::core::v1::Namespace;
 pub use leave::Member;
 pub use mirrors::{allow_mirrors, forbid_mirrors, may_mirror};

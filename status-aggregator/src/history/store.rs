@@ -6,7 +6,7 @@ mod shared;
 use std::{collections::HashSet, io, time::Duration};
 
 use jiff::Timestamp;
-use sqlx::migrate::MigrateError;
+use sqlx::{error::DatabaseError, migrate::MigrateError, sqlite::SqliteError};
 use towline_runtime::store::Fault;
 use towline_schema::meta::ObjectKey;
 
@@ -55,7 +55,8 @@ impl Error {
         let (Self::Database(error) | Self::Migration(MigrateError::Execute(error))) = self else {
             return None;
         };
-        Some(error.as_database_error()?.code()?.parse::<u32>().ok()? & 0xff)
+        let error = error.as_database_error()?.try_downcast_ref::<SqliteError>()?;
+        Some(error.code()?.parse::<u32>().ok()? & 0xff)
     }
 }
 

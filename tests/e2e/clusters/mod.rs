@@ -60,6 +60,7 @@ impl Joined {
 
     fn add(&self, flags: &[&str]) -> Output {
         let add = self.site.hub.towline(["cluster", "add", &self.site.name]).args(flags);
+        let add = add.args(self.site.joining_flags());
         // As in the shell of someone who follows the install page.
         let add = add.env("TOWLINE_IMAGE", "registry.invalid/towline:1");
         add.flag("--output-kubeconfig", &self.kubeconfig).run()

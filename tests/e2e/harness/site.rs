@@ -69,6 +69,12 @@ impl Site {
         file
     }
 
+    /// What `cluster add` needs to be told of its transport.
+    pub(crate) fn joining_flags(&self) -> Vec<String> {
+        let store = self.hub.work_store().filter(|_| self.uses_grpc);
+        store.into_iter().flat_map(|store| store.gateway.flags()).collect()
+    }
+
     /// Has its agent read the API server, although the hub has a database.
     pub(crate) fn leave_grpc(&mut self) {
         let unlabel = json!({"metadata": {"labels": {TRANSPORT_LABEL: null}}});

@@ -46,14 +46,20 @@ fn while_it_is_down_other_clusters_go_on_and_its_own_keep_what_they_have() {
     web.set_revision("v2");
     doomed.app.delete();
     wait_for_notice(&web.app, "the work store at");
-    assert!(hub.get("/").contains("This may be out of date: the work store at"));
+    eventually("the dashboard warns", || hub.get("/").contains("out of date: the work store at"));
     assert!(estate.command("status -A").run().failure().contains("the work store at"));
     other.assert_follows("v2");
     // Its agent goes on repairing.
     web.copy.patch(json!({"spec": {"source": {"targetRevision": "drift"}}}));
     web.copy.wait_for(REVISION, "v1");
     hub.restart();
-    eventually("the hub is not ready", || hub.get("/readyz").contains("the work store at"));
+    other.assert_follows("v3");
+    estate.own.set_disabled(true);
+    eventually("the other cluster is frozen", || {
+        json!(site.hub.list_served(WORK, &plain.name)).to_string().contains("ReadOnly")
+    });
+    estate.own.set_disabled(false);
+    assert_eq!(hub.get("/readyz").trim(), "ok");
     for delivered in [&web, &doomed] {
         delivered.assert_untouched("v1");
     }
@@ -74,21 +80,30 @@ fn while_it_is_full_nothing_is_claimed_for_long() {
             $$ BEGIN RAISE disk_full USING MESSAGE = 'No space left on device'; END $$;
         CREATE TRIGGER no_room BEFORE INSERT ON work_changes EXECUTE FUNCTION no_room()";
     let estate = Estate::take();
-    let hub = estate.own.hub().flag("--heartbeats", "ocm").start();
+    let electing =
+        estate.own.hub().flag("--heartbeats", "ocm").without("--disable-leader-election");
+    let hub = electing.clone().start();
+    hub.wait_for_log("became the leader");
+    let second = estate.store.gateway.beside();
+    let _standby = second.start(electing);
     let site = estate.tenant.site();
     site.hub
         .object(MANAGED_CLUSTER, "", &site.name)
         .patch(json!({"spec": {"leaseDurationSeconds": 1}}));
-    let _agent = Estate::hasty_agent(&site);
+    let _agent =
+        site.agent().flag("--workload-source-config", site.credential(second.address())).start();
     let [web, doomed, broken] = ["web", "doomed", "broken"].map(|name| estate.deliver(name, &site));
 
     estate.store.sql(FILL);
+    // Only the standby has a write to make, and so only it finds out.
+    broken.copy.patch(json!({"status": {"health": {"status": "Degraded"}}}));
+    broken.app.wait_for("/status/health/status", "Unknown");
+    let status = estate.command("status broken -n").arg(&estate.tenant.namespace).run().stdout;
+    assert!(status.contains("Its status cannot arrive") && !status.contains("Healthy"), "{status}");
     web.set_revision("v2");
     doomed.app.delete();
-    broken.copy.patch(json!({"status": {"health": {"status": "Degraded"}}}));
     wait_for_complaint(&estate, &hub, "No space left on device");
     wait_for_notice(&web.app, "No space left on device");
-    broken.app.wait_for("/status/health/status", "Unknown");
     for delivered in [&web, &doomed] {
         delivered.assert_untouched("v1");
     }
@@ -114,7 +129,7 @@ fn an_emptied_database_is_left_alone_until_it_is_recovered() {
     recover(&estate, 0);
     web.assert_follows("v2");
 
-    // Only the hub's ConfigMap tells a new process that there was more.
+    // Only the hub's note tells a new process that there was more.
     hub.terminate();
     estate.store.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
     hub.restart();

@@ -48,6 +48,12 @@ impl Estate {
         delivered
     }
 
+    /// Whether the API server has no work but the hub's note.
+    fn has_no_served_work(&self) -> bool {
+        let works = self.own.cluster.list_served(WORK, "");
+        works.iter().all(|work| work["metadata"]["name"] == "towline-work-store")
+    }
+
     /// A command that has only the kubeconfig.
     fn command(&self, line: &str) -> Launch {
         self.own.cluster.towline(line.split(' '))

@@ -55,6 +55,7 @@ fn a_cluster_moves_either_way_and_nothing_is_recreated() {
 
     let _hub = launch.start();
     let to = |store: &str| estate.command("works move -o json --to").args([store, &site.name]);
+    site.hub.object(WORK, &estate.own.namespace, "towline-work-store").wait_until_present();
     assert_eq!(estate.stores(&site), ["held kube", "manual kube", "web kube"]);
     let moved = to("postgres").run().json()["clusters"][0].take();
     assert_eq!((&moved["moved"], moved["left"].as_array().unwrap().len()), (&json!(2), 1));
@@ -79,8 +80,13 @@ fn a_cluster_moves_either_way_and_nothing_is_recreated() {
     estate.deliver("later", &site);
     assert_eq!(estate.stores(&site)[1], "later kube");
 
-    add.run().success();
+    add.clone().run().success();
     assert!(to("postgres").run().failure().contains("is not known to use the gRPC port"));
+    // Its agent changes over only when the manifests are applied.
+    let cluster = site.hub.object(MANAGED_CLUSTER, "", &site.name);
+    cluster.patch(json!({"metadata": {"labels": {"towline.dev/work-store": null}}}));
+    add.args(site.joining_flags()).run().success();
+    assert_eq!(cluster.at("/metadata/labels/towline.dev~1work-store"), "kube");
     assert!(
         estate
             .command("works move nowhere --to kube")

@@ -131,5 +131,5 @@ fn lists_are_whole_however_many_or_large_the_works_are() {
     // The same pages, compressed and cut into parts.
     let _hub = estate.own.hub().start();
     let listed = estate.command("works list -o json").run().json();
-    assert_eq!(listed["works"].as_array().unwrap().len(), 654);
+    assert_eq!(listed.to_string().matches(r#""store":"postgres""#).count(), 654);
 }

@@ -20,7 +20,7 @@ fn every_replica_serves_agents_and_any_may_die() {
     let _west =
         west.agent().flag("--workload-source-config", west.credential(second.address())).start();
     let [web, db] = [("web", &east), ("db", &west)].map(|(name, site)| estate.deliver(name, site));
-    assert_eq!(estate.own.cluster.list_served(WORK, ""), [Value::Null; 0]);
+    assert!(estate.has_no_served_work());
 
     // Neither listens for a moment, and each catches up without another list.
     estate.store.sql(
@@ -68,7 +68,6 @@ fn commands_reach_the_works_through_the_hub_by_their_users_rights_or_else_direct
     let (user, works) = (unique("reader"), "work.open-cluster-management.io");
     let rule = |group, resource, verbs| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
     let mut rules = vec![
-        rule("cluster.open-cluster-management.io", "managedclusters", json!(["list"])),
         rule("argoproj.io", "*", json!(["get", "list"])),
         rule(works, "manifestworks", json!(["get", "list"])),
     ];
@@ -98,7 +97,10 @@ fn commands_reach_the_works_through_the_hub_by_their_users_rights_or_else_direct
 
     hub.kill();
     let refusal = get.clone().run().failure();
-    assert!(refusal.contains("without --work-store they are reached through the hub"), "{refusal}");
+    assert!(
+        refusal.contains("without --work-store, this command reaches PostgreSQL through the hub"),
+        "{refusal}"
+    );
     assert_eq!(
         estate.store.name_to(get).flag("--output", "json").run().json()["kind"],
         "ManifestWork"
@@ -132,10 +134,49 @@ fn a_hub_says_what_is_wrong_with_its_settings_and_never_shows_the_password() {
 
     running.kill();
     let refusal = hub.without("--work-store").run().failure();
-    assert!(
-        refusal.contains(&format!("cluster {} has its works in PostgreSQL", site.name)),
-        "{refusal}"
-    );
-    assert_eq!(estate.own.cluster.list_served(WORK, ""), [Value::Null; 0]);
+    assert!(refusal.contains("some works are in PostgreSQL"), "{refusal}");
+    assert!(estate.has_no_served_work());
+    web.assert_untouched("v1");
+}
+
+#[test]
+fn a_command_does_not_take_another_hubs_database_for_its_own() {
+    let estate = Estate::take();
+    let mut hub = estate.own.hub().start();
+    let site = estate.tenant.site();
+    let _agent = site.agent().start();
+    let web = estate.deliver("web", &site);
+    hub.terminate();
+
+    estate.store.sql("UPDATE work_head SET id = id - 1, base = base - 1");
+    let remove = estate.command("cluster remove --delete-workloads --yes").arg(&site.name);
+    let refusal = estate.store.name_to(remove).run().failure();
+    assert!(refusal.contains("is not the one that this hub has used"), "{refusal}");
+    hub.restart();
+    hub.wait_for_log("is not the one that this hub has used");
+    let refusal = estate.command("works recover --yes").run().failure();
+    assert!(refusal.contains("has the works of another hub"), "{refusal}");
+    assert_eq!(estate.store.sql("SELECT is_rewound, works FROM work_head"), "f|1");
+    web.assert_untouched("v1");
+}
+
+#[test]
+fn works_are_found_and_removed_after_their_managed_cluster_has_gone() {
+    let estate = Estate::take();
+    let _hub = estate.own.hub().start();
+    let site = estate.tenant.site();
+    let add = estate.command("cluster add").arg(&site.name);
+    add.clone().args(site.joining_flags()).run().success();
+    let _agent = site.agent().start();
+    let web = estate.deliver("web", &site);
+    let note = site.hub.object(WORK, &estate.own.namespace, "towline-work-store");
+    note.wait_for("/metadata/labels/towline.dev~1work-store", "postgres");
+
+    site.hub.object(MANAGED_CLUSTER, "", &site.name).delete();
+    assert!(add.run().failure().contains("has its works in PostgreSQL"));
+    site.hub.object(ROLE_BINDING, &site.name, "agent-of-the-tests").delete();
+    let removed = estate.command("cluster remove --yes -o json").arg(&site.name).run().json();
+    assert_eq!(removed["works"], 1);
+    assert_eq!(estate.store.sql("SELECT count(*) FROM works"), "0");
     web.assert_untouched("v1");
 }

@@ -1,6 +1,6 @@
 //! Filling a cache from one home: a list, then every change, and a new list when that fails.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, sync::Arc};
 
 use kube::Resource;
 use serde::de::DeserializeOwned;
@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use towline_schema::json::RawJson;
 
 use super::store::Store;
-use crate::{Api, Error, Outage, Scope, api::PAGE_SIZE, watch::Identity};
+use crate::{Api, Error, Outage, Scope, api::PAGE_SIZE, store::Change, watch::Identity};
 
 #[derive(Clone, Copy)]
 pub(super) enum Home {
@@ -35,6 +35,12 @@ impl Health {
 
     pub(super) fn failure(&self) -> Option<&Error> {
         self.0.iter().find_map(|feed| feed.failure.as_ref())
+    }
+
+    /// Whether the server has been listed, and the store has been listed or has failed to be.
+    pub(super) fn is_as_full_as_can_be(&self) -> bool {
+        let [server, store] = &self.0;
+        server.is_synced && (store.is_synced || store.failure.is_some())
     }
 
     /// Whether one home has been listed, unless it fails.
@@ -128,12 +134,14 @@ impl<T: Resource + DeserializeOwned> Feed<T> {
 
     async fn take_changes(&self, after: u64, reached: &mut u64) -> Result<(), Error> {
         let news = self.api.stored_changes(&self.scope, after).await?;
-        for change in news.changes.iter().filter(|change| change.version > *reached) {
-            let object = || change.object.as_ref().and_then(|object| self.decode(object));
-            self.store.observe(&change.key, &change.version.to_string(), object);
-        }
+        news.changes.iter().filter(|it| it.version > *reached).for_each(|change| self.take(change));
         *reached = news.reached.max(*reached);
         Ok(())
+    }
+
+    fn take(&self, change: &Change) {
+        let object = || change.object.as_ref().and_then(|object| self.decode(object));
+        self.store.observe(&change.key, &change.version.to_string(), object);
     }
 
     async fn list_store(&self) -> Result<u64, Error> {
@@ -145,8 +153,17 @@ impl<T: Resource + DeserializeOwned> Feed<T> {
         let (mut reached, last) = self.api.list_stored(&self.scope, take).await?;
         relist.finish(&reached.to_string());
         // The pages are of different moments, and agree only once the changes between them are in.
+        // Only an object's last one counts, or one that has been deleted would come back for a moment.
+        let mut latest = HashMap::new();
         while reached < last {
-            self.take_changes(reached, &mut reached).await?;
+            let news = self.api.stored_changes(&self.scope, reached).await?;
+            latest.extend(news.changes.into_iter().map(|change| (change.key.clone(), change)));
+            reached = news.reached;
+        }
+        let mut latest: Vec<_> = latest.into_values().collect();
+        latest.sort_by_key(|change| change.version);
+        for change in &latest {
+            self.take(change);
         }
         Ok(reached)
     }

@@ -7,12 +7,12 @@ use serde_json::json;
 use sqlx::{PgConnection, query};
 use tokio::sync::{mpsc, oneshot};
 use towline_runtime::store::{Fault, Write};
-use towline_schema::{json::RawJson, meta::ObjectKey};
+use towline_schema::{json::RawJson, meta::ObjectKey, work::StoreMark};
 
 use super::{CHANNEL, KEPT_CHANGES, Shared, Trouble, reader, within_deadline};
 use crate::{
     edit::{self, Outcome},
-    head::{Mark, head_columns},
+    head::head_columns,
 };
 
 /// The most writes in one transaction.
@@ -40,19 +40,12 @@ pub(super) async fn run(shared: Arc<Shared>, mut jobs: mpsc::Receiver<Job>) {
         let answers = match shared.pool().await {
             Ok(pool) => {
                 let committed = within_deadline(commit(&shared, &pool, &batch)).await;
-                committed.inspect_err(|trouble| note(&shared, Some(shared.describe(trouble))))
+                committed.inspect_err(|trouble| shared.note_write(Some(trouble)))
             }
             Err(trouble) => Err(trouble),
         };
         let answers = answers.unwrap_or_else(|it| vec![Err(shared.fault(&it)); batch.len()]);
         batch.drain(..).zip(answers).for_each(|(job, answer)| drop(job.answer.send(answer)));
-    }
-}
-
-fn note(shared: &Shared, unwritable: Option<String>) {
-    let is_news = shared.state.borrow().unwritable != unwritable;
-    if is_news {
-        shared.state.send_modify(|state| state.unwritable = unwritable);
     }
 }
 
@@ -79,10 +72,12 @@ async fn commit(
         transaction.rollback().await?;
         return Ok(answers);
     }
-    batch.save(&mut transaction, start.version, before).await?;
+    let works = start.works + (batch.works.len().cast_signed() - before.cast_signed()) as i64;
+    let end = StoreMark { version: batch.reached, works, ..start };
+    batch.save(&mut transaction, start, end).await?;
     transaction.commit().await?;
-    shared.advance(Mark { version: batch.reached, ..start });
-    note(shared, None);
+    shared.advance(end);
+    shared.note_write(None);
     Ok(answers)
 }
 
@@ -117,7 +112,12 @@ impl<'a> Batch<'a> {
         Ok(text.or(old))
     }
 
-    async fn save(&self, to: &mut PgConnection, start: i64, before: usize) -> Result<(), Trouble> {
+    async fn save(
+        &self,
+        to: &mut PgConnection,
+        start: StoreMark,
+        end: StoreMark,
+    ) -> Result<(), Trouble> {
         const SAVE: &str = "
             WITH batch AS (
                 SELECT $5 + place AS version, cluster, name, labels::jsonb, object
@@ -138,7 +138,7 @@ impl<'a> Batch<'a> {
                 DELETE FROM works USING last WHERE last.object IS NULL
                     AND (works.cluster, works.name) = (last.cluster, last.name)
             ), moved AS (
-                UPDATE work_head SET version = $6, works = works + $7
+                UPDATE work_head SET version = $6, works = $7
             )
             SELECT pg_notify($9, $6::text)";
         let columns = self.changes.iter().map(|(key, labels, text)| {
@@ -146,9 +146,8 @@ impl<'a> Batch<'a> {
         });
         let (clusters, names, labels, objects): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
             columns.collect();
-        let growth = (self.works.len().cast_signed() - before.cast_signed()) as i64;
         let save = query(SAVE).bind(clusters).bind(names).bind(labels).bind(objects);
-        let save = save.bind(start).bind(self.reached).bind(growth).bind(KEPT_CHANGES);
+        let save = save.bind(start.version).bind(end.version).bind(end.works).bind(KEPT_CHANGES);
         Ok(save.bind(CHANNEL).execute(to).await.map(drop)?)
     }
 }

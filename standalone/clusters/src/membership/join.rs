@@ -12,11 +12,11 @@ use kube::Resource;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
-use towline_runtime::{Api, Client, ClientOptions, Scope};
+use towline_runtime::{Api, Client, ClientOptions, Scope, store::is_stored};
 use towline_schema::{
     cluster::{
-        AGENT_ACCOUNT, HEARTBEAT_LEASE, JOINED_LABEL, ManagedCluster, OWN_NAME_LABEL,
-        TRANSPORT_LABEL,
+        AGENT_ACCOUNT, GRPC, HEARTBEAT_LEASE, HOME_LABEL, JOINED_LABEL, ManagedCluster,
+        OWN_NAME_LABEL, TRANSPORT_LABEL, WorkHome,
     },
     meta::{Meta, ObjectKey},
     patch::guarded,
@@ -111,9 +111,31 @@ pub async fn join(
     Token::request(hub, cluster, lifetime).await
 }
 
+/// The labels for a cluster whose agent is to use the gRPC port. An agent that runs already reads
+/// the API server until its new manifests are applied, so its works go on being put there.
+pub async fn take_up_grpc(
+    hub: &Client,
+    cluster: &ClusterName,
+) -> Result<Vec<(String, String)>, Error> {
+    let live = Api::<ManagedCluster>::new(hub).get(&cluster.key()).await?;
+    let is_changing = live.is_some_and(|it| !it.uses_grpc() && it.work_home().is_none());
+    let mut labels = vec![(TRANSPORT_LABEL.into(), GRPC.into())];
+    if is_changing && cluster.has_joined(hub).await? {
+        labels.push((HOME_LABEL.into(), WorkHome::Kube.as_str().into()));
+    }
+    Ok(labels)
+}
+
 /// For a cluster whose agent is to read the API server: keeps its works from going anywhere else.
 pub async fn leave_grpc(hub: &Client, cluster: &ClusterName) -> Result<(), Error> {
-    let clusters = Api::<ManagedCluster>::new(hub);
+    let (clusters, works) = (Api::<ManagedCluster>::new(hub), Api::<ManifestWork>::new(hub));
+    // Its label goes with its ManagedCluster, and its works do not.
+    if cluster.has_joined(hub).await? && clusters.get(&cluster.key()).await?.is_none() {
+        let stored = |work| is_stored(&work).then_some(());
+        if !works.list_where(&Scope::namespace(cluster.as_str()), stored).await?.is_empty() {
+            return Err(Error::WorksAreStored(cluster.clone()));
+        }
+    }
     loop {
         let patch = match clusters.get(&cluster.key()).await? {
             Some(live) if live.has_stored_works() => {
