@@ -74,10 +74,11 @@ impl Job {
     /// Waits for some narration. Each step of the tour gets a deadline of its own.
     #[track_caller]
     fn wait_for(&self, text: &str) {
-        eventually_within(Duration::from_mins(3), text, || {
-            Ok(self.printed("stderr"))
-                .and_then(|said| if said.contains(text) { Ok(()) } else { Err(said) })
+        let said = eventually_within(Duration::from_mins(3), text, || {
+            let said = self.printed("stderr");
+            if said.contains(text) || said.contains("\nerror: ") { Ok(said) } else { Err(said) }
         });
+        assert!(said.contains(text), "the demo failed before {text:?}:\n{said}");
     }
 
     #[track_caller]
@@ -168,6 +169,7 @@ fn with_works_in_postgres_it_tours_and_suggests_what_works_there() {
 
     let said = demo.printed("stderr");
     assert!(said.contains("the hub's API server holds none"), "{said}");
+    assert!(!said.contains("listening on"), "no log line belongs in the narration:\n{said}");
     assert!(!said.contains("get manifestworks"), "{said}");
     demo.try_suggestions();
     assert!(scratch.processes().contains(&"postgres".into()));

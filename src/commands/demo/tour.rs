@@ -167,9 +167,13 @@ impl Tour<'_> {
 
     async fn show_works(&self) -> anyhow::Result<()> {
         self.towline("works list -A").await?;
-        let works = self.fleet.hub.client().list(&Kind::of::<ManifestWork>(), "").await?;
-        ensure!(works.is_empty(), "the hub's API server holds a work");
-        self.screen.done("These works are in PostgreSQL: the hub's API server holds none");
+        let kind = Kind::of::<ManifestWork>();
+        for name in self.fleet.spokes.iter().map(Cluster::name) {
+            let works = self.fleet.hub.client().list(&kind, name).await?;
+            ensure!(works.is_empty(), "the hub's API server holds a work for {name}");
+        }
+        self.screen
+            .done("The spokes' works are in PostgreSQL: the hub's API server holds none of them");
         Ok(())
     }
 

@@ -12,6 +12,8 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 use tokio::time::sleep;
 use towline_runtime::Server;
+use tracing::instrument::WithSubscriber;
+use tracing::subscriber::NoSubscriber;
 
 use crate::{Client, Error};
 
@@ -35,7 +37,9 @@ pub(super) async fn register(client: &Client) -> Result<impl Future<Output = ()>
         "daemonEndpoints": {"kubeletEndpoint": {"Port": server.address().port()}},
     }});
     client.apply(&node).await?.patch_status(&status).await?;
-    Ok(server.serve(Router::new().route("/containerLogs/{namespace}/{pod}/{container}", get(log))))
+    let routes = Router::new().route("/containerLogs/{namespace}/{pod}/{container}", get(log));
+    // The server would log its address in the middle of the demo's narration.
+    Ok(server.serve(routes).with_subscriber(NoSubscriber::new()))
 }
 
 async fn log(
