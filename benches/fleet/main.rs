@@ -7,6 +7,7 @@ mod freeze;
 mod gateway;
 mod git_sync;
 mod grpc_fleet;
+mod large_sync;
 mod objects;
 mod questions;
 mod race;
@@ -48,6 +49,8 @@ enum Benchmark {
     GrpcFleet(grpc_fleet::Args),
     /// One agent that syncs many Applications from one repository
     GitSync(git_sync::Args),
+    /// One Application of very many objects, beside `kubectl apply --server-side`
+    LargeSync(large_sync::Args),
     /// One set that is rolled out over very many clusters and back, with simulated agents
     Rollout(rollout::Args),
     /// Trees and diffs, asked of one agent through the hub
@@ -72,6 +75,7 @@ async fn main() -> anyhow::Result<()> {
         Some(Benchmark::Scale(args)) => Box::pin(scale::run(&setup, &args)).await?,
         Some(Benchmark::GrpcFleet(args)) => Box::pin(grpc_fleet::run(&setup, &args)).await?,
         Some(Benchmark::GitSync(args)) => Box::pin(git_sync::run(&setup, &args)).await?,
+        Some(Benchmark::LargeSync(args)) => Box::pin(large_sync::run(&setup, &args)).await?,
         Some(Benchmark::Rollout(args)) => Box::pin(rollout::run(&setup, &args)).await?,
         Some(Benchmark::Questions(args)) => Box::pin(questions::run(&setup, &args)).await?,
         Some(Benchmark::Freeze(args)) => Box::pin(freeze::run(&setup, &args)).await?,

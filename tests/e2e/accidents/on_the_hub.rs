@@ -52,6 +52,7 @@ fn a_joined_clusters_namespace_ends_and_status_says_how_to_rejoin() {
     let join = || {
         let kubeconfig = dir.path().join("hub");
         hub.towline(["cluster", "add", cluster])
+            .args(fleet.site.joining_flags())
             .flag("--output-kubeconfig", &kubeconfig)
             .run()
             .success();

@@ -8,7 +8,7 @@ use towline_schema::cluster::{AGENT_ACCOUNT, TRANSPORT_LABEL};
 
 use super::cluster::BARRIER;
 use super::{
-    APPLIED_WORK, Cluster, Launch, MANAGED_CLUSTER, Object, SANDBOX, eventually, hub, spoke,
+    APPLIED_WORK, Cluster, Launch, MANAGED_CLUSTER, Object, ROLE_BINDING, SANDBOX, eventually, hub, spoke,
     towline, unique,
 };
 
@@ -51,12 +51,17 @@ impl Site {
     /// Writes the kubeconfig by which its agent reaches the port of a hub that has a database.
     pub(crate) fn credential(&self, port: SocketAddr) -> PathBuf {
         let (name, group) = (AGENT_ACCOUNT, "rbac.authorization.k8s.io");
-        self.hub.apply(json!({
-            "apiVersion": format!("{group}/v1"), "kind": "RoleBinding",
-            "metadata": {"namespace": self.name, "name": "agent-of-the-tests"},
-            "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": "cluster-admin"},
-            "subjects": [{"kind": "ServiceAccount", "namespace": self.name, "name": name}],
-        }));
+        // Under the names that `cluster add` and `cluster remove` know.
+        if self.hub.object(ROLE_BINDING, &self.name, name).get().is_none() {
+            let metadata = json!({"namespace": self.name, "name": name});
+            let [mut role, mut binding] = ["Role", "RoleBinding"]
+                .map(|kind| json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": metadata}));
+            role["rules"] = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
+            binding["roleRef"] = json!({"apiGroup": group, "kind": "Role", "name": name});
+            binding["subjects"] = json!([{"kind": "ServiceAccount", "namespace": self.name, "name": name}]);
+            self.hub.apply(role);
+            self.hub.apply(binding);
+        }
         let authority = self.hub.work_store().unwrap().gateway.authority();
         let config = json!({
             "current-context": "hub",

@@ -174,7 +174,6 @@ fn works_are_found_and_removed_after_their_managed_cluster_has_gone() {
 
     site.hub.object(MANAGED_CLUSTER, "", &site.name).delete();
     assert!(add.run().failure().contains("has its works in PostgreSQL"));
-    site.hub.object(ROLE_BINDING, &site.name, "agent-of-the-tests").delete();
     let removed = estate.command("cluster remove --yes -o json").arg(&site.name).run().json();
     assert_eq!(removed["works"], 1);
     assert_eq!(estate.store.sql("SELECT count(*) FROM works"), "0");
