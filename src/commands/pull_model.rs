@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use serde::Serialize;
 use towline_propagation::admin;
@@ -23,6 +23,9 @@ use super::{
     works::Works,
 };
 use crate::{flags::duration, hub::ManifestLimit};
+
+/// The switch needs only the API server, and the works may be in a database that is down.
+const MOVED: &str = "the switch has moved, but the works cannot be seen";
 
 #[derive(Args)]
 #[command(mut_arg("namespace", |arg| arg.help("The hub's namespace [default: the one with a switch]")))]
@@ -102,6 +105,7 @@ pub(crate) async fn run(PullModelArgs { verb, common }: PullModelArgs) -> anyhow
     let client = common.connect().await?;
     let (namespace, mut states) = locate(&client, common.namespace.as_deref()).await?;
     let (mut thawed, mut waited) = (None, None);
+    let is_move = !matches!(verb, Verb::Status);
     match verb {
         Verb::Status => {}
         Verb::Disable { wait, timeout, only } => {
@@ -109,7 +113,7 @@ pub(crate) async fn run(PullModelArgs { verb, common }: PullModelArgs) -> anyhow
             let models = only.moved(&states, &State::Disabled);
             if wait {
                 let freeze = wait_for_freeze(&client, models);
-                tokio::time::timeout(timeout, freeze).await.unwrap_or(Ok(()))?;
+                tokio::time::timeout(timeout, freeze).await.unwrap_or(Ok(())).context(MOVED)?;
                 waited = Some((timeout, models));
             }
         }
@@ -117,7 +121,7 @@ pub(crate) async fn run(PullModelArgs { verb, common }: PullModelArgs) -> anyhow
             states = towline_switch::set_models(&client, &namespace, only.models(), false).await?;
             let models = only.moved(&states, &State::Enabled);
             if thaw {
-                let works = Works::list(&client).await?;
+                let works = Works::list(&client).await.context(MOVED)?;
                 // The other model's works may have been frozen for a reason of their own.
                 let [basic, agent] = Model::ALL.map(|model| {
                     if models.contains(&model) { State::Enabled } else { State::Disabled }
@@ -128,7 +132,11 @@ pub(crate) async fn run(PullModelArgs { verb, common }: PullModelArgs) -> anyhow
             }
         }
     }
-    let works = Works::list(&client).await?;
+    let works = Works::list(&client).await.context(if is_move {
+        MOVED
+    } else {
+        "cannot tell what is frozen"
+    })?;
     let shown = Status::new(namespace, &states, &works, thawed);
     common.print(&shown, || shown.text(&states))?;
     if let Some((timeout, models)) = waited {

@@ -4,6 +4,7 @@ use std::{future::pending, net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, bail};
 use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use towline_runtime::{Cache, Client, Server, ServerError};
 use towline_schema::work::ManifestWork;
 
@@ -44,6 +45,10 @@ impl GrpcArgs {
                 ),
                 server => server?.with_tls(certificate, key).context("cannot serve gRPC")?,
             };
+            // Each agent holds connections, and a container often starts with a soft limit of 1,024.
+            let maximum = getrlimit(Resource::Nofile).maximum;
+            setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
+                .context("cannot raise the limit on open files")?;
             tracing::info!("serving agents on {}", server.address());
             gateway = Some((server, towline_gateway::routes(hub, works).await?));
         }

@@ -155,8 +155,10 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
 
     /// Waits for the first list to complete or fail. The cache keeps trying either way.
     pub async fn first_attempt(&self) -> Result<(), Error> {
-        self.wait_for(|health| health.is_synced() || health.failure().is_some()).await;
-        self.failure().filter(|_| !self.is_synced()).map_or(Ok(()), Err)
+        let failure = |health: &Health| health.of(Home::Server).and(health.of(Home::Store)).err();
+        self.wait_for(|health| health.is_synced() || failure(health).is_some()).await;
+        let health = self.health.borrow();
+        failure(&health).filter(|_| !health.is_synced()).map_or(Ok(()), Err)
     }
 
     async fn wait_for(&self, state: impl FnMut(&Health) -> bool) {

@@ -25,7 +25,6 @@ const SETTINGS: &[&str] = &[
     "unix_socket_directories=",
     // As for etcd: the data dies with the sandbox, so waiting for the disk buys nothing.
     "fsync=off",
-    "synchronous_commit=off",
     // The default would leave files in /dev/shm if the server is killed.
     "dynamic_shared_memory_type=mmap",
 ];
@@ -97,11 +96,9 @@ impl Postgres {
     }
 
     /// Ends it as a crash would, and waits until all its processes are gone. What was committed
-    /// before the call is kept. What is committed during it may be lost.
+    /// is kept.
     pub async fn stop(&self) {
         let Some(mut server) = self.server.lock().take() else { return };
-        // Commits do not wait for the log, so the latest are still only in memory.
-        let _ = output(self.psql(MAINTENANCE).arg("--command=CHECKPOINT")).await;
         // On this signal it aborts its workers, and outlasts them.
         server.signal(Signal::QUIT);
         server.exited().await;

@@ -99,16 +99,24 @@ impl ThroughHub {
 
     /// Waits until a cluster uses the database, and then has the caller list its works.
     async fn first_use(&self) -> Result<Changes, Fault> {
-        // From no version, a watch begins with the clusters that are there.
-        let clusters = Api::<ManagedCluster>::new(&self.hub);
-        let first = async { clusters.watch(&labelled(), "").await?.next().await };
-        match first.await {
-            Ok(_) => self.insist(),
-            Err(error) if error.is_forbidden() => std::future::pending().await,
-            Err(Error::NotServed { .. }) => std::future::pending().await,
-            // The list meets the same trouble, if it lasts.
-            Err(_) => {}
+        let (clusters, scope) = (Api::<ManagedCluster>::new(&self.hub), labelled());
+        let wait = async || {
+            let version = clusters.current_version(&scope).await?;
+            if clusters.any(&scope).await?.is_none() {
+                clusters.watch(&scope, &version).await?.next().await?;
+            }
+            Ok(())
+        };
+        loop {
+            match wait().await {
+                Ok(()) => break,
+                Err(Error::NotServed { .. }) => std::future::pending().await,
+                Err(error) if error.is_forbidden() => std::future::pending().await,
+                // The watch of the API server's works meets the same trouble, and tells of it.
+                Err(_) => sleep(RECHECK).await,
+            }
         }
+        self.insist();
         Err(Fault::Expired)
     }
 

@@ -8,8 +8,8 @@ use towline_schema::cluster::{AGENT_ACCOUNT, TRANSPORT_LABEL};
 
 use super::cluster::BARRIER;
 use super::{
-    APPLIED_WORK, Cluster, Launch, MANAGED_CLUSTER, Object, ROLE_BINDING, SANDBOX, eventually, hub, spoke,
-    towline, unique,
+    APPLIED_WORK, Cluster, Launch, MANAGED_CLUSTER, Object, ROLE_BINDING, SANDBOX, eventually, hub,
+    spoke, towline, unique,
 };
 
 /// A cluster name, with a namespace of that name on the hub, for works, and on the spoke, for
@@ -58,7 +58,8 @@ impl Site {
                 .map(|kind| json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": metadata}));
             role["rules"] = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
             binding["roleRef"] = json!({"apiGroup": group, "kind": "Role", "name": name});
-            binding["subjects"] = json!([{"kind": "ServiceAccount", "namespace": self.name, "name": name}]);
+            binding["subjects"] =
+                json!([{"kind": "ServiceAccount", "namespace": self.name, "name": name}]);
             self.hub.apply(role);
             self.hub.apply(binding);
         }

@@ -43,13 +43,10 @@ impl fmt::Debug for WorkStore {
 impl WorkStore {
     /// Empties the database, whatever an earlier test has done to it.
     pub(super) fn new(postgres: &'static Postgres, hub: &towline_sandbox::Cluster) -> Self {
-        // A commit that a crash has lost would count as a restore.
-        const RESET: &str = "ALTER DATABASE towline SET synchronous_commit = on; \
-            DROP SCHEMA public CASCADE; CREATE SCHEMA public";
         if postgres.id().is_none() {
             must(postgres.restart());
         }
-        must(postgres.sql(RESET));
+        must(postgres.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public"));
         let admin = ClientOptions::new("test", Some(hub.kubeconfig().into()));
         Self { postgres, gateway: Gateway::new(), admin, works: tokio::sync::OnceCell::new() }
     }

@@ -84,7 +84,7 @@ fn what_a_dead_hub_has_left_is_cleared_away() {
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
         "metadata": {
-            "namespace": tenant.namespace, "name": "left", "labels": {"towline.dev/question": "true"},
+            "namespace": tenant.namespace, "name": "towline-question-left", "labels": {"towline.dev/question": "true"},
             "annotations": {"towline.dev/asker": "admin", "towline.dev/answer": "0 more"},
         },
     }));

@@ -10,6 +10,7 @@ use towline_runtime::{Api, Client, Error};
 use towline_schema::{
     applied::AppliedManifestWork,
     argo::{AppProject, Application},
+    cluster::ManagedCluster,
     meta::{Meta, ObjectKey},
     pull::{
         self, PullWork,
@@ -21,13 +22,14 @@ use towline_schema::{
 /// Finds out once whether the cluster that the agent serves is the hub itself.
 pub(crate) struct HubProbe {
     works_on_spoke: Api<PartialObjectMeta<ManifestWork>>,
+    clusters_on_spoke: Api<ManagedCluster>,
     answer: OnceLock<bool>,
 }
 
 impl HubProbe {
     pub(crate) fn new(spoke: &Client) -> Self {
         let works_on_spoke = Api::<ManifestWork>::new(spoke).decoded_as();
-        Self { works_on_spoke, answer: OnceLock::new() }
+        Self { works_on_spoke, clusters_on_spoke: Api::new(spoke), answer: OnceLock::new() }
     }
 
     /// It is if it has this very work. Addresses would not tell, as one server can have several.
@@ -36,11 +38,22 @@ impl HubProbe {
         if let Some(&answer) = self.answer.get() {
             return Ok(answer);
         }
-        let answer = match self.works_on_spoke.get(&work.key()).await {
+        let answer = match self.search(work).await {
             Err(error) if error.is_forbidden() || matches!(error, Error::NotServed { .. }) => false,
-            found => found?.is_some_and(|found| found.uid_str() == work.uid_str()),
+            found => found?,
         };
         Ok(*self.answer.get_or_init(|| answer))
+    }
+
+    async fn search(&self, work: &ManifestWork) -> Result<bool, Error> {
+        let key = work.key();
+        if let Some(found) = self.works_on_spoke.get(&key).await? {
+            return Ok(found.uid_str() == work.uid_str());
+        }
+        // A work that is in a database cannot be seen from here, but its cluster can. Taking another
+        // hub for this one errs on the side that overwrites nothing.
+        let cluster = self.clusters_on_spoke.get(&ObjectKey::cluster_scoped(key.namespace)).await?;
+        Ok(cluster.is_some_and(|cluster| cluster.has_stored_works()))
     }
 }
 
