@@ -85,7 +85,7 @@ impl AgentModePreview {
         app: &Application,
         target: Target<'_>,
     ) -> Result<Arc<AppProject>, impl std::error::Error + use<>> {
-        if pull::is_labelled(app) {
+        if pull::is_labelled(app) && !self.covers(&app.key().namespace) {
             return Ok(Arc::new(project));
         }
         let servers = routes::servers(&self.secrets_of(app, target.cluster));
@@ -205,4 +205,28 @@ fn differences(live: &ManifestWork, wanted: &ManifestWork) -> Vec<String> {
     };
     let patch = json_patch::diff(&tree(live), &tree(wanted));
     patch.iter().map(|operation| format!("{}{}", sign(operation), operation.path())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn where_agent_mode_delivers_the_pull_label_evades_no_denial_in_a_preview_either() {
+        let destinations = json!([{"server": "*", "namespace": "*"}, {"name": "!prod-*"}]);
+        let project = json!({"spec": {"destinations": destinations}}).to_string();
+        let preview = AgentModePreview { namespaces: ["covered".into()].into(), secrets: vec![] };
+        let target = Target { cluster: "prod-1", namespace: "argocd" };
+        for (namespace, is_sent) in [("covered", false), ("other", true)] {
+            let app = json!({
+                "metadata": {"namespace": namespace, "labels": {pull::wire::label::PULL: "true"}},
+                "spec": {"destination": {"namespace": "shop"}},
+            });
+            let app = serde_json::from_str(&app.to_string()).unwrap();
+            let sent = preview.project(serde_json::from_str(&project).unwrap(), &app, target);
+            assert_eq!(sent.is_ok(), is_sent, "{namespace}");
+        }
+    }
 }

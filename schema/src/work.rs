@@ -78,11 +78,8 @@ impl ManifestWorkSpec {
 
     /// The first condition rules that are set for an object.
     pub fn rules_for(&self, id: &ResourceIdentifier) -> &[ConditionRule] {
-        let configs = self.manifest_configs.iter().filter(|it| it.resource_identifier.selects(id));
-        configs
-            .map(|it| &it.condition_rules[..])
-            .find(|rules| !rules.is_empty())
-            .unwrap_or_default()
+        let mut rules = self.configs_for(id).map(|config| &config.condition_rules[..]);
+        rules.find(|rules| !rules.is_empty()).unwrap_or_default()
     }
 
     /// Whether an object outlives the work.
