@@ -37,9 +37,13 @@ pub(crate) struct DemoArgs {
     /// The format of the output
     #[arg(short, long, value_enum, default_value = "text", ignore_case = true)]
     output: Output,
-    /// Every command takes it, and the demo asks nothing
+    /// Every command takes this and the next two, which change nothing here
     #[arg(short = 'y', long = "yes", hide = true)]
     _yes: bool,
+    #[arg(short = 'n', long = "namespace", hide = true)]
+    _namespace: Option<String>,
+    #[arg(short = 'A', long = "all-namespaces", hide = true)]
+    _all_namespaces: bool,
     /// Known only to be refused with a reason, as is the next
     #[arg(long, hide = true)]
     kubeconfig: Option<PathBuf>,
