@@ -12,7 +12,10 @@ use kube::Resource;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 use tonic::Status;
 use towline_schema::{cluster::AGENT_ACCOUNT, meta::is_dns_label, work::ManifestWork};
 
@@ -24,6 +27,9 @@ const TRUST: Duration = Duration::from_secs(30);
 const MEMORY: Duration = Duration::from_mins(10);
 const DEADLINE: Duration = Duration::from_secs(10);
 const MAX_TOKEN_BYTES: usize = 8192;
+/// Each takes a connection. When a fleet reconnects, thousands of handshakes with the API server
+/// would cost more than the questions do.
+const REVIEWS_AT_ONCE: usize = 32;
 
 /// A caller whose token has been accepted.
 #[derive(Clone)]
@@ -43,6 +49,7 @@ pub(crate) struct Door {
     api: kube::Client,
     granted: Mutex<Granted>,
     strangers: Limit,
+    turns: Semaphore,
 }
 
 struct Granted {
@@ -53,7 +60,8 @@ struct Granted {
 impl Door {
     pub(crate) fn new(api: kube::Client) -> Self {
         let granted = Mutex::new(Granted { at: HashMap::new(), swept: Instant::now() });
-        Self { api, granted, strangers: Limit::new("new tokens", 500, 1000) }
+        let strangers = Limit::new("new tokens", 500, 1000);
+        Self { api, granted, strangers, turns: Semaphore::new(REVIEWS_AT_ONCE) }
     }
 
     /// The agent that these headers sign in, if it may read its cluster's works.
@@ -108,6 +116,7 @@ impl Door {
             .header(header::AUTHORIZATION, &agent.authorization)
             .header(header::CONTENT_TYPE, "application/json")
             .body(review.to_string().into_bytes().into());
+        let _turn = self.turns.acquire().await.ok()?;
         let response = self.api.send(request.ok()?).await.ok()?;
         if response.status() == StatusCode::UNAUTHORIZED {
             return Some(Err(Status::unauthenticated("the hub does not accept this token")));

@@ -20,6 +20,9 @@ use towline_cloudevents::event::MAX_MESSAGE_BYTES;
 use crate::{Gateway, door::Agent, service::authenticated};
 
 const DEADLINE: Duration = Duration::from_secs(30);
+/// How many requests of the whole fleet may wait for the API server's first word. Each takes a
+/// connection. It is more than one cluster's seats, so that none can use them up.
+pub(crate) const UNANSWERED_AT_ONCE: usize = 128;
 
 pub(crate) async fn relay(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let agent = match gateway.admit(request.headers()).await {
@@ -52,7 +55,9 @@ async fn forward(gateway: &Gateway, agent: &Agent, request: Request) -> Result<R
         }
     }
     let request = request.body(body.into()).map_err(|_| away())?;
+    let turn = gateway.unanswered.acquire().await;
     let (head, body) = gateway.api.send(request).await.map_err(|_| away())?.into_parts();
+    drop(turn);
     // A watch keeps its seat for as long as it lasts.
     let body = body.map_frame(move |frame| {
         let _ = &seat;

@@ -1,8 +1,9 @@
 //! Reading and writing works, wherever they are kept.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
+use tokio::{sync::Semaphore, time::timeout};
 use tonic::Status;
 use towline_runtime::{Api, Cache, Error, Scope};
 use towline_schema::{
@@ -11,15 +12,25 @@ use towline_schema::{
     work::{ManifestWork, ManifestWorkStatus},
 };
 
+/// A fleet that reconnects must leave some of the database's connections to the rest of the hub.
+const LISTS_AT_ONCE: usize = 4;
+/// An agent gives up on a resync after 25 s, so a later turn would be wasted on it.
+const LONGEST_QUEUEING: Duration = Duration::from_secs(15);
+
 pub(crate) type Work = Arc<ManifestWork>;
 
 /// A write holds only for the version that was read, and is `Aborted` if the work has changed since.
 pub(crate) struct Works {
     pub(crate) cache: Cache<ManifestWork>,
-    pub(crate) api: Api<ManifestWork>,
+    api: Api<ManifestWork>,
+    lists: Semaphore,
 }
 
 impl Works {
+    pub(crate) fn new(cache: Cache<ManifestWork>, api: Api<ManifestWork>) -> Self {
+        Self { cache, api, lists: Semaphore::new(LISTS_AT_ONCE) }
+    }
+
     /// Fails while changes to a cluster's works do not reach the cache.
     pub(crate) fn check(&self, cluster: &str) -> Result<(), Status> {
         match self.cache.follows(cluster) {
@@ -40,6 +51,8 @@ impl Works {
             work.metadata.managed_fields = None;
             Some(Arc::new(work))
         };
+        let busy = |_| Status::unavailable("the hub is busy with other resyncs; try later");
+        let _turn = timeout(LONGEST_QUEUEING, self.lists.acquire()).await.map_err(busy)?;
         self.api.list_where(&Scope::namespace(cluster), slim).await.map_err(refusal)
     }
 
