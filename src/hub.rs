@@ -91,7 +91,7 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     };
     let lead = lead.inspect(|_| shutdown.cancel());
     let record = history.run(&board, &position, &shutdown);
-    let (tend, pushes) = (store.tend(&caches, &shutdown), OptionFuture::from(pushes));
+    let (tend, pushes) = (store.tend(&board, &shutdown), OptionFuture::from(pushes));
     tokio::select! {
         biased;
         error = store.blindness(&caches) => Err(error),

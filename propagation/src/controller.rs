@@ -58,14 +58,14 @@ pub async fn run(
     let mut positions = switch.subscribe_all();
     let follow_switch = async {
         while positions.changed().await.is_ok() {
-            orders.send_all(caches).await;
+            orders.send_all().await;
             agenda.add_everything(caches, Priority::Normal);
         }
     };
     let catch_up = async {
         if !caches.works.is_synced() {
             caches.works.synced().await;
-            orders.send_all(caches).await;
+            orders.send_all().await;
             agenda.add_everything(caches, Priority::Background);
         }
     };

@@ -32,6 +32,8 @@ pub(crate) struct Orders {
     agenda: Agenda,
     /// By cluster, the works that a freeze would change.
     unfrozen: Index<String, ManifestWork>,
+    /// The works that carry an order, under their own keys.
+    standing: Index<ObjectKey, ManifestWork>,
 }
 
 fn unfrozen_on(work: &ManifestWork) -> Option<String> {
@@ -44,15 +46,18 @@ fn is_off(states: &States) -> bool {
 
 impl Orders {
     pub(crate) fn new(caches: &Caches) -> Self {
-        Self { agenda: Agenda::new("freeze-orders"), unfrozen: caches.works.index(unfrozen_on) }
+        Self {
+            agenda: Agenda::new("freeze-orders"),
+            unfrozen: caches.works.index(unfrozen_on),
+            standing: caches.works.index(|it| FreezeOrder::is_carried_by(it).then(|| it.key())),
+        }
     }
 
     /// Puts clusters on the agenda as their works change, and `applications` as their orders do.
     pub(crate) fn follow(&self, caches: &Caches, switch: &Switch, applications: &Agenda) {
         let (agenda, applications) = (self.agenda.clone(), applications.clone());
         let (unfrozen, states) = (self.unfrozen.clone(), switch.subscribe_all());
-        let orders =
-            caches.works.index(|work| FreezeOrder::is_carried_by(work).then(|| work.key()));
+        let orders = self.standing.clone();
         caches.works.subscribe(move |old, new| {
             let Some(work) = new.or(old) else { return };
             let key = FreezeOrder::key(&work.key().namespace);
@@ -84,13 +89,9 @@ impl Orders {
 
     /// Heeds a move of the switch. It returns once the orders are on their way, so that the sweep
     /// does not compete with them for the API server.
-    pub(crate) async fn send_all(&self, caches: &Caches) {
-        let works = caches.works.all();
-        let concerned = works.iter().filter_map(|work| match unfrozen_on(work) {
-            Some(cluster) => Some(FreezeOrder::key(&cluster)),
-            None => FreezeOrder::is_carried_by(work).then(|| work.key()),
-        });
-        let clusters: HashSet<_> = concerned.collect();
+    pub(crate) async fn send_all(&self) {
+        let unfrozen = self.unfrozen.terms().into_iter().map(|cluster| FreezeOrder::key(&cluster));
+        let clusters: HashSet<_> = unfrozen.chain(self.standing.terms()).collect();
         self.agenda.add(clusters.iter().cloned(), Priority::Urgent);
         let begun = async {
             for key in &clusters {

@@ -47,8 +47,9 @@ impl GrpcArgs {
             };
             // Each agent holds connections, and a container often starts with a soft limit of 1,024.
             let maximum = getrlimit(Resource::Nofile).maximum;
-            setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
-                .context("cannot raise the limit on open files")?;
+            if let Err(cause) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+                tracing::warn!("the limit on open files stays, and may turn agents away: {cause}");
+            }
             tracing::info!("serving agents on {}", server.address());
             gateway = Some((server, towline_gateway::routes(hub, works).await?));
         }

@@ -10,7 +10,7 @@ use towline_schema::{
     cluster::HOME_LABEL,
     work::{ManifestWork, StoreNote},
 };
-use towline_status_aggregator::{Access, History, Retention};
+use towline_status_aggregator::{Access, Board, History, Retention, Sources};
 use towline_work_store::Steward;
 
 use super::HubArgs;
@@ -58,9 +58,13 @@ impl WorkStore {
     }
 
     /// What every replica does, until shutdown.
-    pub(super) async fn tend(&self, caches: &Caches, shutdown: &Shutdown) {
+    pub(super) async fn tend(&self, board: &Board, shutdown: &Shutdown) {
         if let Self::Database(steward) = self {
-            steward.run(&caches.clusters, &caches.works, shutdown).await;
+            let Sources { clusters, works, .. } = board.sources();
+            tokio::join!(
+                steward.run(clusters, works, shutdown),
+                shutdown.run_until_cancelled(board.complete())
+            );
         }
     }
 

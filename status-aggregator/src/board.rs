@@ -5,11 +5,15 @@ mod outage;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
-use tokio::sync::{OnceCell, watch};
+use tokio::{
+    sync::{OnceCell, watch},
+    time::timeout,
+};
 use towline_runtime::{Api, Cache, Client, Index, Scope};
 use towline_schema::{
     argo::{Application, ApplicationSet},
@@ -25,6 +29,9 @@ use crate::{
     rollout::{Chart, RollingSet},
     standing::{Evidence, Standing, Tenure, judge, judge_mirror},
 };
+
+/// Judging the clusters of a work store as silent costs two writes for each of their Applications.
+const STORE_PATIENCE: Duration = Duration::from_secs(15);
 
 /// The caches that a [`Board`] reads.
 #[derive(Clone)]
@@ -114,12 +121,14 @@ impl Board {
     }
 
     /// Waits until the caches are full, so that nothing is ever judged from half of one, and
-    /// follows them from then on. Any number of callers may wait.
+    /// follows them from then on. Any number of callers may wait. If the work store goes on failing, it
+    /// begins without that, and [`Board::complete`] must follow.
     pub async fn fill(&self) {
         let follow = async || {
             let sources = self.sources();
             sources.applications.synced().await;
-            sources.works.synced().await;
+            sources.works.synced_but_for_a_failing_store().await;
+            drop(timeout(STORE_PATIENCE, sources.works.synced()).await);
             sources.clusters.synced().await;
             // These caches report their own failures, and the board can do without them.
             drop(sources.heartbeats.first_attempt().await);
@@ -148,6 +157,10 @@ impl Board {
     /// Every standing, by namespace and name.
     pub fn all(&self) -> Vec<Arc<Standing>> {
         self.0.state.lock().rows.values().map(|row| Arc::clone(&row.standing)).collect()
+    }
+
+    pub(crate) fn size_of_set(&self, set: &ObjectKey) -> usize {
+        self.0.state.lock().members.get(set).map_or(0, BTreeSet::len)
     }
 
     /// The standings of one set's Applications, by name.
@@ -307,8 +320,8 @@ impl Shared {
             Some(it) => (judge_mirror(Evidence { work: None, ..seen }, it.original.clone()), None),
             None => judge(seen, tenure),
         };
-        if let Some((work, cluster)) = work.zip(cluster) {
-            self.heed_outage(&mut standing, work, cluster);
+        if mirror.is_none() {
+            self.heed_outage(&mut standing, seen);
         }
         Some(Row { standing: Arc::new(standing), tenure })
     }

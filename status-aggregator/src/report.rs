@@ -5,6 +5,7 @@ mod pace;
 mod plan;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -27,6 +28,7 @@ use towline_switch::Switch;
 use self::{
     pace::Pace,
     plan::{Action, Observed, Owner, plan},
+    turns::Turns,
 };
 use crate::{
     Board, Standing,
@@ -43,6 +45,7 @@ pub(crate) struct Reporter {
     pending: GatedQueue,
     rush: Rush,
     paces: Mutex<HashMap<ObjectKey, Pace>>,
+    turns: Turns,
     /// Sets that are known to have been deleted, and whose Applications may still linger.
     deleted_sets: Arc<Mutex<HashSet<ObjectKey>>>,
 }
@@ -56,6 +59,7 @@ impl Reporter {
             pending: GatedQueue::new("reports", switch),
             rush,
             paces: Mutex::default(),
+            turns: Turns::default(),
             deleted_sets: Arc::default(),
         };
         let pending = reporter.pending.clone();
@@ -99,6 +103,7 @@ impl Reporter {
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
+        let turn = self.turns.take(self.board.size_of_set(&key)).await;
         let gate = self.pending.begin(&key);
         if let Some(pause) = self.paces.lock().get(&key).and_then(|pace| pace.pause(Instant::now()))
         {
@@ -120,7 +125,9 @@ impl Reporter {
             self.deleted_sets.lock().remove(&key);
         }
         let seen = Observed { key: &key, members: &members, owner, live: live.as_deref() };
-        if let Some(action) = plan(&seen)
+        let action = plan(&seen);
+        drop(turn);
+        if let Some(action) = action
             && gate.is_open(self.needs_of(&members)).await
         {
             self.execute(&key, action).await?;

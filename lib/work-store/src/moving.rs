@@ -172,15 +172,11 @@ impl Mover<'_> {
             };
             match take_off_server(&self.served, &work).await {
                 Err(error) if error.is_conflict() && copy.is_some() => {}
-                Err(error) if error.is_not_found() => break,
                 outcome => return outcome,
             }
         }
-        // It was deleted just as it was copied.
-        match copy.and_then(|copy| copy.metadata.resource_version) {
-            Some(version) => self.give_up(key, version).await,
-            None => Ok(()),
-        }
+        // Another move has been quicker. Or it was deleted just now, and the hub will do that again.
+        Ok(())
     }
 
     /// An API server gives each new object its own UID, and counts its generations from 1.
@@ -203,18 +199,11 @@ impl Mover<'_> {
             copy = self.served.merge_patch_status(key, &patch).await?;
         }
         let version = work.metadata.resource_version.unwrap_or_default();
-        let outcome = self.give_up(key, version).await;
-        // The work has changed, and may be about to go. This stale copy must not take its place.
-        if outcome.as_ref().is_err_and(Error::is_conflict) {
-            take_off_server(&self.served, &copy).await?;
+        match self.store.write(key, Write::MoveOut(version)).await {
+            // The work may be about to go, and this stale copy must not take its place.
+            Err(Fault::Changed) => take_off_server(&self.served, &copy).await.and(Err(changed())),
+            removed => removed.map(drop).map_err(|it| it.during(format!("move the work {key}"))),
         }
-        outcome
-    }
-
-    /// It is no failure if another move has been quicker.
-    async fn give_up(&self, key: &ObjectKey, version: String) -> Result<(), Error> {
-        let removed = self.store.write(key, Write::MoveOut(version)).await;
-        removed.map(drop).map_err(|fault| fault.during(format!("move the work {key}")))
     }
 }
 

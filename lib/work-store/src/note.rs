@@ -1,6 +1,6 @@
 //! Keeping the hub's [`StoreNote`] true. Every replica does, as each has its own link to the database.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
@@ -59,6 +59,21 @@ impl Scribe {
     pub(crate) async fn load(&self) -> Option<StoreMark> {
         self.notes.synced().await;
         StoreNote::of(&*self.notes.get(&self.key)?)?.seen
+    }
+
+    /// A replica that was cut off must not trust a state that others have seen pass.
+    pub(crate) fn share_with(&self, database: &Database) {
+        let (shared, key) = (Arc::downgrade(&database.shared), self.key.clone());
+        self.notes.subscribe(move |_, new| {
+            let theirs =
+                new.filter(|work| work.key() == key).and_then(|it| StoreNote::of(it)?.seen);
+            if let Some((theirs, shared)) = theirs.zip(shared.upgrade()) {
+                let mut own = shared.seen.lock();
+                if own.is_none_or(|own| own.id == theirs.id && own < theirs) {
+                    *own = Some(theirs);
+                }
+            }
+        });
     }
 
     pub(crate) async fn run(&self, database: &Database, shutdown: &Shutdown) {

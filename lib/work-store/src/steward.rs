@@ -58,6 +58,7 @@ impl Steward {
     pub async fn start(hub: &Client, namespace: &str, address: Address) -> Self {
         let scribe = Scribe::start(hub, namespace);
         let database = Database::start(address, scribe.load().await, true);
+        scribe.share_with(&database);
         Self {
             hub: hub.unrestrained(),
             homes: Homes::add_to(hub, &database),

@@ -7,12 +7,14 @@ use towline_runtime::store::is_stored;
 use towline_schema::{
     cluster::{HEARTBEAT_GRACE, ManagedCluster},
     meta::Meta,
-    pull::PullWork,
     work::{ManifestWork, StoreFailure, StoreNote},
 };
 
-use super::{Board, Shared};
-use crate::{Standing, standing::lose_sight};
+use super::{Board, Shared, Sources};
+use crate::{
+    Standing,
+    standing::{Evidence, lose_sight},
+};
 
 impl Shared {
     pub(super) fn note_changed(&self, new: Option<&ManifestWork>) {
@@ -31,22 +33,33 @@ impl Shared {
         self.changed.send_replace(());
     }
 
-    pub(super) fn heed_outage(
-        &self,
-        standing: &mut Standing,
-        work: PullWork<'_>,
-        on: &ManagedCluster,
-    ) {
-        if let Some(failure) = self.outage.lock().as_ref().filter(|it| outlasts(it, on))
-            && is_stored(work.work())
+    pub(super) fn heed_outage(&self, standing: &mut Standing, seen: Evidence<'_>) {
+        let outage = self.outage.lock();
+        let is_overdue = |failure: &StoreFailure| {
+            seen.work.is_some_and(|work| is_stored(work.work()))
+                && seen.cluster.is_some_and(|cluster| outlasts(failure, cluster))
+        };
+        if outage.as_ref().is_some_and(is_overdue)
+            || !self.sources.works.has_listed(seen.target.cluster)
         {
-            standing.since = Some(failure.since);
-            lose_sight(standing, format!("Its status cannot arrive: {}.", failure.message));
+            let why = outage.as_ref().map_or("the work store is not listed yet", |it| &it.message);
+            standing.since = outage.as_ref().map(|failure| failure.since);
+            lose_sight(standing, format!("Its status cannot arrive: {why}."));
         }
     }
 }
 
 impl Board {
+    /// If the board has begun without the work store, judges everything anew once that is listed.
+    pub async fn complete(&self) {
+        self.fill().await;
+        let Sources { works, applications, .. } = self.sources();
+        if !works.is_synced() {
+            works.synced().await;
+            applications.all().iter().for_each(|application| self.0.update(application.key()));
+        }
+    }
+
     /// What is wrong with the work store, if anything is.
     pub(crate) fn store_failure(&self) -> Option<String> {
         self.0.outage.lock().as_ref().map(|failure| failure.message.clone())

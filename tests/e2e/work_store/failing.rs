@@ -54,6 +54,8 @@ fn while_it_is_down_other_clusters_go_on_and_its_own_keep_what_they_have() {
     web.copy.wait_for(REVISION, "v1");
     hub.restart();
     other.assert_follows("v3");
+    other.report("Degraded");
+    doomed.app.wait_for("/status/health/status", "Unknown");
     estate.own.set_disabled(true);
     eventually("the other cluster is frozen", || {
         json!(site.hub.list_served(WORK, &plain.name)).to_string().contains("ReadOnly")

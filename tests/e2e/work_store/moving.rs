@@ -57,8 +57,11 @@ fn a_cluster_moves_either_way_and_nothing_is_recreated() {
     let to = |store: &str| estate.command("works move -o json --to").args([store, &site.name]);
     site.hub.object(WORK, &estate.own.namespace, "towline-work-store").wait_until_present();
     assert_eq!(estate.stores(&site), ["held kube", "manual kube", "web kube"]);
-    let moved = to("postgres").run().json()["clusters"][0].take();
-    assert_eq!((&moved["moved"], moved["left"].as_array().unwrap().len()), (&json!(2), 1));
+    // Two admins at once.
+    let outcomes = std::thread::scope(|scope| {
+        [(); 2].map(|()| scope.spawn(|| to("postgres").run().json())).map(|it| it.join().unwrap())
+    });
+    assert!(outcomes.iter().all(|it| it["clusters"][0]["left"].as_array().unwrap().len() == 1));
     assert_eq!(estate.stores(&site), ["held postgres", "manual kube", "web postgres"]);
     assert_eq!((work.uid(), site.hub.list_served(WORK, &site.name).len()), (uid, 1));
     assert_eq!(to("postgres").run().json()["clusters"][0]["moved"], 0);

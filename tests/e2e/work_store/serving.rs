@@ -173,7 +173,11 @@ fn works_are_found_and_removed_after_their_managed_cluster_has_gone() {
     note.wait_for("/metadata/labels/towline.dev~1work-store", "postgres");
 
     site.hub.object(MANAGED_CLUSTER, "", &site.name).delete();
-    assert!(add.run().failure().contains("has its works in PostgreSQL"));
+    assert!(add.clone().run().failure().contains("has its works in PostgreSQL"));
+    add.args(site.joining_flags()).run().success();
+    let cluster = site.hub.object(MANAGED_CLUSTER, "", &site.name);
+    assert_eq!(cluster.at("/metadata/labels/towline.dev~1work-store"), "postgres");
+    cluster.delete();
     let removed = estate.command("cluster remove --yes -o json").arg(&site.name).run().json();
     assert_eq!(removed["works"], 1);
     assert_eq!(estate.store.sql("SELECT count(*) FROM works"), "0");

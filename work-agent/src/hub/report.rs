@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use towline_runtime::{Error, Next, Queue, Shutdown};
 use towline_schema::{
     meta::Meta,
+    pull::PullWork,
     work::{ManifestWork, ManifestWorkStatus},
 };
 
@@ -39,10 +40,11 @@ struct Report {
 }
 
 impl Report {
-    /// Whether it only says of a new work that all went well. The hub claims nothing of such a work,
-    /// and waits for nothing of it but a rollout's step.
+    /// Whether it is the first to say that an Application's work is applied. Until then the hub
+    /// claims nothing of that, and a report that is lost is made again.
     fn can_wait(&self, work: &ManifestWork) -> bool {
         work.status.is_none()
+            && PullWork::new(work).is_some()
             && work.generation() == 1
             && is_applied(&self.status.conditions, 1)
             && self.since.elapsed() < LONGEST_WAIT

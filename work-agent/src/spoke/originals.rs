@@ -47,13 +47,13 @@ impl HubProbe {
 
     async fn search(&self, work: &ManifestWork) -> Result<bool, Error> {
         let key = work.key();
-        if let Some(found) = self.works_on_spoke.get(&key).await? {
-            return Ok(found.uid_str() == work.uid_str());
+        if self.works_on_spoke.get(&key).await?.is_some_and(|it| it.uid_str() == work.uid_str()) {
+            return Ok(true);
         }
         // A work that is in a database cannot be seen from here, but its cluster can. Taking another
         // hub for this one errs on the side that overwrites nothing.
         let cluster = self.clusters_on_spoke.get(&ObjectKey::cluster_scoped(key.namespace)).await?;
-        Ok(cluster.is_some_and(|cluster| cluster.has_stored_works()))
+        Ok(cluster.is_some_and(|cluster| cluster.uses_grpc() || cluster.has_stored_works()))
     }
 }
 

@@ -41,6 +41,14 @@ impl<K: Eq + Hash + Send + Sync + 'static, T: Resource> Index<K, T> {
         index
     }
 
+    /// Every term under which something is filed.
+    pub fn terms(&self) -> Vec<K>
+    where
+        K: Clone,
+    {
+        self.filed.iter().map(|entry| entry.key().clone()).collect()
+    }
+
     /// The keys of the objects filed under a term, in order.
     pub fn keys<Q: Eq + Hash + ?Sized>(&self, term: &Q) -> Vec<ObjectKey>
     where

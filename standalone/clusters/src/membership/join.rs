@@ -118,23 +118,29 @@ pub async fn take_up_grpc(
     cluster: &ClusterName,
 ) -> Result<Vec<(String, String)>, Error> {
     let live = Api::<ManagedCluster>::new(hub).get(&cluster.key()).await?;
-    let is_changing = live.is_some_and(|it| !it.uses_grpc() && it.work_home().is_none());
-    let mut labels = vec![(TRANSPORT_LABEL.into(), GRPC.into())];
-    if is_changing && cluster.has_joined(hub).await? {
-        labels.push((HOME_LABEL.into(), WorkHome::Kube.as_str().into()));
-    }
-    Ok(labels)
+    let home = match live {
+        Some(live) if live.work_home().is_some() => None,
+        _ if !cluster.has_joined(hub).await? => None,
+        _ if has_stored_works(hub, cluster).await? => Some(WorkHome::Postgres),
+        live => live.filter(|live| !live.uses_grpc()).map(|_| WorkHome::Kube),
+    };
+    let labels = [(TRANSPORT_LABEL, Some(GRPC)), (HOME_LABEL, home.map(WorkHome::as_str))];
+    Ok(labels.into_iter().filter_map(|(key, value)| Some((key.into(), value?.into()))).collect())
+}
+
+/// For a cluster with no label of its home. That goes with its ManagedCluster, and its works do not.
+async fn has_stored_works(hub: &Client, cluster: &ClusterName) -> Result<bool, Error> {
+    let (works, scope) = (Api::<ManifestWork>::new(hub), Scope::namespace(cluster.as_str()));
+    Ok(!works.list_where(&scope, |work| is_stored(&work).then_some(())).await?.is_empty())
 }
 
 /// For a cluster whose agent is to read the API server: keeps its works from going anywhere else.
 pub async fn leave_grpc(hub: &Client, cluster: &ClusterName) -> Result<(), Error> {
-    let (clusters, works) = (Api::<ManagedCluster>::new(hub), Api::<ManifestWork>::new(hub));
-    // Its label goes with its ManagedCluster, and its works do not.
-    if cluster.has_joined(hub).await? && clusters.get(&cluster.key()).await?.is_none() {
-        let stored = |work| is_stored(&work).then_some(());
-        if !works.list_where(&Scope::namespace(cluster.as_str()), stored).await?.is_empty() {
-            return Err(Error::WorksAreStored(cluster.clone()));
-        }
+    let clusters = Api::<ManagedCluster>::new(hub);
+    let is_labelled =
+        clusters.get(&cluster.key()).await?.is_some_and(|it| it.work_home().is_some());
+    if !is_labelled && cluster.has_joined(hub).await? && has_stored_works(hub, cluster).await? {
+        return Err(Error::WorksAreStored(cluster.clone()));
     }
     loop {
         let patch = match clusters.get(&cluster.key()).await? {
