@@ -69,7 +69,7 @@ impl Scribe {
                 new.filter(|work| work.key() == key).and_then(|it| StoreNote::of(it)?.seen);
             if let Some((theirs, shared)) = theirs.zip(shared.upgrade()) {
                 let mut own = shared.seen.lock();
-                if own.is_none_or(|own| own.id == theirs.id && own < theirs) {
+                if supersedes(theirs, *own) {
                     *own = Some(theirs);
                 }
             }
@@ -125,7 +125,6 @@ impl Scribe {
 
 fn revise(note: StoreNote, View { seen, complaint, may_clear, now }: View) -> StoreNote {
     // A replica that was pointed at another database must not vouch for that.
-    let is_later = |own: &StoreMark| note.seen.is_none_or(|it| it.id == own.id && it < *own);
     let failure = match (complaint, note.failure) {
         (Some((message, since)), earlier) => {
             let since = earlier.map_or(since, |earlier| earlier.since.min(since));
@@ -133,7 +132,12 @@ fn revise(note: StoreNote, View { seen, complaint, may_clear, now }: View) -> St
         }
         (None, earlier) => earlier.filter(|_| !may_clear),
     };
-    StoreNote { seen: seen.filter(is_later).or(note.seen), failure }
+    StoreNote { seen: seen.filter(|own| supersedes(*own, note.seen)).or(note.seen), failure }
+}
+
+/// Whether a mark is the first that is known, or a later state of the same database.
+fn supersedes(mark: StoreMark, known: Option<StoreMark>) -> bool {
+    known.is_none_or(|known| known.id == mark.id && known < mark)
 }
 
 #[cfg(test)]

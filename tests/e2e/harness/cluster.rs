@@ -60,6 +60,21 @@ impl Cluster {
         Object(Target::Server(must(self.server.client().create(&manifest))))
     }
 
+    /// Has admission refuse the requests of a `rule` that fail a CEL `expression`, and returns the
+    /// policy's binding. The policy takes a moment to come into force.
+    #[track_caller]
+    pub(crate) fn deny_unless(&self, name: &str, rule: &Value, expression: &str) -> Object {
+        let api = "admissionregistration.k8s.io/v1";
+        self.create(json!({
+            "apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": name},
+            "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression}]},
+        }));
+        self.create(json!({
+            "apiVersion": api, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": name},
+            "spec": {"policyName": name, "validationActions": ["Deny"]},
+        }))
+    }
+
     #[expect(clippy::needless_pass_by_value, reason = "callers pass `json!` literals")]
     pub(crate) fn try_create(&self, manifest: Value) -> Result<Object, Error> {
         RUNTIME.block_on(self.server.client().create(&manifest)).map(Target::Server).map(Object)

@@ -4,8 +4,6 @@ use tempfile::TempDir;
 
 use super::*;
 
-const ADMISSION: &str = "admissionregistration.k8s.io/v1";
-
 /// Keeps the hub from freezing any work of a site, as a long backlog would.
 pub(crate) struct StalledSweep {
     binding: Object,
@@ -21,14 +19,7 @@ impl StalledSweep {
              || object.spec == oldObject.spec || !has(object.spec.manifestConfigs) \
              || object.spec.manifestConfigs[0].updateStrategy.type != 'ReadOnly'"
         );
-        site.hub.create(json!({
-            "apiVersion": ADMISSION, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": name},
-            "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression}]},
-        }));
-        let binding = site.hub.create(json!({
-            "apiVersion": ADMISSION, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": name},
-            "spec": {"policyName": name, "validationActions": ["Deny"]},
-        }));
+        let binding = site.hub.deny_unless(name, &rule, &expression);
         let stall = Self { binding, probe: by_hand(site, "probe").0 };
         eventually("the policy is in force", || !stall.lets_a_freeze_pass());
         stall

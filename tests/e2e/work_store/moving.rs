@@ -2,22 +2,13 @@
 
 use super::*;
 
-const ADMISSION: &str = "admissionregistration.k8s.io/v1";
-
 /// Has the API server refuse an `operation` on the works of `second`, until the binding is deleted.
 fn obstruct(site: &Site, operation: &str) -> Object {
     let name = unique("obstacle");
     let rule = json!({"apiGroups": ["work.open-cluster-management.io"], "apiVersions": ["*"], "resources": ["manifestworks", "manifestworks/status"], "operations": [operation]});
     let expression =
         format!("request.namespace != '{}' || !request.name.startsWith('second')", site.name);
-    site.hub.create(json!({
-        "apiVersion": ADMISSION, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": name},
-        "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression}]},
-    }));
-    let binding = site.hub.create(json!({
-        "apiVersion": ADMISSION, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": name},
-        "spec": {"policyName": name, "validationActions": ["Deny"]},
-    }));
+    let binding = site.hub.deny_unless(&name, &rule, &expression);
     eventually("the policy is in force", || {
         let probe = by_hand(site, &unique("second-probe"));
         let edit = probe.try_patch(json!({"metadata": {"labels": {"a": "b"}}}));
