@@ -12,6 +12,8 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeStruct};
 
+use crate::work::tight;
+
 /// The label that names a report's set, as `namespace.name`, cut to fit.
 pub const SET_LABEL: &str = crate::pull::wire::annotation::HOSTING_SET;
 /// The annotation that says what was left out of a report to keep it small.
@@ -55,7 +57,7 @@ impl Serialize for MulticlusterApplicationSetReport {
 #[serde(rename_all = "camelCase")]
 pub struct Statuses {
     /// One entry for each Application, sorted by cluster.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     pub cluster_conditions: Vec<Entry>,
     /// The objects that the Applications deploy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -103,12 +103,12 @@ impl Reporter {
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
-        let turn = self.turns.take(self.board.size_of_set(&key)).await;
-        let gate = self.pending.begin(&key);
         if let Some(pause) = self.paces.lock().get(&key).and_then(|pace| pace.pause(Instant::now()))
         {
             return Ok(Next::After(pause));
         }
+        let turn = self.turns.take(self.board.size_of_set(&key)).await;
+        let gate = self.pending.begin(&key);
         let (members, live) = (self.board.of_set(&key), self.reports.get(&key));
         if live.is_none() && self.can_wait(&members) {
             return Ok(Next::After(LULL));

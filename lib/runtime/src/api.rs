@@ -1,11 +1,11 @@
 //! Reading and writing the objects of one kind.
 
 mod address;
+mod exchange;
 mod stored;
 
 use std::{collections::BTreeMap, marker::PhantomData, sync::Arc};
 
-use bytes::Bytes;
 use http::Method;
 use kube::{Resource, core::ObjectMeta};
 use serde::{
@@ -17,6 +17,7 @@ use towline_schema::{json::RawJson, meta::ObjectKey, patch::guarded};
 
 pub(crate) use self::address::encode;
 pub use self::address::{Endpoint, Scope};
+pub(crate) use self::exchange::send;
 use crate::{
     Client, Error,
     client::Call,
@@ -126,13 +127,11 @@ impl<T> Api<T> {
         propagation: Propagation,
     ) -> Result<(), Error> {
         let Preconditions { uid, resource_version } = preconditions;
-        let write =
-            || Ok(Write::Delete { uid: uid.into(), version: resource_version.map(Into::into) });
-        if self.write_stored(&Verb::DELETE, key, write).await?.is_some() {
-            return Ok(());
-        }
         let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
-        match self.client.fetch(self.object_call(Verb::DELETE, key, "", &options)?).await {
+        let call = self.object_call(Verb::DELETE, key, "", &options)?;
+        let stored =
+            |_| Write::Delete { uid: uid.into(), version: resource_version.map(Into::into) };
+        match self.decoded_as().write_either(key, call, &stored).await {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
         }
@@ -154,7 +153,7 @@ impl<T> Api<T> {
             "" => format!("limit={limit}"),
             next => format!("limit={limit}&continue={}", encode(next)),
         };
-        send(&self.client, self.collection_call("list", scope, &query)?).await
+        send(&self.client, self.collection_call("list", scope, &query)?).await?.decode()
     }
 
     pub(crate) fn collection_call(
@@ -211,21 +210,15 @@ impl<T> Api<T> {
 impl<T: DeserializeOwned> Api<T> {
     /// Reads an object. `None` means that the server said this very object does not exist.
     pub async fn get(&self, key: &ObjectKey) -> Result<Option<T>, Error> {
-        if let Some(object) = self.get_stored(key).await? {
-            return Ok(Some(object));
-        }
-        match send(&self.client, self.get_call(key, "")?).await {
-            // It may have moved into the store between the two reads.
-            Err(error) if error.is_not_found() => self.get_stored(key).await,
-            result => result.map(Some),
-        }
+        self.decoded_as().read_either(key).await?.map(|answer| answer.decode()).transpose()
     }
 
     /// Any one of the API server's objects in a scope. It comes from the server's own cache, which
     /// may lag a little, and spares etcd a search.
     pub async fn any(&self, scope: &Scope) -> Result<Option<T>, Error> {
         let call = self.collection_call("list", scope, "limit=1&resourceVersion=0")?;
-        let first = send::<Page>(&self.client, call).await?.items.into_iter().flatten().next();
+        let page: Page = send(&self.client, call).await?.decode()?;
+        let first = page.items.into_iter().flatten().next();
         first.map(|item| item.parse().map_err(|cause| self.undecodable(&cause))).transpose()
     }
 
@@ -290,10 +283,8 @@ impl<T: DeserializeOwned> Api<T> {
         body: &impl Serialize,
         stored: fn(RawJson) -> Write,
     ) -> Result<T, Error> {
-        match self.write_stored(&verb, key, || RawJson::of(body).map(stored)).await? {
-            Some(object) => self.decode_stored(&verb, key, &object),
-            None => send(&self.client, self.object_call(verb, key, suffix, body)?).await,
-        }
+        let call = self.object_call(verb, key, suffix, body)?;
+        self.decoded_as().write_either(key, call, &stored).await?.decode()
     }
 
     /// Creates an object.
@@ -309,7 +300,7 @@ impl<T: DeserializeOwned> Api<T> {
         body: &impl Serialize,
     ) -> Result<T, Error> {
         let suffix = format!("/{}/{subresource}", encode(&key.name));
-        send(&self.client, self.object_call(Verb::CREATE, key, &suffix, body)?).await
+        send(&self.client, self.object_call(Verb::CREATE, key, &suffix, body)?).await?.decode()
     }
 
     /// Asks whether an object could be created, and stores nothing.
@@ -318,7 +309,9 @@ impl<T: DeserializeOwned> Api<T> {
         key: &ObjectKey,
         object: &impl Serialize,
     ) -> Result<T, Error> {
-        send(&self.client, self.object_call(Verb::CREATE, key, "?dryRun=All", object)?).await
+        send(&self.client, self.object_call(Verb::CREATE, key, "?dryRun=All", object)?)
+            .await?
+            .decode()
     }
 
     /// Replaces an object, if it still has the body's `resourceVersion`.
@@ -332,7 +325,9 @@ impl<T: DeserializeOwned> Api<T> {
         key: &ObjectKey,
         object: &impl Serialize,
     ) -> Result<T, Error> {
-        send(&self.client, self.object_call(Verb::REPLACE, key, "?dryRun=All", object)?).await
+        send(&self.client, self.object_call(Verb::REPLACE, key, "?dryRun=All", object)?)
+            .await?
+            .decode()
     }
 
     /// Sends a JSON merge patch. Put `metadata.resourceVersion` in it to guard against other writers.
@@ -363,7 +358,7 @@ impl<T: DeserializeOwned> Api<T> {
         force: bool,
     ) -> Result<T, Error> {
         let query = format!("?fieldManager={}&force={force}", encode(manager));
-        send(&self.client, self.object_call(Verb::APPLY, key, &query, object)?).await
+        send(&self.client, self.object_call(Verb::APPLY, key, &query, object)?).await?.decode()
     }
 
     /// Asks what a forced apply would make of an object, and stores nothing.
@@ -385,14 +380,8 @@ impl<T: DeserializeOwned> Api<T> {
         force: bool,
     ) -> Result<T, Error> {
         let query = format!("?fieldManager={}&force={force}&dryRun=All", encode(manager));
-        send(&self.client, self.object_call(Verb::APPLY, key, &query, object)?).await
+        send(&self.client, self.object_call(Verb::APPLY, key, &query, object)?).await?.decode()
     }
-}
-
-async fn send<T: DeserializeOwned>(client: &Client, call: Call) -> Result<T, Error> {
-    let action = call.action.clone();
-    let body: Bytes = client.fetch(call).await?;
-    serde_json::from_slice(&body).map_err(|cause| Error::malformed(&action, cause))
 }
 
 struct Verb {

@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 pub use transport::dial;
 
 use self::config::Loaded;
-use crate::{Endpoint, Error, error::root_cause, leader::Term, metrics, store::Store};
+use crate::{Endpoint, Error, api::send, error::root_cause, leader::Term, metrics, store::Store};
 
 /// The longest wait for any answer but a watch's.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -194,9 +194,7 @@ impl Client {
 
     /// Reads a path that is no object's, such as discovery's.
     pub async fn get_path<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
-        let action = format!("read {path}");
-        let body = self.fetch(Call::get(action.clone(), path.to_owned())).await?;
-        serde_json::from_slice(&body).map_err(|cause| Error::malformed(&action, cause))
+        send(self, Call::get(format!("read {path}"), path.to_owned())).await?.decode()
     }
 
     pub(crate) fn write_only_during(&self, term: Term) {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use bytes::BytesMut;
+use futures::future::BoxFuture;
 use http_body_util::BodyExt;
 use kube::{client::Body, core::Status};
 use serde::Deserialize;
@@ -130,18 +131,33 @@ impl Watch {
 }
 
 impl Stream {
-    async fn open(api: &Api<()>, scope: &Scope, version: &str) -> Result<Self, Error> {
+    /// Boxed, so that the code is not repeated for every kind that is watched.
+    fn open<'a>(
+        api: &'a Api<()>,
+        scope: &Scope,
+        version: &str,
+    ) -> BoxFuture<'a, Result<Self, Error>> {
         let seconds = fastrand::u64(REQUEST_SECONDS);
         let query = format!(
             "watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
             encode(version)
         );
-        let call = api.collection_call("watch", scope, &query)?;
-        let action = call.action.clone();
-        let body = api.client.open(call).await?;
-        let opened = Instant::now();
-        let deadline = opened + Duration::from_secs(seconds) + LATE_END;
-        Ok(Self { action, body, buffer: BytesMut::new(), opened, deadline, has_delivered: false })
+        let call = api.collection_call("watch", scope, &query);
+        Box::pin(async move {
+            let call = call?;
+            let action = call.action.clone();
+            let body = api.client.open(call).await?;
+            let opened = Instant::now();
+            let deadline = opened + Duration::from_secs(seconds) + LATE_END;
+            Ok(Self {
+                action,
+                body,
+                buffer: BytesMut::new(),
+                opened,
+                deadline,
+                has_delivered: false,
+            })
+        })
     }
 
     /// `None` when the server has ended the request in good order.

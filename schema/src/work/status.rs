@@ -1,17 +1,20 @@
 //! What an agent reports on a work.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::core::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::{ResourceIdentifier, is_default, tight};
+use crate::{json::RawJson, patch::guarded};
 
 /// What the agent has done with a work, and what it sees.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ManifestWorkStatus {
     /// The conditions of the whole work.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The state of each object.
@@ -20,6 +23,13 @@ pub struct ManifestWorkStatus {
 }
 
 impl ManifestWorkStatus {
+    /// A guarded merge patch that makes this the whole status of the work that was `read`.
+    pub fn patch_for(&self, read: &ObjectMeta) -> RawJson {
+        let manifests = json!({"manifests": self.resource_status.manifests});
+        let status = json!({"conditions": self.conditions, "resourceStatus": manifests});
+        guarded(read, json!({"status": status})).into()
+    }
+
     /// The work's condition of this type.
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == type_)

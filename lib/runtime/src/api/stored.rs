@@ -1,33 +1,17 @@
-//! The requests of an [`Api`] that go to its store.
+//! Listing and following the objects that an [`Api`]'s store keeps.
 
-use serde::de::DeserializeOwned;
 use towline_schema::{json::RawJson, meta::ObjectKey};
 
-use super::{Api, Scope, Verb};
+use super::{Api, Scope};
 use crate::{
     Error,
-    store::{Changes, Fault, Store, Write},
+    store::{Changes, Fault, Store},
 };
 
 impl<T> Api<T> {
     /// The store, if it may have objects of this namespace. An empty name means all.
     pub(crate) fn store_for(&self, namespace: &str) -> Option<&dyn Store> {
         self.store.as_deref().filter(|store| namespace.is_empty() || store.covers(namespace))
-    }
-
-    pub(super) async fn write_stored(
-        &self,
-        verb: &Verb,
-        key: &ObjectKey,
-        write: impl FnOnce() -> serde_json::Result<Write>,
-    ) -> Result<Option<RawJson>, Error> {
-        let Some(store) = self.store_for(&key.namespace) else { return Ok(None) };
-        let action = || self.action(verb, key);
-        if !self.client.may_write() {
-            return Err(Error::NotLeader { action: action() });
-        }
-        let write = write().map_err(|cause| Error::malformed(&action(), cause))?;
-        store.write(key, write).await.map_err(|fault| fault.during(action()))
     }
 
     /// Hands each of the store's objects to `take`, with the version of its page. Returns the
@@ -57,22 +41,5 @@ impl<T> Api<T> {
         let Some(store) = &self.store else { return std::future::pending().await };
         let changes = async { store.changes(&scope.filter()?, after).await };
         changes.await.map_err(|fault| fault.during(format!("watch {}", self.endpoint)))
-    }
-}
-
-impl<T: DeserializeOwned> Api<T> {
-    pub(super) async fn get_stored(&self, key: &ObjectKey) -> Result<Option<T>, Error> {
-        let Some(store) = self.store_for(&key.namespace) else { return Ok(None) };
-        let object = store.get(key).await.map_err(|it| it.during(self.action(&Verb::GET, key)))?;
-        object.map(|object| self.decode_stored(&Verb::GET, key, &object)).transpose()
-    }
-
-    pub(super) fn decode_stored(
-        &self,
-        verb: &Verb,
-        key: &ObjectKey,
-        object: &RawJson,
-    ) -> Result<T, Error> {
-        object.parse().map_err(|cause| Error::malformed(&self.action(verb, key), cause))
     }
 }

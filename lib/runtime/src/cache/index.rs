@@ -1,6 +1,6 @@
 //! Finding cached objects by something other than their name.
 
-use std::{borrow::Borrow, collections::BTreeSet, hash::Hash, sync::Arc};
+use std::{borrow::Borrow, hash::Hash, sync::Arc};
 
 use dashmap::DashMap;
 use kube::Resource;
@@ -10,35 +10,48 @@ use super::store::Store;
 
 /// The objects of a [`Cache`](super::Cache), filed under terms of type `K`.
 pub struct Index<K, T> {
-    filed: Arc<DashMap<K, BTreeSet<ObjectKey>>>,
-    store: Arc<Store<T>>,
+    /// In the order of their keys. Most terms have one object, for which a tree would take a
+    /// whole node.
+    filed: Arc<DashMap<K, Vec<Arc<T>>>>,
 }
 
 impl<K, T> Clone for Index<K, T> {
     fn clone(&self) -> Self {
-        Self { filed: Arc::clone(&self.filed), store: Arc::clone(&self.store) }
+        Self { filed: Arc::clone(&self.filed) }
     }
 }
 
 impl<K: Eq + Hash + Send + Sync + 'static, T: Resource> Index<K, T> {
-    pub(super) fn over<I>(store: &Arc<Store<T>>, terms: impl Fn(&T) -> I + Send + 'static) -> Self
+    pub(super) fn over<I>(store: &Store<T>, terms: impl Fn(&T) -> I + Send + 'static) -> Self
     where
         I: IntoIterator<Item = K>,
+        T: Send + Sync + 'static,
     {
-        let filed = Arc::new(DashMap::<K, BTreeSet<ObjectKey>>::new());
-        let index = Self { filed: Arc::clone(&filed), store: Arc::clone(store) };
+        let index = Self { filed: Arc::default() };
+        let (kept, terms) = (index.clone(), move |object: &Arc<T>| Vec::from_iter(terms(object)));
         store.add_index(Box::new(move |old, new| {
-            let Some(key) = new.or(old).map(Meta::key) else { return };
-            let current: Vec<K> = new.into_iter().flat_map(&terms).collect();
-            let lapsed = old.into_iter().flat_map(&terms).filter(|term| !current.contains(term));
-            for term in lapsed {
-                filed.remove_if_mut(&term, |_, keys| keys.remove(&key) && keys.is_empty());
-            }
-            for term in current {
-                filed.entry(term).or_default().insert(key.clone());
-            }
+            kept.refile(old.map(|it| (it, terms(it))), new.map(|it| (it, terms(it))));
         }));
         index
+    }
+
+    fn refile(&self, old: Option<(&Arc<T>, Vec<K>)>, new: Option<(&Arc<T>, Vec<K>)>) {
+        if let Some((old, terms)) = old {
+            let has_lapsed = |term: &&K| new.as_ref().is_none_or(|(_, now)| !now.contains(term));
+            for term in terms.iter().filter(has_lapsed) {
+                self.filed.remove_if_mut(term, |_, objects| {
+                    place(objects, old).map(|at| objects.remove(at)).is_ok() && objects.is_empty()
+                });
+            }
+        }
+        let Some((new, terms)) = new else { return };
+        for term in terms {
+            let mut objects = self.filed.entry(term).or_insert_with(|| Vec::with_capacity(1));
+            match place(&objects, new) {
+                Ok(at) => objects[at] = Arc::clone(new),
+                Err(at) => objects.insert(at, Arc::clone(new)),
+            }
+        }
     }
 
     /// Every term under which something is filed.
@@ -54,7 +67,7 @@ impl<K: Eq + Hash + Send + Sync + 'static, T: Resource> Index<K, T> {
     where
         K: Borrow<Q>,
     {
-        self.filed.get(term).map(|keys| keys.iter().cloned().collect()).unwrap_or_default()
+        self.get(term).iter().map(|object| object.key()).collect()
     }
 
     /// The objects filed under a term, in the order of their keys.
@@ -62,7 +75,7 @@ impl<K: Eq + Hash + Send + Sync + 'static, T: Resource> Index<K, T> {
     where
         K: Borrow<Q>,
     {
-        self.keys(term).iter().filter_map(|key| self.store.get(key)).collect()
+        self.filed.get(term).map(|objects| objects.clone()).unwrap_or_default()
     }
 
     /// How many objects are filed under a term.
@@ -70,6 +83,54 @@ impl<K: Eq + Hash + Send + Sync + 'static, T: Resource> Index<K, T> {
     where
         K: Borrow<Q>,
     {
-        self.filed.get(term).map_or(0, |keys| keys.len())
+        self.filed.get(term).map_or(0, |objects| objects.len())
+    }
+}
+
+/// Where the object with this one's key is, or else where it belongs.
+fn place<T: Resource>(objects: &[Arc<T>], object: &T) -> Result<usize, usize> {
+    fn key<T: Resource>(object: &T) -> (&str, &str) {
+        (object.meta().namespace.as_deref().unwrap_or_default(), object.name())
+    }
+    objects.binary_search_by_key(&key(object), |it| key(&**it))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::json;
+
+    use super::*;
+
+    fn terms(object: &ConfigMap) -> Vec<char> {
+        object.annotation("terms").unwrap_or_default().chars().collect()
+    }
+
+    #[test]
+    fn an_index_always_agrees_with_a_search_of_its_cache() {
+        let (store, mut random) = (Store::<ConfigMap>::default(), fastrand::Rng::with_seed(1));
+        let index = Index::over(&store, terms);
+        for version in (1..500).map(|version| version.to_string()) {
+            let key = ObjectKey::new(random.char('a'..='b'), random.char('a'..='d'));
+            // A term may be given twice, or none at all.
+            let filed: String = (0..random.u8(..4)).map(|_| random.char('x'..='z')).collect();
+            let metadata = json!({
+                "namespace": key.namespace, "name": key.name, "resourceVersion": version,
+                "annotations": {"terms": filed},
+            });
+            let object = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+            store.observe(&key, &version, || (random.u8(..4) > 0).then_some(object));
+
+            let all: BTreeMap<_, _> = store.all().into_iter().map(|it| (it.key(), it)).collect();
+            for term in 'x'..='z' {
+                let found = all.iter().filter(|(_, it)| terms(it).contains(&term));
+                let (keys, objects): (Vec<_>, Vec<_>) =
+                    found.map(|(key, it)| (key.clone(), Arc::clone(it))).unzip();
+                assert_eq!(index.terms().contains(&term), !keys.is_empty());
+                assert_eq!((index.keys(&term), index.get(&term)), (keys, objects));
+            }
+        }
     }
 }

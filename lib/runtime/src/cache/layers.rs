@@ -22,7 +22,9 @@ impl<T: Resource + Send + Sync + 'static> Layers<T> {
             let (layers, view) = (Arc::downgrade(&layers), Arc::clone(view));
             layer.subscribe(Box::new(move |old, new| {
                 if let Some((key, layers)) = new.or(old).map(Meta::key).zip(layers.upgrade()) {
-                    view.mirror(&key, || layers.stored.get(&key).or(layers.served.get(&key)));
+                    view.mirror(&key, || {
+                        layers.stored.get(&key).or_else(|| layers.served.get(&key))
+                    });
                 }
             }));
         }

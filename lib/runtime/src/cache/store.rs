@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use towline_schema::meta::{Meta, ObjectKey};
 
 pub(super) type Handler<T> = Box<dyn Fn(Option<&T>, Option<&T>) + Send>;
+/// As a [`Handler`], but it may keep the objects.
+pub(super) type Filer<T> = Handler<Arc<T>>;
 pub(super) type Witness<T> = Box<dyn Fn(&T) + Send>;
 
 pub(super) struct Store<T> {
@@ -17,7 +19,7 @@ pub(super) struct Store<T> {
 }
 
 struct Writer<T> {
-    indexes: Vec<Handler<T>>,
+    indexes: Vec<Filer<T>>,
     subscribers: Vec<Handler<T>>,
     witnesses: Vec<Witness<T>>,
     /// The watch has delivered everything up to this version.
@@ -49,7 +51,10 @@ fn version_of(object: &impl Resource) -> u64 {
 }
 
 fn slim<T: Resource>(mut object: T) -> Arc<T> {
-    object.meta_mut().managed_fields = None;
+    let metadata = object.meta_mut();
+    metadata.managed_fields = None;
+    metadata.owner_references.iter_mut().for_each(Vec::shrink_to_fit);
+    metadata.finalizers.iter_mut().for_each(Vec::shrink_to_fit);
     Arc::new(object)
 }
 
@@ -64,14 +69,14 @@ impl<T: Resource> Store<T> {
 
     pub(super) fn subscribe(&self, handler: Handler<T>) {
         let mut writer = self.writer.lock();
-        self.replay(&handler);
+        self.all().iter().for_each(|object| handler(None, Some(object)));
         writer.subscribers.push(handler);
     }
 
-    pub(super) fn add_index(&self, handler: Handler<T>) {
+    pub(super) fn add_index(&self, filer: Filer<T>) {
         let mut writer = self.writer.lock();
-        self.replay(&handler);
-        writer.indexes.push(handler);
+        self.all().iter().for_each(|object| filer(None, Some(object)));
+        writer.indexes.push(filer);
     }
 
     pub(super) fn add_witness(&self, witness: Witness<T>) {
@@ -84,12 +89,6 @@ impl<T: Resource> Store<T> {
             && let Some(object) = last_state()
         {
             writer.witnesses.iter().for_each(|witness| witness(&object));
-        }
-    }
-
-    fn replay(&self, handler: &Handler<T>) {
-        for object in self.all() {
-            handler(None, Some(&object));
         }
     }
 
@@ -146,7 +145,8 @@ impl<T: Resource> Store<T> {
             None => self.objects.remove(key).map(|(_, old)| old),
         };
         if old.is_some() || new.is_some() {
-            for handler in writer.indexes.iter().chain(&writer.subscribers) {
+            writer.indexes.iter().for_each(|filer| filer(old.as_ref(), new));
+            for handler in &writer.subscribers {
                 handler(old.as_deref(), new.map(Arc::as_ref));
             }
         }

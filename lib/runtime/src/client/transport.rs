@@ -22,6 +22,8 @@ const KEEPALIVE_IDLE: Duration = Duration::from_secs(15);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 /// Below the API server's 90 s, so that we never write to a connection that it is closing.
 const POOL_IDLE: Duration = Duration::from_secs(80);
+/// A connection's buffer grows in a burst, and every watch has one. An answer's head must fit.
+const BUFFER_BYTES: usize = 32 << 10;
 
 pub(super) fn build(mut config: Config, field_manager: &str) -> Result<kube::Client, BoxError> {
     // The API server takes the field manager from what precedes the slash.
@@ -31,6 +33,7 @@ pub(super) fn build(mut config: Config, field_manager: &str) -> Result<kube::Cli
     let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(POOL_IDLE)
+        .http1_max_buf_size(BUFFER_BYTES)
         .build(config.rustls_https_connector_with_connector(connector(&config)?)?);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
