@@ -11,6 +11,7 @@ use std::{
     sync::Arc,
 };
 
+use futures::future::join_all;
 use serde_json::Value;
 use towline_apply::{LiveObject, ServedKind};
 use towline_runtime::Error;
@@ -18,7 +19,7 @@ use towline_schema::{meta::ObjectKey, sync::annotation::IGNORE_HEALTH};
 
 pub(crate) use self::{diff::*, managed::*};
 use crate::{
-    cluster::{Cluster, Neighbours, Notify, Objects, Watched},
+    cluster::{AT_ONCE, Cluster, Neighbours, Notify, Objects, Watched},
     fault::{Fault, Halt},
     health::Verdict,
     json::digest,
@@ -35,6 +36,8 @@ use crate::{
 const MAX_GENERATED_PREFIX: usize = 53;
 const GENERATED_SUFFIX: usize = 10;
 const UNJUDGED_NAMED: usize = 5;
+/// Fewer objects are read one by one within a tenth of a second.
+const LARGE: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Comparison {
@@ -115,7 +118,9 @@ impl Observer<'_> {
         };
         let is_compared = placed.is_some();
         let (mut seen, mut off_limits) = (HashSet::new(), Vec::new());
-        for (id, (manifest, served)) in placed.unwrap_or_default() {
+        let placed = placed.unwrap_or_default();
+        self.read_ahead(&placed).await;
+        for (id, (manifest, served)) in placed {
             seen.insert(id.clone());
             if self.resolved.argocd_cm.excludes(&id) {
                 if manifest.hook.is_none() {
@@ -204,6 +209,34 @@ impl Observer<'_> {
             }
         }
         Ok(placed)
+    }
+
+    /// Reads the objects of a large Application several at a time, so that judging them one by one
+    /// finds them known. It stops at a failure, which that will meet again and report.
+    async fn read_ahead(&mut self, placed: &Placed) {
+        if placed.len() < LARGE {
+            return;
+        }
+        let (cluster, resolved, writer) = (self.cluster, self.resolved, self.writer);
+        let mut followed = Vec::new();
+        for (id, (manifest, served)) in placed {
+            if let (None, Some(served)) = (&manifest.hook, served)
+                && !resolved.argocd_cm.excludes(id)
+                && resolved.project.permit_object(id).is_ok()
+            {
+                let endpoint = served.endpoint.clone();
+                followed.push((id, cluster.follow(self.objects, id, endpoint, self.notify)));
+            }
+        }
+        for some in followed.chunks(AT_ONCE) {
+            let mut reads = Vec::new();
+            for (id, object) in some {
+                reads.push(writer.waiting_for(Awaited::Object(id), cluster.read(object)));
+            }
+            if join_all(reads).await.iter().any(Result::is_err) {
+                return;
+            }
+        }
     }
 
     async fn judge_wanted(

@@ -22,6 +22,9 @@ const POLL_INTERVAL: Duration = Duration::from_secs(30);
 /// One for the Application's revision, and one for that of a sync which is under way.
 const CACHED_DIFFS: usize = 2;
 
+/// How many objects one pass reads or writes at a time.
+pub(crate) const AT_ONCE: usize = 8;
+
 /// Asks for another pass over one Application.
 pub(crate) type Notify = Arc<dyn Fn() + Send + Sync>;
 pub(crate) type Objects = SweptCache<(ResourceId, Endpoint), Arc<Watched>>;

@@ -32,6 +32,8 @@ pub(crate) struct StatusWriter {
     /// `None` for an Application that is only being checked.
     applications: Option<Cache<Application>>,
     app: Mutex<Arc<Application>>,
+    /// Of several requests that are slow at once, one is told of.
+    telling: tokio::sync::Mutex<()>,
 }
 
 impl StatusWriter {
@@ -41,7 +43,7 @@ impl StatusWriter {
 
     /// One that keeps every status to itself.
     pub(crate) fn silent(app: &Arc<Application>) -> Self {
-        Self { applications: None, app: Mutex::new(Arc::clone(app)) }
+        Self { applications: None, app: Mutex::new(Arc::clone(app)), telling: ().into() }
     }
 
     /// The Application as the pass read it, with the pass's own writes.
@@ -79,7 +81,9 @@ impl StatusWriter {
     }
 
     async fn tell(&self, awaited: Awaited<'_>) {
-        let Some(applications) = &self.applications else { return };
+        let (Some(applications), Ok(_turn)) = (&self.applications, self.telling.try_lock()) else {
+            return;
+        };
         let awaited = match awaited {
             Awaited::Repository(url) => &format!("the repository {url}"),
             Awaited::ChartDependencies => "the repositories of the chart's dependencies",

@@ -5,6 +5,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 use towline_apply::{LiveObject, manifest::changes_role};
@@ -15,7 +16,7 @@ use super::{
     apply::{apply, check_recreation, discreetly, rehearse_creation, scrubbed},
     force::{Force, plan_force},
     handover::{Fate, Remover},
-    progress::{Next, Progress, next_task},
+    progress::{Next, Progress, companions, next_task},
     removal::{Cause, Removal},
     steps::{Action, Extent, Task, TaskState, Wait, plan_steps},
     task::{
@@ -81,19 +82,33 @@ impl Attempt<'_> {
 
         let unconfirmed = steps.iter().flatten().filter(|task| self.is_unconfirmed(task));
         let unconfirmed: Vec<_> = unconfirmed.map(|task| task.resource.id.clone()).collect();
+        let awaits_consent = |task: &Task| task.action == Action::Prune && !unconfirmed.is_empty();
         let has_failed = results.iter().any(|result| state_of(result) == TaskState::Failed);
         loop {
             match next_task(&steps, has_failed) {
-                Next::Start(step, task) => {
-                    let task = &mut steps[step][task];
-                    task.state = if task.action == Action::Prune && !unconfirmed.is_empty() {
-                        TaskState::Blocked(Wait::Confirmation(unconfirmed.clone()))
-                    } else {
-                        self.start(task, results).await?
-                    };
-                    if !matches!(task.state, TaskState::Blocked(_)) {
-                        places.insert(key(task), results.len() - 1);
+                Next::Start(step, task) if awaits_consent(&steps[step][task]) => {
+                    steps[step][task].state =
+                        TaskState::Blocked(Wait::Confirmation(unconfirmed.clone()));
+                }
+                Next::Start(step, first) => {
+                    let count = companions(&steps[step], first, |task| self.is_in_place(task));
+                    let tasks = &mut steps[step][first..first + count];
+                    let has_failed = first_failure(results).is_some();
+                    let starts = join_all(tasks.iter().map(|task| self.start(task, has_failed)));
+                    let mut setback = Ok(());
+                    // What the others have done is recorded, even if one must be tried again.
+                    for (outcome, task) in starts.await.into_iter().zip(tasks) {
+                        match outcome {
+                            Ok(Ok(result)) => {
+                                task.state = state_of(&result);
+                                places.insert(key(task), results.len());
+                                results.push(result);
+                            }
+                            Ok(Err(wait)) => task.state = TaskState::Blocked(wait),
+                            Err(error) => setback = setback.and(Err(error)),
+                        }
                     }
+                    setback?;
                 }
                 Next::Check(step, task) => {
                     let task = &mut steps[step][task];
@@ -136,13 +151,20 @@ impl Attempt<'_> {
         }
     }
 
-    /// Adds the task's result, unless it is blocked.
+    /// Whether an apply can only ever write its object, and never delete it to create it again.
+    fn is_in_place(&self, task: &Task) -> bool {
+        let is_forced = task.resource.wanted.as_ref().and_then(|manifest| manifest.options.force);
+        let is_binding = task.resource.id.kind.ends_with("RoleBinding");
+        !(self.extent.is_forced || is_forced == Some(true) || is_binding)
+    }
+
+    /// The task's result, or what blocks it.
     async fn start(
         &self,
         task: &Task<'_>,
-        results: &mut Vec<ResourceResult>,
-    ) -> Result<TaskState, Error> {
-        let (resource, has_failed) = (task.resource, first_failure(results).is_some());
+        has_failed: bool,
+    ) -> Result<Result<ResourceResult, Wait>, Error> {
+        let resource = task.resource;
         let kept = |why: String| Ok((ResultCode::PruneSkipped, OperationPhase::Succeeded, why));
         let started = |code| Ok((code, OperationPhase::Running, String::new()));
         let outcome = self.about(task, async {
@@ -159,14 +181,10 @@ impl Attempt<'_> {
                 _ => self.write(task, has_failed).await?.map_or(started(ResultCode::Synced), Err),
             })
         });
-        let result = match outcome.await? {
-            Ok(Ok((status, outcome, message))) => task.result(status, outcome, &message),
-            Ok(Err(wait)) => return Ok(TaskState::Blocked(wait)),
-            Err(fault) => task.failure(fault),
-        };
-        let state = state_of(&result);
-        results.push(result);
-        Ok(state)
+        Ok(match outcome.await? {
+            Ok(done) => done.map(|(status, outcome, text)| task.result(status, outcome, &text)),
+            Err(fault) => Ok(task.failure(fault)),
+        })
     }
 
     /// Applies an object or runs a hook, or says what it must wait for first.

@@ -1,7 +1,7 @@
 //! Which task of a sync comes next.
 
 use super::steps::{Action, Step, Task, TaskState, Wait};
-use crate::spec::SyncPhase;
+use crate::{cluster::AT_ONCE, spec::SyncPhase};
 
 /// A step is given up after this many failures, whose messages must all fit in the status.
 pub(super) const MAX_FAILURES: usize = 20;
@@ -62,6 +62,20 @@ pub(super) fn next_task(steps: &[Step], mut has_failed: bool) -> Next {
     Next::End
 }
 
+/// How many tasks start together, from a step's `first` on. As in Argo CD, they are
+/// of one kind. None may delete its object, as another's failure would then leave it deleted.
+pub(super) fn companions(step: &Step, first: usize, is_in_place: impl Fn(&Task) -> bool) -> usize {
+    let failures = step.iter().filter(|task| task.state == TaskState::Failed).count();
+    let kind = &step[first].resource.id;
+    let may_join = |task: &&Task| {
+        (task.action, &task.state) == (Action::Apply, &TaskState::Pending)
+            && task.resource.id.is(&kind.group, &kind.kind)
+            && is_in_place(task)
+    };
+    let room = AT_ONCE.min(MAX_FAILURES.saturating_sub(failures));
+    step[first..].iter().take(room).take_while(may_join).count().max(1)
+}
+
 /// Nothing is pruned behind a task that has failed or cannot start.
 fn startable(step: &Step) -> Option<usize> {
     let (mut is_clear, mut failures) = (true, 0);
@@ -88,11 +102,13 @@ mod tests {
     /// Steps are apart by `|`. A task is `a` to apply, `p` to prune, `h` for a hook or `f` for a
     /// SyncFail hook. Then `!` blocked, `>` started, `~` unfinished, `+` succeeded or `x` failed.
     /// `-` is deleted, to be created again.
-    fn next_in(steps: &str, has_failed: bool) -> Next {
-        let resource = &wanted("Pod", "a", json!({}));
+    /// `b` applies an object of another kind.
+    fn with_steps<T>(steps: &str, then: impl Fn(&[Step]) -> T) -> T {
+        let [pod, other] = &["Pod", "Service"].map(|kind| wanted(kind, "a", json!({})));
         let task = |word: &str| {
+            let resource = if word == "b" { other } else { pod };
             let (phase, action) = match &word[..1] {
-                "a" => (SyncPhase::Sync, Action::Apply),
+                "a" | "b" => (SyncPhase::Sync, Action::Apply),
                 "p" => (SyncPhase::Sync, Action::Prune),
                 "h" => (SyncPhase::Sync, Action::RunHook),
                 _ => (SyncPhase::SyncFail, Action::RunHook),
@@ -110,7 +126,31 @@ mod tests {
         };
         let steps: Vec<Step> =
             steps.split(" | ").map(|step| step.split(' ').map(task).collect()).collect();
-        next_task(&steps, has_failed)
+        then(&steps)
+    }
+
+    fn next_in(steps: &str, has_failed: bool) -> Next {
+        with_steps(steps, |steps| next_task(steps, has_failed))
+    }
+
+    #[test]
+    fn only_plain_applies_of_one_kind_start_together() {
+        let nearly_given_up = format!("{}a a a", "ax ".repeat(MAX_FAILURES - 2));
+        let cases = [
+            ("a a a", 0, true, 3),
+            ("a a a", 0, false, 1),
+            ("a> a a b a", 1, true, 2),
+            ("a a> a", 0, true, 1),
+            ("a h a", 0, true, 1),
+            ("h h", 0, true, 1),
+            ("p p", 0, true, 1),
+            ("a a a a a a a a a", 0, true, AT_ONCE),
+            (&nearly_given_up, MAX_FAILURES - 2, true, 2),
+        ];
+        for (step, first, is_in_place, expected) in cases {
+            let count = with_steps(step, |steps| companions(&steps[0], first, |_| is_in_place));
+            assert_eq!(count, expected, "{step}");
+        }
     }
 
     #[test]
