@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_runtime::{
     Api, Cache, Client, Error,
     store::{Changes, Fault, Filter, Page, Reply, Store, Write, is_stored},
@@ -89,8 +89,8 @@ impl Homes {
             if live.work_home().is_some() {
                 return Ok(true);
             }
-            let label = json!({"metadata": {"labels": {HOME_LABEL: WorkHome::Postgres.as_str()}}});
-            match self.registry.merge_patch(&key, &guarded(&live.metadata, label)).await {
+            let patch = guarded(&live.metadata, labelling(WorkHome::Postgres));
+            match self.registry.merge_patch(&key, &patch).await {
                 Err(error) if error.is_conflict() => {}
                 labelled => return labelled.map(|_| true),
             }
@@ -155,6 +155,11 @@ impl Store for Homes {
             self.database.write(key, write).await
         })
     }
+}
+
+/// The patch that notes on a ManagedCluster where its works are.
+pub(crate) fn labelling(home: WorkHome) -> Value {
+    json!({"metadata": {"labels": {HOME_LABEL: home.as_str()}}})
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "it serves `map_err`")]

@@ -13,7 +13,7 @@ use towline_runtime::{
     store::{Fault, Store, Write, is_stored},
 };
 use towline_schema::{
-    cluster::{HOME_LABEL, ManagedCluster, WorkHome},
+    cluster::{ManagedCluster, WorkHome},
     gitops::install,
     json::RawJson,
     meta::{Meta, ObjectKey},
@@ -23,6 +23,8 @@ use towline_schema::{
     text::some_of,
     work::{ManifestWork, wire::ERRAND_LABEL},
 };
+
+use crate::homes::labelling;
 
 /// A work that is being deleted, or is written to in the middle of its move, waits for the next round.
 const ROUNDS: usize = 30;
@@ -80,10 +82,7 @@ pub async fn move_works(
 ) -> Result<Moved, MoveError> {
     let (clusters, key) = (Api::<ManagedCluster>::new(hub), ObjectKey::cluster_scoped(cluster));
     let found = clusters.get(&key).await?.ok_or_else(|| MoveError::NoCluster(cluster.into()))?;
-    let label = async |home: WorkHome| {
-        let patch = json!({"metadata": {"labels": {HOME_LABEL: home.as_str()}}});
-        clusters.merge_patch(&key, &patch).await.map(drop)
-    };
+    let label = async |home| clusters.merge_patch(&key, &labelling(home)).await.map(drop);
     let mover = Mover { both: Api::new(hub), served: Api::new(&hub.without_store()), store };
     match to {
         Destination::Postgres if !found.uses_grpc() => Err(MoveError::NotGrpc(cluster.into())),

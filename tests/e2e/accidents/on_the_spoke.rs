@@ -121,19 +121,10 @@ fn a_copy_that_the_cluster_rejects_is_held_and_then_deleted_on_approval() {
     let fleet = Fleet::of(Tenant::new());
     let _agent = fleet.agent().start();
     let [web] = fleet.deploy(["web"]);
-    let (name, api) = (&fleet.tenant.namespace, "admissionregistration.k8s.io/v1");
+    let name = &fleet.tenant.namespace;
     let rule = json!({"apiGroups": ["argoproj.io"], "apiVersions": ["*"], "resources": ["applications"], "operations": ["UPDATE"]});
-    fleet.site.spoke.create(json!({
-        "apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": name},
-        "spec": {
-            "matchConstraints": {"resourceRules": [rule]},
-            "validations": [{"expression": format!("request.namespace != '{name}' || !has(object.spec.info)")}],
-        },
-    }));
-    fleet.site.spoke.create(json!({
-        "apiVersion": api, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": name},
-        "spec": {"policyName": name, "validationActions": ["Deny"]},
-    }));
+    let expression = format!("request.namespace != '{name}' || !has(object.spec.info)");
+    fleet.site.spoke.deny_unless(name, &rule, &expression);
     let rejected = json!({"spec": {"info": [{"name": "a", "value": "b"}]}});
     eventually("the policy is in force", || {
         web.copy.patch(json!({"spec": {"info": null}}));

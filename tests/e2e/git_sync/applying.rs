@@ -146,20 +146,13 @@ fn a_policy_that_quotes_a_secret_is_reported_without_its_values() {
     let (commit, app) = (declare("before"), shop.app("web", json!({})));
     wait_until_synced(&app, &commit);
 
-    let (name, api) = (shop.namespace(), "admissionregistration.k8s.io/v1");
+    let name = shop.namespace();
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["UPDATE"]});
     let validation = json!({
         "expression": format!("request.namespace != '{name}'"), "reason": "Forbidden",
         "messageExpression": "'from ' + string(oldObject.data.password) + ' to ' + string(object.data.password)",
     });
-    shop.site.spoke.create(json!({
-        "apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": name},
-        "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]},
-    }));
-    shop.site.spoke.create(json!({
-        "apiVersion": api, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": name},
-        "spec": {"policyName": name, "validationActions": ["Deny"]},
-    }));
+    shop.site.spoke.validate(name, &json!({"resourceRules": [rule]}), &validation);
     eventually("the policy is in force", || shop.object(SECRET, "a").try_patch(json!({})).is_err());
     declare("after");
     wait_for_sync(&app, "Failed", "from *** to ***");

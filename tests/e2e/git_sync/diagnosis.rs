@@ -105,20 +105,14 @@ fn failing_pods_are_named_with_their_reason_event_and_commit() {
 fn a_refusal_by_admission_is_quoted() {
     let user = RemoteUser::new();
     let (shop, repo) = (&user.shop, &user.shop.repo);
-    let (api, name) = ("admissionregistration.k8s.io/v1", shop.namespace());
+    let name = shop.namespace();
     let rule = json!({
         "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps", "pods"],
     });
     let own = json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
     let check = json!({"expression": "!object.metadata.name.startsWith('x-')", "message": "no name may start with x-"});
-    shop.site.spoke.apply(json!({
-        "apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": name},
-        "spec": {"matchConstraints": {"namespaceSelector": own, "resourceRules": [rule]}, "validations": [check]},
-    }));
-    shop.site.spoke.apply(json!({
-        "apiVersion": api, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": name},
-        "spec": {"policyName": name, "validationActions": ["Deny"]},
-    }));
+    let constraints = json!({"namespaceSelector": own, "resourceRules": [rule]});
+    shop.site.spoke.validate(name, &constraints, &check);
     eventually("the policy holds", || {
         let mut probe = config(&unique("x-probe"), "");
         probe["metadata"]["namespace"] = name.into();

@@ -64,10 +64,16 @@ impl Cluster {
     /// policy's binding. The policy takes a moment to come into force.
     #[track_caller]
     pub(crate) fn deny_unless(&self, name: &str, rule: &Value, expression: &str) -> Object {
+        self.validate(name, &json!({"resourceRules": [rule]}), &json!({"expression": expression}))
+    }
+
+    /// The same, with the policy's `matchConstraints` and its one validation written out.
+    #[track_caller]
+    pub(crate) fn validate(&self, name: &str, constraints: &Value, validation: &Value) -> Object {
         let api = "admissionregistration.k8s.io/v1";
         self.create(json!({
             "apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": name},
-            "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression}]},
+            "spec": {"matchConstraints": constraints, "validations": [validation]},
         }));
         self.create(json!({
             "apiVersion": api, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": name},
