@@ -45,7 +45,7 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let Some(store) = store.transpose()? else { return Ok(()) };
     // A standby fills its caches too, so that it can take over at once.
     let caches = Caches::start(&client);
-    let gateway = args.grpc.bind(&client, &caches.works).await?;
+    let gateway = args.grpc.serve(&client, &namespace, &caches.works).await?;
     let Caches { applications, works, clusters, .. } = caches.clone();
     let all_sets = Cache::start(Api::new(&client), Scope::all());
     let mut sources = Sources::new(&client, applications, works, clusters);

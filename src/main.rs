@@ -15,8 +15,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-// The controllers wait on API servers far more than they compute. One thread keeps up, with
-// less memory and fewer wake-ups than a pool.
+// The controllers wait on API servers far more than they compute. They share one thread, with
+// less memory and fewer wake-ups than a pool. What grows with a fleet's agents runs on `all_cores`.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     cli::Cli::parse().run().await.unwrap_or_else(|error| {

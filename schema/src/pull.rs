@@ -5,6 +5,7 @@ mod delivery;
 mod freeze;
 mod hold;
 mod route;
+mod signal;
 pub mod wire;
 mod work;
 
@@ -14,6 +15,7 @@ pub use freeze::{FreezeOrder, freeze};
 pub use hold::{Hold, HoldReason};
 pub use route::{Destination, Model, Route};
 use sha1::{Digest, Sha1};
+pub use signal::FreezeSignal;
 pub use work::PullWork;
 
 use crate::{

@@ -5,7 +5,8 @@ use std::{future::pending, net::SocketAddr, path::PathBuf};
 use anyhow::{Context, bail};
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use towline_runtime::{Cache, Client, Server, ServerError};
+use tokio::task::JoinSet;
+use towline_runtime::{Cache, Client, Server, ServerError, all_cores};
 use towline_schema::work::ManifestWork;
 
 use crate::flags::listen_address;
@@ -30,34 +31,47 @@ impl GrpcArgs {
         self.grpc_listen.is_some()
     }
 
-    /// Opens the port, if there is to be one, and returns what serves it.
-    pub(super) async fn bind(
+    /// Opens the port, if there is to be one. It is served on all cores until the future is dropped.
+    pub(super) async fn serve(
         &self,
         hub: &Client,
+        namespace: &str,
         works: &Cache<ManifestWork>,
     ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-        let files = self.grpc_tls_cert_file.as_ref().zip(self.grpc_tls_key_file.as_ref());
-        let mut gateway = None;
-        if let Some((address, (certificate, key))) = self.grpc_listen.zip(files) {
-            let server = match Server::bind(address).await {
-                Err(ServerError::Bind(_, cause)) => bail!(
-                    "cannot listen on {address}: {cause}; choose another address with --grpc-listen"
-                ),
-                server => server?.with_tls(certificate, key).context("cannot serve gRPC")?,
-            };
-            // Each agent holds connections, and a container often starts with a soft limit of 1,024.
-            let maximum = getrlimit(Resource::Nofile).maximum;
-            if let Err(cause) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-                tracing::warn!("the limit on open files stays, and may turn agents away: {cause}");
-            }
-            tracing::info!("serving agents on {}", server.address());
-            gateway = Some((server, towline_gateway::routes(hub, works).await?));
+        let files = self.grpc_tls_cert_file.clone().zip(self.grpc_tls_key_file.clone());
+        let mut port = JoinSet::new();
+        if let Some((address, files)) = self.grpc_listen.zip(files) {
+            let (hub, namespace, works) = (hub.clone(), namespace.to_owned(), works.clone());
+            // A socket stays with the runtime that has opened it.
+            let opened = all_cores().spawn(async move {
+                let routes = towline_gateway::routes_under_switch(&hub, &works, &namespace).await?;
+                anyhow::Ok(bind(address, files).await?.serve_exposed(routes))
+            });
+            port.spawn_on(opened.await??, all_cores());
         }
         Ok(async move {
-            match gateway {
-                Some((server, routes)) => server.serve_exposed(routes).await,
-                None => pending().await,
+            if port.join_next().await.is_none() {
+                pending::<()>().await;
             }
         })
     }
+}
+
+async fn bind(
+    address: SocketAddr,
+    (certificate, key): (PathBuf, PathBuf),
+) -> anyhow::Result<Server> {
+    let server = match Server::bind(address).await {
+        Err(ServerError::Bind(_, cause)) => {
+            bail!("cannot listen on {address}: {cause}; choose another address with --grpc-listen")
+        }
+        server => server?.with_tls(&certificate, &key).context("cannot serve gRPC")?,
+    };
+    // Each agent holds connections, and a container often starts with a soft limit of 1,024.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(cause) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!("the limit on open files stays, and may turn agents away: {cause}");
+    }
+    tracing::info!("serving agents on {}", server.address());
+    Ok(server)
 }

@@ -7,7 +7,7 @@ use towline_runtime::{Cache, Client, Events, Next, Priority, Queue, Shutdown};
 use towline_schema::{
     applied::{AppliedManifestWork, annotation::EVICTION_HELD, hub_hash},
     meta::Meta,
-    pull::{FreezeOrder, PullWork},
+    pull::{FreezeOrder, FreezeSignal, PullWork},
     question::{Decision, HeldEviction},
     work::{ManifestWork, wire::FIELD_MANAGER},
 };
@@ -33,8 +33,8 @@ use crate::{
 /// How long a silent hub may keep the agent from starting on its last known works.
 const HUB_PATIENCE: Duration = Duration::from_secs(5);
 
-/// When to look again at a work that waits for the rest of a list.
-const LIST_PATIENCE: Duration = Duration::from_secs(1);
+/// When to look again at a work that waits for the rest of a list, or for its freeze order.
+const ORDER_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A work agent. It follows the hub and the spoke from the start, and acts once it is run.
 #[derive(Clone)]
@@ -206,10 +206,11 @@ impl Controller {
 
     async fn dispatch(&self, key: &Key, state: &mut WorkState) -> Result<Next, Error> {
         let Key::Work(name) = key else { return self.evictor.pass(key, &mut state.leaving).await };
-        if self.works.is_early(name) {
-            return Ok(Next::After(LIST_PATIENCE));
-        }
         let work = self.works.get(name);
+        if self.works.is_early(name) || work.as_ref().is_some_and(|it| self.works.awaits_order(it))
+        {
+            return Ok(Next::After(ORDER_PATIENCE));
+        }
         let _underway = work.as_ref().map(|work| self.order_keeper.begin(name, work));
         if let Some(work) = work.as_ref().filter(|work| !work.is_deleting()) {
             return self.applier.pass(name, work, state).await.map(|()| Next::Idle);
@@ -228,6 +229,9 @@ impl Controller {
     fn work_changed(&self, old: Option<&ManifestWork>, new: Option<&ManifestWork>) {
         if new.or(old).is_some_and(FreezeOrder::is_carried_by) {
             self.order_changed(&[old, new].map(|work| work.and_then(FreezeOrder::of)));
+        }
+        if new.and_then(FreezeSignal::of).is_some() {
+            tracing::info!("the switch has gone off; its works wait for the freeze order");
         }
         let [old, new] = [old, new].map(|work| work.filter(|work| delivers(work)));
         let Some(name) = new.or(old).map(|work| Arc::from(work.name())) else { return };

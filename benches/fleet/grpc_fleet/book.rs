@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Instant};
 
 use towline_schema::{
     meta::Meta,
-    pull::{FreezeOrder, PullWork},
+    pull::{FreezeOrder, FreezeSignal, PullWork},
     work::{ManifestWork, wire::WORK_FINALIZER},
 };
 
@@ -24,6 +24,8 @@ pub(super) struct Record {
     pub(super) served: Option<Instant>,
     /// When the hub last took its heartbeat.
     pub(super) beaten: Option<Instant>,
+    /// When the first freeze signal arrived.
+    pub(super) signalled: Option<Instant>,
     /// When its first freeze order arrived.
     pub(super) ordered: Option<Instant>,
     /// When the last of its works arrived frozen.
@@ -84,6 +86,8 @@ impl Book {
             self.record.ordered.get_or_insert_with(Instant::now);
             (Role::Order, FreezeOrder::obeyed(work).is_none().then_some(Says::Stopped))
         } else {
+            let signalled = FreezeSignal::of(work).map(|_| Instant::now());
+            self.record.signalled = self.record.signalled.or(signalled);
             return false;
         };
         let owed = says.map(|says| {

@@ -103,6 +103,10 @@ impl Run<'_> {
         let started = Instant::now();
         self.fleet.switch_off().await?;
 
+        let told = |it: Record| [it.signalled, it.ordered, it.frozen].into_iter().flatten().min();
+        let last = self.until("every signal", || self.agents.last(told)).await?;
+        results.seconds("until the last agent has been told to stop", last - started);
+
         // A cluster needs no order if the sweep has frozen all its works first.
         let stopped = |it: Record| it.ordered.into_iter().chain(it.frozen).min();
         let last = self.until("every order", || self.agents.last(stopped)).await?;

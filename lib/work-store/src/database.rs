@@ -17,7 +17,10 @@ use tokio::{
     task::JoinSet,
     time::{Instant, timeout},
 };
-use towline_runtime::store::{Changes, Fault, Filter, Page, Reply, Store, Write};
+use towline_runtime::{
+    all_cores,
+    store::{Changes, Fault, Filter, Page, Reply, Store, Write},
+};
 use towline_schema::{json::RawJson, meta::ObjectKey, work::StoreMark};
 
 pub(crate) use self::link::{connect, migrate};
@@ -78,8 +81,8 @@ impl Database {
         let (state, latest) = (watch::Sender::default(), watch::Sender::default());
         let shared = Arc::new(Shared { address, state, latest, seen: Mutex::new(seen) });
         let (mut tasks, (writes, jobs)) = (JoinSet::new(), mpsc::channel(writer::BATCH));
-        tasks.spawn(link::keep(Arc::clone(&shared), migrates));
-        tasks.spawn(writer::run(Arc::clone(&shared), jobs));
+        tasks.spawn_on(link::keep(Arc::clone(&shared), migrates), all_cores());
+        tasks.spawn_on(writer::run(Arc::clone(&shared), jobs), all_cores());
         Self { shared, writes, _tasks: Arc::new(tasks) }
     }
 

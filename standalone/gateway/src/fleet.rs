@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tonic::Status;
 use towline_cloudevents::codec::{Occasion, Resync};
 use towline_runtime::{RateLimit, Throttle, metrics::register};
-use towline_schema::{meta::Meta, work::ManifestWork};
+use towline_schema::{meta::Meta, pull::FreezeSignal, work::ManifestWork};
 
 use crate::works::Work;
 
@@ -25,7 +25,10 @@ static LIMITED: LazyLock<Family<[(&str, &str); 1], Counter>> = LazyLock::new(|| 
 });
 
 #[derive(Default)]
-pub(crate) struct Fleet(Mutex<HashMap<String, Arc<Cluster>>>);
+pub(crate) struct Fleet {
+    clusters: Mutex<HashMap<String, Arc<Cluster>>>,
+    signal: Mutex<FreezeSignal>,
+}
 
 pub(crate) struct Cluster {
     pub(crate) calls: Limit,
@@ -45,18 +48,37 @@ pub(crate) enum Item {
     Echo(Work),
     /// The UID of a work that has gone.
     Missing(String),
+    /// The freeze signal has changed.
+    Signal,
     Resync(Arc<(Resync, Option<OwnedSemaphorePermit>)>),
 }
 
 impl Fleet {
     pub(crate) fn cluster(&self, name: &str) -> Arc<Cluster> {
-        Arc::clone(self.0.lock().entry(name.into()).or_default())
+        Arc::clone(self.clusters.lock().entry(name.into()).or_default())
+    }
+
+    pub(crate) fn signal(&self) -> FreezeSignal {
+        self.signal.lock().clone()
+    }
+
+    /// Tells every subscription, if it is news.
+    pub(crate) fn set_signal(&self, signal: FreezeSignal) {
+        if self.signal() != signal {
+            *self.signal.lock() = signal;
+            let clusters: Vec<_> = self.clusters.lock().values().cloned().collect();
+            for cluster in clusters {
+                cluster.push(&Item::Signal, None);
+            }
+        }
     }
 
     /// Tells a cluster's subscriptions of a change.
     pub(crate) fn announce(&self, old: Option<&ManifestWork>, new: Option<&ManifestWork>) {
         let name = new.or(old).and_then(|work| work.metadata.namespace.as_ref());
-        let Some(cluster) = name.and_then(|name| self.0.lock().get(name).cloned()) else { return };
+        let Some(cluster) = name.and_then(|name| self.clusters.lock().get(name).cloned()) else {
+            return;
+        };
         // After a restore or a move out of the store, an agent would take every change for one that it has seen.
         if old.zip(new).is_some_and(|(old, new)| version(new) < version(old)) {
             return cluster.queues.lock().clear();

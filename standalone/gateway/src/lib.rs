@@ -3,20 +3,24 @@
 //! `door` finds out which cluster a caller is the agent of. `service` then answers OCM's gRPC
 //! service: each `subscription` streams that cluster's works, and `report` writes what the agent
 //! says of them. Both reach works only through `works`. `relay` passes the agent's other requests
-//! on to the API server, under the agent's own token.
+//! on to the API server, under the agent's own token. `signal` tells all agents at once that the
+//! switch has gone off.
+//!
+//! The routes may be served on any threads. They read the cache of works, and never write to it.
 
 mod door;
 mod fleet;
 mod relay;
 mod report;
 mod service;
+mod signal;
 mod subscription;
 mod works;
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{Router, routing::post};
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, task::JoinSet};
 use towline_cloudevents::event::{PUBLISH, SUBSCRIBE};
 use towline_runtime::{Api, Cache, Client, ConfigError};
 use towline_schema::work::{ManifestWork, wire::FIELD_MANAGER};
@@ -30,21 +34,48 @@ struct Gateway {
     /// The API server, for requests that bring their own credentials.
     api: kube::Client,
     unanswered: Semaphore,
+    _signaller: JoinSet<Infallible>,
 }
 
 /// The gateway's routes, for [`Server::serve_exposed`](towline_runtime::Server::serve_exposed).
 /// `works` must cover every cluster.
 pub async fn routes(hub: &Client, works: &Cache<ManifestWork>) -> Result<Router, ConfigError> {
+    build(hub, works, None).await
+}
+
+/// The same, but agents are also told at once when the switch in the hub's `namespace` goes off.
+pub async fn routes_under_switch(
+    hub: &Client,
+    works: &Cache<ManifestWork>,
+    namespace: &str,
+) -> Result<Router, ConfigError> {
+    build(hub, works, Some(namespace)).await
+}
+
+async fn build(
+    hub: &Client,
+    works: &Cache<ManifestWork>,
+    namespace: Option<&str>,
+) -> Result<Router, ConfigError> {
     // Agents have limits of their own, and must not use up those of the hub's controllers.
     let works = Works::new(works.clone(), Api::new(&hub.unrestrained()));
     let api = hub.without_credentials(FIELD_MANAGER).await?;
     let fleet = Arc::new(Fleet::default());
     let listener = Arc::clone(&fleet);
     works.cache.subscribe(move |old, new| listener.announce(old, new));
+    let follow = |it: &str| signal::follow(hub.unrestrained(), it.into(), Arc::clone(&fleet));
+    let signaller = namespace.map(follow).into_iter().collect();
     let (door, unanswered) = (Door::new(api.clone()), Semaphore::new(relay::UNANSWERED_AT_ONCE));
     Ok(Router::new()
         .route(PUBLISH, post(service::publish))
         .route(SUBSCRIBE, post(service::subscribe))
         .fallback(relay::relay)
-        .with_state(Arc::new(Gateway { works, door, fleet, api, unanswered })))
+        .with_state(Arc::new(Gateway {
+            works,
+            door,
+            fleet,
+            api,
+            unanswered,
+            _signaller: signaller,
+        })))
 }

@@ -18,7 +18,10 @@ use towline_cloudevents::{
     event::Event,
 };
 use towline_runtime::metrics::register;
-use towline_schema::meta::{Meta, ObjectKey};
+use towline_schema::{
+    meta::{Meta, ObjectKey},
+    pull::FreezeSignal,
+};
 
 use crate::{
     Gateway,
@@ -36,8 +39,8 @@ static OPEN: LazyLock<Gauge> = LazyLock::new(|| {
 struct Subscription {
     gateway: Arc<Gateway>,
     agent: Agent,
-    /// OCM's agent reads no status, and would only apply the work again.
-    wants_echoes: bool,
+    /// OCM's agent would take an echo or a freeze signal for a work to apply.
+    is_towline: bool,
     queue: mpsc::Receiver<Item>,
     /// The rest of the answer to a resync. The changes that came during its read follow it.
     answer: VecDeque<Item>,
@@ -50,7 +53,7 @@ pub(crate) fn open(
     gateway: Arc<Gateway>,
     agent: Agent,
     id: &str,
-    wants_echoes: bool,
+    is_towline: bool,
 ) -> Result<BoxStream<'static, Result<Event, Status>>, Status> {
     gateway.works.check(&agent.cluster)?;
     let cluster = gateway.fleet.cluster(&agent.cluster);
@@ -61,7 +64,7 @@ pub(crate) fn open(
         next_heartbeat: Instant::now() + HEARTBEAT_INTERVAL,
         gateway,
         agent,
-        wants_echoes,
+        is_towline,
     };
     OPEN.inc();
     let events = stream::try_unfold(subscription, |mut subscription| async {
@@ -88,18 +91,30 @@ impl Subscription {
                     }
                     return Ok(codec::work(&work, occasion));
                 }
-                Item::Echo(work) if self.wants_echoes => {
+                Item::Echo(work) if self.is_towline => {
                     return Ok(codec::work(&work, Occasion::Updated));
                 }
-                Item::Echo(_) => {}
+                Item::Signal if self.is_towline => {
+                    return Ok(match self.signal() {
+                        Some(work) => codec::work(&work, Occasion::Updated),
+                        None => codec::missing(&self.agent.cluster, FreezeSignal::NAME),
+                    });
+                }
+                Item::Echo(_) | Item::Signal => {}
                 Item::Missing(uid) => return Ok(codec::missing(&self.agent.cluster, &uid)),
                 Item::Resync(request) => {
-                    let works = read(works, &request.0).await?;
+                    let mut works = read(works, &request.0).await?;
                     door.check_now(&self.agent, Right::ReadWorks).await?;
+                    works.extend(self.signal());
                     self.answer = answer(&request.0, works);
                 }
             }
         }
+    }
+
+    fn signal(&self) -> Option<Work> {
+        let work = self.gateway.fleet.signal().to_work(&self.agent.cluster);
+        work.filter(|_| self.is_towline).map(Arc::new)
     }
 
     /// `None` when a heartbeat is due.

@@ -20,6 +20,8 @@ const LONGEST_QUEUEING: Duration = Duration::from_secs(15);
 pub(crate) type Work = Arc<ManifestWork>;
 
 /// A write holds only for the version that was read, and is `Aborted` if the work has changed since.
+///
+/// Its answer is not recorded in the cache, which must change only on the controllers' thread.
 pub(crate) struct Works {
     pub(crate) cache: Cache<ManifestWork>,
     api: Api<ManifestWork>,
@@ -62,9 +64,7 @@ impl Works {
         finalizers: &[&str],
     ) -> Result<Work, Status> {
         let patch = guarded(&read.metadata, json!({"metadata": {"finalizers": finalizers}}));
-        let written = self.api.merge_patch(&read.key(), &patch).await.map_err(refusal)?;
-        // A work that is being deleted may have gone with this write.
-        Ok(if written.is_deleting() { Arc::new(written) } else { self.cache.record(written) })
+        self.api.merge_patch(&read.key(), &patch).await.map(Arc::new).map_err(refusal)
     }
 
     pub(crate) async fn set_status(
@@ -72,11 +72,8 @@ impl Works {
         read: &ManifestWork,
         status: &ManifestWorkStatus,
     ) -> Result<Work, Status> {
-        let manifests = json!({"manifests": status.resource_status.manifests});
-        let status = json!({"conditions": status.conditions, "resourceStatus": manifests});
-        let patch = guarded(&read.metadata, json!({"status": status}));
-        let written = self.api.merge_patch_status(&read.key(), &patch).await.map_err(refusal)?;
-        Ok(self.cache.record(written))
+        let patch = status.patch_for(&read.metadata);
+        self.api.merge_patch_status(&read.key(), &patch).await.map(Arc::new).map_err(refusal)
     }
 }
 

@@ -198,6 +198,35 @@ fn a_cluster_that_reaches_only_the_port_lacks_nothing() {
 }
 
 #[test]
+fn an_agent_stops_before_any_order_is_written_and_goes_on_if_none_is() {
+    const REVISION: &str = "/spec/source/targetRevision";
+    let (own, gateway) = (OwnHub::take(), Gateway::new());
+    let electing = (own.hub().without("--disable-leader-election"))
+        .flag("--leader-election-lease-duration", "30m");
+    let mut leader = electing.clone().start();
+    leader.wait_for_log("became the leader");
+    let (_standby, t) = (gateway.start(electing), own.tenant());
+    let joined = join(&gateway, t.site(), &[]);
+    let (site, agent) = (&joined.site, joined.agent().flag(DRIVER, "grpc").start());
+    let app = t.hub.create(t.application("web", site));
+    t.work_of(&app, site).wait_for_condition("Applied", "True");
+    let (copy, (_, by_hand)) = (t.copy_of(&app, site), deliver(site, "settings"));
+
+    leader.kill();
+    own.set_disabled(true);
+    agent.wait_for_log("its works wait for the freeze order");
+    copy.patch(json!({"spec": {"source": {"targetRevision": "hotfix"}}}));
+    by_hand.patch(json!({"data": {"a": "drift"}}));
+    by_hand.wait_for("/data/a", "1");
+    site.barrier();
+    assert_eq!(copy.at(REVISION), "hotfix");
+    assert_eq!(own.cluster.object(WORK, &site.name, "towline-freeze").get(), None);
+
+    own.set_disabled(false);
+    copy.wait_for(REVISION, "v1");
+}
+
+#[test]
 fn the_port_lets_an_agent_reach_only_its_own_cluster() {
     let (own, gateway) = (OwnHub::take(), Gateway::new());
     let _hub = gateway.start(own.hub());

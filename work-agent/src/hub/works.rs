@@ -16,7 +16,7 @@ use towline_schema::{
     json::RawJson,
     meta::{Meta, ObjectKey},
     patch::{guarded, without_finalizers},
-    pull::{FreezeOrder, wire::FREEZE_WORK},
+    pull::{FreezeOrder, FreezeSignal, PullWork, wire::FREEZE_WORK},
     work::{
         ManifestWork, ManifestWorkStatus,
         wire::{ERRAND_LABEL, WORK_FINALIZER},
@@ -67,6 +67,14 @@ impl Works {
         let Some(mut frozen) = order.and_then(|order| order.apply_to(&work)) else { return work };
         frozen.metadata.annotations.get_or_insert_default().insert(STOPPED.into(), "true".into());
         Arc::new(frozen)
+    }
+
+    /// Whether the hub's port has said that an order for this work is on its way. That lasts no
+    /// longer than the connection, as nobody could take it back afterwards.
+    pub(crate) fn awaits_order(&self, work: &ManifestWork) -> bool {
+        let carrier = self.cache.get(&ObjectKey::new(&self.namespace, FreezeSignal::NAME));
+        let signal = carrier.as_deref().and_then(FreezeSignal::of).filter(|_| self.is_current());
+        signal.zip(PullWork::new(work)).is_some_and(|(signal, work)| signal.stops(work))
     }
 
     /// Notes a change that a list has brought, as a later page of that list may hold an order.
@@ -163,9 +171,7 @@ impl Works {
         if work.status.as_ref().unwrap_or(&ManifestWorkStatus::default()) == status {
             return Ok(Arc::clone(work));
         }
-        let manifests = json!({"manifests": status.resource_status.manifests});
-        let status = json!({"conditions": status.conditions, "resourceStatus": manifests});
-        let patch = guarded(&work.metadata, json!({"status": status}));
+        let patch = status.patch_for(&work.metadata);
         let written = self.cache.api().merge_patch_status(&work.key(), &patch).await?;
         Ok(self.under_order(self.cache.record(written)))
     }
