@@ -3,11 +3,14 @@
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
 use towline_runtime::{Api, Cache, Client, Scope};
 use towline_schema::{
     meta::ObjectKey,
-    pull::{FreezeSignal, wire::SWITCH_CONFIG_MAP},
+    pull::{FreezeSignal, Model, wire::SWITCH_CONFIG_MAP},
 };
 use towline_switch::{State, States};
 
@@ -20,16 +23,14 @@ const LIFETIME: Duration = Duration::from_mins(1);
 /// The models that were off before an edit of the switch, and those that are off after it.
 type Move = [FreezeSignal; 2];
 
-/// Follows the switch in the hub's namespace. It has a watch of its own, so that it waits neither
-/// for the leader nor for the controllers' thread.
+/// Follows the switch in the hub's namespace. It has a watch of its own, so that a standby signals
+/// as soon as the leader does.
 pub(crate) async fn follow(hub: Client, namespace: String, fleet: Arc<Fleet>) -> Infallible {
     let scope = Scope::object(&ObjectKey::new(namespace, SWITCH_CONFIG_MAP));
     let (switch, (sender, moves)) =
         (Cache::start(Api::new(&hub), scope), mpsc::unbounded_channel());
-    switch.subscribe(move |old, new| {
-        // A switch that is off when it is first seen has its orders already.
-        drop(sender.send([off_in(old.or(new)), off_in(new)]));
-    });
+    // One that is off when it is first seen may have gone off while no hub ran.
+    switch.subscribe(move |old, new| drop(sender.send([old, new].map(off_in))));
     send_on(moves, &fleet).await
 }
 
@@ -39,22 +40,30 @@ fn off_in(config: Option<&ConfigMap>) -> FreezeSignal {
 }
 
 async fn send_on(mut moves: mpsc::UnboundedReceiver<Move>, fleet: &Fleet) -> Infallible {
+    let mut raised = Instant::now();
     loop {
         let standing = fleet.signal();
-        fleet.set_signal(match timeout(LIFETIME, moves.recv()).await {
-            Ok(Some([before, now])) => FreezeSignal::new(|model| {
-                now.covers(model) && (standing.covers(model) || !before.covers(model))
-            }),
-            Ok(None) => pending().await,
-            Err(_) => FreezeSignal::default(),
-        });
+        let signal = tokio::select! {
+            Some([before, now]) = moves.recv() => {
+                let is_new = |model| now.covers(model) && !before.covers(model);
+                if Model::ALL.into_iter().any(is_new) {
+                    raised = Instant::now();
+                }
+                FreezeSignal::new(|it| is_new(it) || (now.covers(it) && standing.covers(it)))
+            }
+            () = sleep_until(raised + LIFETIME), if standing != FreezeSignal::default() => {
+                FreezeSignal::default()
+            }
+            else => pending().await,
+        };
+        fleet.set_signal(signal);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use tokio::time::sleep;
-    use towline_schema::pull::Model::{self, Agent, Basic};
+    use towline_schema::pull::Model::{Agent, Basic};
 
     use super::*;
 
@@ -64,13 +73,13 @@ mod tests {
         let (fleet, (sender, moves)) = (Fleet::default(), mpsc::unbounded_channel());
         let mut queue = fleet.cluster("east").listen("a");
         let steps: [(&str, &[Model], u64, &[Model]); 7] = [
-            ("off from the start", &[Agent], 1, &[]),
+            ("off for long", &[Agent], 1, &[]),
             ("the other goes off", &[Basic, Agent], 1, &[Basic]),
             ("an edit that moves nothing", &[Basic, Agent], 1, &[Basic]),
             ("on again", &[], 1, &[]),
             ("both go off", &[Basic, Agent], 1, &[Basic, Agent]),
-            ("one goes on", &[Basic], 59, &[Basic]),
-            ("a minute passes", &[Basic], 61, &[]),
+            ("one goes on", &[Basic], 58, &[Basic]),
+            ("an edit does not prolong it", &[Basic], 2, &[]),
         ];
         let act = async {
             let (mut before, mut told) = (signal(&[Agent]), signal(&[]));

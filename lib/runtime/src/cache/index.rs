@@ -6,7 +6,7 @@ use dashmap::DashMap;
 use kube::Resource;
 use towline_schema::meta::{Meta, ObjectKey};
 
-use super::store::Store;
+use super::store::{Store, key_of};
 
 /// The objects of a [`Cache`](super::Cache), filed under terms of type `K`.
 pub struct Index<K, T> {
@@ -89,10 +89,7 @@ impl<K: Eq + Hash + Send + Sync + 'static, T: Resource> Index<K, T> {
 
 /// Where the object with this one's key is, or else where it belongs.
 fn place<T: Resource>(objects: &[Arc<T>], object: &T) -> Result<usize, usize> {
-    fn key<T: Resource>(object: &T) -> (&str, &str) {
-        (object.meta().namespace.as_deref().unwrap_or_default(), object.name())
-    }
-    objects.binary_search_by_key(&key(object), |it| key(&**it))
+    objects.binary_search_by_key(&key_of(object), |it| key_of(&**it))
 }
 
 #[cfg(test)]

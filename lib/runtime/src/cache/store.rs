@@ -50,6 +50,11 @@ fn version_of(object: &impl Resource) -> u64 {
     number(object.meta().resource_version.as_deref().unwrap_or_default())
 }
 
+/// An object's key, without a copy.
+pub(super) fn key_of(object: &impl Resource) -> (&str, &str) {
+    (object.meta().namespace.as_deref().unwrap_or_default(), object.name())
+}
+
 fn slim<T: Resource>(mut object: T) -> Arc<T> {
     let metadata = object.meta_mut();
     metadata.managed_fields = None;
@@ -75,7 +80,12 @@ impl<T: Resource> Store<T> {
 
     pub(super) fn add_index(&self, filer: Filer<T>) {
         let mut writer = self.writer.lock();
-        self.all().iter().for_each(|object| filer(None, Some(object)));
+        // In order, each goes to the end of its term's list, and no other has to move.
+        let mut objects = self.all();
+        objects.sort_unstable_by(|a, b| key_of(&**a).cmp(&key_of(&**b)));
+        for object in &objects {
+            filer(None, Some(object));
+        }
         writer.indexes.push(filer);
     }
 
