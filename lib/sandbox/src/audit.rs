@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::Error;
@@ -21,11 +22,14 @@ rules:
   - {level: Metadata, omitStages: [ResponseStarted]}
 ";
 
-/// The requests that a cluster has answered since some moment.
+/// The requests that a cluster has received since some moment, and has answered.
 #[derive(Debug, Clone)]
 pub struct Audit {
     path: PathBuf,
     start: u64,
+    /// Others can read what a request has written before its line is in the log. So the lines
+    /// after `start` may still be about earlier requests.
+    since: Timestamp,
 }
 
 /// An answered request. What does not apply to it is empty.
@@ -60,13 +64,13 @@ impl Request {
 impl Audit {
     pub(crate) fn from_end_of(path: PathBuf) -> Self {
         let start = path.metadata().map_or(0, |file| file.len());
-        Self { path, start }
+        Self { path, start, since: Timestamp::now() }
     }
 
     /// All requests so far, oldest first.
     pub fn requests(&self) -> Result<Vec<Request>, Error> {
         let log = self.read().map_err(Error::io("read", &self.path))?;
-        Ok(parse(&log))
+        Ok(parse(&log, self.since))
     }
 
     fn read(&self) -> io::Result<Vec<u8>> {
@@ -79,9 +83,10 @@ impl Audit {
 }
 
 /// Skips what is not a whole event: the server may be in the middle of a line.
-fn parse(log: &[u8]) -> Vec<Request> {
+fn parse(log: &[u8], since: Timestamp) -> Vec<Request> {
     let lines = log.split(|&byte| byte == b'\n');
-    lines.filter_map(|line| serde_json::from_slice::<Event>(line).ok()).map(Request::from).collect()
+    let events = lines.filter_map(|line| serde_json::from_slice::<Event>(line).ok());
+    events.filter(|event| event.request_received_timestamp >= since).map(Request::from).collect()
 }
 
 #[derive(Deserialize)]
@@ -90,6 +95,7 @@ struct Event {
     verb: String,
     #[serde(default, rename = "requestURI")]
     request_uri: String,
+    request_received_timestamp: Timestamp,
     user: Sender,
     #[serde(default)]
     object_ref: Target,
@@ -132,13 +138,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn half_written_lines_are_left_out() {
+    fn half_written_lines_and_earlier_requests_are_left_out() {
         let log = br#"us":{"code":200}}
-{"verb":"get","user":{"username":"ann"},"responseStatus":{"code":200}}
-{"verb":"patch","user":{"username":"bob"},"objectRef":{"resource":"pods","name":"web"}}
+{"verb":"get","user":{"username":"ann"},"requestReceivedTimestamp":"2026-01-01T00:00:01.000000Z"}
+{"verb":"patch","user":{"username":"eve"},"requestReceivedTimestamp":"2026-01-01T00:00:00.999999Z"}
+{"verb":"patch","user":{"username":"bob"},"requestReceivedTimestamp":"2026-01-01T00:00:02.000000Z","objectRef":{"name":"web"}}
 {"verb":"delete","user":{"userna"#;
 
-        let requests = parse(log);
+        let requests = parse(log, "2026-01-01T00:00:01Z".parse().unwrap());
 
         let seen: Vec<_> = requests.iter().map(|r| (&*r.user, &*r.name, r.is_write())).collect();
         assert_eq!(seen, [("ann", "", false), ("bob", "web", true)]);

@@ -176,7 +176,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Starts to observe the requests that it answers from now on.
+    /// Starts to observe the requests that it receives from now on.
     pub fn audit(&self) -> Audit {
         Audit::from_end_of(self.dir().join("audit.log"))
     }

@@ -52,6 +52,7 @@ fn an_unchanged_commit_costs_no_write_even_after_a_restart() {
         shop.repo.write("web/a.yaml", config("a", "1")).write("web/s.yaml", secret).commit();
     shop.repo.write("barrier/a.yaml", config("barrier", "1"));
     wait_until_synced(&shop.app("web", json!({})), &commit);
+    shop.agent.wait_until_idle("git-sync");
 
     let audit = shop.site.spoke.audit();
     shop.agent.restart();

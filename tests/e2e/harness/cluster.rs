@@ -220,7 +220,7 @@ impl Cluster {
     }
 }
 
-/// The requests that a cluster has answered since [`Cluster::audit`], except those of
+/// The requests that a cluster has received since [`Cluster::audit`], except those of
 /// barriers and heartbeats.
 pub(crate) struct Audit(towline_sandbox::Audit);
 

@@ -93,7 +93,9 @@ impl Launch {
     }
 
     /// Starts it in the background, and does not wait for it to be ready.
-    pub(crate) fn start(self) -> Daemon {
+    pub(crate) fn start(mut self) -> Daemon {
+        // It will be killed, and so cannot remove its temporary files. A test's own value wins.
+        self.env.insert(0, ("TMPDIR".into(), SANDBOX.dir().into()));
         let name = unique(self.args.first().and_then(|arg| arg.to_str()).unwrap_or("towline"));
         let process = SANDBOX.spawn(&name, &mut self.command()).unwrap();
         self.user.iter().for_each(|user| passes::register(user, &name));
