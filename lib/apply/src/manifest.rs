@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
+/// The API group of roles and their bindings.
+pub const RBAC: &str = "rbac.authorization.k8s.io";
 /// Argo Rollouts steers traffic by adding this to a Service's selector, which an apply replaces whole.
 const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
 

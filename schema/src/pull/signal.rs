@@ -8,7 +8,10 @@ use kube::core::ObjectMeta;
 use super::{Model, PullWork, wire::annotation::MODEL};
 use crate::{
     meta::Meta,
-    work::{ManifestWork, wire::ERRAND_LABEL},
+    work::{
+        ManifestWork,
+        wire::{ERRAND_LABEL, FREEZE_SIGNAL_ERRAND},
+    },
 };
 
 /// The models that have just been turned off.
@@ -39,7 +42,7 @@ impl FreezeSignal {
             name: Some(Self::NAME.into()),
             uid: Some(Self::NAME.into()),
             generation: Some(1),
-            labels: Some([(ERRAND_LABEL.into(), "freeze-signal".into())].into()),
+            labels: Some([(ERRAND_LABEL.into(), FREEZE_SIGNAL_ERRAND.into())].into()),
             annotations: Some([(MODEL.into(), keys.join(","))].into()),
             ..ObjectMeta::default()
         };

@@ -13,6 +13,9 @@ pub const FIELD_MANAGER: &str = "work-agent";
 /// which the label's value names.
 pub const ERRAND_LABEL: &str = "towline.dev/errand";
 
+/// That label's value on a [`FreezeSignal`](crate::pull::FreezeSignal).
+pub(crate) const FREEZE_SIGNAL_ERRAND: &str = "freeze-signal";
+
 /// The errand that gives an agent another image.
 pub mod upgrade {
     /// A cluster has one order at a time, in the work of this name.

@@ -136,8 +136,8 @@ impl Observer<'_> {
             }
         }
         for former in known.iter().filter(|former| seen.insert(former.id.clone())) {
-            let (id, resolved) = (&former.id, self.resolved);
-            if resolved.argocd_cm.excludes(id) || resolved.project.permit_object(id).is_err() {
+            let id = &former.id;
+            if self.resolved.is_off_limits(id) {
                 if !former.hook {
                     off_limits.push(listed_as(ResourceState::OffLimits, id, &former.version));
                 }
@@ -221,8 +221,7 @@ impl Observer<'_> {
         let mut followed = Vec::new();
         for (id, (manifest, served)) in placed {
             if let (None, Some(served)) = (&manifest.hook, served)
-                && !resolved.argocd_cm.excludes(id)
-                && resolved.project.permit_object(id).is_ok()
+                && !resolved.is_off_limits(id)
             {
                 let endpoint = served.endpoint.clone();
                 followed.push((id, cluster.follow(self.objects, id, endpoint, self.notify)));

@@ -10,6 +10,7 @@ use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::Instant};
+use towline_apply::manifest::RBAC;
 use towline_runtime::{Api, Client, Endpoint, Error, Outage, Scope};
 use towline_schema::{
     meta::ObjectKey,
@@ -18,7 +19,6 @@ use towline_schema::{
 
 use crate::{error::Fault, manifest::Location, strategy::intent::Intent};
 
-const RBAC: &str = "rbac.authorization.k8s.io";
 const RBAC_RESOURCES: [&str; 4] = ["roles", "rolebindings", "clusterroles", "clusterrolebindings"];
 const REFUSAL_LIFE: Duration = Duration::from_mins(1);
 /// For reporting only: every write is checked afresh.

@@ -5,7 +5,7 @@ use json_patch::jsonptr::Pointer;
 use serde_json::{Map, Value};
 use towline_apply::{
     compare::{is_zero, normalise},
-    manifest::keep_filled_in,
+    manifest::{RBAC, keep_filled_in},
     secret,
 };
 use towline_schema::work::wire::annotation::SPEC_HASH;
@@ -20,7 +20,6 @@ use crate::{
 };
 
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
-const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Keys that OpenShift adds to a ConfigMap, and the label or annotation that asks for each.
 const INJECTED_KEYS: [(&str, &str, &str); 2] = [

@@ -133,6 +133,11 @@ impl ResolvedSpec {
         unknown.find(|notice| notice.bears_on(app.listed_objects().iter())).map(Fault::invalid)
     }
 
+    /// Whether `argocd-cm` or the project keeps the Application from even reading an object.
+    pub(crate) fn is_off_limits(&self, id: &ResourceId) -> bool {
+        self.argocd_cm.excludes(id) || self.project.permit_object(id).is_err()
+    }
+
     /// Checks the spec's sources, or those that an operation brings.
     pub(crate) fn permit(&self, sources: &Sources) -> Result<(), Fault> {
         if !(1..=MAX_SOURCES).contains(&sources.each.len()) {

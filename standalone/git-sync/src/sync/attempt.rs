@@ -14,7 +14,7 @@ use towline_schema::details::clip;
 
 use super::{
     apply::{apply, check_recreation, discreetly, rehearse_creation, scrubbed},
-    force::{Force, plan_force},
+    force::{Force, may_be_recreated, plan_force},
     handover::{Fate, Remover},
     progress::{Next, Progress, companions, next_task},
     removal::{Cause, Removal},
@@ -91,7 +91,8 @@ impl Attempt<'_> {
                         TaskState::Blocked(Wait::Confirmation(unconfirmed.clone()));
                 }
                 Next::Start(step, first) => {
-                    let count = companions(&steps[step], first, |task| self.is_in_place(task));
+                    let is_in_place = |task: &Task| !may_be_recreated(task.resource, &self.extent);
+                    let count = companions(&steps[step], first, is_in_place);
                     let tasks = &mut steps[step][first..first + count];
                     let has_failed = first_failure(results).is_some();
                     let starts = join_all(tasks.iter().map(|task| self.start(task, has_failed)));
@@ -149,13 +150,6 @@ impl Attempt<'_> {
             Ok(value) => Ok(Ok(value)),
             Err(halt) => Halt::split(Err(scrubbed(task.resource, halt).await)),
         }
-    }
-
-    /// Whether an apply can only ever write its object, and never delete it to create it again.
-    fn is_in_place(&self, task: &Task) -> bool {
-        let is_forced = task.resource.wanted.as_ref().and_then(|manifest| manifest.options.force);
-        let is_binding = task.resource.id.kind.ends_with("RoleBinding");
-        !(self.extent.is_forced || is_forced == Some(true) || is_binding)
     }
 
     /// The task's result, or what blocks it.

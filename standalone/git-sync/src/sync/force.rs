@@ -1,5 +1,6 @@
 //! Whether a sync deletes an object in order to create it again.
 
+use towline_apply::manifest::RBAC;
 use towline_runtime::Error;
 
 use super::{policy::NoPruning, steps::Extent, task::holds_others};
@@ -30,6 +31,18 @@ impl Force {
     }
 }
 
+/// Whether an apply may come to delete its object and create it again: by force, or because it is a
+/// binding, whose role cannot be changed in place.
+pub(super) fn may_be_recreated(resource: &ManagedResource, extent: &Extent) -> bool {
+    let is_binding =
+        ["RoleBinding", "ClusterRoleBinding"].iter().any(|it| resource.id.is(RBAC, it));
+    is_binding || resource.wanted.as_ref().is_some_and(|it| is_asked_for(it, extent))
+}
+
+fn is_asked_for(manifest: &Manifest, extent: &Extent) -> bool {
+    extent.is_forced || manifest.options.force == Some(true)
+}
+
 /// `digest` is what an apply of the manifest leaves on the object, `above` are the options of the
 /// operation and the Application, and `run` names the attempt.
 pub(super) fn plan_force(
@@ -40,7 +53,7 @@ pub(super) fn plan_force(
     run: &str,
 ) -> Force {
     let options = manifest.options.or(above);
-    if !extent.is_forced && manifest.options.force != Some(true) {
+    if !is_asked_for(manifest, extent) {
         return if options.force == Some(true) {
             Force::Withheld(NOT_ON_THE_OBJECT)
         } else {
@@ -136,6 +149,25 @@ mod tests {
         for (kind, own, above, live, expected) in cases {
             let name = format!("{kind} {own} {above} {live}");
             assert_eq!(plan(kind, own, above, live, &Extent::EVERYTHING), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn only_force_or_a_binding_can_lead_to_a_recreation() {
+        let forced = Extent { is_forced: true, ..Extent::EVERYTHING };
+        let cases = [
+            ("", "Job", "Replace=true", Extent::EVERYTHING, false),
+            ("", "Job", "Force=true", Extent::EVERYTHING, true),
+            ("", "Job", "", forced, true),
+            (RBAC, "RoleBinding", "", Extent::EVERYTHING, true),
+            (RBAC, "ClusterRoleBinding", "", Extent::EVERYTHING, true),
+            (RBAC, "Role", "", Extent::EVERYTHING, false),
+            ("example.com", "RoleBinding", "", Extent::EVERYTHING, false),
+        ];
+        for (group, kind, own, extent, expected) in cases {
+            let mut resource = wanted(kind, "a", json!({SYNC_OPTIONS: own}));
+            resource.id.group = group.into();
+            assert_eq!(may_be_recreated(&resource, &extent), expected, "{group} {kind} {own}");
         }
     }
 
