@@ -61,10 +61,14 @@ impl Needs {
 }
 
 impl Gate<'_> {
+    /// Whether the switch is already known to forbid a write.
+    pub(crate) fn is_shut(&self, needs: &Needs) -> bool {
+        !needs.are_met(&self.switch.states())
+    }
+
     /// Whether the switch allows a write, by a live read that passes with earlier events share.
     pub(crate) async fn is_open(&self, needs: Needs) -> bool {
-        needs.are_met(&self.switch.states())
-            && needs.are_met(&self.switch.read_all_since(self.event).await)
+        !self.is_shut(&needs) && needs.are_met(&self.switch.read_all_since(self.event).await)
     }
 }
 

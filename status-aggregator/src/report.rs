@@ -124,11 +124,17 @@ impl Reporter {
             self.paces.lock().remove(&key);
             self.deleted_sets.lock().remove(&key);
         }
+        let needs = self.needs_of(&members);
+        if gate.is_shut(&needs) && !members.is_empty() {
+            // The sweep changes every member, so even this much is worth pacing.
+            self.paces.lock().entry(key).or_default().wrote(members.len(), Instant::now());
+            return Ok(Next::Idle);
+        }
         let seen = Observed { key: &key, members: &members, owner, live: live.as_deref() };
         let action = plan(&seen);
         drop(turn);
         if let Some(action) = action
-            && gate.is_open(self.needs_of(&members)).await
+            && gate.is_open(needs).await
         {
             self.execute(&key, action).await?;
             self.paces.lock().entry(key).or_default().wrote(members.len(), Instant::now());

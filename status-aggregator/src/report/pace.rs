@@ -6,7 +6,8 @@ use tokio::time::Instant;
 
 /// A rewrite costs the API server in proportion to the report's size.
 const PER_ENTRY: Duration = Duration::from_millis(2);
-const LONGEST: Duration = Duration::from_secs(1);
+/// The largest reports take the API server about a second, which must not be all of its time.
+const LONGEST: Duration = Duration::from_secs(5);
 /// Writes that may follow each other at once after a quiet time: a rollout takes a few steps.
 const BURST: u32 = 3;
 

@@ -115,13 +115,15 @@ fn a_cut_label_is_still_a_valid_one() {
 
 #[test]
 fn a_burst_is_coalesced_and_a_lone_change_is_not() {
-    let (start, mut pace, mut writes) = (Instant::now(), Pace::default(), 0);
-    for now in (0..1000).map(|change| start + Duration::from_millis(10) * change) {
-        if pace.pause(now).is_none() {
-            pace.wrote(1000, now);
-            writes += 1;
+    for (entries, expected) in [(500, 12), (1000, 7), (3500, 4), (100_000, 4)] {
+        let (start, mut pace, mut writes) = (Instant::now(), Pace::default(), 0);
+        for now in (0..1000).map(|change| start + Duration::from_millis(10) * change) {
+            if pace.pause(now).is_none() {
+                pace.wrote(entries, now);
+                writes += 1;
+            }
         }
+        assert_eq!(writes, expected, "{entries}");
+        assert_eq!(pace.pause(start + Duration::from_secs(15)), None, "{entries}");
     }
-    assert_eq!(writes, 12);
-    assert_eq!(pace.pause(start + Duration::from_secs(11)), None);
 }

@@ -18,6 +18,9 @@ use crate::{Options, Problem, inputs::Source, plan::Live, resources::generated_b
 const WORKERS: usize = 8;
 /// How soon a pass that has lost a race is made again.
 const AFTER_A_RACE: Duration = Duration::from_millis(20);
+/// How long news from the fleet is gathered before a pass, for each Application of the set. A pass
+/// reads them all, so those of a large set would otherwise follow each other without a break.
+const GATHERING: Duration = Duration::from_micros(100);
 
 pub(crate) struct Rollouts {
     pub(super) sets: Cache<ApplicationSet>,
@@ -95,8 +98,12 @@ impl Rollouts {
             }
         });
         let (queue, recorded) = (self.queue.clone(), self.recorded.clone());
+        let by_set = self.by_set.clone();
         let wake = move |set: Option<ObjectKey>| {
-            recorded.keys(&set).into_iter().for_each(|set| queue.add(set));
+            for set in recorded.keys(&set) {
+                let size = by_set.count(&set).try_into().unwrap_or(u32::MAX);
+                queue.add_after(set, GATHERING * size);
+            }
         };
         let wake_set = wake.clone();
         self.applications.subscribe(move |old, new| {
