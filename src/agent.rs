@@ -19,7 +19,7 @@ use towline_runtime::{Client, Server, own_namespace, probes, shutdown_on_signal}
 use towline_schema::{meta::ObjectKey, work::wire::AGENT_LEASE};
 use towline_work_agent::WorkAgent;
 
-use crate::flags::default_listen_address;
+use crate::flags::{Renewal, default_listen_address};
 
 /// Where OCM's operator points its probes.
 const DEFAULT_PORT: u16 = 8443;
@@ -98,7 +98,15 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
     };
     let writers = [&hub, &spoke, &syncer];
     let leading = async {
-        Box::pin(args.election.lead(&home, &writers, lease, &shutdown, controllers)).await?;
+        Box::pin(args.election.lead(
+            &home,
+            &writers,
+            lease,
+            Renewal::Inline,
+            &shutdown,
+            controllers,
+        ))
+        .await?;
         exit.cancelled().await;
         Ok(())
     };

@@ -7,6 +7,7 @@ use std::{
 };
 
 use clap::{ArgAction, Args, builder::BoolishValueParser};
+use futures::FutureExt;
 use towline_application_sets::{Options, TokenHost};
 use towline_git_sync::HealthScripts;
 use towline_runtime::{Client, Leadership, LeaseTiming, SecretSource, Shutdown};
@@ -141,6 +142,15 @@ pub(crate) struct ElectionArgs {
     leader_election_retry_period: Duration,
 }
 
+/// Where a leader renews its lease.
+#[derive(Clone, Copy)]
+pub(crate) enum Renewal {
+    /// Among its controllers, which takes no further thread or connection.
+    Inline,
+    /// Apart from them, as they may stall for seconds.
+    Apart,
+}
+
 impl ElectionArgs {
     /// Runs `job` while this process holds `lease` on the server of `client`. Once the lease is
     /// lost, neither `client` nor `others` writes again, and the result is an error.
@@ -149,6 +159,7 @@ impl ElectionArgs {
         client: &Client,
         others: &[&Client],
         lease: ObjectKey,
+        renewal: Renewal,
         shutdown: &Shutdown,
         job: impl Future<Output = anyhow::Result<()>>,
     ) -> anyhow::Result<()> {
@@ -160,6 +171,10 @@ impl ElectionArgs {
             self.leader_election_renew_deadline,
             self.leader_election_retry_period,
         )?;
+        let apart = match renewal {
+            Renewal::Inline => None,
+            Renewal::Apart => Some(client.apart().await?),
+        };
         let acquire = Leadership::acquire(client, lease.clone(), timing);
         let Some(mut leadership) = shutdown.run_until_cancelled(acquire).await else {
             return Ok(());
@@ -167,9 +182,13 @@ impl ElectionArgs {
         for other in others {
             leadership.restrain(other);
         }
+        let hold = match &apart {
+            Some(apart) => leadership.hold_apart(apart).left_future(),
+            None => leadership.hold().right_future(),
+        };
         let result = tokio::select! {
             result = job => result,
-            () = leadership.hold() => anyhow::bail!("lost the lease {lease}; exiting, so that a restart can stand by"),
+            () = hold => anyhow::bail!("lost the lease {lease}; exiting, so that a restart can stand by"),
         };
         leadership.release().await;
         result

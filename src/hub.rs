@@ -27,6 +27,7 @@ use towline_status_aggregator::{Aggregator, Board, Dashboard, Position, Sources}
 use towline_switch::Switch;
 
 use self::store::WorkStore;
+use crate::flags::Renewal;
 
 pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let shutdown = shutdown_on_signal()?;
@@ -87,7 +88,8 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
             let preview = dry_run::run(&client, &namespace, &caches, args.propagation(), args.once);
             return shutdown.run_until_cancelled(preview).await.unwrap_or(Ok(()));
         }
-        Box::pin(args.election.lead(&client, &[], lease, &shutdown, controllers)).await
+        Box::pin(args.election.lead(&client, &[], lease, Renewal::Apart, &shutdown, controllers))
+            .await
     };
     let lead = lead.inspect(|_| shutdown.cancel());
     let record = history.run(&board, &position, &shutdown);

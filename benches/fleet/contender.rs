@@ -18,6 +18,8 @@ use crate::{
 };
 
 const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+/// Upstream's hub elects no leader in the race either.
+const NO_ELECTION: &[&str] = &["--disable-leader-election"];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Contender {
@@ -64,7 +66,7 @@ impl Contender {
             Self::TowlinePostgres => {
                 let gateway =
                     gateway.insert(Gateway::prepare(&fleet.sandbox, WorkStore::Postgres).await?);
-                let hub = gateway_hub(setup, fleet, gateway, ANY_PORT)?;
+                let hub = gateway_hub(setup, fleet, gateway, ANY_PORT, NO_ELECTION)?;
                 for spoke in &fleet.spokes {
                     join(setup, fleet, gateway, spoke).await?;
                 }
@@ -127,7 +129,7 @@ impl Contender {
 }
 
 pub(crate) fn towline_hub(setup: &Setup, fleet: &Fleet) -> anyhow::Result<Process> {
-    Ok(fleet.sandbox.spawn("hub", &mut hub_command(setup, fleet, ANY_PORT)?)?)
+    Ok(fleet.sandbox.spawn("hub", hub_command(setup, fleet, ANY_PORT)?.args(NO_ELECTION))?)
 }
 
 /// A hub that also serves the gRPC port. `probes` is where it serves its metrics.
@@ -136,15 +138,16 @@ pub(crate) fn gateway_hub(
     fleet: &Fleet,
     gateway: &Gateway,
     probes: SocketAddr,
+    election: &[&str],
 ) -> anyhow::Result<Process> {
     let mut hub = hub_command(setup, fleet, probes)?;
-    gateway.configure(&mut hub);
+    gateway.configure(hub.args(election));
     Ok(fleet.sandbox.spawn("hub", &mut hub)?)
 }
 
 fn hub_command(setup: &Setup, fleet: &Fleet, probes: SocketAddr) -> anyhow::Result<Command> {
     let mut hub = command(&setup.towline, fleet, &fleet.hub)?;
-    hub.args(["hub", "--disable-leader-election"]).arg(format!("--listen={probes}"));
+    hub.arg("hub").arg(format!("--listen={probes}"));
     Ok(hub)
 }
 

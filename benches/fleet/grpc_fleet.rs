@@ -93,6 +93,7 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
     let ended = tokio::select! {
         () = Box::pin(log.all_phases(&run, &rollout)) => None,
         Err(error) = watch_over(&run) => Some(error),
+        never = run.servers.probe() => match never {},
         never = run.progress.follow(&client) => match never {},
     };
     log.failures.extend(ended.map(|error| format!("{error:#}")));
@@ -175,6 +176,7 @@ impl Log {
             for ((who, before), (_, after)) in cpu.into_iter().zip(run.servers.cpu_seconds()?) {
                 results.note(&format!("CPU of {who} (s)"), after - before);
             }
+            results.seconds("the hub's slowest probe", run.servers.slowest_probe.take());
             let faults = run.agents.shared.faults.read().0 - faults;
             results.note("agents' failed attempts", faults.into());
             for (what, mib) in run.servers.sizes().await? {

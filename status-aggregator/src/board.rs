@@ -4,7 +4,10 @@ mod outage;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -14,7 +17,7 @@ use tokio::{
     sync::{OnceCell, watch},
     time::timeout,
 };
-use towline_runtime::{Api, Cache, Client, Index, Scope};
+use towline_runtime::{Api, Cache, Client, Index, Scope, TimeSlice};
 use towline_schema::{
     argo::{Application, ApplicationSet},
     cluster::{HEARTBEAT_LEASE, ManagedCluster},
@@ -85,7 +88,16 @@ struct Shared {
     state: Mutex<State>,
     outage: Mutex<Option<StoreFailure>>,
     changed: watch::Sender<()>,
-    filled: OnceCell<()>,
+    /// Unset while the handlers hear of what the caches already hold, which would otherwise have
+    /// each Application judged once for each cache.
+    is_following: AtomicBool,
+    filled: OnceCell<Filling>,
+}
+
+#[derive(PartialEq)]
+enum Filling {
+    Whole,
+    WithoutTheWorkStore,
 }
 
 #[derive(Default)]
@@ -115,6 +127,7 @@ impl Board {
             state: Mutex::default(),
             outage: Mutex::default(),
             changed: watch::Sender::new(()),
+            is_following: AtomicBool::new(false),
             filled: OnceCell::new(),
         });
         Self(shared)
@@ -135,7 +148,13 @@ impl Board {
             if let Some(note) = &sources.store_note {
                 drop(note.first_attempt().await);
             }
-            Shared::follow(&self.0);
+            let is_whole = sources.works.is_synced();
+            // An earlier caller may have been dropped halfway.
+            if !self.0.is_following.load(Ordering::Relaxed) {
+                Shared::follow(&self.0);
+            }
+            self.0.update_all().await;
+            if is_whole { Filling::Whole } else { Filling::WithoutTheWorkStore }
         };
         self.0.filled.get_or_init(follow).await;
     }
@@ -277,6 +296,15 @@ impl Shared {
                 board.update_cluster(&lease.key().namespace);
             }
         }));
+        shared.is_following.store(true, Ordering::Relaxed);
+    }
+
+    async fn update_all(&self) {
+        let mut slice = TimeSlice::begin();
+        for application in self.sources.applications.all() {
+            self.update(application.key());
+            slice.yield_if_over().await;
+        }
     }
 
     fn update_cluster(&self, cluster: &str) {
@@ -284,6 +312,9 @@ impl Shared {
     }
 
     fn update(&self, key: ObjectKey) {
+        if !self.is_following.load(Ordering::Relaxed) {
+            return;
+        }
         // Held while reading, so that of two racing events the later evidence wins.
         let mut state = self.state.lock();
         let old = state.rows.remove(&key);

@@ -1,8 +1,9 @@
 //! The hub and the servers beside it, and what each has used.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::VecDeque,
+    convert::Infallible,
     net::SocketAddr,
     time::{Duration, Instant},
 };
@@ -21,6 +22,13 @@ use crate::{Setup, contender::gateway_hub, fleet::Fleet, gateway::Gateway, usage
 const QUIET: Duration = Duration::from_secs(3);
 /// Heartbeats and checks of tokens never stop, so an idle hub still uses part of a core.
 const IDLE_CORES: f64 = 0.5;
+/// As in the install manifests. A hub that cannot renew its lease in time ends, and the run with it.
+const ELECTION: &[&str] = &[
+    "--leader-election-lease-duration=15s",
+    "--leader-election-renew-deadline=10s",
+    "--leader-election-retry-period=2s",
+];
+const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 const MIB: f64 = 1024.0 * 1024.0;
 
 pub(super) struct Servers<'a> {
@@ -31,6 +39,8 @@ pub(super) struct Servers<'a> {
     hub: RefCell<Process>,
     /// The CPU seconds of the hubs that have been killed.
     spent: RefCell<f64>,
+    /// The longest that the hub has taken to answer a liveness probe, since this was last reset.
+    pub(super) slowest_probe: Cell<Duration>,
 }
 
 impl<'a> Servers<'a> {
@@ -40,8 +50,9 @@ impl<'a> Servers<'a> {
         gateway: &'a Gateway,
     ) -> anyhow::Result<Self> {
         let probes = Port::reserve()?;
-        let hub = gateway_hub(setup, fleet, gateway, probes.address())?.into();
-        Ok(Self { setup, fleet, gateway, probes, hub, spent: RefCell::default() })
+        let hub = gateway_hub(setup, fleet, gateway, probes.address(), ELECTION)?.into();
+        let (spent, slowest_probe) = Default::default();
+        Ok(Self { setup, fleet, gateway, probes, hub, spent, slowest_probe })
     }
 
     /// Kills the hub, and starts another on the same ports.
@@ -49,7 +60,7 @@ impl<'a> Servers<'a> {
         self.spent.replace(self.hub_cpu()?);
         let mut hub = self.hub.borrow_mut();
         hub.kill();
-        *hub = gateway_hub(self.setup, self.fleet, self.gateway, self.probes.address())?;
+        *hub = gateway_hub(self.setup, self.fleet, self.gateway, self.probes.address(), ELECTION)?;
         Ok(())
     }
 
@@ -58,6 +69,17 @@ impl<'a> Servers<'a> {
         let status = self.hub.borrow_mut().exit_status();
         let Some(status) = status else { return Ok(()) };
         bail!("the hub ended ({status}):\n{}", self.hub_log_tail())
+    }
+
+    /// The controllers' thread answers these probes, so a slow one shows a stall.
+    pub(super) async fn probe(&self) -> Infallible {
+        loop {
+            let asked = Instant::now();
+            if get(self.probes.address(), "/healthz").await.is_ok() {
+                self.slowest_probe.update(|slowest| slowest.max(asked.elapsed()));
+            }
+            sleep(PROBE_INTERVAL).await;
+        }
     }
 
     pub(super) fn hub_log_tail(&self) -> String {
@@ -98,10 +120,11 @@ impl<'a> Servers<'a> {
         Ok(all)
     }
 
-    /// How many keys the hub's queues hold or work on. Fails unless the hub is ready.
+    /// How many keys the hub's queues hold or work on. Fails unless the hub is ready, and leads.
     pub(super) async fn backlog(&self) -> anyhow::Result<f64> {
         get(self.probes.address(), "/readyz").await?;
         let metrics = get(self.probes.address(), "/metrics").await?;
+        ensure!(metrics.contains(r#"queue="propagation""#), "the hub does not lead yet");
         Ok(sum(&metrics, "towline_queue_depth") + sum(&metrics, "towline_queue_running"))
     }
 

@@ -287,6 +287,17 @@ impl<T: DeserializeOwned> Api<T> {
         self.decoded_as().write_either(key, call, &stored).await?.decode()
     }
 
+    /// Sends a request that no store takes.
+    async fn ask_server(
+        &self,
+        verb: Verb,
+        key: &ObjectKey,
+        suffix: &str,
+        body: &impl Serialize,
+    ) -> Result<T, Error> {
+        send(&self.client, self.object_call(verb, key, suffix, body)?).await?.decode()
+    }
+
     /// Creates an object.
     pub async fn create(&self, key: &ObjectKey, object: &impl Serialize) -> Result<T, Error> {
         self.write(Verb::CREATE, key, "", object, Write::Create).await
@@ -300,7 +311,7 @@ impl<T: DeserializeOwned> Api<T> {
         body: &impl Serialize,
     ) -> Result<T, Error> {
         let suffix = format!("/{}/{subresource}", encode(&key.name));
-        send(&self.client, self.object_call(Verb::CREATE, key, &suffix, body)?).await?.decode()
+        self.ask_server(Verb::CREATE, key, &suffix, body).await
     }
 
     /// Asks whether an object could be created, and stores nothing.
@@ -309,9 +320,7 @@ impl<T: DeserializeOwned> Api<T> {
         key: &ObjectKey,
         object: &impl Serialize,
     ) -> Result<T, Error> {
-        send(&self.client, self.object_call(Verb::CREATE, key, "?dryRun=All", object)?)
-            .await?
-            .decode()
+        self.ask_server(Verb::CREATE, key, "?dryRun=All", object).await
     }
 
     /// Replaces an object, if it still has the body's `resourceVersion`.
@@ -325,9 +334,7 @@ impl<T: DeserializeOwned> Api<T> {
         key: &ObjectKey,
         object: &impl Serialize,
     ) -> Result<T, Error> {
-        send(&self.client, self.object_call(Verb::REPLACE, key, "?dryRun=All", object)?)
-            .await?
-            .decode()
+        self.ask_server(Verb::REPLACE, key, "?dryRun=All", object).await
     }
 
     /// Sends a JSON merge patch. Put `metadata.resourceVersion` in it to guard against other writers.
@@ -358,7 +365,7 @@ impl<T: DeserializeOwned> Api<T> {
         force: bool,
     ) -> Result<T, Error> {
         let query = format!("?fieldManager={}&force={force}", encode(manager));
-        send(&self.client, self.object_call(Verb::APPLY, key, &query, object)?).await?.decode()
+        self.ask_server(Verb::APPLY, key, &query, object).await
     }
 
     /// Asks what a forced apply would make of an object, and stores nothing.
@@ -380,7 +387,7 @@ impl<T: DeserializeOwned> Api<T> {
         force: bool,
     ) -> Result<T, Error> {
         let query = format!("?fieldManager={}&force={force}&dryRun=All", encode(manager));
-        send(&self.client, self.object_call(Verb::APPLY, key, &query, object)?).await?.decode()
+        self.ask_server(Verb::APPLY, key, &query, object).await
     }
 }
 

@@ -13,7 +13,6 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 pub use config::{ConfigError, own_namespace};
 use futures::future::BoxFuture;
 use http::{Method, Request, Response, header};
@@ -25,7 +24,10 @@ use tokio_util::sync::CancellationToken;
 pub use transport::dial;
 
 use self::config::Loaded;
-use crate::{Endpoint, Error, api::send, error::root_cause, leader::Term, metrics, store::Store};
+use crate::{
+    Endpoint, Error, all_cores, api::send, error::root_cause, leader::Term, metrics,
+    slow::outcome_of, store::Store,
+};
 
 /// The longest wait for any answer but a watch's.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -177,6 +179,15 @@ impl Client {
         Self { restraints: Arc::default(), ..self.clone() }
     }
 
+    /// The same as [`Self::unrestrained`], but for [`all_cores`], and with connections of its own.
+    /// A client's tasks stay on the runtime that has made it, so this one gets on while the
+    /// controllers stall.
+    pub async fn apart(&self) -> Result<Self, ConfigError> {
+        let options = ClientOptions { rate_limit: None, ..self.shared.options.clone() };
+        let client = outcome_of(all_cores().spawn(Self::connect(options))).await?;
+        Ok(Self { store: Arc::clone(&self.store), ..client })
+    }
+
     /// The whole configuration, as it is on disk now.
     pub async fn config(&self) -> Result<kube::Config, ConfigError> {
         Ok(Loaded::read(&self.shared.options).await?.config)
@@ -204,13 +215,6 @@ impl Client {
 
     pub(crate) fn may_write(&self) -> bool {
         !self.restraints.term.get().is_some_and(Term::is_over)
-    }
-
-    /// Sends a request and reads the whole answer.
-    pub(crate) async fn fetch(&self, call: Call) -> Result<Bytes, Error> {
-        let action = call.action.clone();
-        let body = self.open(call).await?;
-        self.within_deadline(&action, body.collect_bytes()).await
     }
 
     /// Sends a request and returns once a successful answer begins.
@@ -246,7 +250,7 @@ impl Client {
         Err(refusal(action, head.status.as_u16(), retry_after, &text))
     }
 
-    async fn within_deadline<T>(
+    pub(crate) async fn within_deadline<T>(
         &self,
         action: &str,
         step: impl Future<Output = kube::Result<T>>,

@@ -5,15 +5,23 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::{
+    runtime::Handle,
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
+};
 use towline_schema::meta::ObjectKey;
 
-use crate::{Api, Cache, Client, Error, Outage, Scope};
+use crate::{Api, Cache, Client, Error, Outage, Scope, all_cores};
+
+/// A leader whose controllers have not run for this long is stuck, and lets another take over.
+const LONGEST_STALL: Duration = Duration::from_mins(1);
 
 /// How long a lease lasts, and how it is kept.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +68,14 @@ impl Term {
         *self.0.lock()
     }
 
+    /// A term that is over stays so, as another thread may have given the lease up.
+    fn extend_to(&self, later: Instant) {
+        let mut end = self.0.lock();
+        if Instant::now() < *end {
+            *end = later;
+        }
+    }
+
     pub(crate) fn is_over(&self) -> bool {
         Instant::now() >= self.end()
     }
@@ -72,6 +88,7 @@ pub struct Leadership {
     term: Term,
 }
 
+#[derive(Clone)]
 struct Candidate {
     api: Api<Lease>,
     key: ObjectKey,
@@ -114,7 +131,7 @@ impl Leadership {
             let asked = Instant::now();
             match timeout_at(self.term.end(), self.renew()).await {
                 Ok(Ok(true)) => {
-                    *self.term.0.lock() = asked + renew_deadline;
+                    self.term.extend_to(asked + renew_deadline);
                     pause = retry_period;
                 }
                 Ok(Err(error)) => {
@@ -125,6 +142,23 @@ impl Leadership {
             }
         }
         *self.term.0.lock() = Instant::now();
+    }
+
+    /// The same, but from another thread, and from now on. A new leader's controllers take in all
+    /// that the caches hold without a pause, which in a large fleet outlasts the renew deadline.
+    /// `client` must be [apart](Client::apart) from theirs.
+    pub fn hold_apart(&self, client: &Client) -> impl Future<Output = ()> + use<> {
+        let candidate = Candidate { api: Api::new(client), ..self.candidate.clone() };
+        let mut twin = Self { candidate, lease: self.lease.clone(), term: self.term.clone() };
+        let (controllers, mut holder) = (Handle::current(), JoinSet::new());
+        let hold = async move {
+            tokio::select! {
+                () = twin.hold() => {}
+                () = stuck(&controllers) => tracing::error!("the controllers have not run for {LONGEST_STALL:?}; letting the lease expire"),
+            }
+        };
+        holder.spawn_on(hold, all_cores());
+        holder.join_all().map(drop)
     }
 
     /// Whether the lease is still ours.
@@ -149,7 +183,7 @@ impl Leadership {
     pub async fn release(self) {
         *self.term.0.lock() = Instant::now();
         let release = self.candidate.resign();
-        if !matches!(tokio::time::timeout(Duration::from_secs(2), release).await, Ok(Ok(()))) {
+        if !matches!(timeout(Duration::from_secs(2), release).await, Ok(Ok(()))) {
             tracing::info!(lease = %self.candidate.key, "could not give up the lease; it will expire");
         }
     }
@@ -266,6 +300,13 @@ impl Candidate {
     }
 }
 
+/// Completes once a runtime has left a task waiting for [`LONGEST_STALL`].
+async fn stuck(runtime: &Handle) {
+    while timeout(LONGEST_STALL, runtime.spawn(async {})).await.is_ok() {
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
 fn holder(lease: &Lease) -> Option<&String> {
     lease.spec.as_ref()?.holder_identity.as_ref().filter(|holder| !holder.is_empty())
 }
@@ -273,6 +314,16 @@ fn holder(lease: &Lease) -> Option<&String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_runtime_that_runs_nothing_is_stuck() {
+        assert!(timeout(LONGEST_STALL * 10, stuck(&Handle::current())).await.is_err());
+        let undriven = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let started = Instant::now();
+        stuck(undriven.handle()).await;
+        assert_eq!(started.elapsed(), LONGEST_STALL);
+        undriven.shutdown_background();
+    }
 
     #[test]
     fn times_must_rise() {

@@ -52,5 +52,5 @@ pub use queue::{Next, Priority, Queue};
 pub use secret::SecretSource;
 pub use server::{Authenticated, Server, ServerError, probes};
 pub use shutdown::{Shutdown, shutdown_on_signal};
-pub use slow::{off_thread, telling_if_slow};
+pub use slow::{TimeSlice, off_thread, telling_if_slow};
 pub use watch::{Outage, Watch, WatchEvent, backoff};

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use self::schedule::{Schedule, Turn};
-use crate::{Error, Failure, Shutdown, metrics::QueueMetrics};
+use crate::{Error, Failure, Shutdown, TimeSlice, metrics::QueueMetrics};
 
 /// How long passes under way may take to finish once shutdown begins.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -117,6 +117,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
     {
         let mut running = FuturesUnordered::new();
         let (workers, mut stall) = (workers.max(1), STALL);
+        let mut slice = TimeSlice::begin();
         loop {
             let is_full = self.0.schedule.lock().working() >= workers;
             tokio::select! {
@@ -139,7 +140,7 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
             }
             self.0.metrics.set_running(running.len());
             // Passes that never wait would otherwise keep the watches from running.
-            tokio::task::coop::consume_budget().await;
+            slice.yield_if_over().await;
         }
         self.0.schedule.lock().stop();
         if tokio::time::timeout(DRAIN, running.count()).await.is_err() {

@@ -58,12 +58,13 @@ async fn build(
     namespace: Option<&str>,
 ) -> Result<Router, ConfigError> {
     // Agents have limits of their own, and must not use up those of the hub's controllers.
-    let works = Works::new(works.clone(), Api::new(&hub.unrestrained()));
+    let hub = hub.apart().await?;
+    let works = Works::new(works.clone(), Api::new(&hub));
     let api = hub.without_credentials(FIELD_MANAGER).await?;
     let fleet = Arc::new(Fleet::default());
     let listener = Arc::clone(&fleet);
     works.cache.subscribe(move |old, new| listener.announce(old, new));
-    let follow = |it: &str| signal::follow(hub.unrestrained(), it.into(), Arc::clone(&fleet));
+    let follow = |it: &str| signal::follow(hub.clone(), it.into(), Arc::clone(&fleet));
     let signaller = namespace.map(follow).into_iter().collect();
     let (door, unanswered) = (Door::new(api.clone()), Semaphore::new(relay::UNANSWERED_AT_ONCE));
     Ok(Router::new()

@@ -101,6 +101,7 @@ pub(crate) async fn subscribe(State(gateway): State<Arc<Gateway>>, request: Requ
         Ok(agent) => agent,
         Err(refusal) => return refusal.into_http(),
     };
+    gateway.works.wait_until_listed(&agent.cluster).await;
     let is_towline = request.headers().contains_key(TOWLINE_HEADER);
     let open = move |request: SubscriptionRequest| {
         agent.speaks_for(&request.cluster_name)?;

@@ -14,7 +14,7 @@ use towline_schema::{
 
 /// A fleet that reconnects must leave some of the database's connections to the rest of the hub.
 const LISTS_AT_ONCE: usize = 4;
-/// An agent gives up on a resync after 25 s, so a later turn would be wasted on it.
+/// An agent waits 20 s for a subscription and 25 s for a resync, so a later turn would be wasted.
 const LONGEST_QUEUEING: Duration = Duration::from_secs(15);
 
 pub(crate) type Work = Arc<ManifestWork>;
@@ -39,6 +39,14 @@ impl Works {
             Ok(true) => Ok(()),
             Ok(false) => Err(Status::unavailable("the hub is still listing its works")),
             Err(error) => Err(Status::unavailable(error.to_string())),
+        }
+    }
+
+    /// Waits a while if the hub is still listing a cluster's works. An agent that was refused
+    /// would be back within seconds, and a fleet's handshakes would slow that list down.
+    pub(crate) async fn wait_until_listed(&self, cluster: &str) {
+        if let Ok(false) = self.cache.follows(cluster) {
+            drop(timeout(LONGEST_QUEUEING, self.cache.synced_but_for_a_failing_store()).await);
         }
     }
 

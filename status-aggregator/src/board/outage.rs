@@ -10,7 +10,7 @@ use towline_schema::{
     work::{ManifestWork, StoreFailure, StoreNote},
 };
 
-use super::{Board, Shared, Sources};
+use super::{Board, Filling, Shared, Sources};
 use crate::{
     Standing,
     standing::{Evidence, lose_sight},
@@ -53,9 +53,10 @@ impl Board {
     /// If the board has begun without the work store, judges everything anew once that is listed.
     pub async fn complete(&self) {
         self.fill().await;
-        let Sources { works, applications, .. } = self.sources();
-        if !works.is_synced() {
+        if self.0.filled.get() == Some(&Filling::WithoutTheWorkStore) {
+            let Sources { works, applications, .. } = self.sources();
             works.synced().await;
+            // With no break, or a rollout would skip the clusters that are still judged as silent.
             applications.all().iter().for_each(|application| self.0.update(application.key()));
         }
     }

@@ -1,5 +1,10 @@
 //! The hub as a process: flags, start-up faults, restarts and replicas.
 
+use std::time::Duration;
+
+use towline_runtime::{Client, ClientOptions, Leadership, LeaseTiming};
+use towline_schema::meta::ObjectKey;
+
 use super::*;
 
 #[test]
@@ -126,4 +131,27 @@ fn one_replica_leads_and_a_lost_or_killed_leader_is_replaced() {
     lease.patch(json!({"spec": {"holderIdentity": "another"}}));
     assert!(!third.wait_for_exit().success());
     third.wait_for_log("lost the lease");
+}
+
+#[test]
+fn a_lease_is_renewed_while_the_leaders_own_thread_stands_still() {
+    let cluster = spoke();
+    let key = ObjectKey::new(cluster.namespace("stall"), "lease");
+    let lease = cluster.object(LEASE, &key.namespace, &key.name);
+    let [duration, deadline, period] = [60_000, 50_000, 100].map(Duration::from_millis);
+    let timing = LeaseTiming::new(duration, deadline, period).unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (_leadership, _hold) = runtime.block_on(async {
+        let options = ClientOptions::new("hub", Some(cluster.kubeconfig().into()));
+        let client = Client::connect(options).await.unwrap();
+        let leadership = Leadership::acquire(&client, key, timing).await;
+        let hold = leadership.hold_apart(&client.apart().await.unwrap());
+        (leadership, hold)
+    });
+
+    // Nothing drives that runtime from here on.
+    for _ in 0..3 {
+        let renewed = lease.at("/spec/renewTime");
+        lease.wait("it is renewed", |lease| lease["spec"]["renewTime"] != renewed);
+    }
 }

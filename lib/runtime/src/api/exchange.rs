@@ -26,7 +26,8 @@ impl Answer {
 pub(crate) fn send(client: &Client, call: Call) -> BoxFuture<'_, Result<Answer, Error>> {
     Box::pin(async move {
         let action = call.action.clone();
-        let text = String::from_utf8(client.fetch(call).await?.into());
+        let body = client.open(call).await?.collect_bytes();
+        let text = String::from_utf8(client.within_deadline(&action, body).await?.into());
         Ok(Answer { text: text.map_err(|cause| Error::malformed(&action, cause))?, action })
     })
 }

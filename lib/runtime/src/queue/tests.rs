@@ -249,3 +249,25 @@ proptest! {
         prop_assert_eq!(queue.0.schedule.lock().remembered(), 0);
     }
 }
+
+#[tokio::test]
+async fn an_endless_backlog_holds_up_nothing_else_in_its_task() {
+    let (queue, shutdown) = (Queue::new("test"), Shutdown::new());
+    let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
+    queue.add(0_u32);
+    let passes = queue.run(1, &shutdown, async |count| {
+        // The pass that follows never waits either.
+        if count < 1_000_000 {
+            queue.add(count + 1);
+        } else {
+            shutdown.cancel();
+        }
+        sender.send(()).ok();
+        Ok::<_, Error>(Next::Idle)
+    });
+    tokio::select! {
+        biased;
+        () = passes => panic!("the other future had no turn"),
+        _ = receiver.recv() => {}
+    }
+}
