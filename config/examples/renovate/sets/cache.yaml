@@ -9,7 +9,7 @@ metadata:
     towline.dev/on-failure: rollback
 spec:
   generators:
-    - clusters: {}
+    - clusters: {selector: {matchExpressions: [{key: env, operator: Exists}]}}
   strategy:
     type: RollingSync
     rollingSync:
