@@ -52,9 +52,12 @@ impl SetArgs {
     ) -> impl Future<Output = ()> + use<'a> {
         let options = self.generators.options(self.git.options(state_dir));
         let who = self.application_sets;
-        let Sources { applications, clusters, .. } = board.sources();
-        let fleet =
+        let Sources { applications, clusters, sets, .. } = board.sources();
+        let mut fleet =
             Fleet::with_models(Standings(board.clone()), clusters.clone(), switch.subscribe_all());
+        if let Some(sets) = sets {
+            fleet = fleet.with_sets(sets.clone());
+        }
         async move {
             let job = Box::pin(async {
                 if shutdown.run_until_cancelled(board.fill()).await.is_some() {

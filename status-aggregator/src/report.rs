@@ -52,10 +52,11 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     pub(crate) fn new(client: &Client, board: &Board, switch: &Switch, rush: Rush) -> Self {
+        let shared = board.sources().sets.clone();
         let reporter = Self {
             board: board.clone(),
             reports: Cache::start(Api::new(client), Scope::all()),
-            sets: Cache::start(Api::new(client), Scope::all()),
+            sets: shared.unwrap_or_else(|| Cache::start(Api::new(client), Scope::all())),
             pending: GatedQueue::new("reports", switch),
             rush,
             paces: Mutex::default(),

@@ -67,7 +67,8 @@ async fn control(
     fleet: Option<Fleet>,
     shutdown: &Shutdown,
 ) {
-    let sets = Cache::start(Api::new(client), options.scope());
+    let shared = fleet.as_ref().and_then(|fleet| fleet.sets.clone());
+    let sets = shared.unwrap_or_else(|| Cache::start(Api::new(client), options.scope()));
     let queue = Queue::new("application-sets");
     let listed = async { tokio::join!(sets.synced(), applications.synced()) };
     if shutdown.run_until_cancelled(listed).await.is_none() {

@@ -2,7 +2,9 @@
 
 use tokio::sync::watch;
 use towline_runtime::Cache;
-use towline_schema::{cluster::ManagedCluster, meta::ObjectKey, pull::Model, rollout::Report};
+use towline_schema::{
+    argo::ApplicationSet, cluster::ManagedCluster, meta::ObjectKey, pull::Model, rollout::Report,
+};
 use towline_switch::{State, States};
 
 /// What rollouts go by on a hub. Elsewhere they go by each Application's own status.
@@ -10,6 +12,7 @@ pub struct Fleet {
     pub(super) reports: Box<dyn Reports>,
     pub(super) clusters: Cache<ManagedCluster>,
     switch: Positions,
+    pub(crate) sets: Option<Cache<ApplicationSet>>,
 }
 
 #[derive(Clone)]
@@ -34,7 +37,7 @@ impl Fleet {
         clusters: Cache<ManagedCluster>,
         switch: watch::Receiver<State>,
     ) -> Self {
-        Self { reports: Box::new(reports), clusters, switch: Positions::Shared(switch) }
+        Self { reports: Box::new(reports), clusters, switch: Positions::Shared(switch), sets: None }
     }
 
     /// The same, with a switch that has a position for each model.
@@ -43,7 +46,17 @@ impl Fleet {
         clusters: Cache<ManagedCluster>,
         switch: watch::Receiver<States>,
     ) -> Self {
-        Self { reports: Box::new(reports), clusters, switch: Positions::ByModel(switch) }
+        Self {
+            reports: Box::new(reports),
+            clusters,
+            switch: Positions::ByModel(switch),
+            sets: None,
+        }
+    }
+
+    /// Shares a cache of all sets, so that the hub holds and decodes each only once.
+    pub fn with_sets(self, sets: Cache<ApplicationSet>) -> Self {
+        Self { sets: Some(sets), ..self }
     }
 
     pub(super) fn is_on(&self, model: Model) -> bool {
