@@ -85,7 +85,7 @@ async fn control(
         memories: Mutex::default(),
     };
     controller.follow(&queue);
-    let listing = resources::queue(&controller.sets, applications);
+    let listing = resources::queue(&controller.sets, applications, &controller.by_set);
     tokio::join!(
         queue.run(WORKERS, shutdown, |key| controller.reconcile(key)),
         listing.run(WORKERS, shutdown, |key| controller.list_resources(key)),

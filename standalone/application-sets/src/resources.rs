@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::Resource;
 use serde_json::{Value, json};
-use towline_runtime::{Cache, Queue};
+use towline_runtime::{Cache, Index, Queue};
 use towline_schema::{
     argo::{Application, ApplicationSet, set::GENERATED_BY},
     json::without_nulls,
@@ -17,6 +17,9 @@ use towline_schema::{
 const MOST_LISTED: usize = 5000;
 /// How long changes are gathered for one write, which holds the whole list.
 const GATHERING: Duration = Duration::from_secs(2);
+/// A long list waits this long for each entry instead, as one of 3,500 takes the API server two
+/// seconds to write.
+const PER_ENTRY: Duration = Duration::from_millis(2);
 
 /// The set that an Application is marked for.
 pub(crate) fn generated_by(app: &Application) -> Option<ObjectKey> {
@@ -27,13 +30,16 @@ pub(crate) fn generated_by(app: &Application) -> Option<ObjectKey> {
 pub(crate) fn queue(
     sets: &Cache<ApplicationSet>,
     applications: &Cache<Application>,
+    by_set: &Index<ObjectKey, Application>,
 ) -> Queue<ObjectKey> {
     let queue = Queue::new("set-resources");
-    let changed = queue.clone();
+    let (changed, by_set) = (queue.clone(), by_set.clone());
     applications.subscribe(move |old, new| {
         if old.map(shown) != new.map(shown) {
-            let owners = old.into_iter().chain(new).filter_map(generated_by);
-            owners.for_each(|set| changed.add_after(set, GATHERING));
+            for set in old.into_iter().chain(new).filter_map(generated_by) {
+                let listed = by_set.count(&set).min(MOST_LISTED).try_into().unwrap_or(u32::MAX);
+                changed.add_after(set, GATHERING.max(PER_ENTRY * listed));
+            }
         }
     });
     let created = queue.clone();
