@@ -31,7 +31,7 @@ use towline_schema::{
 use self::{agents::Agents, phases::Run, progress::Progress, servers::Servers};
 use crate::{
     Setup,
-    fleet::{Fleet, connect},
+    fleet::Fleet,
     gateway::{Gateway, WorkStore},
     rollout::{Answers, Rollout},
     table::{Results, figure},
@@ -89,12 +89,11 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
         args,
     };
 
-    let (client, mut log) = (connect(&fleet.hub).await?, Log::default());
+    let mut log = Log::default();
     let ended = tokio::select! {
         () = Box::pin(log.all_phases(&run, &rollout)) => None,
         Err(error) = watch_over(&run) => Some(error),
         never = run.servers.probe() => match never {},
-        never = run.progress.follow(&client) => match never {},
     };
     log.failures.extend(ended.map(|error| format!("{error:#}")));
     let figures = log.results.show(&format!("{} clusters, simulated agents", args.clusters));

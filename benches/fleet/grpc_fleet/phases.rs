@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Args, agents::Agents, book::Record, progress::Progress, servers::Servers};
 use crate::{
-    fleet::{CLIENTS, Fleet, in_parallel, number},
+    fleet::{CLIENTS, Fleet, connect, in_parallel, number},
     rollout::Rollout,
     table::{Results, median},
 };
@@ -42,7 +42,17 @@ impl Run<'_> {
         self.settle().await
     }
 
+    /// Only this phase follows the Applications. In a later one, a watch that broke would add a
+    /// list of them all to the API server's load.
     pub(super) async fn deliver(&self, results: &mut Results) -> anyhow::Result<()> {
+        let client = connect(&self.fleet.hub).await?;
+        tokio::select! {
+            outcome = self.create_sets(results) => outcome,
+            never = self.progress.follow(&client) => match never {},
+        }
+    }
+
+    async fn create_sets(&self, results: &mut Results) -> anyhow::Result<()> {
         let (started, empty_mib) = (Instant::now(), self.servers.hub_peak_mib()?);
         for set in 0..usize::from(self.args.sets) {
             let done = (set + 1).saturating_sub(SETS_UNDER_WAY) * self.clusters.len();
