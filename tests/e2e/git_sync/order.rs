@@ -78,7 +78,9 @@ fn prune_last_waits_for_health() {
 
     let commit = shop.repo.write("web/a.yaml", deployment("web", PENDING_IMAGE)).commit();
     wait_for_sync(&app, "Running", "to be healthy");
-    assert!(shop.config("soon").get().is_none() && shop.config("last").get().is_some());
+    // A prune is in the foreground, so the object lasts until the garbage collector has seen it.
+    shop.config("soon").wait_until_gone();
+    assert_eq!(shop.config("last").at("/metadata/deletionTimestamp"), Value::Null);
     shop.make_available(&shop.object(DEPLOYMENT, "web"));
     wait_until_synced(&app, &commit);
     assert_eq!(shop.config("last").get(), None);
