@@ -4,10 +4,7 @@ mod outage;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Once, Weak},
     time::Duration,
 };
 
@@ -88,9 +85,7 @@ struct Shared {
     state: Mutex<State>,
     outage: Mutex<Option<StoreFailure>>,
     changed: watch::Sender<()>,
-    /// Unset while the handlers hear of what the caches already hold, which would otherwise have
-    /// each Application judged once for each cache.
-    is_following: AtomicBool,
+    following: Once,
     filled: OnceCell<Filling>,
 }
 
@@ -127,7 +122,7 @@ impl Board {
             state: Mutex::default(),
             outage: Mutex::default(),
             changed: watch::Sender::new(()),
-            is_following: AtomicBool::new(false),
+            following: Once::new(),
             filled: OnceCell::new(),
         });
         Self(shared)
@@ -150,9 +145,7 @@ impl Board {
             }
             let is_whole = sources.works.is_synced();
             // An earlier caller may have been dropped halfway.
-            if !self.0.is_following.load(Ordering::Relaxed) {
-                Shared::follow(&self.0);
-            }
+            self.0.following.call_once(|| Shared::follow(&self.0));
             self.0.update_all().await;
             if is_whole { Filling::Whole } else { Filling::WithoutTheWorkStore }
         };
@@ -271,32 +264,32 @@ fn handler<T>(
 }
 
 impl Shared {
+    /// What the caches already hold is left to [`Self::update_all`], which judges each once.
     fn follow(shared: &Arc<Self>) {
         let Sources { applications, works, clusters, heartbeats, store_note, .. } = &shared.sources;
         if let Some(note) = store_note {
             note.subscribe(handler(shared, |board, _, new| board.note_changed(new)));
         }
-        applications.subscribe(handler::<Application>(shared, |board, old, new| {
+        applications.subscribe_to_changes(handler::<Application>(shared, |board, old, new| {
             new.or(old).into_iter().for_each(|app| board.update(app.key()));
         }));
-        works.subscribe(handler(shared, |board, old, new| {
+        works.subscribe_to_changes(handler(shared, |board, old, new| {
             let (before, now) = (old.and_then(application_of), new.and_then(application_of));
             let left = before.filter(|before| Some(before) != now.as_ref());
             left.into_iter().chain(now).for_each(|application| board.update(application));
         }));
-        clusters.subscribe(handler::<ManagedCluster>(shared, |board, old, new| {
+        clusters.subscribe_to_changes(handler::<ManagedCluster>(shared, |board, old, new| {
             let [before, now] = [old, new].map(|cluster| cluster.map(ManagedCluster::availability));
             if let Some(cluster) = new.or(old).filter(|_| before != now) {
                 board.update_cluster(cluster.name());
             }
         }));
         // A renewal changes no standing: the cluster's condition follows it, and that does.
-        heartbeats.subscribe(handler::<Lease>(shared, |board, old, new| {
+        heartbeats.subscribe_to_changes(handler::<Lease>(shared, |board, old, new| {
             if let (None, Some(lease)) = (old, new) {
                 board.update_cluster(&lease.key().namespace);
             }
         }));
-        shared.is_following.store(true, Ordering::Relaxed);
     }
 
     async fn update_all(&self) {
@@ -312,9 +305,6 @@ impl Shared {
     }
 
     fn update(&self, key: ObjectKey) {
-        if !self.is_following.load(Ordering::Relaxed) {
-            return;
-        }
         // Held while reading, so that of two racing events the later evidence wins.
         let mut state = self.state.lock();
         let old = state.rows.remove(&key);

@@ -91,6 +91,11 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
         self.store.subscribe(Box::new(handler));
     }
 
+    /// The same, but only for changes from now on.
+    pub fn subscribe_to_changes(&self, handler: impl Fn(Option<&T>, Option<&T>) + Send + 'static) {
+        self.store.subscribe_to_changes(Box::new(handler));
+    }
+
     /// Calls `witness` with an object's final state when the watch itself sees it leave the scope,
     /// just before subscribers hear of that. An object that a later list finds missing has none,
     /// and nor has one that a store kept.
@@ -122,8 +127,16 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
     /// Whether the objects of one namespace have ever been listed, and are followed right now. A
     /// store that has none of them does not count.
     pub fn follows(&self, namespace: &str) -> Result<bool, Error> {
+        self.follows_by(&self.health.borrow(), namespace)
+    }
+
+    /// Waits until [`Self::follows`] says yes, or fails.
+    pub async fn first_attempt_at(&self, namespace: &str) {
+        self.wait_for(|health| !matches!(self.follows_by(health, namespace), Ok(false))).await;
+    }
+
+    fn follows_by(&self, health: &Health, namespace: &str) -> Result<bool, Error> {
         let homes = [Some(Home::Server), self.api.store_for(namespace).map(|_| Home::Store)];
-        let health = self.health.borrow();
         homes.into_iter().flatten().try_fold(true, |all, home| Ok(health.of(home)? && all))
     }
 

@@ -45,9 +45,7 @@ impl Works {
     /// Waits a while if the hub is still listing a cluster's works. An agent that was refused
     /// would be back within seconds, and a fleet's handshakes would slow that list down.
     pub(crate) async fn wait_until_listed(&self, cluster: &str) {
-        if let Ok(false) = self.cache.follows(cluster) {
-            drop(timeout(LONGEST_QUEUEING, self.cache.synced_but_for_a_failing_store()).await);
-        }
+        drop(timeout(LONGEST_QUEUEING, self.cache.first_attempt_at(cluster)).await);
     }
 
     /// A work as it is now.

@@ -78,6 +78,10 @@ impl<T: Resource> Store<T> {
         writer.subscribers.push(handler);
     }
 
+    pub(super) fn subscribe_to_changes(&self, handler: Handler<T>) {
+        self.writer.lock().subscribers.push(handler);
+    }
+
     pub(super) fn add_index(&self, filer: Filer<T>) {
         let mut writer = self.writer.lock();
         // In order, each goes to the end of its term's list, and no other has to move.
