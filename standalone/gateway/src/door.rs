@@ -75,7 +75,7 @@ impl Door {
         self.check(&agent, Right::ReadWorks).await.map(|()| agent)
     }
 
-    /// Goes by a recent answer, if there is one.
+    /// Goes by a recent answer, if there is one. `Unavailable` means that there was no answer.
     pub(crate) async fn check(&self, agent: &Agent, right: Right) -> Result<(), Status> {
         let granted = self.granted.lock().at.get(&(agent.digest, right)).copied();
         if granted.is_some_and(|at| at.elapsed() < TRUST) {

@@ -1,10 +1,10 @@
 //! The hub's one port for clusters that cannot reach its API server. Every replica serves it.
 //!
 //! `door` finds out which cluster a caller is the agent of. `service` then answers OCM's gRPC
-//! service: each `subscription` streams that cluster's works, and `report` writes what the agent
-//! says of them. Both reach works only through `works`. `relay` passes the agent's other requests
-//! on to the API server, under the agent's own token. `signal` tells all agents at once that the
-//! switch has gone off.
+//! service: each `subscription` streams that cluster's works until its `revocation`, and `report`
+//! writes what the agent says of them. Both reach works only through `works`. `relay` passes the
+//! agent's other requests on to the API server, under the agent's own token. `signal` tells all
+//! agents at once that the switch has gone off.
 //!
 //! The routes may be served on any threads. They read the cache of works, and never write to it.
 
@@ -12,6 +12,7 @@ mod door;
 mod fleet;
 mod relay;
 mod report;
+mod revocation;
 mod service;
 mod signal;
 mod subscription;

@@ -10,6 +10,7 @@ use futures::{StreamExt, stream, stream::BoxStream};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc},
+    task::JoinSet,
     time::{Instant, sleep_until},
 };
 use tonic::Status;
@@ -27,6 +28,7 @@ use crate::{
     Gateway,
     door::{Agent, Right},
     fleet::Item,
+    revocation,
     works::{Work, Works},
 };
 
@@ -45,6 +47,8 @@ struct Subscription {
     /// The rest of the answer to a resync. The changes that came during its read follow it.
     answer: VecDeque<Item>,
     next_heartbeat: Instant,
+    /// A task of its own, so that a slow API server holds up no event, and a slow agent no check.
+    revocation: JoinSet<Status>,
     _seat: OwnedSemaphorePermit,
 }
 
@@ -62,6 +66,7 @@ pub(crate) fn open(
         queue: cluster.listen(id),
         answer: VecDeque::new(),
         next_heartbeat: Instant::now() + HEARTBEAT_INTERVAL,
+        revocation: JoinSet::from_iter([until_revoked(Arc::clone(&gateway), agent.clone())]),
         gateway,
         agent,
         is_towline,
@@ -73,6 +78,10 @@ pub(crate) fn open(
     Ok(events.boxed())
 }
 
+async fn until_revoked(gateway: Arc<Gateway>, agent: Agent) -> Status {
+    revocation::awaited(|| gateway.door.check(&agent, Right::ReadWorks)).await
+}
+
 impl Drop for Subscription {
     fn drop(&mut self) {
         OPEN.dec();
@@ -82,7 +91,7 @@ impl Drop for Subscription {
 impl Subscription {
     async fn next(&mut self) -> Result<Event, Status> {
         loop {
-            let Some(item) = self.next_item().await? else { return self.heartbeat().await };
+            let Some(item) = self.next_item().await? else { return self.heartbeat() };
             let Gateway { works, door, .. } = &*self.gateway;
             match item {
                 Item::Work(work, occasion) => {
@@ -125,15 +134,17 @@ impl Subscription {
         let behind = || Status::unavailable("the subscription has fallen behind the hub");
         tokio::select! {
             biased;
+            Some(end) = self.revocation.join_next() => {
+                Err(end.unwrap_or_else(|_| Status::internal("the hub cannot check the token")))
+            }
             () = sleep_until(self.next_heartbeat) => Ok(None),
             item = self.queue.recv() => item.ok_or_else(behind).map(Some),
         }
     }
 
-    /// An agent must not think that it follows a hub that has lost its store, or has revoked it.
-    async fn heartbeat(&mut self) -> Result<Event, Status> {
+    /// An agent must not think that it follows a hub that has lost its store.
+    fn heartbeat(&mut self) -> Result<Event, Status> {
         self.gateway.works.check(&self.agent.cluster)?;
-        self.gateway.door.check(&self.agent, Right::ReadWorks).await?;
         self.next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
         Ok(codec::heartbeat())
     }

@@ -226,6 +226,46 @@ fn an_agent_stops_before_any_order_is_written_and_goes_on_if_none_is() {
     copy.wait_for(REVISION, "v1");
 }
 
+/// While it lives, the API server tells no agent whether it has a right.
+struct NoReviews(Object);
+
+impl NoReviews {
+    fn on(cluster: &Cluster) -> Self {
+        let binding = cluster.object(CLUSTER_ROLE_BINDING, "", "system:basic-user");
+        binding.patch(json!({"subjects": []}));
+        Self(binding)
+    }
+}
+
+impl Drop for NoReviews {
+    fn drop(&mut self) {
+        self.0.patch(json!({"subjects": [{"kind": "Group", "name": "system:authenticated"}]}));
+    }
+}
+
+#[test]
+fn a_subscription_outlasts_unanswered_checks_of_its_token_and_ends_with_a_refusal() {
+    let (own, gateway) = (OwnHub::take(), Gateway::new());
+    let _hub = gateway.start(own.hub());
+    let joined = join(&gateway, Site::between(own.cluster, spoke()), &[]);
+    let (site, agent) = (&joined.site, joined.agent().flag(DRIVER, "grpc").start());
+    let (work, object) = deliver(site, "settings");
+
+    let (audit, silence) = (own.cluster.audit(), NoReviews::on(own.cluster));
+    let user = format!("system:serviceaccount:{}:towline-agent", site.name);
+    for count in [1, 2] {
+        eventually("a check has gone unanswered", || {
+            audit.requests_by(&user).iter().filter(|it| it.code == 403).count() >= count
+        });
+    }
+    work.patch(json!({"spec": spec(site, "settings", "2")}));
+    object.wait_for("/data/a", "2");
+
+    own.cluster.object(ROLE_BINDING, &site.name, "towline-agent").delete();
+    drop(silence);
+    agent.wait_for_log("may not read its works");
+}
+
 #[test]
 fn the_port_lets_an_agent_reach_only_its_own_cluster() {
     let (own, gateway) = (OwnHub::take(), Gateway::new());

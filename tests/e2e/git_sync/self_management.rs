@@ -103,7 +103,7 @@ fn the_application_that_manages_the_agent_survives_a_bad_commit() {
         (NAMESPACE, "", &home),
         (Kind::new("v1", "ServiceAccount"), &home, &name),
         (CLUSTER_ROLE, "", &name),
-        (Kind::new("rbac.authorization.k8s.io/v1", "ClusterRoleBinding"), "", &name),
+        (CLUSTER_ROLE_BINDING, "", &name),
     ]
     .map(|(kind, namespace, name)| shop.site.spoke.object(kind, namespace, name));
     let (uids, health) = (objects.each_ref().map(Object::uid), "/status/health/status");

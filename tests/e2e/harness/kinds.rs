@@ -12,6 +12,8 @@ pub(crate) const POD: Kind = Kind::new("v1", "Pod");
 pub(crate) const SECRET: Kind = Kind::new("v1", "Secret");
 pub(crate) const SERVICE: Kind = Kind::new("v1", "Service");
 pub(crate) const CLUSTER_ROLE: Kind = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole");
+pub(crate) const CLUSTER_ROLE_BINDING: Kind =
+    Kind::new("rbac.authorization.k8s.io/v1", "ClusterRoleBinding");
 pub(crate) const ROLE_BINDING: Kind = Kind::new("rbac.authorization.k8s.io/v1", "RoleBinding");
 
 pub(crate) const APPLICATION: Kind = Kind::new("argoproj.io/v1alpha1", "Application");
