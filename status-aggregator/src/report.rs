@@ -125,20 +125,23 @@ impl Reporter {
             self.paces.lock().remove(&key);
             self.deleted_sets.lock().remove(&key);
         }
-        let needs = self.needs_of(&members);
-        if gate.is_shut(&needs) && !members.is_empty() {
+        // The first test spares the usual pass a look at every member.
+        if gate.is_shut(&Needs::Both)
+            && !members.is_empty()
+            && gate.is_shut(&self.needs_of(&members))
+        {
             // The sweep changes every member, so even this much is worth pacing.
-            self.paces.lock().entry(key).or_default().wrote(members.len(), Instant::now());
+            self.paces.lock().entry(key).or_default().charge(members.len(), Instant::now());
             return Ok(Next::Idle);
         }
         let seen = Observed { key: &key, members: &members, owner, live: live.as_deref() };
         let action = plan(&seen);
         drop(turn);
         if let Some(action) = action
-            && gate.is_open(needs).await
+            && gate.is_open(self.needs_of(&members)).await
         {
             self.execute(&key, action).await?;
-            self.paces.lock().entry(key).or_default().wrote(members.len(), Instant::now());
+            self.paces.lock().entry(key).or_default().charge(members.len(), Instant::now());
         }
         Ok(Next::Idle)
     }

@@ -145,8 +145,8 @@ impl Leadership {
     }
 
     /// The same, but from another thread, and from now on. A new leader's controllers take in all
-    /// that the caches hold without a pause, which in a large fleet outlasts the renew deadline.
-    /// `client` must be [apart](Client::apart) from theirs.
+    /// that the caches hold without a pause, which in a large fleet comes close to the renew
+    /// deadline. `client` must be [apart](Client::apart) from theirs.
     pub fn hold_apart(&self, client: &Client) -> impl Future<Output = ()> + use<> {
         let candidate = Candidate { api: Api::new(client), ..self.candidate.clone() };
         let mut twin = Self { candidate, lease: self.lease.clone(), term: self.term.clone() };

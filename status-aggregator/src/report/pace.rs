@@ -25,7 +25,8 @@ impl Pace {
         debt.checked_sub(self.interval * (BURST - 1)).filter(|pause| !pause.is_zero())
     }
 
-    pub(super) fn wrote(&mut self, entries: usize, now: Instant) {
+    /// Takes the token for one write of a report of that size.
+    pub(super) fn charge(&mut self, entries: usize, now: Instant) {
         self.interval =
             LONGEST.min(PER_ENTRY.saturating_mul(entries.try_into().unwrap_or(u32::MAX)));
         self.full_at = Some(self.full_at.map_or(now, |full_at| full_at.max(now)) + self.interval);

@@ -119,7 +119,7 @@ fn a_burst_is_coalesced_and_a_lone_change_is_not() {
         let (start, mut pace, mut writes) = (Instant::now(), Pace::default(), 0);
         for now in (0..1000).map(|change| start + Duration::from_millis(10) * change) {
             if pace.pause(now).is_none() {
-                pace.wrote(entries, now);
+                pace.charge(entries, now);
                 writes += 1;
             }
         }

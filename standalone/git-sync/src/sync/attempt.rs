@@ -96,20 +96,16 @@ impl Attempt<'_> {
                     let tasks = &mut steps[step][first..first + count];
                     let has_failed = first_failure(results).is_some();
                     let starts = join_all(tasks.iter().map(|task| self.start(task, has_failed)));
-                    let mut setback = Ok(());
-                    // What the others have done is recorded, even if one must be tried again.
                     for (outcome, task) in starts.await.into_iter().zip(tasks) {
-                        match outcome {
-                            Ok(Ok(result)) => {
+                        match outcome? {
+                            Ok(result) => {
                                 task.state = state_of(&result);
                                 places.insert(key(task), results.len());
                                 results.push(result);
                             }
-                            Ok(Err(wait)) => task.state = TaskState::Blocked(wait),
-                            Err(error) => setback = setback.and(Err(error)),
+                            Err(wait) => task.state = TaskState::Blocked(wait),
                         }
                     }
-                    setback?;
                 }
                 Next::Check(step, task) => {
                     let task = &mut steps[step][task];
