@@ -86,7 +86,8 @@ fn works_stuck_on_a_webhook_say_so_while_another_heals() {
 #[test]
 fn an_agent_starts_and_heals_beside_an_aggregated_api_that_never_answers() {
     // Such an API stops the garbage collector, so the spoke cannot be shared.
-    let site = Site::between(hub(), Box::leak(Box::new(start_spoke("silent-api"))));
+    let own = OwnCluster::spoke("silent-api");
+    let site = Site::between(hub(), own.cluster);
     let mut agent = site.agent().start();
     deliver(&site, &[config_map(&site, "free", json!({"a": "1"}))], json!({}));
     assert!(agent.terminate().success());

@@ -119,7 +119,8 @@ fn a_null_among_a_templates_values_reaches_helm() {
 
 #[test]
 fn an_agent_waits_for_the_crd_and_stands_aside_for_argo_cd_or_a_hub() {
-    let spoke = empty_cluster("no-sets");
+    let own = OwnCluster::empty("no-sets");
+    let spoke = own.cluster;
     for crd in crds::spoke().iter().filter(|crd| crd.spec.names.kind != "ApplicationSet") {
         let crd = spoke.create(json!(crd));
         crd.wait_for_condition("Established", "True");

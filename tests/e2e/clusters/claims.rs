@@ -14,7 +14,8 @@ fn claims_of(cluster: &Object) -> Value {
 #[test]
 fn claims_reach_the_hub_and_move_a_cluster_between_groups() {
     let t = Tenant::new();
-    let spoke = empty_cluster("claiming");
+    let own = OwnCluster::empty("claiming");
+    let spoke = own.cluster;
     spoke.towline(["crds", "spoke", "--apply"]).run().success();
     let set = format!("cluster.open-cluster-management.io/clusterset={}", t.namespace);
     let joined = Joined::new(Site::between(t.hub, spoke), &["--label", &set]);

@@ -107,7 +107,8 @@ fn application_of_the_install_page() -> Value {
 /// One cluster is both hub and spoke, so the copy goes to another namespace.
 #[test]
 fn an_empty_cluster_gets_from_nothing_to_a_delivered_application() {
-    let cluster = empty_cluster("installed");
+    let own = OwnCluster::empty("installed");
+    let cluster = own.cluster;
     let admin = cluster.kubeconfig();
     let apply = |yaml: &str| kubectl(admin, "apply -f -", yaml).success();
     let dir = tempfile::tempdir().unwrap();

@@ -118,7 +118,8 @@ fn kustomize_takes_the_applications_options() {
 #[test]
 fn a_chart_renders_beside_apis_that_fail() {
     // Such an API stops the garbage collector, so the spoke cannot be shared.
-    let site = Site::between(hub(), Box::leak(Box::new(start_spoke("failing-apis"))));
+    let own = OwnCluster::spoke("failing-apis");
+    let site = Site::between(hub(), own.cluster);
     // The API server answers 404 for the first, and 503 for the second.
     for (name, service) in [("a", json!(null)), ("b", json!({"namespace": "x", "name": "x"}))] {
         let group = format!("{name}.example.com");

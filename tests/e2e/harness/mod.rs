@@ -45,7 +45,7 @@ pub(crate) use self::object::Object;
 pub(crate) use self::own_hub::OwnHub;
 pub(crate) use self::repo::{Repo, stdout};
 pub(crate) use self::servers::{
-    SANDBOX, empty_cluster, hub, programs, second_spoke, spoke, start_spoke, tool,
+    OwnCluster, SANDBOX, hub, programs, second_spoke, spoke, start_spoke, tool,
 };
 pub(crate) use self::site::Site;
 pub(crate) use self::tenant::{RESOURCES_FINALIZER, SHARED_HUB_USER, Tenant};

@@ -47,13 +47,31 @@ pub(crate) fn second_spoke() -> &'static Cluster {
     &SPOKE
 }
 
-/// A new cluster with no CRDs, for one test alone. Its garbage collector takes up to 30 s to
-/// notice a CRD, unless the test calls [`Cluster::restart_controllers`].
-pub(crate) fn empty_cluster(name: &str) -> &'static Cluster {
-    Box::leak(Box::new(start(name, Vec::new())))
+/// A new cluster for one test alone. It stops when this is dropped, as even an idle one would
+/// slow the remaining tests.
+pub(crate) struct OwnCluster {
+    pub(crate) cluster: &'static Cluster,
 }
 
-/// A spoke for one test alone, which may stop it.
+impl OwnCluster {
+    /// One with no CRDs. Its garbage collector takes up to 30 s to notice a CRD, unless the test
+    /// calls [`Cluster::restart_controllers`].
+    pub(crate) fn empty(name: &str) -> Self {
+        Self { cluster: Box::leak(Box::new(start(name, Vec::new()))) }
+    }
+
+    pub(crate) fn spoke(name: &str) -> Self {
+        Self { cluster: Box::leak(Box::new(start_spoke(name))) }
+    }
+}
+
+impl Drop for OwnCluster {
+    fn drop(&mut self) {
+        self.cluster.server.stop();
+    }
+}
+
+/// A spoke that its tests may stop.
 pub(crate) fn start_spoke(name: &str) -> Cluster {
     start(name, crds::spoke())
 }

@@ -37,7 +37,8 @@ fn write_argo_cd(repo: &Repo, spoke: &Cluster) {
 #[test]
 fn the_agent_installs_argo_cd_and_stands_aside_only_once_that_is_complete() {
     let t = Tenant::new();
-    let spoke = &*Box::leak(Box::new(start_spoke("gets-argo-cd")));
+    let apart = OwnCluster::spoke("gets-argo-cd");
+    let spoke = apart.cluster;
     let (site, repo) = (t.site_on(spoke), Repo::new());
     let set = json!({"cluster.open-cluster-management.io/clusterset": t.namespace});
     t.hub.object(MANAGED_CLUSTER, "", &site.name).patch(json!({"metadata": {"labels": set}}));
