@@ -78,6 +78,7 @@ fn what_another_made_is_left_alone_until_it_is_handed_over() {
         t.hub.create(theirs)
     };
     let (taken, _unwanted) = (theirs("taken"), theirs("unwanted"));
+    t.barrier(&t.site());
     let audit = t.hub.audit();
 
     edit(&set, json!({"generators": list(&["new", "taken"]), "template": at_revision("v2")}));

@@ -126,7 +126,7 @@ fn delete_hooks_run_around_the_deletion_in_their_waves() {
 
 #[test]
 fn no_hook_runs_for_a_workload_that_stays() {
-    let shop = Shop::open();
+    let mut shop = Shop::open();
     let hook = annotated(
         config("hook", "1"),
         json!({HOOK: "PreDelete,PostDelete", OPTIONS: "Delete=false"}),
@@ -137,8 +137,11 @@ fn no_hook_runs_for_a_workload_that_stays() {
     wait_until_synced(&old, &commit);
     let workload = shop.workload("web");
 
+    // The agent gives the second only five seconds to arrive.
+    shop.agent.kill();
     old.delete();
     let new = shop.app("new", source);
+    shop.agent.restart();
     old.wait_until_gone();
     wait_until_synced(&new, &commit);
     workload.assert_passes_to("new");

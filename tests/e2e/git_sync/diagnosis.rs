@@ -71,25 +71,29 @@ fn failing_pods_are_named_with_their_reason_event_and_commit() {
     // Neither another round of the loop nor a new agent is news.
     let (pod, work) =
         (pod_of(shop, "crash", CRASHING_IMAGE), user.tenant.work_of(&crash, &shop.site));
-    let (on_hub, on_spoke) = (user.tenant.hub.audit(), shop.site.spoke.audit());
     let about =
         json!({"kind": "Pod", "namespace": shop.namespace(), "name": pod.name(), "uid": pod.uid()});
-    shop.put(json!({
-        "apiVersion": "v1", "kind": "Event", "metadata": {"name": "again"}, "involvedObject": about,
-        "type": "Warning", "reason": "BackOff", "message": "back-off 40s", "lastTimestamp": "2100-01-01T00:00:00Z",
-    }));
     let mut user = user;
-    user.shop.agent.restart();
-    let (shop, repo, agent) = (&user.shop, &user.shop.repo, user.shop.agent.user());
-    eventually("the agent has looked twice", || {
-        let looks = on_spoke.requests_by(agent).into_iter();
-        looks.filter(|it| it.resource == "events" && it.verb == "list").count() > 2 * cases.len()
+    let mut writes = user.shop.without_a_slow_pass(|shop| {
+        shop.agent.wait_until_idle("git-sync");
+        shop.site.barrier();
+        let (on_hub, on_spoke) = (shop.site.hub.audit(), shop.site.spoke.audit());
+        shop.put(json!({
+            "apiVersion": "v1", "kind": "Event", "metadata": {"name": "again"}, "involvedObject": about,
+            "type": "Warning", "reason": "BackOff", "message": "back-off 40s", "lastTimestamp": "2100-01-01T00:00:00Z",
+        }));
+        shop.agent.restart();
+        eventually("the agent has looked twice", || {
+            let looks = on_spoke.requests_by(shop.agent.user()).into_iter();
+            looks.filter(|it| it.resource == "events" && it.verb == "list").count() > 2 * cases.len()
+        });
+        shop.site.barrier();
+        on_hub.writes_by(shop.agent.user())
     });
-    shop.site.barrier();
-    let mut writes = on_hub.writes_by(agent);
     writes.retain(|write| write.name == work.name());
     assert_eq!(writes, []);
 
+    let repo = &user.shop.repo;
     let fix = repo
         .write("crash/d.yaml", deployment("crash", IMAGE))
         .write("typo/d.yaml", deployment("typo", IMAGE))

@@ -130,9 +130,8 @@ fn hooks_run_once_in_their_phases_and_are_deleted_by_their_policies() {
     shop.finish(&before, true);
     shop.finish(&during, false);
     wait_for_sync(&app, "Failed", "during: the hook failed");
-    assert!(
-        shop.config("alarm").get().is_some() && during.get().is_none() && after.get().is_none()
-    );
+    during.wait_until_gone();
+    assert!(shop.config("alarm").get().is_some() && after.get().is_none());
 }
 
 #[test]

@@ -50,20 +50,22 @@ fn an_unchanged_commit_costs_no_write_even_after_a_restart() {
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"k": "v"}});
     let commit =
         shop.repo.write("web/a.yaml", config("a", "1")).write("web/s.yaml", secret).commit();
-    shop.repo.write("barrier/a.yaml", config("barrier", "1"));
-    wait_until_synced(&shop.app("web", json!({})), &commit);
+    let app = shop.app("web", json!({}));
+    wait_until_synced(&app, &commit);
     shop.agent.wait_until_idle("git-sync");
 
-    let audit = shop.site.spoke.audit();
-    shop.agent.restart();
-    eventually("the agent has read the objects again", || {
-        audit
-            .requests_by(shop.agent.user())
-            .iter()
-            .any(|request| request.resource == "secrets" && request.name == "s")
+    let (before, writes) = shop.without_a_slow_pass(|shop| {
+        shop.agent.kill();
+        let (audit, before) = (shop.site.spoke.audit(), app.at("/status"));
+        shop.agent.restart();
+        eventually("the agent has read the objects again", || {
+            let requests = audit.requests_by(shop.agent.user());
+            requests.iter().any(|request| request.resource == "secrets" && request.name == "s")
+        });
+        shop.agent.wait_until_idle("git-sync");
+        (before, audit.writes_by(shop.agent.user()))
     });
-    wait_for_notice(&shop.app("barrier", json!({})), "ComparisonError", "does not exist");
-    assert_eq!(audit.writes_by(shop.agent.user()), []);
+    assert_eq!((app.at("/status"), writes), (before, vec![]));
 }
 
 #[test]
@@ -91,7 +93,8 @@ fn a_manual_application_waits_for_an_operation() {
     assert_eq!(status["operationState"]["syncResult"]["resources"][1]["status"], "PruneSkipped");
     assert_eq!(status["resources"][1]["requiresPruning"], true);
     request(&app, json!({"prune": true}));
-    assert_eq!((a.at("/data/value"), b.get()), ("2".into(), None));
+    assert_eq!(a.at("/data/value"), "2");
+    b.wait_until_gone();
 
     // What an older revision brings back is known to be extra.
     let status = request(&app, json!({"revision": first}))["status"].clone();

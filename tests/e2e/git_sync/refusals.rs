@@ -206,5 +206,5 @@ fn stuck_charts_do_not_hold_up_a_directory() {
     let runs = || fs::read_dir(&dir).unwrap().count() - 1;
     eventually("four charts are being rendered", || runs() == 4);
     wait_until_synced(&shop.app("web", json!({})), &commit);
-    assert_eq!(shop.object(APPLICATION, "chart-0").at("/status/conditions"), Value::Null);
+    assert_eq!(condition(&shop.object(APPLICATION, "chart-0").read(), "ComparisonError"), None);
 }

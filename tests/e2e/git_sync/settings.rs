@@ -54,7 +54,8 @@ fn an_unreadable_setting_keeps_its_last_good_value_or_else_stops_pruning() {
     shop.put(argocd_cm(json!({EXCLUSIONS: "- kinds: [Secret]"})));
     shop.config("c").wait_until_gone();
     old.wait_until_gone();
-    assert_eq!((shop.config("d").get(), condition(&app.read(), INVALID)), (None, None));
+    assert_eq!(shop.config("d").get(), None);
+    app.wait("the setting is valid again", |app| condition(app, INVALID).is_none());
 }
 
 #[test]

@@ -93,6 +93,17 @@ impl Shop {
         self.put(self.manifest(name, changes))
     }
 
+    /// Runs `trial`, which counts writes, until no pass in it has been slow. On a busy machine one
+    /// may be, and it then rightly says in the status what it waits for.
+    #[track_caller]
+    pub(super) fn without_a_slow_pass<T>(&mut self, mut trial: impl FnMut(&mut Self) -> T) -> T {
+        let slow_passes = |shop: &Self| shop.agent.logs().matches("a pass is waiting for").count();
+        eventually("no pass is slow", || {
+            let (before, outcome) = (slow_passes(self), trial(self));
+            (slow_passes(self) == before).then_some(outcome)
+        })
+    }
+
     /// Lets the Pod of a Deployment of [`PENDING_IMAGE`] become Ready.
     #[track_caller]
     pub(super) fn make_available(&self, deployment: &Object) {

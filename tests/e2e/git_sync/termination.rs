@@ -50,5 +50,5 @@ fn a_new_request_replaces_a_stuck_sync() {
     let fix = repo.remove("web/hook.yaml").commit();
     assert!(user.run("sync web").stderr.contains("replaces a sync that is running"));
     user.waits_for("web", &fix);
-    assert_eq!(shop.object(JOB, "migrate").get(), None);
+    shop.object(JOB, "migrate").wait_until_gone();
 }

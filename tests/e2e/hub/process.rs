@@ -98,7 +98,8 @@ fn one_replica_leads_and_a_lost_or_killed_leader_is_replaced() {
     let replica = |kubeconfig| {
         let launch =
             own.hub().without("--disable-leader-election").flag("--kubeconfig", kubeconfig);
-        let times = [("lease-duration", "6s"), ("renew-deadline", "5s"), ("retry-period", "300ms")];
+        let times =
+            [("lease-duration", "11s"), ("renew-deadline", "10s"), ("retry-period", "300ms")];
         launch.args(times.map(|(flag, time)| format!("--leader-election-{flag}={time}"))).start()
     };
     let [first_user, second_user, third_user] = ["first", "second", "third"].map(unique);

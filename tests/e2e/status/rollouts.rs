@@ -47,7 +47,9 @@ fn a_reader_sees_the_rollouts_of_their_own_namespace_alone() {
     let (ours, theirs) = (own.tenant(), own.tenant());
     let site = ours.site();
     let set = awaiting_approval(&ours, &site);
-    halt(&awaiting_approval(&theirs, &theirs.site()));
+    let their_set = awaiting_approval(&theirs, &theirs.site());
+    web.wait_for_metric(r#"towline_rollouts{state="NeedsApproval"} 2"#);
+    halt(&their_set);
     web.wait_for_metric(r#"towline_rollouts{state="NeedsApproval"} 1"#);
     web.wait_for_metric(r#"towline_rollouts{state="Halted"} 1"#);
 

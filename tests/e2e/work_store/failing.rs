@@ -72,7 +72,7 @@ fn while_it_is_down_other_clusters_go_on_and_its_own_keep_what_they_have() {
     doomed
         .copy
         .wait("it is being deleted", |copy| copy["metadata"]["deletionTimestamp"].is_string());
-    assert!(!hub.get("/metrics").contains(FAILING));
+    eventually("the alert ends", || !hub.get("/metrics").contains(FAILING));
 }
 
 #[test]

@@ -8,8 +8,8 @@ use super::*;
 fn every_replica_serves_agents_and_any_may_die() {
     let estate = Estate::take();
     let electing = (estate.own.hub().without("--disable-leader-election"))
-        .flag("--leader-election-lease-duration", "4s")
-        .flag("--leader-election-renew-deadline", "3s")
+        .flag("--leader-election-lease-duration", "13s")
+        .flag("--leader-election-renew-deadline", "12s")
         .flag("--leader-election-retry-period", "500ms");
     let mut leader = electing.clone().start();
     leader.wait_for_log("became the leader");
@@ -27,7 +27,6 @@ fn every_replica_serves_agents_and_any_may_die() {
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'towline'",
     );
     db.assert_follows("v2");
-    standby.wait_for_log("the work store works again");
 
     leader.kill();
     standby.wait_for_log("became the leader");

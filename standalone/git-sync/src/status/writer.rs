@@ -98,6 +98,7 @@ impl StatusWriter {
         let read = self.app();
         let latest = applications.get(&read.key()).filter(|latest| self.may_write_to(latest));
         let Some(latest) = latest else { return };
+        tracing::info!(application = %read.key(), "a pass is waiting for {awaited}");
         let mut status = Status::read(tree(latest.status.as_ref()));
         status.set_waiting(format!("waiting for {awaited}; drift goes unseen meanwhile"));
         match patch(applications, &latest, &status, Vec::new()).await {
