@@ -115,10 +115,13 @@ fn each_failing_commit_is_named_and_the_age_counts_from_the_first() {
 
     let timeline = history(&web, &tenant, "web").flag("--output", "json").run().json();
     let mut events = timeline["events"].as_array().unwrap().iter();
-    let recorded = events.find(|event| event["verdict"] == "Failing").unwrap();
+    // A new Application may also have failed for a moment, before its project arrived.
+    let recorded = events.find(|it| it["verdict"] == "Failing" && it["revision"] == first).unwrap();
+    let recorded: jiff::Timestamp = recorded["at"].as_str().unwrap().parse().unwrap();
     hub.restart();
-    eventually("the age is recalled", || {
-        since(served("Failing", &second)) <= recorded["at"].as_str().unwrap().parse().unwrap()
+    eventually("the age is recalled", || match since(served("Failing", &second)) {
+        recalled if recalled <= recorded => Ok(()),
+        later => Err((later, history(&web, &tenant, "web").run())),
     });
     served("Ready", &commit(""));
 }

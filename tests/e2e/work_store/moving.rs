@@ -39,7 +39,7 @@ fn a_cluster_moves_either_way_and_nothing_is_recreated() {
     held_work.wait_for("/metadata/labels/towline.dev~1held", "Brake");
     by_hand(&site, &unique("manual")).wait_for_condition("Applied", "True");
     let work = estate.tenant.work_of(&web.app, &site);
-    site.barrier();
+    site.applied_work(held_work.name()).wait_for("/metadata/labels/towline.dev~1held", "Brake");
     let (uid, audit) = (work.uid(), spoke().audit());
     let history = estate.command("history held -n").arg(&estate.tenant.namespace);
     eventually("the file has the hold", || history.clone().run().stdout.contains("Held"));
