@@ -16,6 +16,7 @@ use towline_schema::{
     cluster::{HEARTBEAT_LEASE, ManagedCluster},
     credential::{Answer, Contents, Parcel},
     meta::{Meta, ObjectKey},
+    mirror,
     pull::{PullWork, wire::annotation::ARMED_UNTIL},
     replica_set::Replica,
     work::{
@@ -117,6 +118,9 @@ impl Member {
     pub async fn remove(&self) -> Result<(), Error> {
         self.disarm_all().await?;
         let account = self.name.account();
+        // First, so that the wait below covers it too, and the agent writes no mirror again.
+        let mirroring = ObjectKey::new(self.name.as_str(), mirror::ROLE);
+        delete::<RoleBinding>(&self.hub, &mirroring).await?;
         delete::<RoleBinding>(&self.hub, &account).await?;
         delete::<Role>(&self.hub, &account).await?;
         delete::<ServiceAccount>(&self.hub, &account).await?;
