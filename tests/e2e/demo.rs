@@ -41,6 +41,15 @@ impl Scratch {
         (self.processes(), files.collect())
     }
 
+    /// A `git` that a killed controller had started ends by itself, a moment later.
+    #[track_caller]
+    fn assert_cleared(&self) {
+        let (mut running, files) = self.leftovers();
+        running.retain(|name| !name.starts_with("git") && name != "sh");
+        assert_eq!((running, files), NOTHING);
+        self.wait_until_empty();
+    }
+
     #[track_caller]
     fn wait_until_empty(&self) {
         eventually("nothing is left", || match self.leftovers() {
@@ -141,7 +150,7 @@ fn once_tours_two_spokes_and_leaves_nothing() {
         assert!(said.contains(fact), "{fact:?} is not in:\n{said}");
     }
     assert!(!said.contains('\x1b'), "a pipe gets no styles");
-    assert_eq!(scratch.leftovers(), NOTHING);
+    scratch.assert_cleared();
 }
 
 #[test]
@@ -157,7 +166,7 @@ fn it_stays_up_with_working_suggestions_until_ctrl_c() {
     assert!(scratch.processes().len() >= 7, "etcd, two control planes, a hub and an agent");
 
     assert!(demo.signal(Signal::INT).success());
-    assert_eq!(scratch.leftovers(), NOTHING);
+    scratch.assert_cleared();
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn a_work_waits_until_its_objects_are_gone() {
 
     slow.wait("it is terminating", |it| it["metadata"]["deletionTimestamp"].is_string());
     work.wait_for_condition("Deleting", "True");
-    assert_eq!(record.at("/status/appliedResources/0/name"), "slow");
+    record.wait_for("/status/appliedResources/0/name", "slow");
     slow.patch(json!({"metadata": {"finalizers": null}}));
     work.wait_until_gone();
     assert_eq!(record.get(), None);

@@ -89,6 +89,14 @@ fn a_name_that_another_secret_uses_is_refused_and_stalls_nothing() {
         "metadata": {"namespace": t.namespace, "name": "pushed-to", "labels": labels},
         "stringData": {"name": taken.name()},
     }));
+    // The hub deletes a Secret whose cluster is gone, and has seen theirs by then.
+    let stale = json!({
+        "argocd.argoproj.io/secret-type": "cluster", "towline.dev/made-by": "gitops-cluster",
+        "apps.open-cluster-management.io/cluster-name": unique("gone"),
+    });
+    let metadata = json!({"namespace": t.namespace, "name": "barrier", "labels": stale});
+    let barrier = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
+    t.hub.create(barrier).wait_until_gone();
     place(&t, "all", json!({}));
 
     let registration = register(&t, "all", json!({"createBlankClusterSecrets": true}));

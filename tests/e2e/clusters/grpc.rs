@@ -129,7 +129,8 @@ fn nothing_is_lost_to_a_change_of_transport_an_emptied_hub_or_a_removal() {
     edited.delete();
     edited.wait_until_gone();
     let record = site.applied_work(lost.name());
-    lost.purge();
+    // Or else it could begin the deletion before the finalizer is gone.
+    agent.while_stopped(|| lost.purge());
     record.wait("it is held", |record| record.pointer(HELD).is_some());
 
     let (_, abandoned) = deliver(site, "abandoned");

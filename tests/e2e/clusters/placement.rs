@@ -74,6 +74,8 @@ fn a_silent_cluster_is_tainted_and_outlasts_a_short_outage() {
     let t = Tenant::new();
     bind_own_set(&t);
     let cluster = member(&t, json!({}));
+    // Without one, the hub overrules each verdict that the test plays.
+    t.hub.ensure_namespace(cluster.name());
     let theirs = json!({"key": "gpu", "effect": "PreferNoSelect"});
     cluster.patch(json!({"spec": {"taints": [theirs]}}));
     let patient = place(&t, "patient", json!({}));

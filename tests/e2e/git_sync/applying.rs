@@ -350,6 +350,8 @@ fn an_object_in_sync_is_not_written() {
         let commit = declare("1");
         let app = shop.app(name, json!({"ignoreDifferences": [rule], "syncPolicy": policy}));
         wait_until_synced(&app, &commit);
+        // Its controller's first write adds an annotation, which a dry run could see first.
+        app.wait_for("/status/health/status", "Healthy");
         let web = shop.object(DEPLOYMENT, name);
         web.patch(json!({"spec": {"replicas": replicas}}));
 

@@ -46,7 +46,7 @@ fn prunes_and_deletions_are_confirmed_on_the_hub_and_each_anew() {
     let uid = copy.uid();
     copy.delete();
     copy.wait("it is made again", |live| {
-        live["metadata"]["uid"] != uid && live["status"].is_object()
+        live["metadata"]["uid"] != uid && live["status"]["resources"].is_array()
     });
     assert_eq!(copy.at("/metadata/finalizers"), Value::Null);
 

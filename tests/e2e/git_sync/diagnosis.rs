@@ -206,7 +206,9 @@ fn where_argo_cd_syncs_only_the_applications_own_pods_are_told_of() {
 
     let symptoms = eventually("the hub has heard", || {
         let explain = tenant.hub.towline(["explain", "web", "-o", "json", "-n", &tenant.namespace]);
-        explain.run().json()["symptoms"].as_array().filter(|all| !all.is_empty()).cloned()
+        // A Pod has its warning a moment before its status.
+        let is_failing = |all: &&Vec<Value>| all.iter().any(|it| it["reason"] != "Pending");
+        explain.run().json()["symptoms"].as_array().filter(is_failing).cloned()
     });
     let told: Vec<_> =
         symptoms.iter().map(|it| [&it["name"], &it["reason"], &it["revision"]]).collect();

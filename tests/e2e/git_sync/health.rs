@@ -24,7 +24,11 @@ fn custom(shop: &Shop, group: &str, kind: &str) -> Value {
         "metadata": {"name": format!("{plural}.{group}")},
         "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [version]},
     }));
+    let served = Kind::new(format!("{group}/v1alpha1").leak(), kind.to_owned().leak());
     crd.wait_for_condition("Established", "True");
+    eventually("discovery lists it", || {
+        RUNTIME.block_on(shop.site.spoke.try_list(&served, shop.namespace())).is_ok()
+    });
     json!({"apiVersion": format!("{group}/v1alpha1"), "kind": kind, "metadata": {"name": "a"}})
 }
 

@@ -124,6 +124,8 @@ fn private_bases_and_charts_are_fetched_with_their_secrets() {
     let project = shop.object(APP_PROJECT, "default");
     project.patch(json!({"spec": {"sourceRepos": [shop.repo.url()]}}));
     shop.repo.write("web/note.txt", "").commit();
+    // The agent may have rendered the commit before it heard of the project.
+    eventually("the render fails", || condition(&refresh(&app, "hard"), FAILED).is_some());
     wait_for_notice(&app, FAILED, "wants a login");
     assert!(!format!("{}{}", app.read(), shop.agent.logs()).contains("hunter2"));
 }

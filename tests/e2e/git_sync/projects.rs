@@ -79,12 +79,13 @@ fn secrets_grant_a_repository_and_this_cluster_to_their_project() {
 
 #[test]
 fn signatures_impersonation_and_tools_that_are_off_stop_only_the_applications_that_need_them() {
-    let shop = Shop::open();
+    let mut shop = Shop::open();
     shop.put(argocd_cm(json!({
         "application.sync.impersonation.enabled": "true",
         "application.sync.impersonation.enforced": "false",
         "jsonnet.enable": "false",
     })));
+    shop.catch_up();
     let account = json!([{"server": "*", "namespace": "*", "defaultServiceAccount": "deployer"}]);
     let cases = [
         ("signed", "signatureKeys", json!([{"keyID": "4AEE18F83AFDEB23"}])),

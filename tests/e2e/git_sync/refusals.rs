@@ -115,7 +115,7 @@ fn a_local_repository_needs_the_flag() {
 
 #[test]
 fn a_project_is_enforced_before_anything_is_applied() {
-    let shop = Shop::open();
+    let mut shop = Shop::open();
     let (project, elsewhere) = (shop.object(APP_PROJECT, "default"), unique("elsewhere"));
     let namespace =
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": elsewhere}});
@@ -132,6 +132,7 @@ fn a_project_is_enforced_before_anything_is_applied() {
         project.json_patch(json!([{"op": "replace", "path": "/spec", "value": spec}]));
     };
     restrict("sourceRepos", json!(["https://example.com/*"]));
+    shop.catch_up();
     let app = shop.app("web", json!({}));
     wait_for_notice(&app, "InvalidSpecError", "see its sourceRepos");
 

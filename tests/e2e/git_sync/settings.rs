@@ -21,6 +21,7 @@ pub(super) fn argocd_cm(data: Value) -> Value {
 fn an_unreadable_setting_keeps_its_last_good_value_or_else_stops_pruning() {
     let mut shop = Shop::open();
     shop.put(argocd_cm(json!({EXCLUSIONS: "- kinds: [Secret]", "a.key.of.next.year": "{"})));
+    shop.catch_up();
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}});
     for name in ["a", "b", "c"] {
         shop.repo.write(&format!("web/{name}.yaml"), config(name, "1"));
@@ -135,8 +136,9 @@ fn a_change_of_tracking_marks_objects_anew_and_recreates_none() {
 
 #[test]
 fn a_copied_label_or_another_installations_mark_gets_nothing_pruned() {
-    let shop = Shop::open();
+    let mut shop = Shop::open();
     shop.put(argocd_cm(json!({METHOD: "label", "installationID": "east"})));
+    shop.catch_up();
     let of_west = format!("web:/ConfigMap:{}/foreign", shop.namespace());
     let objects = [
         ("current", "argocd-controller", json!({})),

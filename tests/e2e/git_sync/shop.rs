@@ -93,6 +93,12 @@ impl Shop {
         self.put(self.manifest(name, changes))
     }
 
+    /// Makes sure that the agent knows of a new project or setting before the next Application.
+    /// Each kind has a watch of its own, but an agent lists them all before its first pass.
+    pub(super) fn catch_up(&mut self) {
+        self.agent.restart();
+    }
+
     /// Runs `trial`, which counts writes, until no pass in it has been slow. On a busy machine one
     /// may be, and it then rightly says in the status what it waits for.
     #[track_caller]

@@ -46,6 +46,7 @@ fn a_new_request_replaces_a_stuck_sync() {
     user.run("sync web").success();
     app.wait_for(PHASE, "Running");
     shop.object(JOB, "migrate").wait_until_present();
+    app.wait_for("/operation", Value::Null);
 
     let fix = repo.remove("web/hook.yaml").commit();
     assert!(user.run("sync web").stderr.contains("replaces a sync that is running"));

@@ -14,12 +14,13 @@ fn always(kind: &str, more: &Value) -> Value {
 
 #[test]
 fn windows_stop_only_whom_they_select_and_open_by_themselves() {
-    let shop = Shop::open();
+    let mut shop = Shop::open();
     let project = shop.object(APP_PROJECT, "default");
     let set = |windows: Value| project.patch(json!({"spec": {"syncWindows": windows}}));
     shop.repo.write("web/a.yaml", config("a", "1"));
     let commit = shop.repo.write("api/b.yaml", config("b", "1")).commit();
     set(json!([always("deny", &json!({"applications": ["w*"], "schedule": "at night"}))]));
+    shop.catch_up();
     let (web, api) = (shop.app("web", json!({})), shop.app("api", json!({})));
     wait_until_synced(&api, &commit);
     wait_for_notice(
@@ -34,8 +35,9 @@ fn windows_stop_only_whom_they_select_and_open_by_themselves() {
     wait_for_sync(&web, "Error", "is in force");
     assert_eq!(shop.config("a").get(), None);
 
-    set(json!([always("deny", &json!({"applications": ["web"], "manualSync": true}))]));
-    refresh(&web, "normal");
+    let by_hand = json!({"applications": ["web"], "manualSync": true, "duration": "2h"});
+    set(json!([always("deny", &by_hand)]));
+    wait_for_notice(&web, CLOSED, "for 2h");
     request(&web, json!({}));
     wait_until_synced(&web, &commit);
     shop.config("a").patch(json!({"data": {"value": "drifted"}}));

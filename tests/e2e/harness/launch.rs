@@ -6,6 +6,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 use std::{env, fmt, thread};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use towline_sandbox::Process;
 
@@ -229,6 +230,14 @@ impl Daemon {
     pub(crate) fn terminate(&mut self) -> ExitStatus {
         self.process.terminate();
         self.wait_for_exit()
+    }
+
+    /// Runs `act` while the process stands still. It keeps its connections.
+    pub(crate) fn while_stopped(&self, act: impl FnOnce()) {
+        let id = Pid::from_raw(self.process.id().cast_signed()).unwrap();
+        kill_process(id, Signal::STOP).unwrap();
+        act();
+        kill_process(id, Signal::CONT).unwrap();
     }
 
     /// SIGKILL.

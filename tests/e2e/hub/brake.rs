@@ -36,6 +36,7 @@ fn eleven_deletions_on_eleven_clusters_are_all_held_across_a_restart() {
     assert!(metrics.contains("towline_held_deletions{reason=\"Brake\"} 12"), "{metrics}");
     assert!(command(&bystander, "deletions list").success().contains("Other namespaces have 12"));
 
+    late.app.wait_until_gone();
     t.hub.create(t.application("late", &sites[0]));
     late.work.wait_for(HELD, Value::Null);
     // As `kubectl annotate` would.

@@ -65,6 +65,12 @@ fn a_sets_work_names_the_set_and_outlives_it_if_orphaned() {
     assert_eq!(web.work.at(hosting), format!("{}/shop", t.namespace));
     assert_eq!(web.shipped(hosting), web.work.at(hosting));
 
+    // The collector orphans only what it has seen, and it sees Applications in order.
+    let mut garbage = t.application("garbage", &site);
+    garbage["metadata"]["labels"] = json!({});
+    garbage["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "none", "uid": "none"}]);
+    t.hub.create(garbage).wait_until_gone();
     let uid = web.work.uid();
     t.hub.object(APPLICATION_SET, &t.namespace, "shop").delete_with(PropagationPolicy::Orphan);
     web.app.wait_for("/metadata/ownerReferences", Value::Null);
@@ -209,7 +215,10 @@ fn two_applications_never_share_a_copy() {
     });
     // A hub that starts takes up both at the same moment.
     let _hub = own.hub().flag("--deletion-settle", "0").start();
-    eventually("one is refused", || rivals.iter().any(|it| notice(&it.app.read()).is_some()));
+    let is_refused = |it: &Delivery| {
+        notice(&it.app.read()).is_some_and(|said| said.contains("already delivers"))
+    };
+    eventually("one is refused", || rivals.iter().any(is_refused));
     rivals.sort_by_key(|rival| rival.work.get().is_none());
     let [winner, loser] = rivals;
     wait_for_notice(&loser.app, "/web already delivers");

@@ -33,6 +33,7 @@ fn a_cluster_that_is_no_longer_permitted_keeps_its_work_as_it_is() {
     let t = Tenant::new();
     let site = t.site();
     let web = Delivery::wrapped(&t, &site, t.application("web", &site));
+    wait_for_no_notice(&web.app);
     let before = web.work.read();
     t.permit(&[]);
     wait_for_notice(&web.app, "is not permitted");

@@ -49,7 +49,7 @@ fn off_freezes_everything_and_only_a_thaw_undoes_that() {
 #[test]
 fn a_thaw_skips_and_names_what_no_application_wants() {
     let own = OwnHub::take();
-    let (_hub, t) = (own.hub().start(), own.tenant());
+    let (hub, t) = (own.hub().start(), own.tenant());
     let (site, elsewhere) = (t.site(), t.site());
     let [wanted, gone, unlabelled, moved] = ["wanted", "gone", "unlabelled", "moved"]
         .map(|name| Delivery::wrapped(&t, &site, t.application(name, &site)));
@@ -62,6 +62,7 @@ fn a_thaw_skips_and_names_what_no_application_wants() {
         delivery.work.wait_for(STRATEGY, "ReadOnly");
     }
 
+    hub.wait_until_idle("freeze-orders");
     let said = pull_model(&own, "enable --thaw").success();
     for (delivery, why) in
         [(&gone, "is gone"), (&unlabelled, "no pull label"), (&moved, "aimed elsewhere")]

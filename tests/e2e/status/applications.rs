@@ -49,6 +49,7 @@ fn status_of_an_older_spec_is_never_synced_for_a_newer_one() {
 
     // The new spec arrives, and Argo CD has yet to look at it.
     agent.restart();
+    web.copy.wait_for("/spec/source/targetRevision", "v2");
     tenant.work_of(&web.app, &site).wait_for_condition("Applied", "True");
     status_barrier(&tenant, &tenant.site());
     assert_eq!(web.copy.at("/status/sync/status"), "Synced");

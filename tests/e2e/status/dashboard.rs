@@ -66,6 +66,7 @@ fn every_metric_that_an_alert_or_a_panel_uses_is_served() {
     let _agent = of_agent.start(site.agent());
     Delivered::new(&tenant, &site, tenant.application("web", &site)).app.delete();
     of_hub.wait_for_metric(r#"towline_held_deletions{reason="Brake"} 1"#);
+    of_hub.wait_for_metric(r#"towline_rollouts{state="Halted"} 0"#);
 
     let served = of_hub.get("/metrics", &[]).1 + &of_agent.get("/metrics", &[]).1;
     let served = served.lines().filter_map(|line| line.split([' ', '{']).next());

@@ -1,4 +1,7 @@
 //! The history, through `towline history`.
+//!
+//! Tenants are set up before the hub starts. Otherwise a new Application may fail for a moment,
+//! until the hub has heard of its project.
 
 use std::fs;
 
@@ -27,11 +30,11 @@ fn wait_for_events(web: &Web, tenant: &Tenant, name: &str, expected: &[&str]) {
 #[test]
 fn changes_holds_and_the_switch_are_recorded_and_survive_a_restart() {
     let own = OwnHub::take();
+    let tenant = own.tenant();
+    let site = tenant.site();
     let (web, dir) = (Web::reserve(), tempfile::tempdir().unwrap());
     let launch = own.hub().flag("--state-dir", dir.path().join("new"));
     let mut hub = web.start(launch.flag("--deletion-limit", "0"));
-    let tenant = own.tenant();
-    let site = tenant.site();
     let app = healthy(&tenant, &site, tenant.set_application("shop", "web", &site));
     let work = tenant.work_of(&app, &site);
     let bad = [("healthStatus", "Degraded"), ("syncRevision", "r2"), ("diagnosis", "\u{1b}[2Jno")];
@@ -129,10 +132,10 @@ fn each_failing_commit_is_named_and_the_age_counts_from_the_first() {
 #[test]
 fn the_timeline_tells_an_approval_from_a_release() {
     let own = OwnHub::take();
-    let web = Web::reserve();
-    let _hub = web.start(own.hub().flag("--deletion-limit", "0"));
     let tenant = own.tenant();
     let site = tenant.site();
+    let web = Web::reserve();
+    let _hub = web.start(own.hub().flag("--deletion-limit", "0"));
     let _agent = site.agent().start();
     for name in ["dropped", "kept"] {
         let delivered = Delivered::new(&tenant, &site, tenant.application(name, &site));
@@ -159,14 +162,14 @@ fn the_timeline_tells_an_approval_from_a_release() {
 #[test]
 fn a_standby_keeps_the_history_too() {
     let own = OwnHub::take();
+    let tenant = own.tenant();
+    let site = tenant.site();
     let replica = || own.hub().without("--disable-leader-election");
     let leader = replica().start();
     leader.wait_for_log("became the leader");
     let web = Web::reserve();
     let standby = web.start(replica());
     standby.wait_for_log("standing by");
-    let tenant = own.tenant();
-    let site = tenant.site();
     healthy(&tenant, &site, tenant.application("web", &site));
     wait_for_events(&web, &tenant, "web", &["Healthy r1"]);
     own.set_disabled(true);
@@ -177,12 +180,12 @@ fn a_standby_keeps_the_history_too() {
 #[test]
 fn a_broken_disk_or_file_is_reported_and_stops_nothing_else() {
     let own = OwnHub::take();
+    let tenant = own.tenant();
+    let site = tenant.site();
     let (web, dir) = (Web::reserve(), tempfile::tempdir().unwrap());
     let state = dir.path().join("state");
     fs::write(&state, "a file where the directory should be").unwrap();
     let mut hub = web.start(own.hub().flag("--state-dir", &state));
-    let tenant = own.tenant();
-    let site = tenant.site();
     healthy(&tenant, &site, tenant.set_application("shop", "guestbook", &site));
     report_of(&tenant, "shop").wait_for("/statuses/summary/healthy", "1");
     web.wait_for_metric("towline_history_failing 1");

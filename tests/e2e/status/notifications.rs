@@ -1,4 +1,7 @@
 //! The notification webhook.
+//!
+//! Tenants are set up before the hub starts. Otherwise a new Application may fail for a moment,
+//! until the hub has heard of its project.
 
 use super::*;
 
@@ -9,14 +12,14 @@ fn fail(tenant: &Tenant, app: &Object, site: &Site, why: &str) {
 #[test]
 fn the_leader_tells_each_thing_once_and_the_next_goes_on_from_there() {
     let own = OwnHub::take();
+    let tenant = own.tenant();
+    let (east, west) = (tenant.site(), tenant.site());
     let hook = Hook::start();
     let launch = own.hub().without("--disable-leader-election").flag("--deletion-limit", "0");
     let mut leader = hook.notified_by(launch.clone()).start();
     leader.wait_for_log("became the leader");
     let mut standby = hook.notified_by(launch).start();
     standby.wait_for_log("standing by");
-    let tenant = own.tenant();
-    let (east, west) = (tenant.site(), tenant.site());
     let [a, b, c, d] =
         ["a", "b", "c", "d"].map(|name| healthy(&tenant, &east, tenant.application(name, &east)));
 
@@ -57,11 +60,11 @@ fn the_leader_tells_each_thing_once_and_the_next_goes_on_from_there() {
 #[test]
 fn a_webhook_that_hangs_or_fails_delays_nothing_and_is_tried_again() {
     let own = OwnHub::take();
+    let tenant = own.tenant();
+    let site = tenant.site();
     let (hook, web) = (Hook::start(), Web::reserve());
     let launch = hook.notified_by(own.hub()).flag("--log-level", "debug");
     let mut hub = web.start(launch.flag("--notify-format", "slack"));
-    let tenant = own.tenant();
-    let site = tenant.site();
     let create = |name| healthy(&tenant, &site, tenant.application(name, &site));
 
     hook.answer_with(None);

@@ -51,7 +51,9 @@ fn a_set_that_is_deleted_without_cascade_or_loses_its_placement_leaves_its_objec
         set.wait_for_condition("PlacementVerified", "False")["reason"],
         "PlacementDecisionNotFound"
     );
-    assert!(e.towline("status base").success().contains("there is no Placement all"));
+    let cause = "there is no Placement all";
+    set.wait(cause, |it| condition(it, "Refused").is_some_and(|it| says(it, cause)));
+    assert!(e.towline("status base").success().contains(cause));
     assert!(works.iter().all(|work| work.at("/spec/deleteOption/propagationPolicy") == "Orphan"));
 
     set.delete_with(PropagationPolicy::Orphan);
@@ -73,10 +75,10 @@ fn removing_a_cluster_deletes_a_sets_objects_only_if_that_is_asked() {
     assert!(said.contains("Its workloads were deleted.") && settings[0].get().is_none(), "{said}");
 
     remove(&e.sites[1]).run().success();
-    assert_eq!(
-        set.wait_for_condition("PlacementVerified", "False")["reason"],
-        "PlacementDecisionEmpty"
-    );
+    set.wait("its placement chooses no cluster", |it| {
+        condition(it, "PlacementVerified")
+            .is_some_and(|it| it["status"] == "False" && it["reason"] == "PlacementDecisionEmpty")
+    });
     e.sites[1].spoke.collector_barrier();
     assert!(settings[1].get().is_some() && e.works(&e.sites[1]).is_empty());
 }

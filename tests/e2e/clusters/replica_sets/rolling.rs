@@ -23,6 +23,7 @@ fn a_change_goes_group_by_group_and_a_bad_one_is_rolled_back_from_the_canary() {
     let set = e.t.hub.create(manifest);
     let deployments = e.objects(&DEPLOYMENT, "web");
 
+    set.wait_for_condition("PlacementVerified", "True");
     let shown = e.towline("rollout status base").success();
     let approval = format!("towline rollout approve mwrs/base -n {} --change 1", e.t.namespace);
     assert!(shown.contains(&approval) && shown.contains("CLUSTERS"), "{shown}");
