@@ -29,7 +29,9 @@ fn pruning_takes_two_live_reads_that_agree() {
 
 #[test]
 fn an_emptied_generator_is_caught_by_the_brake_and_can_be_undone() {
-    let t = Tenant::new();
+    let own = OwnHub::take();
+    let _hub = own.hub().flag("--deletion-settle", "30s").start();
+    let t = own.tenant();
     let site = t.site();
     let all: Vec<_> = (10..22).map(|n| format!("app-{n}")).collect();
     let set = create_set(&t, json!({"generators": list(&all), "template": pulled_to(&site.name)}));

@@ -68,6 +68,8 @@ fn fifty_works_on_a_hung_webhook_say_so_and_another_is_still_delivered() {
     let _hub = own.hub().start();
     let (t, (_server, address)) = (own.tenant(), silent_server());
     let (guarded, free) = (t.site(), t.site());
+    // An Application that was refused for a moment keeps that notice while its write hangs.
+    t.barrier(&guarded);
     let rule = json!({"apiGroups": ["work.open-cluster-management.io"], "apiVersions": ["*"], "resources": ["manifestworks"], "operations": ["CREATE"]});
     let webhook = t.hub.create(json!({
         "apiVersion": "admissionregistration.k8s.io/v1",

@@ -29,8 +29,10 @@ fn a_silent_cluster_is_skipped_and_catches_up_but_one_that_falls_silent_has_fail
     e.deployment("dev-far").wait_for(DEPLOYED_IMAGE, NEXT_IMAGE);
 
     e.annotate(json!({"on-failure": "rollback"}));
-    e.commit(PENDING_IMAGE);
+    let third = e.commit(PENDING_IMAGE);
     e.deployment("dev-far").wait_for(DEPLOYED_IMAGE, PENDING_IMAGE);
+    // An update is applied before its status is written, and the old one would pass for recovery.
+    e.tenant.copy_of(&e.app("dev-far"), &e.far).wait_for("/status/sync/revision", third);
     silence(&e, &mut far);
     let current = e.wait_for_phase(3, "RolledBack")["current"].take();
     for list in ["failures", "unrecovered"] {

@@ -119,6 +119,14 @@ fn a_move_that_is_cut_short_delivers_on_and_can_be_run_again() {
     assert_eq!(estate.store.sql("SELECT count(*) FROM works"), "0");
     second.assert_follows("v3");
 
+    // Until the hub has seen this label, a move passes over works, and so takes them out of order.
+    let home = json!({"metadata": {"labels": {"towline.dev/work-store": "postgres"}}});
+    site.hub.object(MANAGED_CLUSTER, "", &site.name).patch(home);
+    eventually("the hub has seen the label", || {
+        estate.tenant.barrier(&site);
+        estate.store.sql("SELECT count(*) FROM works") != "0"
+    });
+
     // It has copied the second, and cannot remove the original.
     let obstacle = obstruct(&site, "DELETE");
     assert!(to("postgres").failure().contains("run this again to go on"));
@@ -131,6 +139,7 @@ fn a_move_that_is_cut_short_delivers_on_and_can_be_run_again() {
     second.app.delete();
     second.copy.wait_until_gone();
     assert_eq!(RUNTIME.block_on(hidden.get()).unwrap(), None);
+    site.hub.object(WORK, &site.name, hidden.name()).wait_until_gone();
     to("postgres").success();
     assert_eq!(hubs(estate.stores(&site)), ["first postgres", "third postgres"]);
     third.assert_follows("v3");
