@@ -89,7 +89,7 @@ fn a_joined_clusters_namespace_ends_and_status_says_how_to_rejoin() {
 #[test]
 fn the_brakes_count_survives_a_restart_and_a_change_of_leader() {
     let own = OwnHub::take();
-    let replica = || own.hub().without("--disable-leader-election").flag("--deletion-limit", "2");
+    let replica = || own.hub().with_short_lease().flag("--deletion-limit", "2");
     let mut first = replica().start();
     let fleet = Fleet::of(own.tenant());
     let _agent = fleet.agent().start();

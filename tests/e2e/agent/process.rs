@@ -70,9 +70,8 @@ fn a_missing_crd_is_named_with_the_way_out() {
 fn a_standby_writes_nothing_until_the_leader_is_gone() {
     let site = Site::new();
     let replica = |user: &str| {
-        (site.agent().without("--disable-leader-election"))
+        (site.agent().with_short_lease())
             .flag("--spoke-kubeconfig", site.spoke.kubeconfig_for(&User::admin(user)))
-            .flag("--leader-election-retry-period", "200ms")
             .start()
     };
     let mut leader = replica(&unique("leader"));

@@ -56,10 +56,7 @@ impl Spoke {
 
     /// The process of a pod. A lease that a killed one leaves runs out soon.
     fn agent(&self, pod: &str) -> Launch {
-        (self.joined.agent().without("--disable-leader-election").env("POD_NAME", pod))
-            .flag("--leader-election-lease-duration", "12s")
-            .flag("--leader-election-renew-deadline", "10s")
-            .flag("--leader-election-retry-period", "1s")
+        self.joined.agent().with_short_lease().env("POD_NAME", pod)
     }
 
     #[track_caller]
@@ -136,7 +133,15 @@ fn agents_are_upgraded_in_stages_and_no_deletion_undoes_it() {
     assert_eq!(second.order().get(), None);
 
     let (result, second_pod, _agents) = thread::scope(|scope| {
-        let repeated = scope.spawn(|| upgrade(&fleet, NEW).run());
+        let (user, audit) = (unique("upgrader"), hub().audit());
+        let kubeconfig = hub().kubeconfig_for(&User::admin(&user));
+        let again = upgrade(&fleet, NEW).env("KUBECONFIG", kubeconfig);
+        let repeated = scope.spawn(move || again.run());
+        // It reads the cluster just after the order. After the trial's end it would send another.
+        eventually("it has found the trial under way", || {
+            let requests = audit.requests_by(&user);
+            requests.iter().any(|it| it.resource == "managedclusters" && it.verb == "get")
+        });
         let first_new = first.agent(&pod).start();
         first.wait_until_settled(&pod, NEW);
         let second_pod = second.pod(NEW);

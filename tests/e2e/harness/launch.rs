@@ -56,6 +56,14 @@ impl Launch {
         self
     }
 
+    /// Has it elect a leader, by a lease that outlasts a slow request but soon runs out.
+    pub(crate) fn with_short_lease(self) -> Self {
+        (self.without("--disable-leader-election"))
+            .flag("--leader-election-lease-duration", "12s")
+            .flag("--leader-election-renew-deadline", "10s")
+            .flag("--leader-election-retry-period", "1s")
+    }
+
     pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.env.push((name.into(), value.as_ref().into()));
         self

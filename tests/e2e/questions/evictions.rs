@@ -33,7 +33,11 @@ fn held_evictions_are_listed_and_decided_from_the_hub() {
     site.spoke.collector_barrier();
     assert_eq!(kept.2.at("/metadata/ownerReferences"), Value::Null);
     assert!(undecided.2.get().is_some());
-    let left = saying(evictions("list").args(["-o", "json"]), &["undecided"]).json();
-    let left = left["held"][&site.name].as_array().unwrap();
-    assert!(matches!(&left[..], [only] if only["work"] == undecided.1.name()), "{left:?}");
+    eventually("only one eviction is left", || {
+        let left = saying(evictions("list").args(["-o", "json"]), &["undecided"]).json();
+        match &left["held"][&site.name].as_array().unwrap()[..] {
+            [only] if only["work"] == undecided.1.name() => Ok(()),
+            others => Err(others.to_vec()),
+        }
+    });
 }

@@ -7,10 +7,7 @@ use super::*;
 #[test]
 fn every_replica_serves_agents_and_any_may_die() {
     let estate = Estate::take();
-    let electing = (estate.own.hub().without("--disable-leader-election"))
-        .flag("--leader-election-lease-duration", "13s")
-        .flag("--leader-election-renew-deadline", "12s")
-        .flag("--leader-election-retry-period", "500ms");
+    let electing = estate.own.hub().with_short_lease();
     let mut leader = electing.clone().start();
     leader.wait_for_log("became the leader");
     let second = estate.store.gateway.beside();
