@@ -2,9 +2,10 @@
 
 use kube::Resource;
 use serde_json::{Value, json};
-use towline_runtime::{Api, Client, Error, Events, Preconditions, telling_if_slow};
+use towline_runtime::{Api, Client, Error, Events, Preconditions, Scope, telling_if_slow};
 use towline_schema::{
     argo::{Application, ApplicationCondition, ApplicationSet},
+    cluster::PlacementDecision,
     meta::{Meta, ObjectKey},
     patch::guarded,
     pull::{self, PullWork, wire::annotation},
@@ -31,8 +32,17 @@ impl Executor {
     }
 
     /// Whether live reads agree with what the plan was made from, as far as it holds steps that
-    /// cannot be taken back. What they find goes into the caches, for the next plan.
+    /// cannot be taken back, or refuses a new Application. What they find goes into the caches, for
+    /// the next plan.
     pub(crate) async fn confirm(&self, seen: &Observed, actions: &[Action]) -> Result<bool, Error> {
+        if seen.works.is_empty()
+            && matches!(actions, [Action::SetConditions(_)])
+            && let Err(refusal) = &seen.admission
+            // The refusal is shown all the same if the read fails, as for a name that cannot exist.
+            && self.finds_what_is_lacking(refusal).await.unwrap_or(false)
+        {
+            return Ok(false);
+        }
         let is_reversible = |action: &Action| {
             matches!(action, Action::Create(_) | Action::Update(_) | Action::SetConditions(_))
         };
@@ -67,6 +77,38 @@ impl Executor {
         Ok(agrees)
     }
 
+    /// An Application is often created right after its cluster, placement or project, and its watch
+    /// may be ahead of theirs. A refusal would then count as a failure in reports and the history.
+    async fn finds_what_is_lacking(&self, refusal: &Refusal) -> Result<bool, Error> {
+        let Caches { clusters, decisions, projects, .. } = &self.caches;
+        match refusal {
+            Refusal::UnknownCluster(name) => {
+                let live = clusters.api().get(&ObjectKey::cluster_scoped(name)).await?;
+                Ok(live.is_some_and(|live| !clusters.record(live).is_deleting()))
+            }
+            Refusal::NotPermitted { cluster, namespace } => {
+                let permitting = |it: PlacementDecision| {
+                    Some(it).filter(|it| it.clusters().any(|listed| listed == cluster))
+                };
+                let scope = Scope::namespace(namespace);
+                let mut live = decisions.api().list_where(&scope, permitting).await?;
+                Ok(live.pop().map(|live| decisions.record(live)).is_some())
+            }
+            Refusal::NoProject { project, searched } => {
+                for namespace in searched {
+                    if let Some(live) =
+                        projects.api().get(&ObjectKey::new(namespace, project)).await?
+                    {
+                        projects.record(live);
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            }
+            _ => Ok(false),
+        }
+    }
+
     /// Whether a work was created, and the answer lost, just before its Application was deleted.
     async fn has_unseen_work(&self, seen: &Observed) -> Result<bool, Error> {
         let Some(app) = seen.app.stored() else { return Ok(false) };
@@ -99,6 +141,7 @@ impl Executor {
             }
             let tell = async {
                 if seen.app.stored().and_then(notice::shown_type).is_none() {
+                    tracing::info!(application = %seen.key, "a pass is waiting for the API server");
                     // The write itself reports whatever is wrong with the server.
                     let _ = self.show(seen, &Notice::WriteIsSlow).await;
                 }

@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use towline_runtime::{Api, Client, ClientOptions};
+use towline_runtime::{Api, Client, ClientOptions, Scope};
 use towline_sandbox::{Error, Kind, Postgres, Request, User};
 use towline_schema::meta::ObjectKey;
 
-use super::wait::{RUNTIME, must};
+use super::wait::{RUNTIME, eventually, must};
 use super::work_store::{Target, WorkStore, start_postgres};
 use super::{Launch, Link, NAMESPACE, Object, WORK, towline, unique};
 
@@ -139,11 +139,18 @@ impl Cluster {
     /// time it has most likely dealt with earlier deletions too.
     #[track_caller]
     pub(crate) fn collector_barrier(&self) {
-        let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "none", "uid": "none"});
-        let metadata =
-            json!({"namespace": "default", "name": unique(BARRIER), "ownerReferences": [owner]});
-        self.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))
-            .wait_until_gone();
+        let metadata = json!({"namespace": "default", "name": unique(BARRIER)});
+        self.collector_barrier_of(
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}),
+        );
+    }
+
+    /// The same with an object of another kind. The collector sees each kind's changes in order.
+    #[track_caller]
+    pub(crate) fn collector_barrier_of(&self, mut manifest: Value) {
+        manifest["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "none", "uid": "none"}]);
+        self.create(manifest).wait_until_gone();
     }
 
     /// The admin's kubeconfig.
@@ -188,6 +195,20 @@ impl Cluster {
         binding["subjects"] = json!([{"apiGroup": group, "kind": "User", "name": user}]);
         self.apply(role);
         self.apply(binding);
+    }
+
+    /// Waits until a [grant](Self::grant) is in force that keeps a user from listing a kind.
+    #[track_caller]
+    pub(crate) fn wait_until_refused<K>(&self, user: &str)
+    where
+        K: kube::Resource<DynamicType = ()>,
+    {
+        let options =
+            ClientOptions::new("hub", Some(self.kubeconfig_for(&User::unprivileged(user))));
+        let api = Api::<K>::new(&RUNTIME.block_on(Client::connect(options)).unwrap());
+        eventually("the grant is in force", || {
+            RUNTIME.block_on(api.current_version(&Scope::all())).is_err_and(|it| it.is_forbidden())
+        });
     }
 
     /// A `towline` command that finds this cluster through `KUBECONFIG`, as the admin.

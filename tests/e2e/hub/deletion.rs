@@ -1,6 +1,5 @@
 //! Single deletions: those that go through, and those whose intent is in doubt.
 
-use towline_runtime::{Api, Client, ClientOptions, Scope};
 use towline_schema::argo::Application;
 
 use super::*;
@@ -129,12 +128,7 @@ fn a_pass_in_which_a_read_fails_deletes_nothing() {
     // First, or its next retry could read the Application and delete the work.
     hub.kill();
     t.hub.grant(&user, rules(&["get"]));
-    let options = ClientOptions::new("hub", Some(t.hub.kubeconfig_for(&User::unprivileged(&user))));
-    let client = RUNTIME.block_on(Client::connect(options)).unwrap();
-    eventually("the grant is in force", || {
-        let list = async { Api::<Application>::new(&client).list(&Scope::all()).await };
-        RUNTIME.block_on(list).is_err_and(|error| error.is_forbidden())
-    });
+    t.hub.wait_until_refused::<Application>(&user);
     hub.restart();
     let refusal = hub.wait_for_log("cannot list applications");
     assert!(refusal.contains("grant that user this permission"), "{refusal}");

@@ -1,5 +1,7 @@
 //! What a work holds, and what stands in its way.
 
+use towline_schema::argo::AppProject;
+
 use super::*;
 
 #[test]
@@ -68,9 +70,7 @@ fn a_sets_work_names_the_set_and_outlives_it_if_orphaned() {
     // The collector orphans only what it has seen, and it sees Applications in order.
     let mut garbage = t.application("garbage", &site);
     garbage["metadata"]["labels"] = json!({});
-    garbage["metadata"]["ownerReferences"] =
-        json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "none", "uid": "none"}]);
-    t.hub.create(garbage).wait_until_gone();
+    t.hub.collector_barrier_of(garbage);
     let uid = web.work.uid();
     t.hub.object(APPLICATION_SET, &t.namespace, "shop").delete_with(PropagationPolicy::Orphan);
     web.app.wait_for("/metadata/ownerReferences", Value::Null);
@@ -199,6 +199,38 @@ fn failures_of_the_hub_and_the_spoke_show_on_the_application() {
     wait_for_notice(&web.app, &format!("towline cluster add {homeless}"));
     t.hub.ensure_namespace(&homeless);
     t.hub.object(WORK, &homeless, web.work.name()).wait_until_present();
+}
+
+#[test]
+fn a_new_application_is_not_refused_for_what_the_hubs_watches_have_yet_to_bring() {
+    let own = OwnHub::take();
+    let (user, mut link) = (unique("lagging"), own.cluster.link());
+    let rules = |verbs: &[&str]| {
+        let others =
+            ["", "apps", "work.open-cluster-management.io", "cluster.open-cluster-management.io"];
+        json!([
+            {"apiGroups": ["argoproj.io"], "resources": ["appprojects"], "verbs": verbs},
+            {"apiGroups": ["argoproj.io"], "resources": ["applications"], "verbs": ["*"]},
+            {"apiGroups": others, "resources": ["*"], "verbs": ["*"]},
+        ])
+    };
+    own.cluster.grant(&user, rules(&["*"]));
+    let hub =
+        own.hub().flag("--kubeconfig", link.kubeconfig_for(&User::unprivileged(&user))).start();
+    let first = own.tenant();
+    let site = first.site();
+    Delivery::wrapped(&first, &site, first.application("first", &site));
+
+    // From here on, its watch of projects brings nothing.
+    own.cluster.grant(&user, rules(&["get"]));
+    own.cluster.wait_until_refused::<AppProject>(&user);
+    link.cut();
+    link.restore();
+    hub.wait_for_log("cannot list appprojects");
+    let late = own.tenant();
+    late.permit(&[&site]);
+    let web = Delivery::wrapped(&late, &site, late.application("web", &site));
+    assert_eq!(web.work.at("/spec/workload/manifests/1/metadata/namespace"), late.namespace);
 }
 
 #[test]
