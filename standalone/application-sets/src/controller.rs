@@ -1,11 +1,11 @@
 //! The loop. Each pass covers one set: generate, plan, write, and prune what two reads agree on.
 
-use std::{cell::RefCell, collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 use towline_runtime::{
     Api, Cache, Client, Error, Index, Next, Priority, Queue, Shutdown, off_thread, telling_if_slow,
 };
@@ -33,6 +33,7 @@ use crate::{
     resources::{self, generated_by},
     rollout::{Fleet, Proposal, Rollouts, deletion},
     spec::Spec,
+    waits,
 };
 
 const WORKERS: usize = 8;
@@ -272,23 +273,22 @@ impl Controller {
         live_since: Option<Instant>,
     ) -> Result<(Arc<Spec>, Generated, Option<Arc<Proposal>>), Problem> {
         let (key, spec) = (set.key(), Arc::new(Spec::of(set, self.options.site)?));
-        let awaited = RefCell::default();
+        let (awaited, waits) = watch::channel(None);
         let mut reading =
-            Reading::new(&self.feeds, &key, &mut memory.subscriptions, live_since, &awaited);
-        let tell = async {
-            if let Some(what) = awaited.take() {
-                self.show_wait(set, State::Reading(format!("Waiting for {what}"))).await;
-            }
-        };
+            Reading::new(&self.feeds, &key, &mut memory.subscriptions, live_since, awaited);
         let generating = async {
-            if spec.strategy.is_none() {
-                return Ok((generate(&spec, &mut reading).await?, None));
-            }
-            let proposal = Box::pin(self.rollouts.propose(set, &spec, &mut reading)).await?;
-            Ok((proposal.generated(), Some(proposal)))
+            let outcome = if spec.strategy.is_none() {
+                generate(&spec, &mut reading).await.map(|generated| (generated, None))
+            } else {
+                let proposal = Box::pin(self.rollouts.propose(set, &spec, &mut reading)).await;
+                proposal.map(|proposal| (proposal.generated(), Some(proposal)))
+            };
+            memory.interval = reading.finish(outcome.is_ok());
+            outcome
         };
-        let outcome = telling_if_slow(generating, tell).await;
-        memory.interval = reading.finish(outcome.is_ok());
+        let tell =
+            async |what| self.show_wait(set, State::Reading(format!("Waiting for {what}"))).await;
+        let outcome = telling_if_slow(generating, waits::tell_each(waits, tell)).await;
         outcome.map(|(generated, proposal)| (spec, generated, proposal))
     }
 

@@ -2,7 +2,6 @@
 //! forge or plugin is kept for its set until it is due again.
 
 use std::{
-    cell::RefCell,
     collections::HashMap,
     sync::{Arc, OnceLock, Weak},
     time::Duration,
@@ -10,7 +9,10 @@ use std::{
 
 use kube::core::DynamicObject;
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 use towline_git::{Access, Protocol, Remote, Repositories, Repository};
 use towline_runtime::{Cache, Client, Index, Queue, Scope};
 use towline_schema::{argo::ApplicationSet, meta::ObjectKey};
@@ -136,7 +138,7 @@ pub(crate) struct Reading<'a> {
     /// How soon the first of its inputs is due to be read again.
     interval: Option<Duration>,
     /// The repository or server that is being read, for as long as that takes.
-    awaited: &'a RefCell<Option<String>>,
+    awaited: watch::Sender<Option<String>>,
 }
 
 impl<'a> Reading<'a> {
@@ -145,7 +147,7 @@ impl<'a> Reading<'a> {
         set: &'a ObjectKey,
         held: &'a mut Subscriptions,
         live_since: Option<Instant>,
-        awaited: &'a RefCell<Option<String>>,
+        awaited: watch::Sender<Option<String>>,
     ) -> Self {
         Self {
             feeds,
@@ -233,12 +235,12 @@ impl Source for Reading<'_> {
         let repository = self.repository(remote)?;
         self.interval = self.interval.into_iter().chain(revision.interval).min();
         let oldest = revision.interval.and_then(|interval| Instant::now().checked_sub(interval));
-        self.awaited.replace(Some(format!("the repository {}", revision.url)));
+        self.awaited.send_replace(Some(format!("the repository {}", revision.url)));
         if let Some(since) = self.live_since.or(oldest) {
             repository.refresh(since).await;
         }
         let tree = revision.check_out(&repository).await;
-        self.awaited.take();
+        self.awaited.send_replace(None);
         tree
     }
 
@@ -251,9 +253,9 @@ impl Source for Reading<'_> {
         let kept = if let Some(held) = held {
             held.clone()
         } else {
-            self.awaited.replace(Some(format!("an answer from {}", query.server.name())));
+            self.awaited.send_replace(Some(format!("an answer from {}", query.server.name())));
             let answer = self.feeds.services.ask(query).await;
-            self.awaited.take();
+            self.awaited.send_replace(None);
             let lasts =
                 query.interval.into_iter().chain(answer.is_err().then_some(QUERY_RETRY)).min();
             Kept { answer, asked: now, due: lasts.map(|lasts| Instant::now() + lasts) }
@@ -266,7 +268,7 @@ impl Source for Reading<'_> {
 
     async fn resolve(&mut self, pointer: &Pointer, project: &str) -> Result<String, Problem> {
         let remote = self.remote(pointer.protocol(), &pointer.url, project).await?;
-        self.awaited.replace(Some(format!("the repository {}", remote.url())));
+        self.awaited.send_replace(Some(format!("the repository {}", remote.url())));
         let pin = if pointer.protocol() == Protocol::Git {
             let repository = self.repository(remote)?;
             if let Some(since) = self.live_since {
@@ -276,7 +278,7 @@ impl Source for Reading<'_> {
         } else {
             self.version(remote, pointer).await
         };
-        self.awaited.take();
+        self.awaited.send_replace(None);
         pin
     }
 }

@@ -30,6 +30,7 @@ mod spec;
 mod template;
 #[cfg(test)]
 mod testing;
+mod waits;
 
 pub use controller::{run, run_on_hub};
 pub use options::{Options, Site};

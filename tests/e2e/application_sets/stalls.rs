@@ -7,11 +7,6 @@ fn fifty_sets_on_a_hung_git_server_say_so_and_another_is_still_generated() {
     let own = OwnHub::take();
     let mut hub = own.hub().start();
     let (t, (_server, address)) = (own.tenant(), silent_server());
-    // The first set that reads a repository waits for the hub's Secrets, and does not say so.
-    let git = json!({"repoURL": "/absent", "revision": "main", "directories": [{"path": "*"}]});
-    let first =
-        t.hub.create(manifest(&t.namespace, "first", json!({"generators": [{"git": git}]})));
-    wait_until_told(&first, "ErrorOccurred", "--allow-local-repositories");
     let stuck = (0..50).map(|number| {
         let url = format!("https://{address}/{number}.git");
         let git = json!({"repoURL": url, "revision": "main", "directories": [{"path": "*"}]});
@@ -42,12 +37,6 @@ fn fifty_sets_on_a_hung_forge_or_plugin_say_so_and_another_is_still_generated() 
         own.hub().flag("--generator-token-hosts", format!("{hung},{}", forge.url)).start();
     t.hub.create(token_secret(&t.namespace, TOKEN));
     t.hub.create(plugin_config(&t.namespace, &hung));
-    // This set keeps both watched. One that waits for their first list does not say so.
-    let reads_both =
-        json!({"project": "shop/web", "caRef": {"configMapName": "plugin", "key": "absent"}});
-    let spec = json!({"generators": [{"pullRequest": {"gitlab": forge.settings(reads_both)}}]});
-    let first = t.hub.create(manifest(&t.namespace, "first", spec));
-    wait_until_told(&first, "ErrorOccurred", "ConfigMap plugin has no absent");
     let generators = [
         json!({"scmProvider": {"gitlab": {"api": hung, "group": "shop"}}}),
         json!({"pullRequest": {"gitea": {"api": hung, "owner": "shop", "repo": "web"}}}),
