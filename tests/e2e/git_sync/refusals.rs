@@ -207,5 +207,8 @@ fn stuck_charts_do_not_hold_up_a_directory() {
     let runs = || fs::read_dir(&dir).unwrap().count() - 1;
     eventually("four charts are being rendered", || runs() == 4);
     wait_until_synced(&shop.app("web", json!({})), &commit);
-    assert_eq!(condition(&shop.object(APPLICATION, "chart-0").read(), "ComparisonError"), None);
+    // On a busy machine it may also have said that it waits for the API server.
+    let conditions = shop.object(APPLICATION, "chart-0").at("/status/conditions");
+    let mut shown = conditions.as_array().into_iter().flatten();
+    assert!(shown.all(|it| it["type"] == "WaitingWarning"), "{conditions}");
 }

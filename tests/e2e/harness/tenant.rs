@@ -57,6 +57,13 @@ impl Tenant {
         Self { hub, namespace, hub_user }
     }
 
+    /// Whether the shared hub has said in an Application's status that a write of its work is slow.
+    pub(crate) fn hub_has_waited_for(&self, app: &Object) -> bool {
+        let logs = SHARED_HUB.get().expect("the shared hub runs").lock().logs();
+        let mut waits = logs.lines().filter(|line| line.contains("a pass is waiting for"));
+        waits.any(|line| line.contains(&format!("{}/{}", self.namespace, app.name())))
+    }
+
     /// A new ManagedCluster that this tenant may deliver to. Its agent is not started.
     pub(crate) fn site(&self) -> Site {
         self.site_on(spoke())

@@ -40,6 +40,7 @@ fn a_leader_that_is_asked_to_stop_gives_up_its_lease() {
         assert!(hub.terminate().success());
         let is_free = lease.at("/spec/holderIdentity").is_null();
         if !is_free {
+            hub.wait_for_log("could not give up the lease");
             lease.delete();
             own.switch().delete();
             hub.restart();

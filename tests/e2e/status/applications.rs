@@ -82,10 +82,10 @@ fn progressing_is_written_once_for_a_real_change_and_nothing_for_others() {
         app.wait_for("/status/sync/revision", "r2");
         app.wait_for("/status/health/status", "Healthy");
         status_barrier(&tenant, &site);
-        match (needless, writes_to(&audit, &app, &tenant)) {
-            (0, 2) => Ok(()),
-            counts => Err(counts),
-        }
+        let counts = (needless, writes_to(&audit, &app, &tenant));
+        let was_slow = tenant.hub_has_waited_for(&app);
+        assert!(was_slow || counts == (0, 2), "{counts:?}");
+        !was_slow
     });
 }
 
@@ -127,6 +127,8 @@ fn nothing_is_reflected_while_the_switch_is_off_and_a_restart_writes_nothing() {
         hub.restart();
         status_barrier(&tenant, &site);
         let writes = audit.writes_by(hub.user());
+        let delivered = [app.name(), work.name()];
+        assert!(writes.iter().all(|write| !delivered.contains(&&*write.name)), "{writes:?}");
         if writes.is_empty() { Ok(()) } else { Err(writes) }
     });
 
