@@ -21,7 +21,7 @@ use towline_schema::{
     meta::{Meta, ObjectKey},
     mirror::Mirror,
     pull::{self, PullWork, Target},
-    work::{ManifestWork, StoreFailure},
+    work::{ManifestWork, StoreFailure, StoreNote},
 };
 
 use crate::{
@@ -268,7 +268,8 @@ impl Shared {
     fn follow(shared: &Arc<Self>) {
         let Sources { applications, works, clusters, heartbeats, store_note, .. } = &shared.sources;
         if let Some(note) = store_note {
-            note.subscribe(handler(shared, |board, _, new| board.note_changed(new)));
+            *shared.outage.lock() = note.all().iter().find_map(|it| StoreNote::of(it)?.failure);
+            note.subscribe_to_changes(handler(shared, |board, _, new| board.note_changed(new)));
         }
         applications.subscribe_to_changes(handler::<Application>(shared, |board, old, new| {
             new.or(old).into_iter().for_each(|app| board.update(app.key()));
