@@ -1,4 +1,7 @@
 //! `towline hub`: every controller of the hub, in one process.
+//!
+//! The watches of the large kinds run on every core. Delivery has a thread to itself, and the other
+//! controllers share the main one. Each of these two threads has its own view of the caches.
 
 mod dashboard;
 mod dry_run;
@@ -17,10 +20,11 @@ use futures::{
     future::{OptionFuture, join3, join4},
 };
 use towline_clusters::Heartbeats;
-use towline_propagation::Caches;
+use towline_propagation::{Caches, Options};
 use towline_pushes::Receiver;
 use towline_runtime::{
-    Api, Cache, Client, Scope, Shutdown, own_namespace, probes, shutdown_on_signal,
+    Api, Cache, Client, Scope, Shutdown, all_cores, on_own_thread, own_namespace, probes,
+    shutdown_on_signal,
 };
 use towline_schema::{meta::ObjectKey, pull::wire::HUB_LEASE};
 use towline_status_aggregator::{Aggregator, Board, Dashboard, Position, Sources};
@@ -45,8 +49,9 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let store = shutdown.run_until_cancelled(WorkStore::add_to(&client, &namespace, &args)).await;
     let Some(store) = store.transpose()? else { return Ok(()) };
     // A standby fills its caches too, so that it can take over at once.
-    let caches = Caches::start(&client);
-    let gateway = args.grpc.serve(&client, &namespace, &caches.works).await?;
+    let watched = watch_on_all_cores(client.clone()).await?;
+    let gateway = args.grpc.serve(&client, &namespace, &watched.works).await?;
+    let caches = watched.view(&client);
     let Caches { applications, works, clusters, .. } = caches.clone();
     let all_sets = Cache::start(Api::new(&client), Scope::all());
     let mut sources = Sources::new(&client, applications, works, clusters);
@@ -73,7 +78,8 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let pushes =
         receiver.as_ref().map(|it| it.run(&client, &caches.applications, &all_sets, &shutdown));
     let notify = notifier.as_ref().map(|it| it.run(&client, &namespace, &board, &shutdown));
-    let controllers = control(&args, &client, &namespace, &caches, &board, &position, &shutdown);
+    let controllers =
+        control(&args, &client, &namespace, [&watched, &caches], &board, &position, &shutdown);
     let answer = shutdown.run_until_cancelled(Box::pin(dashboard.desk().run(access)));
     let answer_for_store = shutdown.run_until_cancelled(Box::pin(store.answer_commands(access)));
     let controllers =
@@ -103,12 +109,35 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     }
 }
 
+async fn watch_on_all_cores(client: Client) -> anyhow::Result<Caches> {
+    let start = async move { Ok(Caches::start(&client.with_own_connections().await?)) };
+    all_cores().spawn(start).await?
+}
+
+/// All passes of delivery share this one thread, so that the collision check and the brake each see
+/// what every earlier pass has decided.
+async fn deliver(
+    client: Client,
+    watched: Caches,
+    switch: Switch,
+    options: Options,
+    shutdown: Shutdown,
+) -> anyhow::Result<()> {
+    let job = async move || {
+        let client = client.with_own_connections().await?;
+        towline_propagation::run(&client, &watched.view(&client), &switch, options, &shutdown)
+            .await;
+        Ok(())
+    };
+    on_own_thread("delivery", job).await?
+}
+
 /// What only the leader does.
 async fn control(
     args: &HubArgs,
     client: &Client,
     namespace: &str,
-    caches: &Caches,
+    [watched, caches]: [&Caches; 2],
     board: &Board,
     position: &Position,
     shutdown: &Shutdown,
@@ -120,13 +149,22 @@ async fn control(
     let heartbeats = Heartbeats::new(caches.clusters.clone(), board.sources().heartbeats.clone());
     let state_dir = args.state_dir.as_deref();
     let sets = args.sets.controller(client, namespace, board, &switch, state_dir, shutdown);
-    tokio::join!(
-        sets,
-        towline_propagation::run(client, caches, &switch, args.propagation(), shutdown),
-        aggregator.run(shutdown),
-        shutdown.run_until_cancelled(position.follow(&switch)),
-        heartbeats.run(client, namespace, args.fleet.judge(), shutdown),
-        args.fleet.run(client, namespace, caches, args.propagation(), shutdown),
+    let others = async {
+        tokio::join!(
+            sets,
+            aggregator.run(shutdown),
+            shutdown.run_until_cancelled(position.follow(&switch)),
+            heartbeats.run(client, namespace, args.fleet.judge(), shutdown),
+            args.fleet.run(client, namespace, caches, args.propagation(), shutdown),
+        );
+        Ok(())
+    };
+    let delivery = deliver(
+        client.clone(),
+        watched.clone(),
+        switch.clone(),
+        args.propagation(),
+        shutdown.clone(),
     );
-    Ok(())
+    tokio::try_join!(delivery, others).map(drop)
 }

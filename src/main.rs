@@ -15,8 +15,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-// The controllers wait on API servers far more than they compute. They share one thread, with
-// less memory and fewer wake-ups than a pool. What grows with a fleet's agents runs on `all_cores`.
+// An agent or a command waits on API servers far more than it computes, and one thread takes less
+// memory and fewer wake-ups than a pool. The hub starts more for the work that grows with a fleet.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     cli::Cli::parse().run().await.unwrap_or_else(|error| {

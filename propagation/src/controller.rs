@@ -53,9 +53,10 @@ pub async fn run(
         return;
     }
     let Controller { agenda, courier, fleet, orders, .. } = &controller;
+    // First, as another thread may move the switch while the caches are taken in.
+    let mut positions = switch.subscribe_all();
     orders.follow(caches, switch, agenda);
     agenda.follow(caches);
-    let mut positions = switch.subscribe_all();
     let follow_switch = async {
         while positions.changed().await.is_ok() {
             orders.send_all().await;
@@ -164,7 +165,7 @@ impl Controller {
             let Some(_claim) = self.claims.claim(&plan.actions) else {
                 return Ok(Next::After(CACHE_LAG));
             };
-            if !self.executor.confirm(&seen, &plan.actions).await? {
+            if !Box::pin(self.executor.confirm(&seen, &plan.actions)).await? {
                 return Ok(Next::After(CACHE_LAG));
             }
             if let Some(routes) = self.fleet.routes.as_ref().filter(|_| plan.leaves_agent_mode)

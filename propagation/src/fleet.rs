@@ -54,6 +54,18 @@ impl Caches {
         }
     }
 
+    /// A [view](Cache::view) of each kind, for the controllers of this thread.
+    pub fn view(&self, client: &Client) -> Self {
+        Self {
+            applications: self.applications.view(client),
+            works: self.works.view(client),
+            clusters: self.clusters.view(client),
+            projects: self.projects.view(client),
+            decisions: self.decisions.view(client),
+            argo_deployments: self.argo_deployments.view(client),
+        }
+    }
+
     /// Waits until every kind has been listed, however long that takes.
     pub async fn synced(&self) {
         self.works.synced().await;

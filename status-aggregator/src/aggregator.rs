@@ -1,5 +1,6 @@
 //! Running the two writers: of status, and of reports.
 
+use tokio::sync::watch;
 use towline_runtime::{Client, Shutdown};
 use towline_switch::{States, Switch};
 
@@ -31,12 +32,13 @@ impl Aggregator {
             return;
         }
         metrics::count(&self.board);
-        let catch_up = shutdown.run_until_cancelled(self.catch_up_when_enabled());
+        // Before any pass, as another thread may move the switch right after one has read it.
+        let position = self.switch.subscribe_all();
+        let catch_up = shutdown.run_until_cancelled(self.catch_up_when_enabled(position));
         tokio::join!(self.reporter.run(shutdown), self.reflector.run(shutdown), catch_up);
     }
 
-    async fn catch_up_when_enabled(&self) {
-        let mut position = self.switch.subscribe_all();
+    async fn catch_up_when_enabled(&self, mut position: watch::Receiver<States>) {
         while position.changed().await.is_ok() {
             let States { basic, agent } = position.borrow_and_update().clone();
             if basic.is_enabled() || agent.is_enabled() {

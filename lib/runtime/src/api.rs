@@ -105,6 +105,11 @@ impl<T> Api<T> {
         }
     }
 
+    /// The same objects, over the connections of another client of their server.
+    pub(crate) fn through(&self, client: &Client) -> Self {
+        Self { client: client.clone(), ..self.clone() }
+    }
+
     /// The version from which a watch would see every later change.
     pub async fn current_version(&self, scope: &Scope) -> Result<String, Error> {
         Ok(self.page(scope, 1, "").await?.metadata.resource_version)

@@ -3,7 +3,9 @@
 mod feed;
 mod index;
 mod layers;
+mod objects;
 mod store;
+mod view;
 
 use std::{hash::Hash, sync::Arc};
 
@@ -17,8 +19,9 @@ use self::{
     feed::{Feed, Health, Home},
     layers::Layers,
     store::Store,
+    view::View,
 };
-use crate::{Api, Error, Scope};
+use crate::{Api, Client, Error, Scope};
 
 /// The objects of one kind, as last seen. Clones share one copy and one watch.
 ///
@@ -26,19 +29,28 @@ use crate::{Api, Error, Scope};
 pub struct Cache<T> {
     api: Api<T>,
     store: Arc<Store<T>>,
-    /// What `store` is made of, if the kind has two homes.
-    layers: Option<Arc<Layers<T>>>,
+    origin: Arc<Origin<T>>,
     health: watch::Receiver<Health>,
     _watcher: Arc<JoinSet<()>>,
 }
 
+/// Where a cache's objects come from.
+enum Origin<T> {
+    /// Straight from the API server's watch.
+    Server,
+    /// From the two homes of its kind.
+    Layers(Arc<Layers<T>>),
+    /// From another cache.
+    View(Cache<T>, Arc<View<T>>),
+}
+
 impl<T> Clone for Cache<T> {
     fn clone(&self) -> Self {
-        let Self { api, store, layers, health, _watcher: watcher } = self;
+        let Self { api, store, origin, health, _watcher: watcher } = self;
         Self {
             api: api.clone(),
             store: Arc::clone(store),
-            layers: layers.clone(),
+            origin: Arc::clone(origin),
             health: health.clone(),
             _watcher: Arc::clone(watcher),
         }
@@ -61,7 +73,26 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
         if let Some(layers) = &layers {
             follow(Home::Store, &layers.stored);
         }
-        Self { api, store, layers, health: health_reader, _watcher: Arc::new(watcher) }
+        let origin = Arc::new(layers.map_or(Origin::Server, Origin::Layers));
+        Self { api, store, origin, health: health_reader, _watcher: Arc::new(watcher) }
+    }
+
+    /// The same objects for the controllers of this thread, which reach the server through `client`.
+    ///
+    /// A view has indexes and subscribers of its own, and changes only on the thread that has made
+    /// it. So it stands still between two awaits there, whatever other threads record.
+    pub fn view(&self, client: &Client) -> Self {
+        let mut source = self.health.clone();
+        // Read first, or a list could count as complete that the view has only a part of.
+        let (health, health_reader) = watch::channel(source.borrow_and_update().clone());
+        let view = Arc::new(View::of(&self.store, self.watched()));
+        Self {
+            api: self.api.through(client),
+            store: Arc::clone(&view.shown),
+            health: health_reader,
+            _watcher: Arc::new(JoinSet::from_iter([Arc::clone(&view).follow(source, health)])),
+            origin: Arc::new(Origin::View(self.clone(), view)),
+        }
     }
 
     /// The live API behind the cache.
@@ -82,7 +113,15 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
     /// Takes in the answer to a write or a live read, so that the next pass need not wait for
     /// the watch. Subscribers hear of it once. The object must lie in the cache's scope.
     pub fn record(&self, object: T) -> Arc<T> {
-        self.layers.as_ref().map_or(&self.store, |layers| layers.of(&object)).record(object)
+        match &*self.origin {
+            Origin::Server => self.store.record(object),
+            Origin::Layers(layers) => layers.of(&object).record(object),
+            Origin::View(source, view) => {
+                let object = source.record(object);
+                view.catch_up();
+                object
+            }
+        }
     }
 
     /// Calls `handler` with the old and new state at every change, starting with the objects
@@ -100,8 +139,15 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
     /// just before subscribers hear of that. An object that a later list finds missing has none,
     /// and nor has one that a store kept.
     pub fn witness_deletions(&self, witness: impl Fn(&T) + Send + 'static) {
-        let served = self.layers.as_ref().map_or(&self.store, |layers| &layers.served);
-        served.add_witness(Box::new(witness));
+        self.watched().add_witness(Box::new(move |last| witness(last)));
+    }
+
+    /// The store that hears of what the API server's watch sees.
+    fn watched(&self) -> &Store<T> {
+        match &*self.origin {
+            Origin::Layers(layers) => &layers.served,
+            Origin::Server | Origin::View(..) => &self.store,
+        }
     }
 
     /// Files each object under the terms that `terms` gives for it. Indexes are brought up to

@@ -179,13 +179,18 @@ impl Client {
         Self { restraints: Arc::default(), ..self.clone() }
     }
 
-    /// The same as [`Self::unrestrained`], but for [`all_cores`], and with connections of its own.
-    /// A client's tasks stay on the runtime that has made it, so this one gets on while the
-    /// controllers stall.
+    /// The same client, for the controllers of this thread. A connection's tasks stay on the
+    /// runtime that has opened it, so a thread that shared them would wait whenever another is busy.
+    pub async fn with_own_connections(&self) -> Result<Self, ConfigError> {
+        let Self { shared, .. } = Self::connect(self.shared.options.clone()).await?;
+        Ok(Self { shared, ..self.clone() })
+    }
+
+    /// The same as [`Self::unrestrained`], but with connections of its own on [`all_cores`], so
+    /// that it gets on while the controllers stall.
     pub async fn apart(&self) -> Result<Self, ConfigError> {
-        let options = ClientOptions { rate_limit: None, ..self.shared.options.clone() };
-        let client = outcome_of(all_cores().spawn(Self::connect(options))).await?;
-        Ok(Self { store: Arc::clone(&self.store), ..client })
+        let client = self.unrestrained();
+        outcome_of(all_cores().spawn(async move { client.with_own_connections().await })).await
     }
 
     /// The whole configuration, as it is on disk now.

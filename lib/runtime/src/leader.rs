@@ -18,10 +18,10 @@ use tokio::{
 };
 use towline_schema::meta::ObjectKey;
 
-use crate::{Api, Cache, Client, Error, Outage, Scope, all_cores};
-
-/// A leader whose controllers have not run for this long is stuck, and lets another take over.
-const LONGEST_STALL: Duration = Duration::from_mins(1);
+use crate::{
+    Api, Cache, Client, Error, Outage, Scope, all_cores,
+    cores::{LONGEST_STALL, stuck},
+};
 
 /// How long a lease lasts, and how it is kept.
 #[derive(Clone, Copy, Debug)]
@@ -300,13 +300,6 @@ impl Candidate {
     }
 }
 
-/// Completes once a runtime has left a task waiting for [`LONGEST_STALL`].
-async fn stuck(runtime: &Handle) {
-    while timeout(LONGEST_STALL, runtime.spawn(async {})).await.is_ok() {
-        sleep(Duration::from_secs(1)).await;
-    }
-}
-
 fn holder(lease: &Lease) -> Option<&String> {
     lease.spec.as_ref()?.holder_identity.as_ref().filter(|holder| !holder.is_empty())
 }
@@ -314,16 +307,6 @@ fn holder(lease: &Lease) -> Option<&String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn only_a_runtime_that_runs_nothing_is_stuck() {
-        assert!(timeout(LONGEST_STALL * 10, stuck(&Handle::current())).await.is_err());
-        let undriven = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        let started = Instant::now();
-        stuck(undriven.handle()).await;
-        assert_eq!(started.elapsed(), LONGEST_STALL);
-        undriven.shutdown_background();
-    }
 
     #[test]
     fn times_must_rise() {

@@ -40,7 +40,7 @@ mod watch;
 pub use api::{Api, Endpoint, Preconditions, Propagation, Scope};
 pub use cache::{Cache, Index};
 pub use client::{Client, ClientOptions, ConfigError, RateLimit, Throttle, dial, own_namespace};
-pub use cores::all_cores;
+pub use cores::{ThreadError, all_cores, on_own_thread};
 pub use counterpart::Lookout;
 pub use dispatchers::DispatcherWatch;
 pub use error::{Error, Failure, root_cause};

@@ -11,8 +11,8 @@ use tokio::task::{JoinError, JoinHandle, spawn_blocking, yield_now};
 /// How long a wait may last before it is shown on the object that waits.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// Runs an expression, a template or disk work on another thread. All controllers of a process
-/// share one thread with its probes and heartbeats, so nothing slow may run there.
+/// Runs an expression, a template or disk work on another thread. Controllers share their thread
+/// with each other, or with probes and heartbeats, so nothing slow may run there.
 pub async fn off_thread<T: Send + 'static>(compute: impl FnOnce() -> T + Send + 'static) -> T {
     outcome_of(spawn_blocking(compute)).await
 }

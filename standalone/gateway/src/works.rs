@@ -21,7 +21,7 @@ pub(crate) type Work = Arc<ManifestWork>;
 
 /// A write holds only for the version that was read, and is `Aborted` if the work has changed since.
 ///
-/// Its answer is not recorded in the cache, which must change only on the controllers' thread.
+/// Its answer is not recorded in the cache, which may be one that a controller reads.
 pub(crate) struct Works {
     pub(crate) cache: Cache<ManifestWork>,
     api: Api<ManifestWork>,

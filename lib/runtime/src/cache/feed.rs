@@ -17,8 +17,10 @@ pub(super) enum Home {
 }
 
 /// How the feed from each [`Home`] is doing.
+#[derive(Clone)]
 pub(super) struct Health([Progress; 2]);
 
+#[derive(Clone)]
 struct Progress {
     is_synced: bool,
     failure: Option<Error>,
@@ -27,6 +29,10 @@ struct Progress {
 impl Health {
     pub(super) fn new(has_store: bool) -> Self {
         Self([false, !has_store].map(|is_synced| Progress { is_synced, failure: None }))
+    }
+
+    pub(super) fn resume(&mut self, home: Home) {
+        self.0[home as usize] = Progress { is_synced: true, failure: None };
     }
 
     pub(super) fn is_synced(&self) -> bool {
@@ -76,8 +82,7 @@ impl<T: Resource + DeserializeOwned> Feed<T> {
 
     fn resume(&self, outage: &mut Outage) {
         outage.end(&self.api.endpoint);
-        let current = Progress { is_synced: true, failure: None };
-        self.health.send_modify(|health| health.0[self.home as usize] = current);
+        self.health.send_modify(|health| health.resume(self.home));
     }
 
     async fn follow_server(&self, outage: &mut Outage) -> Result<Infallible, Error> {
@@ -87,7 +92,7 @@ impl<T: Resource + DeserializeOwned> Feed<T> {
         loop {
             let event = watch.next().await?;
             if event.deleted {
-                self.store.witness_deletion(|| self.decode(&event.object));
+                self.store.witness_deletion(|| self.decode(&event.object).map(Arc::new));
             }
             // The echo of our own write is not worth decoding.
             self.store.observe(&event.key, &event.resource_version, || {

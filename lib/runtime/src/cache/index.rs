@@ -6,7 +6,7 @@ use dashmap::DashMap;
 use kube::Resource;
 use towline_schema::meta::{Meta, ObjectKey};
 
-use super::store::{Store, key_of};
+use super::{objects::key_of, store::Store};
 
 /// The objects of a [`Cache`](super::Cache), filed under terms of type `K`.
 pub struct Index<K, T> {

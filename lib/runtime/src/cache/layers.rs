@@ -1,11 +1,11 @@
-//! One view of a kind that has two homes. Each counts its own versions, so each has its own copy.
+//! One list of a kind that has two homes. Each counts its own versions, so each has its own copy.
 
 use std::sync::Arc;
 
 use kube::Resource;
 use towline_schema::meta::Meta;
 
-use super::store::Store;
+use super::{objects::borrowed, store::Store};
 use crate::store::is_stored;
 
 pub(super) struct Layers<T> {
@@ -15,14 +15,14 @@ pub(super) struct Layers<T> {
 }
 
 impl<T: Resource + Send + Sync + 'static> Layers<T> {
-    /// Empty layers, whose objects `view` shows from now on.
-    pub(super) fn under(view: &Arc<Store<T>>) -> Arc<Self> {
+    /// Empty layers, whose objects `merged` shows from now on.
+    pub(super) fn under(merged: &Arc<Store<T>>) -> Arc<Self> {
         let layers = Arc::new(Self { served: Arc::default(), stored: Arc::default() });
         for layer in [&layers.served, &layers.stored] {
-            let (layers, view) = (Arc::downgrade(&layers), Arc::clone(view));
+            let (layers, merged) = (Arc::downgrade(&layers), Arc::clone(merged));
             layer.subscribe(Box::new(move |old, new| {
                 if let Some((key, layers)) = new.or(old).map(Meta::key).zip(layers.upgrade()) {
-                    view.mirror(&key, || {
+                    merged.mirror(borrowed(&key), || {
                         layers.stored.get(&key).or_else(|| layers.served.get(&key))
                     });
                 }
@@ -49,9 +49,10 @@ mod tests {
     #[test]
     fn an_object_that_moves_is_never_missing() {
         const STORED: u64 = LOWEST_VERSION + 1;
-        let (view, heard) = (Arc::<Store<ConfigMap>>::default(), Arc::new(Mutex::new(Vec::new())));
-        let (layers, log) = (Layers::under(&view), Arc::clone(&heard));
-        view.subscribe(Box::new(move |_, new| {
+        let (merged, heard) =
+            (Arc::<Store<ConfigMap>>::default(), Arc::new(Mutex::new(Vec::new())));
+        let (layers, log) = (Layers::under(&merged), Arc::clone(&heard));
+        merged.subscribe(Box::new(move |_, new| {
             log.lock().push(new.and_then(|it| it.metadata.resource_version.clone()));
         }));
         let write = |version: u64| {

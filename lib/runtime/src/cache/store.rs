@@ -2,18 +2,19 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use dashmap::DashMap;
 use kube::Resource;
 use parking_lot::Mutex;
 use towline_schema::meta::{Meta, ObjectKey};
 
+use super::objects::{Key, Objects, borrowed, key_of};
+
 pub(super) type Handler<T> = Box<dyn Fn(Option<&T>, Option<&T>) + Send>;
 /// As a [`Handler`], but it may keep the objects.
 pub(super) type Filer<T> = Handler<Arc<T>>;
-pub(super) type Witness<T> = Box<dyn Fn(&T) + Send>;
+pub(super) type Witness<T> = Box<dyn Fn(&Arc<T>) + Send>;
 
 pub(super) struct Store<T> {
-    objects: DashMap<ObjectKey, Arc<T>>,
+    objects: Objects<T>,
     /// Held for each change, so that handlers see changes one at a time and in order.
     writer: Mutex<Writer<T>>,
 }
@@ -37,7 +38,7 @@ impl<T> Default for Store<T> {
             watched: 0,
             recorded: None,
         };
-        Self { objects: DashMap::new(), writer: Mutex::new(writer) }
+        Self { objects: Objects::default(), writer: Mutex::new(writer) }
     }
 }
 
@@ -50,11 +51,6 @@ fn version_of(object: &impl Resource) -> u64 {
     number(object.meta().resource_version.as_deref().unwrap_or_default())
 }
 
-/// An object's key, without a copy.
-pub(super) fn key_of(object: &impl Resource) -> (&str, &str) {
-    (object.meta().namespace.as_deref().unwrap_or_default(), object.name())
-}
-
 fn slim<T: Resource>(mut object: T) -> Arc<T> {
     let metadata = object.meta_mut();
     metadata.managed_fields = None;
@@ -65,11 +61,11 @@ fn slim<T: Resource>(mut object: T) -> Arc<T> {
 
 impl<T: Resource> Store<T> {
     pub(super) fn get(&self, key: &ObjectKey) -> Option<Arc<T>> {
-        self.objects.get(key).map(|entry| Arc::clone(&entry))
+        self.objects.get(borrowed(key))
     }
 
     pub(super) fn all(&self) -> Vec<Arc<T>> {
-        self.objects.iter().map(|entry| Arc::clone(&entry)).collect()
+        self.objects.all()
     }
 
     pub(super) fn subscribe(&self, handler: Handler<T>) {
@@ -97,7 +93,7 @@ impl<T: Resource> Store<T> {
         self.writer.lock().witnesses.push(witness);
     }
 
-    pub(super) fn witness_deletion(&self, last_state: impl FnOnce() -> Option<T>) {
+    pub(super) fn witness_deletion(&self, last_state: impl FnOnce() -> Option<Arc<T>>) {
         let writer = self.writer.lock();
         if !writer.witnesses.is_empty()
             && let Some(object) = last_state()
@@ -114,7 +110,7 @@ impl<T: Resource> Store<T> {
             if let Some(recorded) = &mut writer.recorded {
                 recorded.insert(key.clone());
             }
-            self.set(&writer, &key, Some(&object));
+            self.set(&writer, borrowed(&key), Some(&object));
         }
         object
     }
@@ -129,15 +125,15 @@ impl<T: Resource> Store<T> {
         let mut writer = self.writer.lock();
         writer.watched = number(version);
         if writer.watched > self.version(key) || writer.watched == 0 {
-            self.set(&writer, key, object().map(slim).as_ref());
+            self.set(&writer, borrowed(key), object().map(slim).as_ref());
         }
     }
 
     /// Shows what `object` gives, which another store has taken in by these rules.
-    pub(super) fn mirror(&self, key: &ObjectKey, object: impl FnOnce() -> Option<Arc<T>>) {
+    pub(super) fn mirror(&self, key: Key<'_>, object: impl FnOnce() -> Option<Arc<T>>) {
         let writer = self.writer.lock();
         let object = object();
-        if object.as_ref().map(Arc::as_ptr) != self.get(key).as_ref().map(Arc::as_ptr) {
+        if object.as_ref().map(Arc::as_ptr) != self.objects.get(key).as_ref().map(Arc::as_ptr) {
             self.set(&writer, key, object.as_ref());
         }
     }
@@ -150,13 +146,13 @@ impl<T: Resource> Store<T> {
     }
 
     fn version(&self, key: &ObjectKey) -> u64 {
-        self.objects.get(key).map_or(0, |object| version_of(&**object))
+        self.get(key).map_or(0, |object| version_of(&*object))
     }
 
-    fn set(&self, writer: &Writer<T>, key: &ObjectKey, new: Option<&Arc<T>>) {
+    fn set(&self, writer: &Writer<T>, key: Key<'_>, new: Option<&Arc<T>>) {
         let old = match new {
-            Some(new) => self.objects.insert(key.clone(), Arc::clone(new)),
-            None => self.objects.remove(key).map(|(_, old)| old),
+            Some(new) => self.objects.insert(new),
+            None => self.objects.remove(key),
         };
         if old.is_some() || new.is_some() {
             writer.indexes.iter().for_each(|filer| filer(old.as_ref(), new));
@@ -182,7 +178,7 @@ impl<T: Resource> Relist<'_, T> {
         let unchanged =
             self.store.get(&key).is_some_and(|cached| identity(&cached) == identity(&object));
         if !unchanged && !self.is_newer(&writer, &key, list_version) {
-            self.store.set(&writer, &key, Some(&slim(object)));
+            self.store.set(&writer, borrowed(&key), Some(&slim(object)));
         }
         self.listed.insert(key);
     }
@@ -190,11 +186,10 @@ impl<T: Resource> Relist<'_, T> {
     /// Only a complete list removes anything.
     pub(super) fn finish(self, list_version: &str) {
         let mut writer = self.store.writer.lock();
-        let keys = self.store.objects.iter().map(|entry| entry.key().clone());
-        let unlisted: Vec<_> = keys.filter(|key| !self.listed.contains(key)).collect();
-        for key in unlisted {
+        let keys = self.store.all().into_iter().map(|object| object.key());
+        for key in keys.filter(|key| !self.listed.contains(key)) {
             if !self.is_newer(&writer, &key, list_version) {
-                self.store.set(&writer, &key, None);
+                self.store.set(&writer, borrowed(&key), None);
             }
         }
         writer.watched = number(list_version);
