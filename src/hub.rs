@@ -1,7 +1,4 @@
 //! `towline hub`: every controller of the hub, in one process.
-//!
-//! The watches of the large kinds run on every core. Delivery has a thread to itself, and the other
-//! controllers share the main one. Each of these two threads has its own view of the caches.
 
 mod dashboard;
 mod dry_run;
@@ -10,6 +7,7 @@ mod fleet;
 mod grpc;
 mod sets;
 mod store;
+mod threads;
 mod upstream;
 mod webhooks;
 
@@ -20,17 +18,15 @@ use futures::{
     future::{OptionFuture, join3, join4},
 };
 use towline_clusters::Heartbeats;
-use towline_propagation::{Caches, Options};
+use towline_propagation::Caches;
 use towline_pushes::Receiver;
 use towline_runtime::{
-    Api, Cache, Client, Scope, Shutdown, all_cores, on_own_thread, own_namespace, probes,
-    shutdown_on_signal,
+    Api, Cache, Client, Scope, Shutdown, own_namespace, probes, shutdown_on_signal,
 };
 use towline_schema::{meta::ObjectKey, pull::wire::HUB_LEASE};
 use towline_status_aggregator::{Aggregator, Board, Dashboard, Position, Sources};
-use towline_switch::Switch;
 
-use self::store::WorkStore;
+use self::{store::WorkStore, threads::Threads};
 use crate::flags::Renewal;
 
 pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
@@ -48,10 +44,9 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
 
     let store = shutdown.run_until_cancelled(WorkStore::add_to(&client, &namespace, &args)).await;
     let Some(store) = store.transpose()? else { return Ok(()) };
-    // A standby fills its caches too, so that it can take over at once.
-    let watched = watch_on_all_cores(client.clone()).await?;
+    let threads = Threads::start(&client).await?;
+    let Threads { watched, caches, .. } = &threads;
     let gateway = args.grpc.serve(&client, &namespace, &watched.works).await?;
-    let caches = watched.view(&client);
     let Caches { applications, works, clusters, .. } = caches.clone();
     let all_sets = Cache::start(Api::new(&client), Scope::all());
     let mut sources = Sources::new(&client, applications, works, clusters);
@@ -78,8 +73,7 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let pushes =
         receiver.as_ref().map(|it| it.run(&client, &caches.applications, &all_sets, &shutdown));
     let notify = notifier.as_ref().map(|it| it.run(&client, &namespace, &board, &shutdown));
-    let controllers =
-        control(&args, &client, &namespace, [&watched, &caches], &board, &position, &shutdown);
+    let controllers = control(&args, &client, &namespace, &threads, &board, &position, &shutdown);
     let answer = shutdown.run_until_cancelled(Box::pin(dashboard.desk().run(access)));
     let answer_for_store = shutdown.run_until_cancelled(Box::pin(store.answer_commands(access)));
     let controllers =
@@ -91,7 +85,7 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let controllers = upstream::in_its_absence(&client, &shutdown, Box::pin(controllers));
     let lead = async {
         if args.dry_run {
-            let preview = dry_run::run(&client, &namespace, &caches, args.propagation(), args.once);
+            let preview = dry_run::run(&client, &namespace, caches, args.propagation(), args.once);
             return shutdown.run_until_cancelled(preview).await.unwrap_or(Ok(()));
         }
         Box::pin(args.election.lead(&client, &[], lease, Renewal::Apart, &shutdown, controllers))
@@ -99,37 +93,14 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     };
     let lead = lead.inspect(|_| shutdown.cancel());
     let record = history.run(&board, &position, &shutdown);
-    let (tend, pushes) = (store.tend(&board, &shutdown), OptionFuture::from(pushes));
+    let (tend, pushes) = (store.tend(watched, &board, &shutdown), OptionFuture::from(pushes));
     tokio::select! {
         biased;
-        error = store.blindness(&caches) => Err(error),
+        error = store.blindness(caches) => Err(error),
         (result, ..) = join4(lead, record, Box::pin(tend), Box::pin(pushes)) => result,
         _ = join3(serve, dashboard.follow(), Box::pin(gateway)) => bail!("stopped listening"),
         () = client.moved() => bail!("the kubeconfig now names another server; exiting, so that a restart can follow it"),
     }
-}
-
-async fn watch_on_all_cores(client: Client) -> anyhow::Result<Caches> {
-    let start = async move { Ok(Caches::start(&client.with_own_connections().await?)) };
-    all_cores().spawn(start).await?
-}
-
-/// All passes of delivery share this one thread, so that the collision check and the brake each see
-/// what every earlier pass has decided.
-async fn deliver(
-    client: Client,
-    watched: Caches,
-    switch: Switch,
-    options: Options,
-    shutdown: Shutdown,
-) -> anyhow::Result<()> {
-    let job = async move || {
-        let client = client.with_own_connections().await?;
-        towline_propagation::run(&client, &watched.view(&client), &switch, options, &shutdown)
-            .await;
-        Ok(())
-    };
-    on_own_thread("delivery", job).await?
 }
 
 /// What only the leader does.
@@ -137,14 +108,15 @@ async fn control(
     args: &HubArgs,
     client: &Client,
     namespace: &str,
-    [watched, caches]: [&Caches; 2],
+    threads: &Threads,
     board: &Board,
     position: &Position,
     shutdown: &Shutdown,
 ) -> anyhow::Result<()> {
-    let Some(switch) = shutdown.run_until_cancelled(Switch::start(client, namespace)).await else {
+    let Some(switch) = shutdown.run_until_cancelled(threads.start_switch(namespace)).await else {
         return Ok(());
     };
+    let (switch, caches) = (switch?, &threads.caches);
     let aggregator = Aggregator::new(client, board, &switch);
     let heartbeats = Heartbeats::new(caches.clusters.clone(), board.sources().heartbeats.clone());
     let state_dir = args.state_dir.as_deref();
@@ -159,12 +131,5 @@ async fn control(
         );
         Ok(())
     };
-    let delivery = deliver(
-        client.clone(),
-        watched.clone(),
-        switch.clone(),
-        args.propagation(),
-        shutdown.clone(),
-    );
-    tokio::try_join!(delivery, others).map(drop)
+    tokio::try_join!(threads.deliver(&switch, args.propagation(), shutdown), others).map(drop)
 }

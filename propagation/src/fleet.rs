@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::core::PartialObjectMeta;
-use towline_runtime::{Api, Cache, Client, Error, Index, Scope};
+use towline_runtime::{Api, Cache, Client, Error, Index, Scope, Viewer};
 use towline_schema::{
     argo::{self, AppProject, Application},
     cluster::{ManagedCluster, PlacementDecision},
@@ -56,13 +56,14 @@ impl Caches {
 
     /// A [view](Cache::view) of each kind, for the controllers of this thread.
     pub fn view(&self, client: &Client) -> Self {
+        let viewer = Viewer::start();
         Self {
-            applications: self.applications.view(client),
-            works: self.works.view(client),
-            clusters: self.clusters.view(client),
-            projects: self.projects.view(client),
-            decisions: self.decisions.view(client),
-            argo_deployments: self.argo_deployments.view(client),
+            applications: self.applications.view(&viewer, client),
+            works: self.works.view(&viewer, client),
+            clusters: self.clusters.view(&viewer, client),
+            projects: self.projects.view(&viewer, client),
+            decisions: self.decisions.view(&viewer, client),
+            argo_deployments: self.argo_deployments.view(&viewer, client),
         }
     }
 

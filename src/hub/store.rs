@@ -10,7 +10,7 @@ use towline_schema::{
     cluster::HOME_LABEL,
     work::{ManifestWork, StoreNote},
 };
-use towline_status_aggregator::{Access, Board, History, Retention, Sources};
+use towline_status_aggregator::{Access, Board, History, Retention};
 use towline_work_store::Steward;
 
 use super::HubArgs;
@@ -57,12 +57,12 @@ impl WorkStore {
         }
     }
 
-    /// What every replica does, until shutdown.
-    pub(super) async fn tend(&self, board: &Board, shutdown: &Shutdown) {
+    /// What every replica does, until shutdown. `watched` must be no view: delivery could know of a
+    /// new cluster before that does, and its works would then go to the wrong store.
+    pub(super) async fn tend(&self, watched: &Caches, board: &Board, shutdown: &Shutdown) {
         if let Self::Database(steward) = self {
-            let Sources { clusters, works, .. } = board.sources();
             tokio::join!(
-                steward.run(clusters, works, shutdown),
+                steward.run(&watched.clusters, &watched.works, shutdown),
                 shutdown.run_until_cancelled(board.complete())
             );
         }

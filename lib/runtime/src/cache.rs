@@ -14,12 +14,12 @@ use kube::Resource;
 use serde::de::DeserializeOwned;
 use tokio::{sync::watch, task::JoinSet};
 use towline_schema::meta::ObjectKey;
+pub use view::Viewer;
 
 use self::{
     feed::{Feed, Health, Home},
     layers::Layers,
     store::Store,
-    view::View,
 };
 use crate::{Api, Client, Error, Scope};
 
@@ -41,7 +41,7 @@ enum Origin<T> {
     /// From the two homes of its kind.
     Layers(Arc<Layers<T>>),
     /// From another cache.
-    View(Cache<T>, Arc<View<T>>),
+    View(Cache<T>, Viewer),
 }
 
 impl<T> Clone for Cache<T> {
@@ -77,21 +77,20 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
         Self { api, store, origin, health: health_reader, _watcher: Arc::new(watcher) }
     }
 
-    /// The same objects for the controllers of this thread, which reach the server through `client`.
+    /// The same objects for the controllers of one thread, which reach the server through `client`.
     ///
-    /// A view has indexes and subscribers of its own, and changes only on the thread that has made
-    /// it. So it stands still between two awaits there, whatever other threads record.
-    pub fn view(&self, client: &Client) -> Self {
+    /// A view has indexes and subscribers of its own, and changes only on the thread of `viewer`.
+    /// So it stands still between two awaits there, whatever other threads record.
+    pub fn view(&self, viewer: &Viewer, client: &Client) -> Self {
         let mut source = self.health.clone();
         // Read first, or a list could count as complete that the view has only a part of.
         let (health, health_reader) = watch::channel(source.borrow_and_update().clone());
-        let view = Arc::new(View::of(&self.store, self.watched()));
         Self {
             api: self.api.through(client),
-            store: Arc::clone(&view.shown),
+            store: viewer.show(&self.store, self.watched()),
+            origin: Arc::new(Origin::View(self.clone(), viewer.clone())),
             health: health_reader,
-            _watcher: Arc::new(JoinSet::from_iter([Arc::clone(&view).follow(source, health)])),
-            origin: Arc::new(Origin::View(self.clone(), view)),
+            _watcher: Arc::new(JoinSet::from_iter([viewer.clone().pass_on(source, health)])),
         }
     }
 
@@ -116,9 +115,9 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
         match &*self.origin {
             Origin::Server => self.store.record(object),
             Origin::Layers(layers) => layers.of(&object).record(object),
-            Origin::View(source, view) => {
+            Origin::View(source, viewer) => {
                 let object = source.record(object);
-                view.catch_up();
+                viewer.catch_up();
                 object
             }
         }

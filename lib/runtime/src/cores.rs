@@ -4,7 +4,7 @@ use std::{future::pending, sync::LazyLock, thread, time::Duration};
 
 use tokio::{
     runtime::{Builder, Handle, Runtime},
-    sync::oneshot,
+    task::JoinSet,
     time::{sleep, timeout},
 };
 
@@ -27,7 +27,7 @@ pub fn all_cores() -> &'static Handle {
     RUNTIME.handle()
 }
 
-/// Why the job of [`on_own_thread`] has no result.
+/// Why the job of an [`OwnThread`] has no result.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ThreadError {
@@ -44,29 +44,35 @@ pub enum ThreadError {
     Stuck(&'static str),
 }
 
-/// Runs `job`, and the tasks that it spawns, on a new thread. Dropping the future drops the job.
-pub async fn on_own_thread<T: Send + 'static>(
+/// A thread with a runtime to itself. It lasts as long as the process, because its jobs may leave
+/// connections in a shared pool, which work only while it runs.
+pub struct OwnThread {
     name: &'static str,
-    job: impl AsyncFnOnce() -> T + Send + 'static,
-) -> Result<T, ThreadError> {
-    let refused = |cause| ThreadError::Refused(name, cause);
-    let runtime = Builder::new_current_thread().enable_all().build().map_err(refused)?;
-    let (handle, (mut result, outcome)) = (runtime.handle().clone(), oneshot::channel());
-    let run = move || {
-        runtime.block_on(async {
-            tokio::select! {
-                biased;
-                () = result.closed() => {}
-                done = Box::pin(job()) => drop(result.send(done)),
-            }
-            // The job may have left connections in a shared pool, which work only while this runs.
-            pending::<()>().await;
-        });
-    };
-    thread::Builder::new().name(name.into()).spawn(run).map_err(refused)?;
-    tokio::select! {
-        outcome = outcome => outcome.map_err(|_| ThreadError::Panicked(name)),
-        () = stuck(&handle) => Err(ThreadError::Stuck(name)),
+    runtime: Handle,
+}
+
+impl OwnThread {
+    /// Starts the thread.
+    pub fn start(name: &'static str) -> Result<Self, ThreadError> {
+        let refused = |cause| ThreadError::Refused(name, cause);
+        let runtime = Builder::new_current_thread().enable_all().build().map_err(refused)?;
+        let started = Self { name, runtime: runtime.handle().clone() };
+        let run = move || runtime.block_on(pending::<()>());
+        thread::Builder::new().name(name.into()).spawn(run).map_err(refused)?;
+        Ok(started)
+    }
+
+    /// Runs `job`, and the tasks that it spawns, on the thread. Dropping the future drops the job.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        job: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, ThreadError> {
+        let mut running = JoinSet::new();
+        running.spawn_on(job, &self.runtime);
+        tokio::select! {
+            Some(outcome) = running.join_next() => outcome.map_err(|_| ThreadError::Panicked(self.name)),
+            () = stuck(&self.runtime) => Err(ThreadError::Stuck(self.name)),
+        }
     }
 }
 
@@ -81,7 +87,8 @@ pub(crate) async fn stuck(runtime: &Handle) {
 mod tests {
     use std::sync::mpsc;
 
-    use tokio::time::Instant;
+    use futures::FutureExt;
+    use tokio::{sync::oneshot, time::Instant};
 
     use super::*;
 
@@ -97,32 +104,28 @@ mod tests {
 
     #[tokio::test]
     async fn a_job_gives_its_result_or_tells_of_its_panic() {
-        let name = on_own_thread("job", async || thread::current().name().map(str::to_owned));
+        let own = OwnThread::start("job").unwrap();
+        let name = own.run(async { thread::current().name().map(str::to_owned) });
         assert_eq!(name.await.unwrap().as_deref(), Some("job"));
-        let panicked = on_own_thread::<()>("job", async || panic!("on purpose")).await;
+        let panicked = own.run::<()>(async { panic!("on purpose") }).await;
         assert!(matches!(panicked, Err(ThreadError::Panicked("job"))));
     }
 
     #[tokio::test]
     async fn a_job_ends_when_nobody_waits_for_it() {
-        let ((began, has_begun), (alive, is_alive)) =
-            (oneshot::channel(), oneshot::channel::<()>());
-        let job = on_own_thread("job", async || {
+        let (own, (alive, is_alive)) = (OwnThread::start("job").unwrap(), oneshot::channel::<()>());
+        let job = own.run(async move {
             let _alive = alive;
-            began.send(()).unwrap();
             pending::<()>().await;
         });
-        tokio::select! {
-            _ = job => unreachable!("the job never ends by itself"),
-            outcome = has_begun => outcome.unwrap(),
-        }
+        assert!(job.now_or_never().is_none());
         assert!(is_alive.await.is_err());
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_job_that_blocks_its_thread_is_stuck() {
-        let (_unblock, blocked) = mpsc::channel::<()>();
-        let outcome = on_own_thread("job", async move || blocked.recv()).await;
+        let (own, (_unblock, blocked)) = (OwnThread::start("job").unwrap(), mpsc::channel::<()>());
+        let outcome = own.run(async move { blocked.recv() }).await;
         assert!(matches!(outcome, Err(ThreadError::Stuck("job"))));
     }
 }

@@ -38,9 +38,9 @@ pub mod store;
 mod watch;
 
 pub use api::{Api, Endpoint, Preconditions, Propagation, Scope};
-pub use cache::{Cache, Index};
+pub use cache::{Cache, Index, Viewer};
 pub use client::{Client, ClientOptions, ConfigError, RateLimit, Throttle, dial, own_namespace};
-pub use cores::{ThreadError, all_cores, on_own_thread};
+pub use cores::{OwnThread, ThreadError, all_cores};
 pub use counterpart::Lookout;
 pub use dispatchers::DispatcherWatch;
 pub use error::{Error, Failure, root_cause};

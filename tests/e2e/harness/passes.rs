@@ -29,12 +29,14 @@ pub(super) fn wait_until_idle(user: &str, queues: &[&str]) {
             && !sample.ends_with(" 0")
     };
     for (_, name) in controllers.iter().filter(|(owner, _)| owner == user) {
-        eventually(&format!("{name} has finished its passes"), || {
+        let sample = || {
             // A process that the test has killed has no passes, and OCM's agent tells of none.
             let (_, metrics) =
                 address(name).and_then(|address| http_get(address, "/metrics")).unwrap_or_default();
             metrics.lines().find(is_busy).map_or(Ok(()), |sample| Err(sample.to_owned()))
-        });
+        };
+        // A key that another thread takes up counts as neither waiting nor running for an instant.
+        eventually(&format!("{name} has finished its passes"), || sample().and_then(|()| sample()));
     }
 }
 
