@@ -74,6 +74,8 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
         receiver.as_ref().map(|it| it.run(&client, &caches.applications, &all_sets, &shutdown));
     let notify = notifier.as_ref().map(|it| it.run(&client, &namespace, &board, &shutdown));
     let controllers = control(&args, &client, &namespace, &threads, &board, &position, &shutdown);
+    // If they fail, the rest must end too, or this leader would keep its lease and do nothing.
+    let controllers = controllers.inspect(|_| shutdown.cancel());
     let answer = shutdown.run_until_cancelled(Box::pin(dashboard.desk().run(access)));
     let answer_for_store = shutdown.run_until_cancelled(Box::pin(store.answer_commands(access)));
     let controllers =
