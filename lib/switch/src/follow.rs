@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Resource;
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
 use tokio::{
+    runtime::Handle,
     sync::{Mutex, Notify, watch},
     task::JoinSet,
     time::{Instant, timeout},
@@ -32,6 +33,8 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Switch {
     reader: Arc<Reader>,
+    /// Every read runs here. Callers queue up behind one, so it must not wait for a busy caller.
+    runtime: Handle,
     _follower: Arc<JoinSet<()>>,
 }
 
@@ -52,7 +55,7 @@ impl Switch {
         reader.read_since(Instant::now()).await;
         let mut follower = JoinSet::new();
         follower.spawn(Arc::clone(&reader).follow());
-        Self { reader, _follower: Arc::new(follower) }
+        Self { reader, runtime: Handle::current(), _follower: Arc::new(follower) }
     }
 
     /// The hub's namespace, which holds the switch.
@@ -83,7 +86,9 @@ impl Switch {
     /// The position by a live read that began no earlier than `event`. Call it before a pass
     /// writes, with the time of the event that caused the pass: a backlog then shares one read.
     pub async fn read_all_since(&self, event: Instant) -> States {
-        self.reader.read_since(event).await
+        let reader = Arc::clone(&self.reader);
+        let read = self.runtime.spawn(async move { reader.read_since(event).await }).await;
+        read.unwrap_or_else(|error| States::both(State::Doubt(Doubt::new(error.to_string()))))
     }
 
     /// [`Self::read_all_since`], for labelled Applications.

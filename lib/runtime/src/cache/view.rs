@@ -18,7 +18,7 @@ type Change = Box<dyn FnOnce() + Send>;
 type Inbox = Mutex<mpsc::UnboundedReceiver<Change>>;
 
 /// Keeps the [views](super::Cache::view) of the thread that has made it. They all change in one
-/// order, so whoever sees a write of another thread also sees what that has written before.
+/// order, so whoever sees an answer that another thread has recorded also sees its earlier ones.
 #[derive(Clone)]
 pub struct Viewer {
     /// It has no bound, because a busy thread must not hold up the watches that others read too.
