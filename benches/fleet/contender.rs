@@ -20,6 +20,10 @@ use crate::{
 const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 /// Upstream's hub elects no leader in the race either.
 const NO_ELECTION: &[&str] = &["--disable-leader-election"];
+const AGENT: &str = "work";
+const PROPAGATION: &str = "propagation";
+const AGGREGATION: &str = "multiclusterstatusaggregation";
+pub(crate) const UPSTREAM_PROGRAMS: [&str; 3] = [AGENT, PROPAGATION, AGGREGATION];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Contender {
@@ -72,7 +76,7 @@ impl Contender {
                 }
                 (vec![hub], setup.towline.clone())
             }
-            _ => (self.upstream_hub(upstream, fleet)?, upstream.join("work")),
+            _ => (self.upstream_hub(upstream, fleet)?, upstream.join(AGENT)),
         };
         let agents = fleet.spokes.iter().map(|spoke| {
             let name = format!("agent-{}", spoke.name());
@@ -82,9 +86,8 @@ impl Contender {
     }
 
     fn upstream_hub(self, dir: &Path, fleet: &Fleet) -> anyhow::Result<Vec<Process>> {
-        let mut propagation = command(&dir.join("propagation"), fleet, &fleet.hub)?;
-        let mut aggregation =
-            command(&dir.join("multiclusterstatusaggregation"), fleet, &fleet.hub)?;
+        let mut propagation = command(&dir.join(PROPAGATION), fleet, &fleet.hub)?;
+        let mut aggregation = command(&dir.join(AGGREGATION), fleet, &fleet.hub)?;
         aggregation.arg("--appset-resource-dir").arg(fleet.sandbox.dir().join("absent"));
         if self != Self::Upstream {
             propagation.arg("--max-concurrent-reconciles=10");

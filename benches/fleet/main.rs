@@ -71,6 +71,7 @@ async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let programs = Programs::find_or_install(drop).await?;
     let setup = Setup { programs, crds: args.crds, towline: args.towline.canonicalize()? };
+    usage::evict(&setup.towline)?;
     let results = match args.benchmark {
         Some(Benchmark::Scale(args)) => Box::pin(scale::run(&setup, &args)).await?,
         Some(Benchmark::GrpcFleet(args)) => Box::pin(grpc_fleet::run(&setup, &args)).await?,

@@ -20,7 +20,7 @@ use towline_schema::{
 
 use crate::{
     Setup,
-    contender::{Contender, Running},
+    contender::{Contender, Running, UPSTREAM_PROGRAMS},
     fleet::{CLIENTS, Fleet, Sightings, count, follow, in_parallel},
     floor::Floor,
     objects::{App, NAMESPACE},
@@ -73,6 +73,9 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
         args.only.iter().all(can_run),
         "racing upstream needs its programs; name their directory with --upstream"
     );
+    for program in args.upstream.iter().flat_map(|dir| UPSTREAM_PROGRAMS.map(|it| dir.join(it))) {
+        usage::evict(&program)?;
+    }
     let is_chosen = |contender: &Contender| args.only.is_empty() || args.only.contains(contender);
     let chosen = Contender::value_variants().iter().copied().filter(can_run).filter(is_chosen);
     let mut all: Vec<_> = chosen.map(|contender| (contender, Vec::new())).collect();

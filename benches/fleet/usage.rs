@@ -1,8 +1,9 @@
 //! What processes have used, read from Linux's `/proc`.
 
-use std::{fs, ops::Range};
+use std::{fs, ops::Range, path::Path};
 
 use anyhow::Context;
+use rustix::fs::{Advice, fadvise};
 use towline_sandbox::Process;
 
 /// The unit of the times in `/proc`, on every architecture that Kubernetes runs on.
@@ -29,6 +30,15 @@ pub(crate) fn cpu_seconds_with_children(id: u32) -> anyhow::Result<f64> {
     let children = all.filter(|&it| stat(it, PARENT).ok() == Some(id.into()));
     let running: f64 = children.filter_map(|child| stat(child, OWN_TIMES).ok()).sum();
     Ok((running + stat(id, OWN_AND_ENDED_CHILDRENS_TIMES)?) / TICKS_PER_SECOND)
+}
+
+/// Drops a program from the page cache, so that it starts from the disk. Linux may keep a file that
+/// was just written in large pieces, and maps each whole. That adds megabytes to the same program.
+pub(crate) fn evict(program: &Path) -> anyhow::Result<()> {
+    let file =
+        fs::File::open(program).with_context(|| format!("cannot open {}", program.display()))?;
+    file.sync_all()?;
+    Ok(fadvise(&file, 0, None, Advice::DontNeed)?)
 }
 
 /// The most memory that it has had resident, its own code included.

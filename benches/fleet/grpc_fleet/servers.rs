@@ -71,7 +71,7 @@ impl<'a> Servers<'a> {
         bail!("the hub ended ({status}):\n{}", self.hub_log_tail())
     }
 
-    /// The controllers' thread answers these probes, so a slow one shows a stall.
+    /// The hub's main thread answers these probes, so a slow one shows a stall.
     pub(super) async fn probe(&self) -> Infallible {
         loop {
             let asked = Instant::now();
