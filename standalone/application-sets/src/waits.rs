@@ -17,12 +17,14 @@ pub(crate) async fn tell_each(
         if let Some(what) = awaited {
             tell(what).await;
         }
-        let mut change = Ok(waits.changed().await);
-        while let Ok(outcome) = change {
-            if outcome.is_err() {
+        if waits.changed().await.is_err() {
+            return;
+        }
+        // Go on only once a wait has stayed the same for long.
+        while let Ok(change) = timeout(LONG, waits.changed()).await {
+            if change.is_err() {
                 return;
             }
-            change = timeout(LONG, waits.changed()).await;
         }
     }
 }
