@@ -7,6 +7,7 @@ mod join;
 mod leave;
 mod mirrors;
 mod renew;
+mod rights;
 mod token;
 
 use std::{fmt, io, path::PathBuf, str::FromStr};
@@ -64,6 +65,12 @@ pub enum Error {
          RoleBinding or ClusterRoleBinding that allows this"
     )]
     NotRevoked(String),
+    /// The agent can still write Applications after the binding for mirrors was deleted.
+    #[error(
+        "{0} may still create Applications, and the hub would deliver them; find and delete the \
+         other RoleBinding or ClusterRoleBinding that allows this"
+    )]
+    StillMirrors(String),
     /// The place of the agent's kubeconfig holds another hub's, or none.
     #[error("{0} does not hold this hub's kubeconfig; check --hub-kubeconfig-secret")]
     Misplaced(String),

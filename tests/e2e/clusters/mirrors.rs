@@ -168,11 +168,26 @@ fn an_agent_writes_only_its_own_mirrors() {
 
     let manifests = t.hub.towline(["cluster", "add", &site.name]).run().success();
     assert!(manifests.contains("--mirror-applications"), "the flag lasts");
+    let kubectl_there = |line: &str| {
+        kubectl(
+            &t.hub.kubeconfig_for(&User::admin("admin")),
+            &format!("{line} -n {}", west.site.name),
+            "",
+        )
+        .success()
+    };
+    let account = format!("{}:towline-agent", west.site.name);
+    kubectl_there(&format!(
+        "create rolebinding extra --clusterrole=cluster-admin --serviceaccount={account}"
+    ));
+    let refusal = west.add(&["--mirror-applications=false"]).failure();
+    assert!(refusal.contains("may still create Applications"), "{refusal}");
+    let manifests = t.hub.towline(["cluster", "add", &west.site.name]).run().success();
+    assert!(manifests.contains("--mirror-applications"), "its namespace is still kept for mirrors");
+    kubectl_there("delete rolebinding extra");
     west.add(&["--mirror-applications=false"]).success();
     let line = format!("get applications -n {}", west.site.name);
-    eventually("the right is gone", || {
-        kubectl(&west.kubeconfig, &line, "").stderr.contains("Forbidden")
-    });
+    assert!(kubectl(&west.kubeconfig, &line, "").failure().contains("Forbidden"));
     east.remove(&["--yes"]).success();
     assert!(mirror.get().is_none() && web.get().is_some());
     drop(agent);

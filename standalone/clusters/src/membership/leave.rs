@@ -3,13 +3,11 @@
 use std::{collections::HashSet, time::Duration};
 
 use k8s_openapi::api::{
-    authorization::v1::SubjectAccessReview,
     coordination::v1::Lease,
     core::v1::ServiceAccount,
     rbac::v1::{Role, RoleBinding},
 };
 use kube::{Resource, core::PartialObjectMeta};
-use serde_json::json;
 use tokio::time::{Instant, sleep};
 use towline_runtime::{Api, Client, Preconditions, Scope};
 use towline_schema::{
@@ -25,10 +23,10 @@ use towline_schema::{
     },
 };
 
-use super::{ClusterName, Error, forbid_mirrors, is_registered_by_ocm};
+use super::{ClusterName, Error, forbid_mirrors, is_registered_by_ocm, rights::loses_right};
 use crate::works::{arm, disarm, remove_agents_finalizer};
 
-/// How long the hub's API servers may take to learn that a binding is gone.
+/// How long an agent may take to answer, where a removal can do without that.
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(250);
 
@@ -118,13 +116,15 @@ impl Member {
     pub async fn remove(&self) -> Result<(), Error> {
         self.disarm_all().await?;
         let account = self.name.account();
-        // First, so that the wait below covers it too, and the agent writes no mirror again.
+        // First, so that the agent loses this right even if another binding keeps the others.
         let mirroring = ObjectKey::new(self.name.as_str(), mirror::ROLE);
         delete::<RoleBinding>(&self.hub, &mirroring).await?;
         delete::<RoleBinding>(&self.hub, &account).await?;
         delete::<Role>(&self.hub, &account).await?;
         delete::<ServiceAccount>(&self.hub, &account).await?;
-        self.wait_until_refused().await?;
+        if !loses_right::<ManifestWork>(&self.hub, &self.name, "get").await? {
+            return Err(Error::NotRevoked(self.name.user()));
+        }
         forbid_mirrors(&self.hub, &self.name).await?;
         delete::<ManagedCluster>(&self.hub, &self.name.key()).await?;
         self.drain(Agent::IsGone).await?;
@@ -161,34 +161,6 @@ impl Member {
             }
             sleep(POLL).await;
         }
-    }
-
-    async fn wait_until_refused(&self) -> Result<(), Error> {
-        let namespace = self.name.as_str();
-        let question = json!({"spec": {
-            "user": self.name.user(),
-            "groups": [
-                "system:authenticated",
-                "system:serviceaccounts",
-                format!("system:serviceaccounts:{namespace}"),
-            ],
-            "resourceAttributes": {
-                "verb": "get",
-                "group": ManifestWork::group(&()),
-                "resource": ManifestWork::plural(&()),
-                "namespace": namespace,
-            },
-        }});
-        let (reviews, deadline) =
-            (Api::<SubjectAccessReview>::new(&self.hub), Instant::now() + PATIENCE);
-        while Instant::now() < deadline {
-            let review = reviews.create(&self.name.key(), &question).await?;
-            if review.status.is_some_and(|status| !status.allowed) {
-                return Ok(());
-            }
-            sleep(POLL).await;
-        }
-        Err(Error::NotRevoked(self.name.user()))
     }
 
     /// Deletes works until none is left, which also catches those that a lagging hub creates.

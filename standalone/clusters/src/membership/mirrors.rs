@@ -15,6 +15,7 @@ use super::{
     ClusterName, Error,
     join::{apply, binding},
     leave::delete,
+    rights::loses_right,
 };
 
 /// Whether the cluster's agent has been allowed to write mirrors.
@@ -64,6 +65,10 @@ pub async fn forbid_mirrors(hub: &Client, cluster: &ClusterName) -> Result<(), E
         return Ok(());
     }
     delete::<RoleBinding>(hub, &role).await?;
+    // What the agent wrote after the list below would be delivered once the label is gone.
+    if !loses_right::<Application>(hub, cluster, "create").await? {
+        return Err(Error::StillMirrors(cluster.user()));
+    }
     let api = Api::<Application>::new(hub);
     let (mirrors, others): (Vec<_>, Vec<_>) =
         applications(hub, cluster.as_str()).await?.into_iter().partition(is_mirror);
