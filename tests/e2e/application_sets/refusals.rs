@@ -19,7 +19,16 @@ fn a_bad_edit_is_named_and_changes_nothing() {
     );
     let password = json!({"secretName": "x", "key": "x"});
     let bitbucket = json!({"owner": "x", "user": "x", "appPasswordRef": password});
+    let metadata = json!({"namespace": t.namespace, "name": "roots"});
+    t.hub.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}));
+    let roots = json!({"configMapName": "roots", "key": "ca.crt"});
+    let gitlab = json!({"api": "https://127.0.0.1:1", "project": "shop/web", "caRef": roots});
     let cases = [
+        (
+            and(json!({"pullRequest": {"gitlab": gitlab}})),
+            generation,
+            "ConfigMap roots has no ca.crt",
+        ),
         (
             and(json!({"scmProvider": {"bitbucket": bitbucket}})),
             generation,
