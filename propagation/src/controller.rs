@@ -1,6 +1,7 @@
 //! The loop: observe, plan, confirm, execute.
 
 use std::{
+    cell::LazyCell,
     collections::{HashMap, HashSet},
     sync::{Arc, LazyLock},
     time::Duration,
@@ -48,26 +49,28 @@ pub async fn run(
     options: Options,
     shutdown: &Shutdown,
 ) {
-    let controller = Controller::new(client, caches, switch, options);
+    let controller = caches.works.together(|| Controller::new(client, caches, switch, options));
     if shutdown.run_until_cancelled(controller.prepare()).await.is_none() {
         return;
     }
     let Controller { agenda, courier, fleet, orders, .. } = &controller;
     // First, as another thread may move the switch while the caches are taken in.
     let mut positions = switch.subscribe_all();
-    orders.follow(caches, switch, agenda);
-    agenda.follow(caches);
+    caches.works.together(|| {
+        orders.follow(caches, switch, agenda);
+        agenda.follow(caches);
+    });
     let follow_switch = async {
         while positions.changed().await.is_ok() {
             orders.send_all().await;
-            agenda.add_everything(caches, Priority::Normal);
+            agenda.add(fleet.applications(), Priority::Normal);
         }
     };
     let catch_up = async {
         if !caches.works.is_synced() {
             caches.works.synced().await;
             orders.send_all().await;
-            agenda.add_everything(caches, Priority::Background);
+            agenda.add(fleet.applications(), Priority::Background);
         }
     };
     let follow_routes = fleet.routes.as_ref().map(|routes| routes.follow(caches, agenda));
@@ -145,8 +148,9 @@ impl Controller {
             courier.prepare(&self.fleet, &self.switch.states()).await;
         }
         let counted = self.brake_store.load().await;
-        let works = caches.works.all();
-        let existing: HashSet<_> = works.iter().map(|work| work.uid_str()).collect();
+        // Mostly nothing has been counted, and then no work needs to be read.
+        let uids = || caches.works.each().map(|work| work.uid_str().to_owned()).collect();
+        let existing: LazyCell<HashSet<_>, _> = LazyCell::new(uids);
         let may_exist = |work: &str| existing.contains(work) || !caches.works.is_synced();
         self.brake.lock().restore(counted, may_exist);
     }

@@ -12,7 +12,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::Instant};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 use towline_git::ProjectSecrets;
 use towline_runtime::{Api, Cache, Client, Error, Index, Next, Priority, Queue, Shutdown};
 use towline_schema::{
@@ -32,7 +35,7 @@ use crate::{
     execute,
     fleet::{Caches, Fleet},
     routes::Routes,
-    triggers::{Agenda, is_same_for_delivery},
+    triggers::{Agenda, gathering, is_same_for_delivery},
 };
 
 /// Says whether a project admits an Application, or else why not. The rules are those of whatever
@@ -105,9 +108,13 @@ impl Courier {
         let mut positions = switch.subscribe_all();
         let fan_out = async {
             loop {
-                for cluster in fleet.caches.clusters.all() {
+                let mut works = 0;
+                for cluster in fleet.caches.clusters.each() {
                     self.queue.add_after(cluster.name().into(), GATHER);
+                    works += self.works_by_cluster.count(cluster.name());
                 }
+                // Together, those passes read every work. News of this time shares the next round.
+                sleep(gathering(Duration::ZERO, works)).await;
                 tokio::select! {
                     () = news_for_all.notified() => {}
                     Ok(()) = positions.changed() => {}
@@ -123,30 +130,34 @@ impl Courier {
 
     /// Returns what tells of a change that may bear on any cluster.
     fn follow(&self, caches: &Caches) -> Arc<Notify> {
-        let queue = self.queue.clone();
+        let (queue, works) = (self.queue.clone(), self.works_by_cluster.clone());
+        let gather = move |cluster: &str| {
+            queue.add_after(cluster.into(), gathering(GATHER, works.count(cluster)));
+        };
+        let (for_application, for_work) = (gather.clone(), gather.clone());
         caches.applications.subscribe(move |old, new| {
             if old.zip(new).is_none_or(|(old, new)| !is_same_for_delivery(old, new)) {
                 for target in old.into_iter().chain(new).filter_map(pull::target) {
-                    queue.add_after(target.cluster.into(), GATHER);
+                    for_application(target.cluster);
                 }
             }
         });
         let queue = self.queue.clone();
-        caches.works.subscribe(move |old, new| {
+        caches.works.subscribe_to_changes(move |old, new| {
             let Some(work) = new.or(old) else { return };
             // The feedback on an Application is the most frequent event, and changes no need.
             let version = |it: &ManifestWork| (it.generation(), it.metadata.annotations.clone());
-            let is_news = PullWork::new(work).is_some() && old.map(version) != new.map(version);
-            if is_news || work.label(ERRAND_LABEL) == Some(ERRAND) {
+            if work.label(ERRAND_LABEL) == Some(ERRAND) {
                 queue.add_after(work.key().namespace, GATHER);
+            } else if PullWork::new(work).is_some() && old.map(version) != new.map(version) {
+                for_work(&work.key().namespace);
             }
         });
-        let queue = self.queue.clone();
         caches.clusters.subscribe(move |old, new| {
             if let Some(cluster) =
                 new.or(old).filter(|_| old.map(needs::is_served) != new.map(needs::is_served))
             {
-                queue.add_after(cluster.name().into(), GATHER);
+                gather(cluster.name());
             }
         });
         let news = Arc::new(Notify::new());

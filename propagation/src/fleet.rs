@@ -44,9 +44,11 @@ impl Caches {
     /// Starts to list and watch each kind.
     pub fn start(client: &Client) -> Self {
         let argo_cd = Scope::all().labels(argo::INSTALLATION_SELECTOR);
+        // The works of a replica set stay decoded, as each of its passes reads them all.
+        let is_of_an_application = |work: &ManifestWork| PullWork::new(work).is_some();
         Self {
             applications: Cache::start(Api::new(client), Scope::all()),
-            works: Cache::start(Api::new(client), Scope::all()),
+            works: Cache::start_packing(Api::new(client), &Scope::all(), is_of_an_application),
             clusters: Cache::start(Api::new(client), Scope::all()),
             projects: Cache::start(Api::new(client), Scope::all()),
             decisions: Cache::start(Api::new(client), Scope::all()),
@@ -142,6 +144,12 @@ impl Fleet {
             routes: None,
             manifest_limit,
         }
+    }
+
+    /// Every Application that is selected or has a work, some of them twice.
+    pub(crate) fn applications(&self) -> impl Iterator<Item = ObjectKey> {
+        let selected = self.caches.applications.each().filter(|app| pull::model(app).is_some());
+        self.works_by_application.terms().into_iter().chain(selected.map(|app| app.key()))
     }
 
     /// Reads the caches. `absence` says what is known of the Application if it is not in them.

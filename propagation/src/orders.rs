@@ -16,13 +16,13 @@ use towline_switch::{State, States, Switch};
 
 use crate::{
     execute,
-    fleet::{Caches, Fleet},
-    triggers::Agenda,
+    fleet::{Caches, Fleet, application_of},
+    triggers::{Agenda, gathering},
 };
 
 /// The writes are small, and every second of waiting is one in which agents still enforce.
 const WORKERS: usize = 64;
-/// A pass reads all of a cluster's unfrozen works, so the sweep's writes of this long share one.
+/// A pass may read all of a cluster's unfrozen works, so the sweep's writes of this long share one.
 const GATHER: Duration = Duration::from_millis(100);
 /// The longest that the sweep waits for orders to go out first.
 const HEAD_START: Duration = Duration::from_secs(10);
@@ -30,14 +30,15 @@ const POLL: Duration = Duration::from_millis(5);
 
 pub(crate) struct Orders {
     agenda: Agenda,
-    /// By cluster, the works that a freeze would change.
-    unfrozen: Index<String, ManifestWork>,
+    /// By cluster and model, the works that a freeze would change.
+    unfrozen: Index<(String, Model), ManifestWork>,
     /// The works that carry an order, under their own keys.
     standing: Index<ObjectKey, ManifestWork>,
 }
 
-fn unfrozen_on(work: &ManifestWork) -> Option<String> {
-    PullWork::new(work).filter(|work| work.can_be_frozen()).map(|work| work.cluster().into())
+fn unfrozen_on(work: &ManifestWork) -> Option<(String, Model)> {
+    let work = PullWork::new(work).filter(|work| work.can_be_frozen())?;
+    Some((work.cluster().into(), work.model()))
 }
 
 fn is_off(states: &States) -> bool {
@@ -70,9 +71,10 @@ impl Orders {
                         .any(|&it| order.id(it).is_some() && states.of(it).is_enabled())
                 };
                 if new.and_then(FreezeOrder::of).is_some_and(is_unswept) {
-                    let works = unfrozen.get(&key.namespace);
-                    let works = works.iter().filter_map(|work| PullWork::new(work));
-                    applications.add(works.map(PullWork::application), Priority::Normal);
+                    let works =
+                        Model::ALL.map(|model| unfrozen.each(&(key.namespace.clone(), model)));
+                    let owners = works.into_iter().flatten().filter_map(|it| application_of(&it));
+                    applications.add(owners, Priority::Normal);
                 }
                 agenda.add([key], Priority::Background);
             } else if (is_off(&states.borrow()) || orders.count(&key) > 0)
@@ -81,7 +83,9 @@ impl Orders {
                 match (old.and_then(unfrozen_on), new.and_then(unfrozen_on)) {
                     (None, None) => {}
                     (None, Some(_)) => agenda.add([key], Priority::Normal),
-                    (Some(_), _) => agenda.queue.add_after(key, GATHER),
+                    (Some(term), _) => {
+                        agenda.queue.add_after(key, gathering(GATHER, unfrozen.count(&term)));
+                    }
                 }
             }
         });
@@ -90,7 +94,8 @@ impl Orders {
     /// Heeds a move of the switch. It returns once the orders are on their way, so that the sweep
     /// does not compete with them for the API server.
     pub(crate) async fn send_all(&self) {
-        let unfrozen = self.unfrozen.terms().into_iter().map(|cluster| FreezeOrder::key(&cluster));
+        let unfrozen =
+            self.unfrozen.terms().into_iter().map(|(cluster, _)| FreezeOrder::key(&cluster));
         let clusters: HashSet<_> = unfrozen.chain(self.standing.terms()).collect();
         self.agenda.add(clusters.iter().cloned(), Priority::Urgent);
         let begun = async {
@@ -124,9 +129,9 @@ impl Orders {
             return Ok(Next::Idle);
         }
         let standing = live.as_deref().and_then(FreezeOrder::of).unwrap_or_default();
-        let unfrozen = self.unfrozen.get(&key.namespace);
+        let unfrozen = |model| self.unfrozen.each(&(key.namespace.clone(), model));
         let wanted =
-            plan(&standing, &unfrozen, &states, |work| fleet.model_of(work), Timestamp::now());
+            plan(&standing, unfrozen, &states, |work| fleet.model_of(work), Timestamp::now());
         match live {
             Some(live) if wanted == FreezeOrder::default() => {
                 execute::delete(works.api(), &live).await?;
@@ -151,25 +156,27 @@ impl Orders {
 
 /// The order that a cluster should have. `governs` tells whose key a work's Application goes by,
 /// which differs from the work's own mark after a move from one model to the other.
-fn plan(
+///
+/// The first of the `unfrozen` works mostly decides a new order, so it takes no longer for many.
+fn plan<I: Iterator<Item = Arc<ManifestWork>>>(
     standing: &FreezeOrder,
-    unfrozen: &[Arc<ManifestWork>],
+    unfrozen: impl Fn(Model) -> I,
     states: &States,
     governs: impl Fn(PullWork<'_>) -> Model,
     now: Timestamp,
 ) -> FreezeOrder {
     let mut wanted = standing.clone();
     for model in Model::ALL {
-        let works = unfrozen.iter().filter_map(|work| PullWork::new(work));
-        let mut works = works.filter(|work| work.model() == model);
-        let is_missed =
-            |work| !standing.stops(work) && *states.of(governs(work)) == State::Disabled;
+        let any = |test: &dyn Fn(PullWork<'_>) -> bool| {
+            unfrozen(model).any(|work| PullWork::new(&work).is_some_and(test))
+        };
+        let is_missed = |work: PullWork<'_>| {
+            !standing.stops(work) && *states.of(governs(work)) == State::Disabled
+        };
         match states.of(model) {
             State::Doubt(_) => {}
-            State::Disabled if works.clone().any(is_missed) => {
-                wanted.set_id(model, Some(now.to_string()));
-            }
-            _ if works.any(|work| standing.stops(work)) => {}
+            State::Disabled if any(&is_missed) => wanted.set_id(model, Some(now.to_string())),
+            _ if standing.id(model).is_some() && any(&|work| standing.stops(work)) => {}
             _ => wanted.set_id(model, None),
         }
     }
@@ -221,7 +228,10 @@ mod tests {
             let mut standing = FreezeOrder::default();
             standing.set_id(Model::Basic, id.map(Into::into));
             let states = States { basic, agent: Enabled };
-            let wanted = plan(&standing, &works, &states, |_| governs, Timestamp::UNIX_EPOCH);
+            let unfrozen = |model| {
+                works.iter().filter(move |work| unfrozen_on(work).unwrap().1 == model).cloned()
+            };
+            let wanted = plan(&standing, unfrozen, &states, |_| governs, Timestamp::UNIX_EPOCH);
             assert_eq!(Model::ALL.map(|model| wanted.id(model)), [expected, None], "{name}");
         }
     }

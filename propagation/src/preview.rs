@@ -17,7 +17,7 @@ use towline_switch::{State, States};
 use crate::{
     Caches, Options,
     brake::Clearance,
-    fleet::{Fleet, application_of},
+    fleet::Fleet,
     observed::{Observed, Presence},
     plan::{Action, plan},
     project,
@@ -134,15 +134,9 @@ impl Preview {
 
     /// The next step for every Application. Deletions are shown as if no brake held them.
     pub fn changes_under(&self, switch: &States) -> BTreeSet<Change> {
-        let Caches { applications, works, .. } = &self.0.caches;
-        let (applications, works) = (applications.all(), works.all());
-        let is_covered = |app| self.0.routes.as_ref().is_some_and(|routes| routes.covers(app));
-        let selected =
-            applications.iter().filter(|app| pull::model(app).is_some() || is_covered(app));
-        let keys: BTreeSet<_> = selected
-            .map(|app| app.key())
-            .chain(works.iter().filter_map(|work| application_of(work)))
-            .collect();
+        let is_covered = |app: &_| self.0.routes.as_ref().is_some_and(|routes| routes.covers(app));
+        let covered = self.0.caches.applications.each().filter(|app| is_covered(app));
+        let keys: BTreeSet<_> = self.0.applications().chain(covered.map(|app| app.key())).collect();
         let mut changes = BTreeSet::new();
         for key in keys {
             let seen = self.0.observe(&key, switch, Presence::Missing, |_| Clearance::Go);

@@ -1,6 +1,10 @@
 //! Which Applications need a pass when an object changes.
 
-use std::{collections::HashMap, collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -44,13 +48,6 @@ impl Agenda {
     /// Whether the pass that was last asked for has yet to begin.
     pub(crate) fn is_waiting(&self, key: &ObjectKey) -> bool {
         self.events.lock().contains_key(key)
-    }
-
-    pub(crate) fn add_everything(&self, caches: &Caches, priority: Priority) {
-        let (works, apps) = (caches.works.all(), caches.applications.all());
-        self.add(works.iter().filter_map(|work| fleet::application_of(work)), priority);
-        let selected = apps.iter().filter(|app| pull::model(app).is_some());
-        self.add(selected.map(|app| app.key()), priority);
     }
 
     /// Subscribes to every cache, which also adds what they already hold.
@@ -100,8 +97,7 @@ impl Agenda {
             }
             let standing = |cluster| (Option::is_some(&cluster), fleet::is_reachable(cluster));
             if let Some(cluster) = new.or(old).filter(|_| standing(old) != standing(new)) {
-                let works = works.get(cluster.name());
-                let owners = works.iter().filter_map(|work| fleet::application_of(work));
+                let owners = works.each(cluster.name()).filter_map(|it| fleet::application_of(&it));
                 agenda
                     .add(owners.chain(apps_by_cluster.keys(cluster.name())), Priority::Background);
             }
@@ -139,6 +135,13 @@ impl Agenda {
             }
         });
     }
+}
+
+/// How long events gather for a pass that reads so many `works`. Each may have to be unpacked, and
+/// this keeps the passes for one large cluster from taking the thread.
+pub(crate) fn gathering(least: Duration, works: usize) -> Duration {
+    const FOR_EACH: Duration = Duration::from_micros(500);
+    least.max(FOR_EACH.saturating_mul(works.try_into().unwrap_or(u32::MAX)))
 }
 
 fn shipped(project: &AppProject) -> impl PartialEq {

@@ -115,7 +115,7 @@ impl Dashboard {
         let Shared { board, history, switch, version, .. } = &*self.0;
         board.fill().await;
         let on_hold = version.clone();
-        board.sources().works.subscribe(move |old, new| {
+        board.sources().works.subscribe_to_changes(move |old, new| {
             if old.into_iter().chain(new).any(|work| HeldDeletion::of(work).is_some()) {
                 on_hold.send_modify(|version| *version += 1);
             }

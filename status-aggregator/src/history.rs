@@ -236,7 +236,7 @@ impl History {
             history.note_change(old, new);
         });
         let history = self.clone();
-        board.sources().works.subscribe(move |old, new| {
+        board.sources().works.subscribe_to_changes(move |old, new| {
             for news in hold::news(old, new, Timestamp::now()) {
                 history.note(news);
             }

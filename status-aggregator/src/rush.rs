@@ -24,7 +24,7 @@ impl Rush {
     pub(crate) fn on(board: &Board) -> Self {
         let rush = Self::default();
         let counter = rush.clone();
-        board.sources().works.subscribe(move |_, new| {
+        board.sources().works.subscribe_to_changes(move |_, new| {
             if new.and_then(PullWork::new).is_some_and(|work| work.work().status.is_none()) {
                 counter.count();
             }

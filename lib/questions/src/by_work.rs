@@ -51,7 +51,7 @@ impl Agents {
     pub fn new(hub: &Client, works: &Cache<ManifestWork>) -> Self {
         let waiting = Waiting::default();
         let askers = Arc::clone(&waiting);
-        works.subscribe(move |_, new| {
+        works.subscribe_to_changes(move |_, new| {
             let Some(work) = new.filter(|work| is_question(work)) else { return };
             if let Some((asker, news)) = askers.lock().get(&work.key()).zip(news(work)) {
                 // An asker that has fallen so far behind learns that a part is missing.

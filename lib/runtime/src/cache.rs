@@ -1,9 +1,12 @@
 //! A local copy of one kind, kept current by a watch.
 
+mod entry;
 mod feed;
 mod index;
 mod layers;
+mod listeners;
 mod objects;
+mod shelf;
 mod store;
 mod view;
 
@@ -11,7 +14,7 @@ use std::{hash::Hash, sync::Arc};
 
 pub use index::Index;
 use kube::Resource;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::{sync::watch, task::JoinSet};
 use towline_schema::meta::ObjectKey;
 pub use view::Viewer;
@@ -19,6 +22,7 @@ pub use view::Viewer;
 use self::{
     feed::{Feed, Health, Home},
     layers::Layers,
+    shelf::Shelf,
     store::Store,
 };
 use crate::{Api, Client, Error, Scope};
@@ -61,8 +65,24 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
     /// Starts to list and watch, retrying for as long as a clone of the cache lives.
     #[expect(clippy::needless_pass_by_value, reason = "callers make a scope for it")]
     pub fn start(api: Api<T>, scope: Scope) -> Self {
-        let store = Arc::new(Store::default());
-        let layers = api.store.is_some().then(|| Layers::under(&store));
+        Self::start_with(api, &scope, None)
+    }
+
+    /// The same, but it packs the objects that `packs` picks while nobody reads them. They then
+    /// take a twentieth of the memory, and the next read takes as long as decoding them.
+    ///
+    /// Such a cache is read whole through [`Self::each`], and gets its indexes and subscribers
+    /// [`Self::together`].
+    pub fn start_packing(api: Api<T>, scope: &Scope, packs: fn(&T) -> bool) -> Self
+    where
+        T: Serialize + PartialEq,
+    {
+        Self::start_with(api, scope, Some(&Shelf::new(packs)))
+    }
+
+    fn start_with(api: Api<T>, scope: &Scope, shelf: Option<&Arc<Shelf<T>>>) -> Self {
+        let store = Arc::new(Store::new(shelf.cloned()));
+        let layers = api.store.is_some().then(|| Layers::under(&store, shelf));
         let (health, health_reader) = watch::channel(Health::new(layers.is_some()));
         let mut watcher = JoinSet::new();
         let mut follow = |home, store: &Arc<_>| {
@@ -106,7 +126,12 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
 
     /// Every object, in no order. An event handler should use an [`Index`] instead.
     pub fn all(&self) -> Vec<Arc<T>> {
-        self.store.all()
+        self.each().collect()
+    }
+
+    /// The same, one by one, so that packed objects are never all decoded at once.
+    pub fn each(&self) -> impl Iterator<Item = Arc<T>> + use<T> {
+        self.store.each()
     }
 
     /// Takes in the answer to a write or a live read, so that the next pass need not wait for
@@ -157,6 +182,12 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
         I: IntoIterator<Item = K>,
     {
         Index::over(&self.store, terms)
+    }
+
+    /// Runs `add`, and only then tells the indexes and subscribers that it has added of the objects
+    /// already here, as if these were just being listed. That reads each object once for all of them.
+    pub fn together<R>(&self, add: impl FnOnce() -> R) -> R {
+        self.store.together(add)
     }
 
     /// Whether a list has ever completed.

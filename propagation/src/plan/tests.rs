@@ -6,7 +6,10 @@ mod world;
 use std::time::Duration;
 
 use serde_json::json;
-use towline_schema::pull::{HoldReason, PullWork, wire::annotation};
+use towline_schema::{
+    pull::{HoldReason, PullWork, wire::annotation},
+    work::ManifestWork,
+};
 use towline_switch::State;
 
 use self::world::{CASCADE, World, doubt, pull};
@@ -15,8 +18,7 @@ use crate::{brake::Clearance, notice::Refusal, routes::Routing};
 
 /// A plan in a few words, such as `update east, delete west`.
 fn summary(world: &World) -> String {
-    let cluster =
-        |work: &towline_schema::work::ManifestWork| work.metadata.namespace.clone().unwrap();
+    let cluster = |work: &ManifestWork| work.metadata.namespace.clone().unwrap();
     let words = plan(&world.observe()).actions.into_iter().map(|action| match action {
         Action::Create(work) => format!("create {}", cluster(&work)),
         Action::Update(work) => format!("update {}", cluster(&work)),
@@ -50,6 +52,22 @@ fn check(cases: &[Case]) {
         let mut world = World::delivered();
         change(&mut world);
         assert_eq!(summary(&world), *expected, "{name}");
+    }
+}
+
+/// The hub's cache keeps a work decoded, at twenty times the size, if that is not so.
+#[test]
+fn a_work_decodes_from_its_own_json_as_it_was() {
+    let changes: [Change; 4] =
+        [|_| {}, World::request_sync, |w| w.set_labelled(false), World::delete];
+    for change in changes {
+        let mut world = World::delivered();
+        change(&mut world);
+        world.step();
+        let decode = |work| serde_json::from_str(&serde_json::to_string(work).unwrap()).unwrap();
+        let cached: ManifestWork = decode(&world.works[0]);
+        assert!(cached.status.is_some());
+        assert_eq!(decode(&cached), cached);
     }
 }
 

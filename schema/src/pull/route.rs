@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The two ways in which an Application is selected. Each has its own key in the switch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Model {
     /// By the pull label.
     Basic,

@@ -64,7 +64,7 @@ async fn build(
     let api = hub.without_credentials(FIELD_MANAGER).await?;
     let fleet = Arc::new(Fleet::default());
     let listener = Arc::clone(&fleet);
-    works.cache.subscribe(move |old, new| listener.announce(old, new));
+    works.cache.subscribe_to_changes(move |old, new| listener.announce(old, new));
     let follow = |it: &str| signal::follow(hub.clone(), it.into(), Arc::clone(&fleet));
     let signaller = namespace.map(follow).into_iter().collect();
     let (door, unanswered) = (Door::new(api.clone()), Semaphore::new(relay::UNANSWERED_AT_ONCE));

@@ -51,7 +51,6 @@ pub struct Hub {
 /// Serves replica sets until shutdown. It begins once the hub has their kind, and may list it.
 pub async fn run(hub: Hub, shutdown: &Shutdown) {
     if let Some(controller) = shutdown.run_until_cancelled(Controller::start(hub)).await {
-        controller.follow();
         controller.queue.run(WORKERS, shutdown, |key| controller.reconcile(key)).await;
     }
 }
@@ -92,10 +91,24 @@ impl Controller {
         );
 
         let brake_store = towline_brake::Store::of_replica_sets(client, &hub.namespace);
-        let mut brake = Brake::new(hub.brake, (Instant::now(), Timestamp::now()));
-        let (counted, works) = (brake_store.load().await, hub.works.all());
-        let existing: HashSet<_> = works.iter().map(|work| work.uid_str()).collect();
-        brake.restore(counted, |work| existing.contains(work));
+        let (counted, works) = (brake_store.load().await, hub.works.clone());
+        let controller = works.together(|| {
+            let controller = Self::new(hub, sets, placements, brake_store);
+            controller.follow();
+            controller
+        });
+        let own = controller.works.terms().into_iter().flat_map(|set| controller.works.each(&set));
+        let existing: HashSet<_> = own.map(|work| work.uid_str().to_owned()).collect();
+        controller.brake.lock().restore(counted, |work| existing.contains(work));
+        controller
+    }
+
+    fn new(
+        hub: Hub,
+        sets: Cache<ManifestWorkReplicaSet>,
+        placements: Cache<Placement>,
+        brake_store: towline_brake::Store,
+    ) -> Self {
         Self {
             sets,
             placements,
@@ -106,10 +119,10 @@ impl Controller {
                 set.map(|set| set.namespace)
             }),
             silent: Arc::default(),
-            brake: Arc::new(Mutex::new(brake)),
+            brake: Arc::new(Mutex::new(Brake::new(hub.brake, (Instant::now(), Timestamp::now())))),
             brake_store,
-            store: Store::new(client),
-            events: Events::new(client, "towline-hub"),
+            store: Store::new(&hub.client),
+            events: Events::new(&hub.client, "towline-hub"),
             queue: Queue::new("replica-sets"),
             memories: Mutex::default(),
             hub,

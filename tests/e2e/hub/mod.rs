@@ -5,6 +5,7 @@ mod deletion;
 mod delivery;
 pub(crate) mod freeze;
 mod life;
+mod packing;
 mod process;
 mod release;
 mod requests;

@@ -4,15 +4,15 @@ use std::{borrow::Borrow, hash::Hash, sync::Arc};
 
 use dashmap::DashMap;
 use kube::Resource;
-use towline_schema::meta::{Meta, ObjectKey};
+use towline_schema::meta::ObjectKey;
 
-use super::{objects::key_of, store::Store};
+use super::{entry::Entry, store::Store};
 
 /// The objects of a [`Cache`](super::Cache), filed under terms of type `K`.
 pub struct Index<K, T> {
     /// In the order of their keys. Most terms have one object, for which a tree would take a
     /// whole node.
-    filed: Arc<DashMap<K, Vec<Arc<T>>>>,
+    filed: Arc<DashMap<K, Vec<Entry<T>>>>,
 }
 
 impl<K, T> Clone for Index<K, T> {
@@ -28,14 +28,14 @@ impl<K: Eq + Hash + Send + Sync + 'static, T: Resource> Index<K, T> {
         T: Send + Sync + 'static,
     {
         let index = Self { filed: Arc::default() };
-        let (kept, terms) = (index.clone(), move |object: &Arc<T>| Vec::from_iter(terms(object)));
+        let (kept, terms) = (index.clone(), move |it: &Entry<T>| Vec::from_iter(terms(&it.open())));
         store.add_index(Box::new(move |old, new| {
             kept.refile(old.map(|it| (it, terms(it))), new.map(|it| (it, terms(it))));
         }));
         index
     }
 
-    fn refile(&self, old: Option<(&Arc<T>, Vec<K>)>, new: Option<(&Arc<T>, Vec<K>)>) {
+    fn refile(&self, old: Option<(&Entry<T>, Vec<K>)>, new: Option<(&Entry<T>, Vec<K>)>) {
         if let Some((old, terms)) = old {
             let has_lapsed = |term: &&K| new.as_ref().is_none_or(|(_, now)| !now.contains(term));
             for term in terms.iter().filter(has_lapsed) {
@@ -48,8 +48,8 @@ impl<K: Eq + Hash + Send + Sync + 'static, T: Resource> Index<K, T> {
         for term in terms {
             let mut objects = self.filed.entry(term).or_insert_with(|| Vec::with_capacity(1));
             match place(&objects, new) {
-                Ok(at) => objects[at] = Arc::clone(new),
-                Err(at) => objects.insert(at, Arc::clone(new)),
+                Ok(at) => objects[at] = new.clone(),
+                Err(at) => objects.insert(at, new.clone()),
             }
         }
     }
@@ -67,7 +67,11 @@ impl<K: Eq + Hash + Send + Sync + 'static, T: Resource> Index<K, T> {
     where
         K: Borrow<Q>,
     {
-        self.get(term).iter().map(|object| object.key()).collect()
+        self.filed
+            .get(term)
+            .iter()
+            .flat_map(|entries| entries.iter().map(Entry::owned_key))
+            .collect()
     }
 
     /// The objects filed under a term, in the order of their keys.
@@ -75,7 +79,19 @@ impl<K: Eq + Hash + Send + Sync + 'static, T: Resource> Index<K, T> {
     where
         K: Borrow<Q>,
     {
-        self.filed.get(term).map(|objects| objects.clone()).unwrap_or_default()
+        self.each(term).collect()
+    }
+
+    /// The same, one by one, for a search that may end early.
+    pub fn each<Q: Eq + Hash + ?Sized>(
+        &self,
+        term: &Q,
+    ) -> impl Iterator<Item = Arc<T>> + Clone + use<K, T, Q>
+    where
+        K: Borrow<Q>,
+    {
+        let entries = self.filed.get(term).map(|entries| entries.clone()).unwrap_or_default();
+        entries.into_iter().map(|entry| entry.open())
     }
 
     /// How many objects are filed under a term.
@@ -88,8 +104,8 @@ impl<K: Eq + Hash + Send + Sync + 'static, T: Resource> Index<K, T> {
 }
 
 /// Where the object with this one's key is, or else where it belongs.
-fn place<T: Resource>(objects: &[Arc<T>], object: &T) -> Result<usize, usize> {
-    objects.binary_search_by_key(&key_of(object), |it| key_of(&**it))
+fn place<T: Resource>(entries: &[Entry<T>], entry: &Entry<T>) -> Result<usize, usize> {
+    entries.binary_search_by_key(&entry.key(), Entry::key)
 }
 
 #[cfg(test)]
@@ -98,6 +114,7 @@ mod tests {
 
     use k8s_openapi::api::core::v1::ConfigMap;
     use serde_json::json;
+    use towline_schema::meta::Meta;
 
     use super::*;
 
@@ -120,7 +137,7 @@ mod tests {
             let object = serde_json::from_value(json!({"metadata": metadata})).unwrap();
             store.observe(&key, &version, || (random.u8(..4) > 0).then_some(object));
 
-            let all: BTreeMap<_, _> = store.all().into_iter().map(|it| (it.key(), it)).collect();
+            let all: BTreeMap<_, _> = store.each().map(|it| (it.key(), it)).collect();
             for term in 'x'..='z' {
                 let found = all.iter().filter(|(_, it)| terms(it).contains(&term));
                 let (keys, objects): (Vec<_>, Vec<_>) =

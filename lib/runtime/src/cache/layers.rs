@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use kube::Resource;
-use towline_schema::meta::Meta;
 
-use super::{objects::borrowed, store::Store};
+use super::{entry::Entry, shelf::Shelf, store::Store};
 use crate::store::is_stored;
 
 pub(super) struct Layers<T> {
@@ -16,14 +15,15 @@ pub(super) struct Layers<T> {
 
 impl<T: Resource + Send + Sync + 'static> Layers<T> {
     /// Empty layers, whose objects `merged` shows from now on.
-    pub(super) fn under(merged: &Arc<Store<T>>) -> Arc<Self> {
-        let layers = Arc::new(Self { served: Arc::default(), stored: Arc::default() });
+    pub(super) fn under(merged: &Arc<Store<T>>, shelf: Option<&Arc<Shelf<T>>>) -> Arc<Self> {
+        let [served, stored] = [(); 2].map(|()| Arc::new(Store::new(shelf.cloned())));
+        let layers = Arc::new(Self { served, stored });
         for layer in [&layers.served, &layers.stored] {
             let (layers, merged) = (Arc::downgrade(&layers), Arc::clone(merged));
-            layer.subscribe(Box::new(move |old, new| {
-                if let Some((key, layers)) = new.or(old).map(Meta::key).zip(layers.upgrade()) {
-                    merged.mirror(borrowed(&key), || {
-                        layers.stored.get(&key).or_else(|| layers.served.get(&key))
+            layer.add_index(Box::new(move |old, new| {
+                if let Some((key, layers)) = new.or(old).map(Entry::key).zip(layers.upgrade()) {
+                    merged.mirror(key, || {
+                        layers.stored.entry(key).or_else(|| layers.served.entry(key))
                     });
                 }
             }));
@@ -51,7 +51,7 @@ mod tests {
         const STORED: u64 = LOWEST_VERSION + 1;
         let (merged, heard) =
             (Arc::<Store<ConfigMap>>::default(), Arc::new(Mutex::new(Vec::new())));
-        let (layers, log) = (Layers::under(&merged), Arc::clone(&heard));
+        let (layers, log) = (Layers::under(&merged, None), Arc::clone(&heard));
         merged.subscribe(Box::new(move |_, new| {
             log.lock().push(new.and_then(|it| it.metadata.resource_version.clone()));
         }));

@@ -1,27 +1,33 @@
 //! The cached objects, and the rules for which version of each one wins.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, mem, sync::Arc};
 
 use kube::Resource;
 use parking_lot::Mutex;
 use towline_schema::meta::{Meta, ObjectKey};
 
-use super::objects::{Key, Objects, borrowed, key_of};
+use super::{
+    entry::{Entry, Key, borrowed, number, version_of},
+    listeners::{Filer, Handler, Listeners},
+    objects::Objects,
+    shelf::Shelf,
+};
 
-pub(super) type Handler<T> = Box<dyn Fn(Option<&T>, Option<&T>) + Send>;
-/// As a [`Handler`], but it may keep the objects.
-pub(super) type Filer<T> = Handler<Arc<T>>;
 pub(super) type Witness<T> = Box<dyn Fn(&Arc<T>) + Send>;
 
 pub(super) struct Store<T> {
     objects: Objects<T>,
+    shelf: Option<Arc<Shelf<T>>>,
     /// Held for each change, so that handlers see changes one at a time and in order.
     writer: Mutex<Writer<T>>,
 }
 
 struct Writer<T> {
-    indexes: Vec<Filer<T>>,
-    subscribers: Vec<Handler<T>>,
+    listeners: Listeners<T>,
+    /// Those who have yet to hear of the objects that are already here.
+    newcomers: Listeners<T>,
+    /// Whether newcomers wait for the end of [`Store::together`].
+    is_gathering: bool,
     witnesses: Vec<Witness<T>>,
     /// The watch has delivered everything up to this version.
     watched: u64,
@@ -31,24 +37,22 @@ struct Writer<T> {
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
+        Self::new(None)
+    }
+}
+
+impl<T> Store<T> {
+    pub(super) fn new(shelf: Option<Arc<Shelf<T>>>) -> Self {
         let writer = Writer {
-            indexes: Vec::new(),
-            subscribers: Vec::new(),
+            listeners: Listeners::default(),
+            newcomers: Listeners::default(),
+            is_gathering: false,
             witnesses: Vec::new(),
             watched: 0,
             recorded: None,
         };
-        Self { objects: Objects::default(), writer: Mutex::new(writer) }
+        Self { objects: Objects::default(), shelf, writer: Mutex::new(writer) }
     }
-}
-
-/// Versions of one kind rise with each write. One that is no number sorts first.
-fn number(version: &str) -> u64 {
-    version.parse().unwrap_or_default()
-}
-
-fn version_of(object: &impl Resource) -> u64 {
-    number(object.meta().resource_version.as_deref().unwrap_or_default())
 }
 
 fn slim<T: Resource>(mut object: T) -> Arc<T> {
@@ -60,33 +64,55 @@ fn slim<T: Resource>(mut object: T) -> Arc<T> {
 }
 
 impl<T: Resource> Store<T> {
-    pub(super) fn get(&self, key: &ObjectKey) -> Option<Arc<T>> {
-        self.objects.get(borrowed(key))
+    pub(super) fn entry(&self, key: Key<'_>) -> Option<Entry<T>> {
+        self.objects.get(key)
     }
 
-    pub(super) fn all(&self) -> Vec<Arc<T>> {
-        self.objects.all()
+    pub(super) fn get(&self, key: &ObjectKey) -> Option<Arc<T>> {
+        self.entry(borrowed(key)).as_ref().map(Entry::open)
+    }
+
+    /// The objects that are here now. Each is opened only when its turn comes.
+    pub(super) fn each(&self) -> impl Iterator<Item = Arc<T>> + use<T> {
+        self.objects.all().into_iter().map(|entry| entry.open())
     }
 
     pub(super) fn subscribe(&self, handler: Handler<T>) {
         let mut writer = self.writer.lock();
-        self.all().iter().for_each(|object| handler(None, Some(object)));
-        writer.subscribers.push(handler);
+        writer.newcomers.subscribers.push(handler);
+        self.welcome(&mut writer);
     }
 
     pub(super) fn subscribe_to_changes(&self, handler: Handler<T>) {
-        self.writer.lock().subscribers.push(handler);
+        self.writer.lock().listeners.subscribers.push(handler);
     }
 
     pub(super) fn add_index(&self, filer: Filer<T>) {
         let mut writer = self.writer.lock();
-        // In order, each goes to the end of its term's list, and no other has to move.
-        let mut objects = self.all();
-        objects.sort_unstable_by(|a, b| key_of(&**a).cmp(&key_of(&**b)));
-        for object in &objects {
-            filer(None, Some(object));
+        writer.newcomers.indexes.push(filer);
+        self.welcome(&mut writer);
+    }
+
+    pub(super) fn together<R>(&self, add: impl FnOnce() -> R) -> R {
+        let was_gathering = mem::replace(&mut self.writer.lock().is_gathering, true);
+        let added = add();
+        let mut writer = self.writer.lock();
+        writer.is_gathering = was_gathering;
+        self.welcome(&mut writer);
+        added
+    }
+
+    fn welcome(&self, writer: &mut Writer<T>) {
+        if writer.is_gathering || writer.newcomers.is_empty() {
+            return;
         }
-        writer.indexes.push(filer);
+        let (newcomers, mut entries) = (mem::take(&mut writer.newcomers), self.objects.all());
+        // In order, each goes to the end of its term's list in an index, and no other has to move.
+        entries.sort_unstable_by(|a, b| a.key().cmp(&b.key()));
+        for entry in &entries {
+            newcomers.tell(None, Some(entry));
+        }
+        writer.listeners.extend(newcomers);
     }
 
     pub(super) fn add_witness(&self, witness: Witness<T>) {
@@ -110,7 +136,7 @@ impl<T: Resource> Store<T> {
             if let Some(recorded) = &mut writer.recorded {
                 recorded.insert(key.clone());
             }
-            self.set(&writer, borrowed(&key), Some(&object));
+            self.take_in(&writer, &key, Some(Arc::clone(&object)));
         }
         object
     }
@@ -125,16 +151,16 @@ impl<T: Resource> Store<T> {
         let mut writer = self.writer.lock();
         writer.watched = number(version);
         if writer.watched > self.version(key) || writer.watched == 0 {
-            self.set(&writer, borrowed(key), object().map(slim).as_ref());
+            self.take_in(&writer, key, object().map(slim));
         }
     }
 
-    /// Shows what `object` gives, which another store has taken in by these rules.
-    pub(super) fn mirror(&self, key: Key<'_>, object: impl FnOnce() -> Option<Arc<T>>) {
+    /// Shows what `entry` gives, which another store has taken in by these rules.
+    pub(super) fn mirror(&self, key: Key<'_>, entry: impl FnOnce() -> Option<Entry<T>>) {
         let writer = self.writer.lock();
-        let object = object();
-        if object.as_ref().map(Arc::as_ptr) != self.objects.get(key).as_ref().map(Arc::as_ptr) {
-            self.set(&writer, key, object.as_ref());
+        let entry = entry();
+        if entry != self.entry(key) {
+            self.set(&writer, key, entry.as_ref());
         }
     }
 
@@ -146,19 +172,24 @@ impl<T: Resource> Store<T> {
     }
 
     fn version(&self, key: &ObjectKey) -> u64 {
-        self.get(key).map_or(0, |object| version_of(&*object))
+        self.entry(borrowed(key)).map_or(0, |entry| entry.version())
     }
 
-    fn set(&self, writer: &Writer<T>, key: Key<'_>, new: Option<&Arc<T>>) {
+    fn take_in(&self, writer: &Writer<T>, key: &ObjectKey, object: Option<Arc<T>>) {
+        let entry = object.map(|object| match &self.shelf {
+            Some(packer) => packer.put(object),
+            None => Entry::Plain(object),
+        });
+        self.set(writer, borrowed(key), entry.as_ref());
+    }
+
+    fn set(&self, writer: &Writer<T>, key: Key<'_>, new: Option<&Entry<T>>) {
         let old = match new {
             Some(new) => self.objects.insert(new),
             None => self.objects.remove(key),
         };
         if old.is_some() || new.is_some() {
-            writer.indexes.iter().for_each(|filer| filer(old.as_ref(), new));
-            for handler in &writer.subscribers {
-                handler(old.as_deref(), new.map(Arc::as_ref));
-            }
+            writer.listeners.tell(old.as_ref(), new);
         }
     }
 }
@@ -173,12 +204,12 @@ impl<T: Resource> Relist<'_, T> {
     pub(super) fn put(&mut self, object: T, list_version: &str) {
         let key = object.key();
         let writer = self.store.writer.lock();
-        let identity =
-            |object: &T| (object.meta().resource_version.clone(), object.meta().uid.clone());
-        let unchanged =
-            self.store.get(&key).is_some_and(|cached| identity(&cached) == identity(&object));
+        let (version, cached) = (version_of(&object), self.store.entry(borrowed(&key)));
+        let is_same =
+            |cached: Entry<T>| (cached.version(), cached.uid()) == (version, object.uid_str());
+        let unchanged = version != 0 && cached.is_some_and(is_same);
         if !unchanged && !self.is_newer(&writer, &key, list_version) {
-            self.store.set(&writer, borrowed(&key), Some(&slim(object)));
+            self.store.take_in(&writer, &key, Some(slim(object)));
         }
         self.listed.insert(key);
     }
@@ -186,7 +217,7 @@ impl<T: Resource> Relist<'_, T> {
     /// Only a complete list removes anything.
     pub(super) fn finish(self, list_version: &str) {
         let mut writer = self.store.writer.lock();
-        let keys = self.store.all().into_iter().map(|object| object.key());
+        let keys = self.store.objects.all().into_iter().map(|entry| entry.owned_key());
         for key in keys.filter(|key| !self.listed.contains(key)) {
             if !self.is_newer(&writer, &key, list_version) {
                 self.store.set(&writer, borrowed(&key), None);
@@ -253,6 +284,31 @@ mod tests {
             }
         }
         heard.lock().clone()
+    }
+
+    #[test]
+    fn newcomers_that_are_added_together_hear_of_the_present_once_and_then_of_every_change() {
+        let (store, heard) = (Store::<ConfigMap>::default(), Arc::new(Mutex::new(Vec::new())));
+        store.record(object(1));
+        let [by_subscriber, by_index] = [(); 2].map(|()| Arc::clone(&heard));
+        store.together(|| {
+            store.together(|| {
+                store.subscribe(Box::new(move |old, new| {
+                    by_subscriber
+                        .lock()
+                        .push(("subscriber", [old, new].map(|it| it.map(version_of))));
+                }));
+            });
+            store.record(object(2));
+            store.add_index(Box::new(move |old, new| {
+                by_index.lock().push(("index", [old, new].map(|it| it.map(Entry::version))));
+            }));
+            assert_eq!(*heard.lock(), []);
+        });
+        store.record(object(3));
+        let expected = [[None, Some(2)], [Some(2), Some(3)]];
+        let expected = expected.map(|change| [("index", change), ("subscriber", change)]);
+        assert_eq!(*heard.lock(), expected.concat());
     }
 
     #[test]

@@ -10,7 +10,7 @@ use tokio::{
 };
 use towline_schema::meta::Meta;
 
-use super::{feed::Health, objects::key_of, store::Store};
+use super::{feed::Health, store::Store};
 
 /// Brings one view a step forward.
 type Change = Box<dyn FnOnce() + Send>;
@@ -54,14 +54,14 @@ impl Viewer {
         watched.add_witness(Box::new(move |last| *slot.lock() = Some(Arc::clone(last))));
         let (changes, shown) = (self.changes.clone(), Arc::downgrade(&view));
         source.add_index(Box::new(move |old, new| {
-            let Some((shown, object)) = shown.upgrade().zip(new.or(old).cloned()) else { return };
+            let Some((shown, entry)) = shown.upgrade().zip(new.or(old).cloned()) else { return };
             let is_gone = new.is_none();
-            let witnessed =
-                last_witnessed.lock().take_if(|last| is_gone && last.uid_str() == object.uid_str());
+            let is_its_end = |last: &mut Arc<T>| is_gone && last.uid_str() == entry.uid();
+            let witnessed = last_witnessed.lock().take_if(is_its_end);
             // These are one change, so that no pass runs between the witnesses and the removal.
             let change = move || {
                 shown.witness_deletion(|| witnessed);
-                shown.mirror(key_of(&*object), || (!is_gone).then(|| Arc::clone(&object)));
+                shown.mirror(entry.key(), || (!is_gone).then(|| entry.clone()));
             };
             drop(changes.send(Box::new(change)));
         }));
@@ -165,6 +165,6 @@ mod tests {
         }
         health.send_modify(|health| health.resume(Home::Server));
         seen.wait_for(Health::is_synced).await.unwrap();
-        assert_eq!(view.all(), [Arc::new(object(1000))]);
+        assert_eq!(view.each().collect::<Vec<_>>(), [Arc::new(object(1000))]);
     }
 }
