@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     details::ComparedTo,
-    foreign::{Shape, foreign_kind, lenient},
+    foreign::{Shape, foreign_kind, lenient, lenient_list},
     json::RawJson,
 };
 
@@ -174,7 +174,7 @@ pub struct ApplicationStatus {
     #[serde(deserialize_with = "lenient")]
     pub reconciled_at: String,
     /// Errors, warnings and notes. Several controllers share the list, each with its own types.
-    #[serde(deserialize_with = "lenient")]
+    #[serde(deserialize_with = "lenient_list")]
     pub conditions: Vec<ApplicationCondition>,
 }
 

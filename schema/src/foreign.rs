@@ -141,6 +141,15 @@ where
     Ok(serde_json::from_str(raw.get()).unwrap_or_default())
 }
 
+/// As [`lenient`], without the spare room that decoding leaves in a list.
+pub(crate) fn lenient_list<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: DeserializeOwned,
+{
+    lenient::<_, Box<[T]>>(deserializer).map(Vec::from)
+}
+
 /// Reads a field of the wrong shape as the reason why, for a condition to show.
 pub(crate) fn strict<'de, D, T>(deserializer: D) -> Result<Result<T, String>, D::Error>
 where
