@@ -89,6 +89,10 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
     Ok(json!({"applications": args.applications, "figures": figures}))
 }
 
+pub(crate) async fn rehearse(setup: &Setup) -> anyhow::Result<()> {
+    Box::pin(run(setup, &Args { applications: 10 })).await.map(drop)
+}
+
 fn objects_of(app: &App) -> [String; 2] {
     ["a", "b"].map(|suffix| format!("{}-{suffix}", app.set))
 }

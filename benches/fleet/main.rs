@@ -8,6 +8,7 @@ mod gateway;
 mod git_sync;
 mod grpc_fleet;
 mod large_sync;
+mod layout;
 mod objects;
 mod questions;
 mod race;
@@ -57,9 +58,12 @@ enum Benchmark {
     Questions(questions::Args),
     /// How soon one real agent with very many works stops when the switch goes off
     Freeze(freeze::Args),
+    /// No measurement: writes the linker script that keeps the code of hubs and agents together
+    Layout(layout::Args),
 }
 
 /// What every run needs.
+#[derive(Clone)]
 struct Setup {
     programs: Programs,
     crds: Option<PathBuf>,
@@ -80,6 +84,7 @@ async fn main() -> anyhow::Result<()> {
         Some(Benchmark::Rollout(args)) => Box::pin(rollout::run(&setup, &args)).await?,
         Some(Benchmark::Questions(args)) => Box::pin(questions::run(&setup, &args)).await?,
         Some(Benchmark::Freeze(args)) => Box::pin(freeze::run(&setup, &args)).await?,
+        Some(Benchmark::Layout(args)) => Box::pin(layout::run(&setup, &args)).await?,
         None => Box::pin(race::run(&setup, &args.race)).await?,
     };
     println!("{}", serde_json::to_string_pretty(&results)?);

@@ -123,6 +123,12 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
     Ok(json)
 }
 
+/// A short race, in which the hub still has enough works to pack some.
+pub(crate) async fn rehearse(setup: &Setup, contender: Contender) -> anyhow::Result<()> {
+    let args = Args { upstream: None, only: Vec::new(), sets: 100, idle: 10, runs: 1 };
+    Box::pin(measure(setup, &args, contender)).await.map(drop)
+}
+
 fn medians(runs: &[Figures]) -> Figures {
     std::array::from_fn(|index| table::median(runs.iter().filter_map(|figures| figures[index])))
 }

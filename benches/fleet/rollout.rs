@@ -88,6 +88,10 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
     Ok(json!({"agents": "simulated", "clusters": args.clusters, "figures": figures}))
 }
 
+pub(crate) async fn rehearse(setup: &Setup) -> anyhow::Result<()> {
+    Box::pin(run(setup, &Args { clusters: 20 })).await.map(drop)
+}
+
 /// The sources name commits, so that no repository is needed.
 fn commit(change: u64) -> String {
     format!("{change:040}")

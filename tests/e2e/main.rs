@@ -15,6 +15,7 @@ mod faults;
 mod git_sync;
 mod harness;
 mod hub;
+mod layout;
 mod packaging;
 mod questions;
 mod rollouts;
