@@ -15,7 +15,7 @@ use anyhow::bail;
 pub(crate) use flags::AgentArgs;
 use futures::future::join3;
 use towline_clusters::{send_heartbeats_with, upgrade::Upgrader};
-use towline_runtime::{Client, Server, own_namespace, probes, shutdown_on_signal};
+use towline_runtime::{Client, Server, own_namespace, probes, shutdown_on_signal, when_woken};
 use towline_schema::{meta::ObjectKey, work::wire::AGENT_LEASE};
 use towline_work_agent::WorkAgent;
 
@@ -91,9 +91,9 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
         let sharing =
             args.sharing.run(&agent, cluster, [&hub, &spoke], (&home, &own_namespace), &shutdown);
         tokio::select! {
-            _ = join3(agent.run(&shutdown), Box::pin(syncs), Box::pin(sharing)) => Ok(()),
-            never = args.questions.answer(&agent, &inspector) => match never {},
-            never = send_heartbeats_with(&hub, &spoke, cluster, &argo_cd) => match never {},
+            _ = join3(agent.run(&shutdown), when_woken(syncs), when_woken(sharing)) => Ok(()),
+            never = when_woken(args.questions.answer(&agent, &inspector)) => match never {},
+            never = when_woken(send_heartbeats_with(&hub, &spoke, cluster, &argo_cd)) => match never {},
         }
     };
     let writers = [&hub, &spoke, &syncer];
@@ -112,10 +112,10 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
     };
     tokio::select! {
         result = leading => result,
-        () = Box::pin(upgrader.run(&shutdown)) => bail!("no upgrade needs this pod to stand aside any more; exiting, so that a restart can lead again"),
+        () = when_woken(upgrader.run(&shutdown)) => bail!("no upgrade needs this pod to stand aside any more; exiting, so that a restart can lead again"),
         result = stopping => result,
-        never = renewing, if has_api => match never {},
-        () = serving => bail!("stopped listening"),
+        never = when_woken(renewing), if has_api => match never {},
+        () = when_woken(serving) => bail!("stopped listening"),
         () = hub.moved() => bail!("the hub's kubeconfig now names another server; exiting, so that a restart can follow it"),
         () = spoke.moved() => bail!("the spoke's kubeconfig now names another server; exiting, so that a restart can follow it"),
     }

@@ -21,7 +21,7 @@ use towline_clusters::Heartbeats;
 use towline_propagation::Caches;
 use towline_pushes::Receiver;
 use towline_runtime::{
-    Api, Cache, Client, Scope, Shutdown, own_namespace, probes, shutdown_on_signal,
+    Api, Cache, Client, Scope, Shutdown, own_namespace, probes, shutdown_on_signal, when_woken,
 };
 use towline_schema::{meta::ObjectKey, pull::wire::HUB_LEASE};
 use towline_status_aggregator::{Aggregator, Board, Dashboard, Position, Sources};
@@ -76,8 +76,8 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let controllers = control(&args, &client, &namespace, &threads, &board, &position, &shutdown);
     // If they fail, the rest must end too, or this leader would keep its lease and do nothing.
     let controllers = controllers.inspect(|_| shutdown.cancel());
-    let answer = shutdown.run_until_cancelled(Box::pin(dashboard.desk().run(access)));
-    let answer_for_store = shutdown.run_until_cancelled(Box::pin(store.answer_commands(access)));
+    let answer = shutdown.run_until_cancelled(when_woken(dashboard.desk().run(access)));
+    let answer_for_store = shutdown.run_until_cancelled(when_woken(store.answer_commands(access)));
     let controllers =
         Box::pin(join4(controllers, OptionFuture::from(notify), answer, answer_for_store));
     let controllers = async {
@@ -99,8 +99,8 @@ pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     tokio::select! {
         biased;
         error = store.blindness(caches) => Err(error),
-        (result, ..) = join4(lead, record, Box::pin(tend), Box::pin(pushes)) => result,
-        _ = join3(serve, dashboard.follow(), Box::pin(gateway)) => bail!("stopped listening"),
+        (result, ..) = join4(lead, when_woken(record), when_woken(tend), when_woken(pushes)) => result,
+        _ = join3(when_woken(serve), when_woken(dashboard.follow()), when_woken(gateway)) => bail!("stopped listening"),
         () = client.moved() => bail!("the kubeconfig now names another server; exiting, so that a restart can follow it"),
     }
 }
@@ -125,13 +125,14 @@ async fn control(
     let sets = args.sets.controller(client, namespace, board, &switch, state_dir, shutdown);
     let others = async {
         tokio::join!(
-            sets,
+            when_woken(sets),
             aggregator.run(shutdown),
             shutdown.run_until_cancelled(position.follow(&switch)),
-            heartbeats.run(client, namespace, args.fleet.judge(), shutdown),
-            args.fleet.run(client, namespace, caches, args.propagation(), shutdown),
+            when_woken(heartbeats.run(client, namespace, args.fleet.judge(), shutdown)),
+            when_woken(args.fleet.run(client, namespace, caches, args.propagation(), shutdown)),
         );
         Ok(())
     };
-    tokio::try_join!(threads.deliver(&switch, args.propagation(), shutdown), others).map(drop)
+    tokio::try_join!(when_woken(threads.deliver(&switch, args.propagation(), shutdown)), others)
+        .map(drop)
 }

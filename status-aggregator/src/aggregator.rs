@@ -1,7 +1,7 @@
 //! Running the two writers: of status, and of reports.
 
 use tokio::sync::watch;
-use towline_runtime::{Client, Shutdown};
+use towline_runtime::{Client, Shutdown, when_woken};
 use towline_switch::{States, Switch};
 
 use crate::{Board, metrics, reflect::Reflector, report::Reporter, rush::Rush};
@@ -35,7 +35,11 @@ impl Aggregator {
         // Before any pass, as another thread may move the switch right after one has read it.
         let position = self.switch.subscribe_all();
         let catch_up = shutdown.run_until_cancelled(self.catch_up_when_enabled(position));
-        tokio::join!(self.reporter.run(shutdown), self.reflector.run(shutdown), catch_up);
+        tokio::join!(
+            when_woken(self.reporter.run(shutdown)),
+            when_woken(self.reflector.run(shutdown)),
+            when_woken(catch_up)
+        );
     }
 
     async fn catch_up_when_enabled(&self, mut position: watch::Receiver<States>) {

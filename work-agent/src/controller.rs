@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use towline_runtime::{Cache, Client, Events, Next, Priority, Queue, Shutdown};
+use towline_runtime::{Cache, Client, Events, Next, Priority, Queue, Shutdown, when_woken};
 use towline_schema::{
     applied::{AppliedManifestWork, annotation::EVICTION_HELD, hub_hash},
     meta::Meta,
@@ -149,7 +149,13 @@ impl WorkAgent {
             tokio::join!(agent.follow_hub(), agent.follow_rbac(), agent.keep_store())
         });
         let reports = agent.applier.reporter.run(workers, shutdown);
-        tokio::join!(passes, reports, Box::pin(agent.order_keeper.run(shutdown)), background);
+        let orders = agent.order_keeper.run(shutdown);
+        tokio::join!(
+            when_woken(passes),
+            when_woken(reports),
+            when_woken(orders),
+            when_woken(background)
+        );
     }
 
     fn subscribe(&self) {

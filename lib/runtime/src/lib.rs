@@ -35,6 +35,7 @@ mod server;
 mod shutdown;
 mod slow;
 pub mod store;
+mod waking;
 mod watch;
 
 pub use api::{Api, Endpoint, Preconditions, Propagation, Scope};
@@ -53,4 +54,5 @@ pub use secret::SecretSource;
 pub use server::{Authenticated, Server, ServerError, probes};
 pub use shutdown::{Shutdown, shutdown_on_signal};
 pub use slow::{TimeSlice, off_thread, telling_if_slow};
+pub use waking::when_woken;
 pub use watch::{Outage, Watch, WatchEvent, backoff};
