@@ -1,10 +1,12 @@
 //! What an agent reports on a work.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::core::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{ResourceIdentifier, is_default, tight};
 use crate::{json::RawJson, patch::guarded};
@@ -24,10 +26,25 @@ pub struct ManifestWorkStatus {
 
 impl ManifestWorkStatus {
     /// A guarded merge patch that makes this the whole status of the work that was `read`.
+    #[expect(clippy::missing_panics_doc, reason = "these types always serialize")]
     pub fn patch_for(&self, read: &ObjectMeta) -> RawJson {
-        let manifests = json!({"manifests": self.resource_status.manifests});
-        let status = json!({"conditions": self.conditions, "resourceStatus": manifests});
-        guarded(read, json!({"status": status})).into()
+        #[derive(Serialize)]
+        struct Patch<'a> {
+            metadata: &'a Value,
+            status: Lists<'a>,
+        }
+        /// Unlike the status itself, it has the empty ones too.
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Lists<'a> {
+            conditions: &'a [Condition],
+            resource_status: BTreeMap<&'a str, &'a [ManifestStatus]>,
+        }
+        // By way of a tree, this would be a sixth of all that an agent allocates.
+        let resource_status = [("manifests", &self.resource_status.manifests[..])].into();
+        let status = Lists { conditions: &self.conditions, resource_status };
+        let guard = guarded(read, json!({}));
+        RawJson::of(&Patch { metadata: &guard["metadata"], status }).expect("its keys are strings")
     }
 
     /// The work's condition of this type.
@@ -202,5 +219,20 @@ impl From<FieldValue> for WireValue {
             FieldValue::Boolean(flag) => Self { boolean: Some(flag), ..typed("Boolean") },
             FieldValue::JsonRaw(json) => Self { json_raw: Some(json), ..typed("JsonRaw") },
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_is_guarded_and_empties_the_lists_that_the_status_lacks() {
+        let read = serde_json::from_value(json!({"uid": "1", "resourceVersion": "7"})).unwrap();
+        let expected = json!({
+            "metadata": {"uid": "1", "resourceVersion": "7"},
+            "status": {"conditions": [], "resourceStatus": {"manifests": []}},
+        });
+        assert_eq!(ManifestWorkStatus::default().patch_for(&read), expected.into());
     }
 }
