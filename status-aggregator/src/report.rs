@@ -10,6 +10,7 @@ mod turns;
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 pub(crate) use build::summarize;
@@ -31,12 +32,14 @@ use self::{
     turns::Turns,
 };
 use crate::{
-    Board, Standing,
+    Board, Stage, Standing,
     gate::{GatedQueue, Needs, model_of},
     rush::{LULL, Rush},
 };
 
 const WORKERS: usize = 8;
+/// A lone delivery is over by then, and has not had to share the API server with its report.
+const HEAD_START: Duration = Duration::from_millis(100);
 
 pub(crate) struct Reporter {
     board: Board,
@@ -114,6 +117,9 @@ impl Reporter {
         if live.is_none() && self.can_wait(&members) {
             return Ok(Next::After(LULL));
         }
+        if live.is_none() && self.gives_way(&key, &members) {
+            return Ok(Next::After(HEAD_START));
+        }
         let set = self.sets.get(&key);
         let owner = match &set {
             Some(set) => Owner::Present(set),
@@ -154,6 +160,17 @@ impl Reporter {
             application.is_some_and(|it| self.rush.goes_before(&it, member, now))
         };
         !members.is_empty() && members.iter().all(can_wait)
+    }
+
+    /// Whether a set's first report now lets its deliveries go ahead, which it does once.
+    fn gives_way(&self, key: &ObjectKey, members: &[Arc<Standing>]) -> bool {
+        let mut paces = self.paces.lock();
+        let gives_way =
+            !paces.contains_key(key) && members.iter().any(|it| it.stage == Stage::NoWork);
+        if gives_way {
+            paces.insert(key.clone(), Pace::starting_at(Instant::now() + HEAD_START));
+        }
+        gives_way
     }
 
     /// The models under which a report may be written. An empty one could be of either.

@@ -19,6 +19,11 @@ pub(super) struct Pace {
 }
 
 impl Pace {
+    /// One that allows no write before `start`.
+    pub(super) fn starting_at(start: Instant) -> Self {
+        Self { full_at: Some(start), interval: Duration::ZERO }
+    }
+
     /// How long the next write must wait, if at all.
     pub(super) fn pause(&self, now: Instant) -> Option<Duration> {
         let debt = self.full_at?.saturating_duration_since(now);

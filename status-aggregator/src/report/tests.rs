@@ -127,3 +127,12 @@ fn a_burst_is_coalesced_and_a_lone_change_is_not() {
         assert_eq!(pace.pause(start + Duration::from_secs(15)), None, "{entries}");
     }
 }
+
+#[test]
+fn a_head_start_delays_the_first_write_and_no_other() {
+    let (now, head_start) = (Instant::now(), Duration::from_millis(100));
+    let mut pace = Pace::starting_at(now + head_start);
+    assert_eq!([now, now + head_start].map(|at| pace.pause(at)), [Some(head_start), None]);
+    pace.charge(500, now + head_start);
+    assert_eq!(pace.pause(now + head_start), None);
+}
