@@ -69,7 +69,7 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
     }
 
     /// The same, but it packs the objects that `packs` picks while nobody reads them. They then
-    /// take a twentieth of the memory, and the next read takes as long as decoding them.
+    /// take a fraction of the memory, and the next read takes as long as decoding them.
     ///
     /// Such a cache is read whole through [`Self::each`], and gets its indexes and subscribers
     /// [`Self::together`].

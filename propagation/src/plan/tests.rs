@@ -55,7 +55,7 @@ fn check(cases: &[Case]) {
     }
 }
 
-/// The hub's cache keeps a work decoded, at twenty times the size, if that is not so.
+/// The hub's cache keeps a work decoded, at many times the size, if that is not so.
 #[test]
 fn a_work_decodes_from_its_own_json_as_it_was() {
     let changes: [Change; 4] =

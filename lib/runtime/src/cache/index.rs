@@ -86,7 +86,7 @@ impl<K: Eq + Hash + Send + Sync + 'static, T: Resource> Index<K, T> {
     pub fn each<Q: Eq + Hash + ?Sized>(
         &self,
         term: &Q,
-    ) -> impl Iterator<Item = Arc<T>> + Clone + use<K, T, Q>
+    ) -> impl Iterator<Item = Arc<T>> + use<K, T, Q>
     where
         K: Borrow<Q>,
     {

@@ -58,19 +58,23 @@ struct Packed {
 
 impl<T: Serialize + DeserializeOwned + PartialEq> Shelf<T> {
     pub(super) fn new(takes: fn(&T) -> bool) -> Arc<Self> {
-        let decode = |json: &[u8]| serde_json::from_str(str::from_utf8(json).ok()?).ok();
         Arc::new(Self {
             takes,
-            encode: |object| {
-                // An object that would not come back the same is never packed.
-                let json = serde_json::to_string(object).ok()?;
-                (serde_json::from_str::<T>(&json).ok()? == *object).then(|| json.into())
-            },
+            encode,
             decode,
             open: Mutex::default(),
             dictionary: Mutex::default(),
         })
     }
+}
+
+/// `None` if the object would not come back the same. It is then never packed.
+fn encode<T: Serialize + DeserializeOwned + PartialEq>(object: &T) -> Option<Vec<u8>> {
+    serde_json::to_vec(object).ok().filter(|json| decode::<T>(json).as_ref() == Some(object))
+}
+
+fn decode<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
+    serde_json::from_str(str::from_utf8(json).ok()?).ok()
 }
 
 impl<T: Resource> Shelf<T> {
