@@ -185,19 +185,19 @@ impl Executor {
         let (works, application) = (&self.caches.works, &seen.key);
         match (action, seen.app.stored()) {
             (Action::Create(work), _) => {
-                works.record(works.api().create(&work.key(), work).await?);
+                works.record(works.api().lean().create(&work.key(), work).await?);
                 tracing::debug!(%application, work = %work.key(), "created");
             }
             (Action::Update(work), _) => {
-                works.record(works.api().replace(&work.key(), work).await?);
+                works.record(works.api().lean().replace(&work.key(), work).await?);
                 tracing::debug!(%application, work = %work.key(), "updated");
             }
             (Action::Arm(work), _) => {
-                works.record(works.api().replace(&work.key(), work).await?);
+                works.record(works.api().lean().replace(&work.key(), work).await?);
                 tracing::info!(%application, work = %work.key(), "armed the work for its deletion");
             }
             (Action::Hold(work), _) => {
-                works.record(works.api().replace(&work.key(), work).await?);
+                works.record(works.api().lean().replace(&work.key(), work).await?);
                 self.announce_hold(work).await;
             }
             (Action::Delete(key), _) => {

@@ -152,19 +152,10 @@ fn shipped(project: &AppProject) -> impl PartialEq {
 /// gone. Its words do not count: a server's can differ on every try, and must not prompt the next.
 pub(crate) fn is_same_for_delivery(old: &Application, new: &Application) -> bool {
     fn relevant(app: &Application) -> impl PartialEq {
-        let meta = &app.metadata;
-        let life = (&meta.uid, &meta.deletion_timestamp, &meta.finalizers, &meta.owner_references);
         let requests = (&app.operation, app.status.operation_state.phase == TERMINATING);
-        (
-            life,
-            &meta.labels,
-            &meta.annotations,
-            &app.spec,
-            requests,
-            (notice::shown_type(app), Route::of(app)),
-        )
+        (&app.spec, requests, notice::shown_type(app), Route::of(app))
     }
-    relevant(old) == relevant(new)
+    new.has_metadata_of(old) && relevant(old) == relevant(new)
 }
 
 #[cfg(test)]

@@ -15,6 +15,8 @@ use kube::{CustomResourceExt, core::ObjectMeta};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
+use crate::json::tightened;
+
 /// Implements `Resource` and `CustomResourceExt` for a struct with a `metadata` field.
 macro_rules! foreign_kind {
     ($kind:ident, $scope:ident, $group:literal / $version:literal / $plural:literal,
@@ -147,7 +149,7 @@ where
     D: Deserializer<'de>,
     T: DeserializeOwned,
 {
-    lenient::<_, Box<[T]>>(deserializer).map(Vec::from)
+    lenient(deserializer).map(tightened)
 }
 
 /// Reads a field of the wrong shape as the reason why, for a condition to show.

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt, sync::Arc};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
 /// A JSON value kept as shared text, at about a tenth of the memory of a tree.
@@ -73,6 +73,20 @@ impl JsonSchema for RawJson {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
     }
+}
+
+/// Decodes a list with no spare room, as objects are cached by the thousand.
+pub(crate) fn tight<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    Vec::deserialize(deserializer).map(tightened)
+}
+
+/// It moves the items, as shrinking the list in place would leave a hole behind it.
+pub(crate) fn tightened<T>(mut list: Vec<T>) -> Vec<T> {
+    let mut exact = Vec::with_capacity(list.len());
+    exact.append(&mut list);
+    exact
 }
 
 /// The deepest that a manifest may nest. The JSON parser stops at 128, and an API server's

@@ -108,6 +108,15 @@ pub trait Meta: Resource {
     fn is_deleting(&self) -> bool {
         self.meta().deletion_timestamp.is_some()
     }
+
+    /// Whether the metadata is that of `earlier`, but for what the server changes at any write.
+    fn has_metadata_of(&self, earlier: &Self) -> bool {
+        let [now, earlier] = [self, earlier].map(Self::meta).map(|it| {
+            let life = (&it.uid, &it.deletion_timestamp, &it.finalizers, &it.owner_references);
+            (life, &it.labels, &it.annotations)
+        });
+        now == earlier
+    }
 }
 
 impl<T: Resource> Meta for T {}

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeStruct};
 
-use crate::work::tight;
+use crate::json::tight;
 
 /// The label that names a report's set, as `namespace.name`, cut to fit.
 pub const SET_LABEL: &str = crate::pull::wire::annotation::HOSTING_SET;
@@ -60,7 +60,7 @@ pub struct Statuses {
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     pub cluster_conditions: Vec<Entry>,
     /// The objects that the Applications deploy.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     pub resources: Vec<ResourceRef>,
     /// Totals, which count clusters.
     #[serde(default)]
@@ -78,7 +78,7 @@ pub struct Entry {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub cluster: String,
     /// Errors and warnings.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     pub conditions: Vec<Problem>,
     /// Argo CD's health status.
     #[serde(default, skip_serializing_if = "String::is_empty")]

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use status::*;
 pub use store_note::{StoreFailure, StoreMark, StoreNote};
 
-use crate::json::RawJson;
+use crate::json::{RawJson, tight};
 
 /// What a cluster should hold, and how its agent treats each object.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,7 +35,7 @@ pub struct ManifestWorkSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub workload: Workload,
     /// What happens to the objects when they leave the work, or the work is deleted.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "tight")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delete_option: Option<DeleteOption>,
     /// How single objects are updated and reported on.
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
@@ -92,7 +92,7 @@ impl ManifestWorkSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Workload {
     /// Whole Kubernetes objects.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     #[schemars(extend("items" = {
         "type": "object",
         "x-kubernetes-embedded-resource": true,
@@ -180,7 +180,7 @@ pub enum PropagationPolicy {
 #[serde(rename_all = "camelCase")]
 pub struct SelectivelyOrphans {
     /// Exact names; `*` means nothing here.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     pub orphaning_rules: Vec<ResourceIdentifier>,
 }
 
@@ -273,13 +273,6 @@ fn wildcard_match(pattern: &str, text: &str) -> bool {
             middle.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))
         })
         .is_some()
-}
-
-/// Decoding leaves spare room in every list. A copy has none, and works are cached by the thousand.
-pub(crate) fn tight<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Clone>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    Ok(T::clone(&T::deserialize(deserializer)?))
 }
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

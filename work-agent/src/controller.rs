@@ -252,7 +252,7 @@ impl Controller {
                 self.queue.add_with(Key::Work(name), Priority::Urgent);
             }
             Some((old, new))
-                if differ_only_in_status(old, new) && self.applier.reporter.recheck(&name) => {}
+                if new.has_metadata_of(old) && self.applier.reporter.recheck(&name) => {}
             _ => self.queue.add(Key::Work(name)),
         }
     }
@@ -327,10 +327,4 @@ impl Controller {
             self.queue.add_with(Key::Work(work.name().into()), Priority::Background);
         }
     }
-}
-
-fn differ_only_in_status(old: &ManifestWork, new: &ManifestWork) -> bool {
-    let (old, new) = (&old.metadata, &new.metadata);
-    (&old.uid, &old.labels, &old.annotations, &old.finalizers, &old.deletion_timestamp)
-        == (&new.uid, &new.labels, &new.annotations, &new.finalizers, &new.deletion_timestamp)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 use serde_json::Value;
 use towline_schema::json::RawJson;
@@ -47,13 +47,12 @@ impl From<Value> for LiveObject {
     fn from(mut object: Value) -> Self {
         let metadata = object.get_mut("metadata").and_then(Value::as_object_mut);
         let entries = metadata.and_then(|metadata| metadata.remove("managedFields"));
-        let entries: Vec<ManagedFieldsEntry> =
-            entries.and_then(|entries| serde_json::from_value(entries).ok()).unwrap_or_default();
-        let managers = entries.into_iter().filter(writes_content).map(|entry| Manager {
-            name: entry.manager.unwrap_or_default(),
-            applies: entry.operation.as_deref() == Some("Apply"),
-            is_indirect: entry.subresource.is_some(),
-            time: entry.time,
+        let entries = entries.iter().filter_map(Value::as_array).flatten();
+        let managers = entries.filter(|entry| writes_content(entry)).map(|entry| Manager {
+            name: entry["manager"].as_str().unwrap_or_default().into(),
+            applies: entry["operation"] == "Apply",
+            is_indirect: entry["subresource"].is_string(),
+            time: Time::deserialize(&entry["time"]).ok(),
         });
         let version =
             object["metadata"]["resourceVersion"].as_str().and_then(|text| text.parse().ok());
@@ -65,16 +64,14 @@ impl From<Value> for LiveObject {
     }
 }
 
-fn writes_content(entry: &ManagedFieldsEntry) -> bool {
-    let Some(fields) = entry.fields_v1.as_ref().and_then(|fields| fields.0.as_object()) else {
-        return false;
-    };
+fn writes_content(entry: &Value) -> bool {
+    let Some(fields) = entry["fieldsV1"].as_object() else { return false };
     let more_than_owners = |metadata: &Value| {
         metadata
             .as_object()
             .is_some_and(|fields| fields.keys().any(|field| field != "f:ownerReferences"))
     };
-    entry.subresource.as_deref() != Some("status")
+    entry["subresource"] != "status"
         && fields.iter().any(|(field, inner)| match field.as_str() {
             "f:status" => false,
             "f:metadata" => more_than_owners(inner),

@@ -72,6 +72,7 @@ pub struct Api<T> {
     pub(crate) endpoint: Arc<Endpoint>,
     /// The kind's second home, if it has one.
     pub(crate) store: Option<Arc<dyn Store>>,
+    is_lean: bool,
     decoded: PhantomData<fn() -> T>,
 }
 
@@ -92,7 +93,8 @@ impl<T> Api<T> {
     /// The API of a kind found at run time.
     pub fn at(client: &Client, endpoint: Endpoint) -> Self {
         let store = client.store_of(&endpoint);
-        Self { client: client.clone(), endpoint: Arc::new(endpoint), store, decoded: PhantomData }
+        let (client, endpoint) = (client.clone(), Arc::new(endpoint));
+        Self { client, endpoint, store, is_lean: false, decoded: PhantomData }
     }
 
     /// The same objects, decoded as another type, such as `serde_json::Value`.
@@ -101,8 +103,15 @@ impl<T> Api<T> {
             client: self.client.clone(),
             endpoint: Arc::clone(&self.endpoint),
             store: self.store.clone(),
+            is_lean: self.is_lean,
             decoded: PhantomData,
         }
+    }
+
+    /// The same, but a created, replaced or patched object comes back without its `managedFields`.
+    /// It is for frequent writes whose answers go into a cache, which would decode and drop them.
+    pub fn lean(&self) -> Self {
+        Self { is_lean: true, ..self.clone() }
     }
 
     /// The same objects, over the connections of another client of their server.
@@ -250,7 +259,7 @@ impl<T: DeserializeOwned> Api<T> {
             |key, item: RawJson| item.parse().map(|it| drop(by_key.insert(key, keep(it))));
         // The server first, so that no object is missed on its way into the store. One on its way out
         // can be, which is why only `get` proves absence.
-        self.list_served(scope, |item| take(Identity::of(&item)?.key(), item)).await?;
+        self.list_served(scope, |item| take(Identity::of(item.as_str())?.key(), item)).await?;
         self.list_stored(scope, |key, item, _| take(key, item).map_err(malformed)).await?;
         Ok(by_key.into_values().flatten().collect())
     }
@@ -289,7 +298,8 @@ impl<T: DeserializeOwned> Api<T> {
         stored: fn(RawJson) -> Write,
     ) -> Result<T, Error> {
         let call = self.object_call(verb, key, suffix, body)?;
-        self.decoded_as().write_either(key, call, &stored).await?.decode()
+        let answer = self.decoded_as().write_either(key, call, &stored).await?;
+        if self.is_lean { answer.lean() } else { answer }.decode()
     }
 
     /// Sends a request that no store takes.

@@ -28,6 +28,7 @@ mod host;
 mod id;
 mod leader;
 mod lines;
+mod managed_fields;
 pub mod metrics;
 mod queue;
 mod secret;

@@ -4,14 +4,14 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt::Display, hash::Hash, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{fmt::Display, hash::Hash, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use self::schedule::{Schedule, Turn};
-use crate::{Error, Failure, Shutdown, TimeSlice, metrics::QueueMetrics};
+use crate::{Error, Failure, Shutdown, TimeSlice, metrics::QueueMetrics, when_woken};
 
 /// How long passes under way may take to finish once shutdown begins.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -117,12 +117,13 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
     {
         let mut running = FuturesUnordered::new();
         let (workers, mut stall) = (workers.max(1), STALL);
-        let mut slice = TimeSlice::begin();
+        let (mut slice, mut stopping) =
+            (TimeSlice::begin(), pin!(when_woken(shutdown.cancelled())));
         loop {
             let is_full = self.0.schedule.lock().working() >= workers;
             tokio::select! {
                 biased;
-                () = shutdown.cancelled() => break,
+                () = &mut stopping => break,
                 Some(took) = running.next() => {
                     if (STALL..MERELY_SLOW).contains(&took) {
                         stall = STALL_OF_A_SLOW_SERVER;

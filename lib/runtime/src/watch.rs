@@ -7,6 +7,7 @@ use bytes::BytesMut;
 use futures::future::BoxFuture;
 use http_body_util::BodyExt;
 use kube::{client::Body, core::Status};
+use memchr::memchr;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
 use towline_schema::{json::RawJson, meta::ObjectKey};
@@ -31,6 +32,19 @@ pub struct WatchEvent {
     pub object: RawJson,
 }
 
+/// A [`WatchEvent`] whose object is not read yet, as about half are echoes of a known write.
+pub(crate) struct Notice {
+    pub(crate) identity: Identity,
+    pub(crate) deleted: bool,
+    line: BytesMut,
+}
+
+impl Notice {
+    pub(crate) fn object<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        serde_json::from_slice(&self.line).map(|line: Line<T>| line.object)
+    }
+}
+
 /// Every change in a scope since some version. It renews its request as the server ends it.
 pub struct Watch {
     api: Api<()>,
@@ -49,10 +63,10 @@ struct Stream {
 }
 
 #[derive(Deserialize)]
-struct Line {
+struct Line<T> {
     #[serde(rename = "type")]
     type_: LineType,
-    object: RawJson,
+    object: T,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -74,17 +88,24 @@ pub(crate) struct Identity {
     pub(crate) resource_version: String,
 }
 
+#[derive(Deserialize)]
+struct Object {
+    metadata: Option<Identity>,
+}
+
 impl Identity {
-    pub(crate) fn of(object: &RawJson) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        struct Object {
-            metadata: Identity,
-        }
-        object.parse().map(|object: Object| object.metadata)
+    pub(crate) fn of(object: &str) -> serde_json::Result<Self> {
+        serde_json::from_str::<Object>(object)?.identity()
     }
 
     pub(crate) fn key(&self) -> ObjectKey {
         ObjectKey::new(&self.namespace, &self.name)
+    }
+}
+
+impl Object {
+    fn identity(self) -> serde_json::Result<Identity> {
+        self.metadata.ok_or_else(|| serde::de::Error::missing_field("metadata"))
     }
 }
 
@@ -101,6 +122,19 @@ impl<T> Api<T> {
 impl Watch {
     /// Waits for the next change.
     pub async fn next(&mut self) -> Result<WatchEvent, Error> {
+        let notice = self.next_notice().await?;
+        let object =
+            notice.object().map_err(|cause| Error::malformed(&self.stream.action, cause))?;
+        let Notice { identity, deleted, .. } = notice;
+        Ok(WatchEvent {
+            key: identity.key(),
+            resource_version: identity.resource_version,
+            deleted,
+            object,
+        })
+    }
+
+    pub(crate) async fn next_notice(&mut self) -> Result<Notice, Error> {
         loop {
             let line = self.stream.next_line().await;
             let action = &self.stream.action;
@@ -110,21 +144,18 @@ impl Watch {
                 continue;
             };
             let malformed = |cause| Error::malformed(action, cause);
-            let Line { type_, object } = serde_json::from_slice(&line).map_err(malformed)?;
+            let Line::<Object> { type_, object } =
+                serde_json::from_slice(&line).map_err(malformed)?;
             if type_ == LineType::Error {
+                let Line::<RawJson> { object, .. } =
+                    serde_json::from_slice(&line).map_err(malformed)?;
                 let code = object.parse::<Status>().map_err(malformed)?.code;
                 return Err(refusal(action.clone(), code, None, object.as_str().as_bytes()));
             }
-            let identity = Identity::of(&object).map_err(malformed)?;
+            let identity = object.identity().map_err(malformed)?;
             self.version.clone_from(&identity.resource_version);
             if type_ != LineType::Bookmark {
-                let (key, deleted) = (identity.key(), type_ == LineType::Deleted);
-                return Ok(WatchEvent {
-                    key,
-                    resource_version: identity.resource_version,
-                    deleted,
-                    object,
-                });
+                return Ok(Notice { identity, deleted: type_ == LineType::Deleted, line });
             }
         }
     }
@@ -164,7 +195,7 @@ impl Stream {
     async fn next_line(&mut self) -> Result<Option<BytesMut>, String> {
         let mut searched = 0;
         loop {
-            if let Some(end) = self.buffer.iter().skip(searched).position(|byte| *byte == b'\n') {
+            if let Some(end) = memchr(b'\n', &self.buffer[searched..]) {
                 self.has_delivered = true;
                 return Ok(Some(self.buffer.split_to(searched + end + 1)));
             }

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ResourceIdentifier, wire};
+use crate::json::tight;
 
 /// How the objects that an identifier selects are updated and reported on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -12,13 +13,13 @@ pub struct ManifestConfig {
     /// The objects. In namespace and name, `*` matches any run of characters.
     pub resource_identifier: ResourceIdentifier,
     /// The values to report to the hub.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     pub feedback_rules: Vec<FeedbackRule>,
     /// How the object is written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub update_strategy: Option<UpdateStrategy>,
     /// The conditions to derive from the object.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["condition"]))]
     pub condition_rules: Vec<ConditionRule>,
     /// How OCM's agent reads feedback. towline's agent always watches.
@@ -49,7 +50,7 @@ pub struct FeedbackRule {
     #[serde(rename = "type")]
     pub type_: FeedbackType,
     /// The paths, for `JSONPaths`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub json_paths: Vec<FeedbackPath>,
 }
@@ -130,7 +131,7 @@ pub struct ServerSideApply {
     #[schemars(regex(pattern = "^work-agent"))]
     pub field_manager: String,
     /// Fields that the spoke may change.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["condition"]))]
     pub ignore_fields: Vec<IgnoreFields>,
 }
@@ -153,13 +154,13 @@ pub struct IgnoreFields {
     #[serde(default)]
     pub condition: IgnoreCondition,
     /// Paths in kubectl's JSONPath.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     pub json_paths: Vec<String>,
     /// RFC 6901 pointers.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     pub json_pointers: Vec<String>,
     /// jq path expressions.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     pub jq_path_expressions: Vec<String>,
 }
 
@@ -188,7 +189,7 @@ pub struct ConditionRule {
     #[serde(rename = "type")]
     pub type_: ConditionRuleType,
     /// CEL over `object`; the condition is True if all are.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     pub cel_expressions: Vec<String>,
     /// The condition's message.
     #[serde(default, skip_serializing_if = "String::is_empty")]

@@ -8,8 +8,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ResourceIdentifier, is_default, tight};
-use crate::{json::RawJson, patch::guarded};
+use super::{ResourceIdentifier, is_default};
+use crate::{
+    json::{RawJson, tight},
+    patch::guarded,
+};
 
 /// What the agent has done with a work, and what it sees.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,7 +23,7 @@ pub struct ManifestWorkStatus {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The state of each object.
-    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "tight")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub resource_status: ResourceStatus,
 }
 
@@ -62,7 +65,7 @@ impl ManifestWorkStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ResourceStatus {
     /// One entry per manifest, in the spec's order.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     pub manifests: Vec<ManifestStatus>,
 }
 
@@ -76,6 +79,7 @@ pub struct ManifestStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     pub status_feedback: StatusFeedback,
     /// The object's conditions.
+    #[serde(deserialize_with = "tight")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
@@ -138,7 +142,7 @@ impl ResourceMeta {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StatusFeedback {
     /// In the order of the rules. A path that matches nothing has no entry.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "tight")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub values: Vec<FeedbackValue>,
 }

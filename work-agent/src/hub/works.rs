@@ -172,14 +172,14 @@ impl Works {
             return Ok(Arc::clone(work));
         }
         let patch = status.patch_for(&work.metadata);
-        let written = self.cache.api().merge_patch_status(&work.key(), &patch).await?;
+        let written = self.cache.api().lean().merge_patch_status(&work.key(), &patch).await?;
         Ok(self.under_order(self.cache.record(written)))
     }
 
     pub(crate) async fn add_finalizer(&self, work: &ManifestWork) -> Result<(), Error> {
         if !work.has_finalizer(WORK_FINALIZER) {
             let patch = with_finalizer(work, WORK_FINALIZER);
-            self.cache.record(self.cache.api().merge_patch(&work.key(), &patch).await?);
+            self.cache.record(self.cache.api().lean().merge_patch(&work.key(), &patch).await?);
         }
         Ok(())
     }

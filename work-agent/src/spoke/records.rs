@@ -136,7 +136,9 @@ impl Records {
             record.metadata.labels = Some(labels);
             record.metadata.annotations = Some(annotations);
             record.metadata.finalizers = Some(vec![FINALIZER.into()]);
-            return Ok(self.cache.record(self.cache.api().create(&record.key(), &record).await?));
+            return Ok(self
+                .cache
+                .record(self.cache.api().lean().create(&record.key(), &record).await?));
         };
         let labels = changes(record.metadata.labels.as_ref(), &labels);
         let annotations = changes(record.metadata.annotations.as_ref(), &annotations);
@@ -152,7 +154,7 @@ impl Records {
     }
 
     pub(super) async fn patch(&self, record: &Record, patch: &Value) -> Result<Record, Error> {
-        Ok(self.cache.record(self.cache.api().merge_patch(&record.key(), patch).await?))
+        Ok(self.cache.record(self.cache.api().lean().merge_patch(&record.key(), patch).await?))
     }
 
     /// Edits the record's status, and writes it if that changed anything.
@@ -172,7 +174,9 @@ impl Records {
             "evictionStartTime": status.eviction_start_time,
         });
         let patch = guarded(&record.metadata, json!({"status": status}));
-        Ok(self.cache.record(self.cache.api().merge_patch_status(&record.key(), &patch).await?))
+        Ok(self
+            .cache
+            .record(self.cache.api().lean().merge_patch_status(&record.key(), &patch).await?))
     }
 
     pub(crate) async fn annotate(

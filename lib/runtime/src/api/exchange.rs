@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use towline_schema::{json::RawJson, meta::ObjectKey};
 
 use super::{Api, Verb};
-use crate::{Client, Error, client::Call, store::Write};
+use crate::{Client, Error, client::Call, managed_fields::without_managed_fields, store::Write};
 
 /// The JSON with which a request has succeeded.
 pub(crate) struct Answer {
@@ -17,6 +17,10 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
+    pub(super) fn lean(self) -> Self {
+        Self { text: without_managed_fields(&self.text).into(), ..self }
+    }
+
     pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_str(&self.text).map_err(|cause| Error::malformed(&self.action, cause))
     }

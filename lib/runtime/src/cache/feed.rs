@@ -4,11 +4,15 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc};
 
 use kube::Resource;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use tokio::sync::watch;
 use towline_schema::json::RawJson;
 
-use super::store::Store;
-use crate::{Api, Error, Outage, Scope, api::PAGE_SIZE, store::Change, watch::Identity};
+use super::store::{Arrival, Store};
+use crate::{
+    Api, Error, Outage, Scope, api::PAGE_SIZE, managed_fields::without_managed_fields,
+    store::Change, watch::Identity,
+};
 
 #[derive(Clone, Copy)]
 pub(super) enum Home {
@@ -90,13 +94,14 @@ impl<T: Resource + DeserializeOwned> Feed<T> {
         let mut watch = self.api.watch(&self.scope, &version).await?;
         self.resume(outage);
         loop {
-            let event = watch.next().await?;
-            if event.deleted {
-                self.store.witness_deletion(|| self.decode(&event.object).map(Arc::new));
+            let notice = watch.next_notice().await?;
+            let object = || self.decode(notice.object().map(RawValue::get).unwrap_or_default());
+            if notice.deleted {
+                self.store.witness_deletion(|| object().map(|it| it.object.into()));
             }
             // The echo of our own write is not worth decoding.
-            self.store.observe(&event.key, &event.resource_version, || {
-                if event.deleted { None } else { self.decode(&event.object) }
+            self.store.observe(&notice.identity.key(), &notice.identity.resource_version, || {
+                if notice.deleted { None } else { object() }
             });
         }
     }
@@ -107,7 +112,8 @@ impl<T: Resource + DeserializeOwned> Feed<T> {
         loop {
             let page = self.api.page(&self.scope, PAGE_SIZE, &next).await?;
             let version = page.metadata.resource_version;
-            for object in page.items.iter().flatten().filter_map(|item| self.decode(item)) {
+            for object in page.items.iter().flatten().filter_map(|item| self.decode(item.as_str()))
+            {
                 relist.put(object, &version);
             }
             next = page.metadata.next;
@@ -145,14 +151,16 @@ impl<T: Resource + DeserializeOwned> Feed<T> {
     }
 
     fn take(&self, change: &Change) {
-        let object = || change.object.as_ref().and_then(|object| self.decode(object));
+        let object = || change.object.as_ref().and_then(|object| self.decode(object.as_str()));
         self.store.observe(&change.key, &change.version.to_string(), object);
     }
 
     async fn list_store(&self) -> Result<u64, Error> {
         let mut relist = self.store.begin_relist();
-        let take = |_, item, version: u64| {
-            self.decode(&item).into_iter().for_each(|it| relist.put(it, &version.to_string()));
+        let take = |_, item: RawJson, version: u64| {
+            self.decode(item.as_str())
+                .into_iter()
+                .for_each(|it| relist.put(it, &version.to_string()));
             Ok(())
         };
         let (mut reached, last) = self.api.list_stored(&self.scope, take).await?;
@@ -174,11 +182,13 @@ impl<T: Resource + DeserializeOwned> Feed<T> {
     }
 
     /// One object that does not decode must not keep the others from being seen.
-    fn decode(&self, object: &RawJson) -> Option<T> {
+    fn decode(&self, object: &str) -> Option<Arrival<T>> {
+        let json = without_managed_fields(object).into_owned();
         let report = |cause: &serde_json::Error| {
             let key = Identity::of(object).unwrap_or_default().key();
             tracing::warn!("ignoring {} {key} until it is corrected: {cause}", self.api.endpoint);
         };
-        object.parse().inspect_err(report).ok()
+        let object = serde_json::from_str(&json).inspect_err(report).ok()?;
+        Some(Arrival { object, json: Some(json) })
     }
 }

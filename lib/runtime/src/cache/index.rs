@@ -134,8 +134,8 @@ mod tests {
                 "namespace": key.namespace, "name": key.name, "resourceVersion": version,
                 "annotations": {"terms": filed},
             });
-            let object = serde_json::from_value(json!({"metadata": metadata})).unwrap();
-            store.observe(&key, &version, || (random.u8(..4) > 0).then_some(object));
+            let object: ConfigMap = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+            store.observe(&key, &version, || (random.u8(..4) > 0).then_some(object.into()));
 
             let all: BTreeMap<_, _> = store.each().map(|it| (it.key(), it)).collect();
             for term in 'x'..='z' {

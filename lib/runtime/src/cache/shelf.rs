@@ -48,7 +48,7 @@ pub(super) struct Shelved<T> {
 
 enum Form<T> {
     Fresh(Arc<T>),
-    Packed { packed: Packed, reopened: Option<Arc<T>> },
+    Packed { packed: Packed, decoded: Option<Arc<T>> },
 }
 
 struct Packed {
@@ -78,7 +78,9 @@ fn decode<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
 }
 
 impl<T: Resource> Shelf<T> {
-    pub(super) fn put(self: &Arc<Self>, object: Arc<T>) -> Entry<T> {
+    /// `json` is what the object was decoded from, if that is at hand. Packing it right away is far
+    /// cheaper than encoding and checking the object later.
+    pub(super) fn put(self: &Arc<Self>, object: Arc<T>, json: Option<&str>) -> Entry<T> {
         if !(self.takes)(&object) {
             return Entry::Plain(object);
         }
@@ -87,7 +89,12 @@ impl<T: Resource> Shelf<T> {
             uid: object.uid_str().into(),
             version: version_of(&*object),
             shelf: Arc::clone(self),
-            form: Mutex::new(Form::Fresh(object)),
+            form: Mutex::new(match json {
+                Some(json) => {
+                    Form::Packed { packed: self.pack(json.as_bytes()), decoded: Some(object) }
+                }
+                None => Form::Fresh(object),
+            }),
         });
         self.make_room_for(&shelved);
         Entry::Shelved(shelved)
@@ -103,8 +110,7 @@ impl<T: Resource> Shelf<T> {
         }
     }
 
-    fn pack(&self, object: &T) -> Option<Packed> {
-        let json = (self.encode)(object)?;
+    fn pack(&self, json: &[u8]) -> Packed {
         let dictionary = {
             let (dictionary, uses_left) = &mut *self.dictionary.lock();
             if *uses_left == 0 {
@@ -115,8 +121,8 @@ impl<T: Resource> Shelf<T> {
             Arc::clone(dictionary)
         };
         // A copy, as shrinking the large buffer in place would leave a hole behind each object.
-        let bytes = compress_prepend_size_with_dict(&json, &dictionary)[..].into();
-        Some(Packed { dictionary, bytes })
+        let bytes = compress_prepend_size_with_dict(json, &dictionary)[..].into();
+        Packed { dictionary, bytes }
     }
 
     fn unpack(&self, Packed { dictionary, bytes }: &Packed) -> T {
@@ -128,11 +134,11 @@ impl<T: Resource> Shelf<T> {
 impl<T: Resource> Shelved<T> {
     pub(super) fn open(self: &Arc<Self>) -> Arc<T> {
         let object = match &mut *self.form.lock() {
-            Form::Fresh(object) | Form::Packed { reopened: Some(object), .. } => {
+            Form::Fresh(object) | Form::Packed { decoded: Some(object), .. } => {
                 return Arc::clone(object);
             }
-            Form::Packed { packed, reopened } => {
-                Arc::clone(reopened.insert(Arc::new(self.shelf.unpack(packed))))
+            Form::Packed { packed, decoded } => {
+                Arc::clone(decoded.insert(Arc::new(self.shelf.unpack(packed))))
             }
         };
         // This closes another object, so the lock on this one must be free by now.
@@ -144,11 +150,11 @@ impl<T: Resource> Shelved<T> {
         let form = &mut *self.form.lock();
         match form {
             Form::Fresh(object) => {
-                if let Some(packed) = self.shelf.pack(object) {
-                    *form = Form::Packed { packed, reopened: None };
+                if let Some(json) = (self.shelf.encode)(object) {
+                    *form = Form::Packed { packed: self.shelf.pack(&json), decoded: None };
                 }
             }
-            Form::Packed { reopened, .. } => *reopened = None,
+            Form::Packed { decoded, .. } => *decoded = None,
         }
     }
 }
@@ -171,16 +177,17 @@ mod tests {
         serde_json::from_value(json!({"metadata": metadata, "data": {"text": text}})).unwrap()
     }
 
-    /// Puts objects on a shelf, and returns a way to see which are still decoded.
+    /// Puts objects on a shelf, the first and every other one with its JSON. Also returns a way to see
+    /// which are still decoded.
     fn fill(
         shelf: &Arc<Shelf<ConfigMap>>,
         objects: impl Iterator<Item = ConfigMap>,
     ) -> (Vec<Entry<ConfigMap>>, Vec<Weak<ConfigMap>>) {
-        let put = |object| {
-            let watched = Arc::downgrade(&object);
-            (shelf.put(object), watched)
+        let put = |(at, object): (usize, Arc<ConfigMap>)| {
+            let (watched, json) = (Arc::downgrade(&object), json!(object).to_string());
+            (shelf.put(object, at.is_multiple_of(2).then_some(&json)), watched)
         };
-        objects.map(Arc::new).map(put).unzip()
+        objects.map(Arc::new).enumerate().map(put).unzip()
     }
 
     fn count_decoded(objects: &[Weak<ConfigMap>]) -> usize {

@@ -15,6 +15,20 @@ use super::{
 
 pub(super) type Witness<T> = Box<dyn Fn(&Arc<T>) + Send>;
 
+/// An object from a list or a watch.
+pub(super) struct Arrival<T> {
+    pub(super) object: T,
+    /// What it was decoded from.
+    pub(super) json: Option<String>,
+}
+
+#[cfg(test)]
+impl<T> From<T> for Arrival<T> {
+    fn from(object: T) -> Self {
+        Self { object, json: None }
+    }
+}
+
 pub(super) struct Store<T> {
     objects: Objects<T>,
     shelf: Option<Arc<Shelf<T>>>,
@@ -55,6 +69,7 @@ impl<T> Store<T> {
     }
 }
 
+/// It must change nothing that the JSON of an [`Arrival`] holds, as that is what gets packed.
 fn slim<T: Resource>(mut object: T) -> Arc<T> {
     let metadata = object.meta_mut();
     metadata.managed_fields = None;
@@ -136,7 +151,8 @@ impl<T: Resource> Store<T> {
             if let Some(recorded) = &mut writer.recorded {
                 recorded.insert(key.clone());
             }
-            self.take_in(&writer, &key, Some(Arc::clone(&object)));
+            let entry = self.entry_for(Arc::clone(&object), None);
+            self.set(&writer, borrowed(&key), Some(&entry));
         }
         object
     }
@@ -146,12 +162,12 @@ impl<T: Resource> Store<T> {
         &self,
         key: &ObjectKey,
         version: &str,
-        object: impl FnOnce() -> Option<T>,
+        object: impl FnOnce() -> Option<Arrival<T>>,
     ) {
         let mut writer = self.writer.lock();
         writer.watched = number(version);
         if writer.watched > self.version(key) || writer.watched == 0 {
-            self.take_in(&writer, key, object().map(slim));
+            self.take_in(&writer, key, object());
         }
     }
 
@@ -175,12 +191,16 @@ impl<T: Resource> Store<T> {
         self.entry(borrowed(key)).map_or(0, |entry| entry.version())
     }
 
-    fn take_in(&self, writer: &Writer<T>, key: &ObjectKey, object: Option<Arc<T>>) {
-        let entry = object.map(|object| match &self.shelf {
-            Some(packer) => packer.put(object),
-            None => Entry::Plain(object),
-        });
+    fn take_in(&self, writer: &Writer<T>, key: &ObjectKey, arrival: Option<Arrival<T>>) {
+        let entry = arrival.map(|it| self.entry_for(slim(it.object), it.json.as_deref()));
         self.set(writer, borrowed(key), entry.as_ref());
+    }
+
+    fn entry_for(&self, object: Arc<T>, json: Option<&str>) -> Entry<T> {
+        match &self.shelf {
+            Some(packer) => packer.put(object, json),
+            None => Entry::Plain(object),
+        }
     }
 
     fn set(&self, writer: &Writer<T>, key: Key<'_>, new: Option<&Entry<T>>) {
@@ -201,15 +221,15 @@ pub(super) struct Relist<'a, T> {
 }
 
 impl<T: Resource> Relist<'_, T> {
-    pub(super) fn put(&mut self, object: T, list_version: &str) {
-        let key = object.key();
+    pub(super) fn put(&mut self, arrival: Arrival<T>, list_version: &str) {
+        let (object, key) = (&arrival.object, arrival.object.key());
         let writer = self.store.writer.lock();
-        let (version, cached) = (version_of(&object), self.store.entry(borrowed(&key)));
+        let (version, cached) = (version_of(object), self.store.entry(borrowed(&key)));
         let is_same =
             |cached: Entry<T>| (cached.version(), cached.uid()) == (version, object.uid_str());
         let unchanged = version != 0 && cached.is_some_and(is_same);
         if !unchanged && !self.is_newer(&writer, &key, list_version) {
-            self.store.take_in(&writer, &key, Some(slim(object)));
+            self.store.take_in(&writer, &key, Some(arrival));
         }
         self.listed.insert(key);
     }
@@ -270,14 +290,14 @@ mod tests {
             match *step {
                 Step::Record(v) => drop(store.record(object(v))),
                 Step::Changed(v) => {
-                    store.observe(&object(v).key(), &v.to_string(), || Some(object(v)));
+                    store.observe(&object(v).key(), &v.to_string(), || Some(object(v).into()));
                 }
                 Step::Deleted(v) => store.observe(&object(v).key(), &v.to_string(), || None),
                 Step::List { at, holds, meanwhile } => {
                     let mut relist = store.begin_relist();
                     meanwhile.map(|v| store.record(object(v)));
                     if let Some(v) = holds {
-                        relist.put(object(v), &at.to_string());
+                        relist.put(object(v).into(), &at.to_string());
                     }
                     relist.finish(&at.to_string());
                 }
