@@ -90,6 +90,8 @@ struct Shared {
     backlog: Mutex<Backlog>,
     onsets: Mutex<Onsets>,
     wake: Notify,
+    /// Cuts the pause between two writes short.
+    hurry: Notify,
     /// Why the last write failed, if it did. Every write is announced here.
     failure: watch::Sender<Option<String>>,
 }
@@ -131,6 +133,7 @@ impl History {
             backlog: Mutex::default(),
             onsets: Mutex::default(),
             wake: Notify::new(),
+            hurry: Notify::new(),
             failure: watch::Sender::new(None),
         }))
     }
@@ -272,6 +275,9 @@ impl History {
         } else {
             backlog.dropped += 1;
             backlog.is_complete = false;
+        }
+        if backlog.sightings.len() >= MAX_BACKLOG / 10 {
+            self.0.hurry.notify_one();
         }
         self.0.wake.notify_one();
     }

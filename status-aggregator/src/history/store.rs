@@ -1,5 +1,6 @@
 //! Where the history is: in a replica's own SQLite file, or in the database that all share.
 
+mod changes;
 mod file;
 mod shared;
 
@@ -13,7 +14,7 @@ use towline_schema::meta::ObjectKey;
 pub(super) use self::{file::File, shared::Shared};
 use super::{
     Topic,
-    event::{Change, Event, Sighting, Timeline},
+    event::{Event, Sighting, Timeline},
 };
 
 const SQLITE_CORRUPT: u32 = 11;
@@ -132,34 +133,6 @@ impl Store {
         let latest = rows.iter().take(limit.into()).rev().map(|row| serde_json::from_str(row));
         let events = latest.collect::<Result<_, _>>()?;
         Ok(Timeline { events, truncated: rows.len() > limit.into(), warning: None })
-    }
-}
-
-/// What a sighting does to its subject. It is news if that changes anything.
-enum Effect {
-    /// It has no subject to speak of, and is always news.
-    None,
-    /// It ends every subject that starts with its own and a space, and is no news.
-    EndsRollouts,
-    Ends,
-    /// Both are JSON. The `ending` is the event to record if the subject is found gone.
-    Sets {
-        state: String,
-        ending: String,
-    },
-}
-
-impl Effect {
-    fn of(sighting: &Sighting) -> Result<Self, Error> {
-        Ok(match sighting.event.change {
-            Change::Gap => Self::None,
-            Change::Gone if sighting.event.rollout.is_some() => Self::EndsRollouts,
-            _ if sighting.is_end() => Self::Ends,
-            _ => Self::Sets {
-                state: serde_json::to_string(&sighting.state())?,
-                ending: serde_json::to_string(&sighting.end().map(|end| end.event))?,
-            },
-        })
     }
 }
 

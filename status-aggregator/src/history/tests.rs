@@ -68,6 +68,23 @@ fn an_event_of_a_later_release_still_reads() {
 }
 
 #[tokio::test]
+async fn the_same_events_are_news_however_the_sightings_are_batched() {
+    let (ready, behind) = (web("Synced", "r1"), web("OutOfSync", "r1"));
+    let gone = ready.end().unwrap();
+    let sightings = [&gone, &ready, &ready, &behind, &gone, &gone, &behind, &ready, &ready];
+    for size in 1..=sightings.len() {
+        let history = History::new(Retention::default());
+        write(&history, &[]).await.unwrap();
+        for batch in sightings.chunks(size) {
+            batch.iter().copied().cloned().for_each(|sighting| history.note(sighting));
+            write(&history, &[]).await.unwrap();
+        }
+        let expected = ["Ready", "Pending", "Gone", "Pending", "Ready"];
+        assert_eq!(titles(&history, "web").await, expected, "in batches of {size}");
+    }
+}
+
+#[tokio::test]
 async fn a_restart_records_only_what_changed_meanwhile() {
     let dir = tempfile::tempdir().unwrap();
     let on = Sighting::of_switch(&State::Enabled, Timestamp::now());

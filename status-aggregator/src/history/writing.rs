@@ -18,8 +18,8 @@ pub(super) const FILE: &str = "history.db";
 /// Where a damaged file is put, in place of any earlier one.
 pub(super) const DAMAGED_FILE: &str = "history.db.damaged";
 const MAX_BYTES_IN_MEMORY: u64 = 2 << 20;
-/// A burst shares transactions.
-const WRITE_PAUSE: Duration = Duration::from_millis(100);
+/// A burst shares transactions, unless the backlog fills up meanwhile.
+const WRITE_PAUSE: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_mins(1);
 /// How often a hub on which nothing happens drops old events.
@@ -42,7 +42,7 @@ impl History {
             let pause = async {
                 if written.is_ok() {
                     retries = backoff(FIRST_RETRY, SLOWEST_RETRY);
-                    sleep(WRITE_PAUSE).await;
+                    drop(timeout(WRITE_PAUSE, self.0.hurry.notified()).await);
                     drop(timeout(PRUNE_INTERVAL, self.0.wake.notified()).await);
                 } else {
                     sleep(retries.next().unwrap_or(SLOWEST_RETRY)).await;

@@ -4,18 +4,19 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use sqlx::{
-    ConnectOptions, Connection, SqlSafeStr, SqliteConnection,
+    ConnectOptions, Connection, QueryBuilder, SqlSafeStr, Sqlite, SqliteConnection,
     migrate::{Migration, MigrationType, Migrator},
     query, query_as, query_scalar,
     sqlite::SqliteConnectOptions,
 };
 use towline_schema::{meta::ObjectKey, subject::Kind};
 
-use super::{Effect, Error, filing};
-use crate::history::{
-    Topic,
-    event::{Event, Sighting},
+use super::{
+    Error,
+    changes::{BATCH, Changes},
+    filing,
 };
+use crate::history::{Topic, event::Sighting};
 
 const MIGRATIONS: [(i64, &str, &str); 1] =
     [(1, "history", include_str!("../../../migrations/0001_history.sql"))];
@@ -52,11 +53,10 @@ impl File {
     }
 
     pub(super) async fn record(&mut self, sightings: &[Sighting]) -> Result<(), Error> {
-        let mut transaction = self.0.begin().await?;
-        for sighting in sightings {
-            if is_news(&mut transaction, sighting).await? {
-                insert(&mut transaction, &sighting.event).await?;
-            }
+        // One that begins with a read would not wait for somebody else's lock.
+        let mut transaction = self.0.begin_with("BEGIN IMMEDIATE").await?;
+        for batch in sightings.chunks(BATCH) {
+            record(&mut transaction, batch).await?;
         }
         Ok(transaction.commit().await?)
     }
@@ -135,34 +135,52 @@ impl File {
     }
 }
 
-/// Brings the subject's last state up to date, and tells whether that changed it.
-async fn is_news(connection: &mut SqliteConnection, sighting: &Sighting) -> Result<bool, Error> {
-    const UPSERT: &str = "INSERT INTO subjects VALUES (?, ?, ?) ON CONFLICT DO UPDATE \
-        SET state = excluded.state, ending = excluded.ending WHERE state != excluded.state";
-    let statement = match Effect::of(sighting)? {
-        Effect::None => return Ok(true),
-        Effect::EndsRollouts => {
-            let forget = query("DELETE FROM subjects WHERE subject GLOB ? || ' *'");
-            forget.bind(&sighting.subject).execute(connection).await?;
-            return Ok(false);
-        }
-        Effect::Ends => query("DELETE FROM subjects WHERE subject = ?").bind(&sighting.subject),
-        Effect::Sets { state, ending } => {
-            query(UPSERT).bind(&sighting.subject).bind(state).bind(ending)
-        }
-    };
-    Ok(statement.execute(connection).await?.rows_affected() > 0)
+/// Each statement is a round trip to SQLite's thread, so all sightings share them. Their text
+/// differs with the number of rows, which is why none is kept prepared.
+async fn record(to: &mut SqliteConnection, sightings: &[Sighting]) -> Result<(), Error> {
+    const END_ROLLOUTS: &str = "DELETE FROM subjects WHERE instr(subject, ?) = 1";
+    let subjects = || sightings.iter().map(|it| it.subject.as_str());
+    let mut select = among("SELECT subject, state FROM subjects", subjects());
+    let stored = select.build_query_as().persistent(false).fetch_all(&mut *to).await?;
+    let Changes { ended_prefixes, ended, states, events } =
+        Changes::of(subjects().zip(sightings), stored)?;
+    for prefix in ended_prefixes {
+        query(END_ROLLOUTS).bind(prefix).execute(&mut *to).await?;
+    }
+    let mut writes = Vec::new();
+    if !ended.is_empty() {
+        writes.push(among("DELETE FROM subjects", ended));
+    }
+    if !states.is_empty() {
+        let mut set = QueryBuilder::new("INSERT OR REPLACE INTO subjects ");
+        set.push_values(states, |mut row, (subject, it)| {
+            row.push_bind(subject).push_bind(it.state).push_bind(it.ending);
+        });
+        writes.push(set);
+    }
+    if !events.is_empty() {
+        let texts: Vec<_> = events.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
+        let mut insert = QueryBuilder::new("INSERT INTO events ");
+        insert.push_values(events.into_iter().zip(texts), |mut row, (event, text)| {
+            let (namespace, application, set) = filing(event);
+            row.push("NULL").push_bind(event.at.as_millisecond());
+            row.push_bind(namespace).push_bind(application).push_bind(set).push_bind(text);
+        });
+        writes.push(insert);
+    }
+    for mut write in writes {
+        write.build().persistent(false).execute(&mut *to).await?;
+    }
+    Ok(())
 }
 
-async fn insert(connection: &mut SqliteConnection, event: &Event) -> Result<(), Error> {
-    let (namespace, application, set) = filing(event);
-    query("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)")
-        .bind(event.at.as_millisecond())
-        .bind(namespace)
-        .bind(application)
-        .bind(set)
-        .bind(serde_json::to_string(event)?)
-        .execute(connection)
-        .await?;
-    Ok(())
+/// A statement that is limited to some subjects.
+fn among<'a>(statement: &str, subjects: impl IntoIterator<Item = &'a str>) -> QueryBuilder<Sqlite> {
+    let mut builder = QueryBuilder::new(format!("{statement} WHERE subject IN ("));
+    let mut list = builder.separated(", ");
+    for subject in subjects {
+        list.push_bind(subject);
+    }
+    builder.push(")");
+    builder
 }

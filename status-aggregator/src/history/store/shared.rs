@@ -1,19 +1,18 @@
 //! The tables in the work store's database. Only the leader writes them.
 
-use std::collections::{HashMap, HashSet};
-
 use jiff::Timestamp;
 use sqlx::{PgConnection, PgPool, query, query_as, query_scalar};
 use towline_schema::{meta::ObjectKey, subject::Kind};
 
-use super::{Effect, Error, File, filing};
+use super::{
+    Error, File,
+    changes::{BATCH, Changes},
+    filing,
+};
 use crate::history::{
     Topic,
     event::{Change, Event, Sighting},
 };
-
-/// How many sightings share their statements.
-const CHUNK: usize = 1000;
 
 pub(in crate::history) struct Shared(pub(in crate::history) PgPool);
 
@@ -25,10 +24,11 @@ impl Shared {
             let rows = file.events_after(last).await?;
             let Some((id, _)) = rows.last() else { break };
             let events = rows.iter().map(|(_, event)| serde_json::from_str(event));
-            insert(&mut transaction, &events.collect::<Result<Vec<_>, _>>()?).await?;
+            let events: Vec<Event> = events.collect::<Result<_, _>>()?;
+            insert(&mut transaction, &Vec::from_iter(&events)).await?;
             last = *id;
         }
-        for states in file.states().await?.chunks(CHUNK) {
+        for states in file.states().await?.chunks(BATCH) {
             set_states(&mut transaction, states.iter().map(|(a, b, c)| (&**a, &**b, &**c))).await?;
         }
         Ok(transaction.commit().await?)
@@ -41,7 +41,7 @@ impl Shared {
 
     pub(super) async fn record(&self, sightings: &[Sighting]) -> Result<(), Error> {
         let mut transaction = self.0.begin().await?;
-        for chunk in sightings.chunks(CHUNK) {
+        for chunk in sightings.chunks(BATCH) {
             record(&mut transaction, chunk).await?;
         }
         Ok(transaction.commit().await?)
@@ -119,40 +119,17 @@ async fn record(to: &mut PgConnection, sightings: &[Sighting]) -> Result<(), Err
     const END: &str = "DELETE FROM history_subjects WHERE subject = ANY ($1)";
     const END_ROLLOUTS: &str = "DELETE FROM history_subjects WHERE starts_with(subject, $1)";
     let subjects: Vec<_> = sightings.iter().map(|it| plain(&it.subject)).collect();
-    let states =
-        query_as::<_, (String, String)>(STATES).bind(&subjects).fetch_all(&mut *to).await?;
-    let mut states: HashMap<_, _> = states.into_iter().collect();
-    let (mut endings, mut ended, mut news) = (HashMap::new(), HashSet::new(), Vec::new());
-    for (subject, sighting) in subjects.iter().zip(sightings) {
-        let is_news = match Effect::of(sighting)? {
-            Effect::None => true,
-            Effect::EndsRollouts => {
-                let prefix = format!("{subject} ");
-                states.retain(|subject, _| !subject.starts_with(&prefix));
-                query(END_ROLLOUTS).bind(prefix).execute(&mut *to).await?;
-                false
-            }
-            Effect::Ends => {
-                ended.insert(subject);
-                states.remove(subject).is_some()
-            }
-            Effect::Sets { state, .. } if states.get(subject) == Some(&state) => false,
-            Effect::Sets { state, ending } => {
-                states.insert(subject.clone(), state);
-                endings.insert(subject, ending);
-                true
-            }
-        };
-        news.extend(is_news.then(|| sighting.event.clone()));
+    let stored = query_as(STATES).bind(&subjects).fetch_all(&mut *to).await?;
+    let changes = Changes::of(subjects.iter().map(String::as_str).zip(sightings), stored)?;
+    for prefix in changes.ended_prefixes {
+        query(END_ROLLOUTS).bind(prefix).execute(&mut *to).await?;
     }
-    if !ended.is_empty() {
-        query(END).bind(Vec::from_iter(ended)).execute(&mut *to).await?;
+    if !changes.ended.is_empty() {
+        query(END).bind(changes.ended).execute(&mut *to).await?;
     }
-    let changed = endings.iter().filter_map(|(subject, ending)| {
-        Some((subject.as_str(), states.get(*subject)?.as_str(), ending.as_str()))
-    });
-    set_states(to, changed).await?;
-    insert(to, &news).await
+    let states = changes.states.iter().map(|(subject, it)| (*subject, &*it.state, &*it.ending));
+    set_states(to, states).await?;
+    insert(to, &changes.events).await
 }
 
 /// Each of `states` is a subject, its state and its end.
@@ -167,13 +144,14 @@ async fn set_states(
     Ok(query(SET).bind(subjects).bind(states).bind(endings).execute(to).await.map(drop)?)
 }
 
-async fn insert(to: &mut PgConnection, events: &[Event]) -> Result<(), Error> {
+async fn insert(to: &mut PgConnection, events: &[&Event]) -> Result<(), Error> {
     const INSERT: &str = "INSERT INTO history_events (at, namespace, application, set_name, is_gap, event)
         SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::bool[], $6::text[])";
     let times: Vec<_> = events.iter().map(|it| it.at.as_millisecond()).collect();
     let gaps: Vec<_> = events.iter().map(|it| it.change == Change::Gap).collect();
     let texts: Vec<_> = events.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
-    let places = events.iter().map(filing).map(|(a, b, set)| (plain(a), plain(b), set.map(plain)));
+    let places =
+        events.iter().copied().map(filing).map(|(a, b, set)| (plain(a), plain(b), set.map(plain)));
     let (namespaces, applications, sets): (Vec<_>, Vec<_>, Vec<_>) = places.collect();
     let insert = query(INSERT).bind(times).bind(namespaces).bind(applications).bind(sets);
     Ok(insert.bind(gaps).bind(texts).execute(to).await.map(drop)?)
