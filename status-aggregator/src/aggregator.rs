@@ -4,7 +4,7 @@ use tokio::sync::watch;
 use towline_runtime::{Client, Shutdown, when_woken};
 use towline_switch::{States, Switch};
 
-use crate::{Board, metrics, reflect::Reflector, report::Reporter, rush::Rush};
+use crate::{Board, metrics, reflect::Reflector, report::Reporter};
 
 /// Writes a board's standings to the hub. Only the leader runs it.
 pub struct Aggregator {
@@ -17,11 +17,10 @@ pub struct Aggregator {
 impl Aggregator {
     /// Starts to follow the board. Nothing is written until [`Aggregator::run`].
     pub fn new(client: &Client, board: &Board, switch: &Switch) -> Self {
-        let rush = Rush::on(board);
         Self {
             board: board.clone(),
-            reflector: Reflector::new(board, switch, rush.clone()),
-            reporter: Reporter::new(client, board, switch, rush),
+            reflector: Reflector::new(board, switch),
+            reporter: Reporter::new(client, board, switch),
             switch: switch.clone(),
         }
     }

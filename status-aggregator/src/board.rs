@@ -27,7 +27,7 @@ use towline_schema::{
 use crate::{
     HeldDeletion,
     rollout::{Chart, RollingSet},
-    standing::{Evidence, Standing, Tenure, judge, judge_mirror},
+    standing::{Evidence, Standing, Tenure, is_same_evidence, judge, judge_mirror},
 };
 
 /// Judging the clusters of a work store as silent costs two writes for each of their Applications.
@@ -272,7 +272,9 @@ impl Shared {
             note.subscribe_to_changes(handler(shared, |board, _, new| board.note_changed(new)));
         }
         applications.subscribe_to_changes(handler::<Application>(shared, |board, old, new| {
-            new.or(old).into_iter().for_each(|app| board.update(app.key()));
+            if old.zip(new).is_none_or(|(old, new)| !is_same_evidence(old, new)) {
+                new.or(old).into_iter().for_each(|app| board.update(app.key()));
+            }
         }));
         works.subscribe_to_changes(handler(shared, |board, old, new| {
             let (before, now) = (old.and_then(application_of), new.and_then(application_of));

@@ -1,16 +1,18 @@
 //! A queue whose passes write only while the switch is on.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use towline_runtime::Queue;
+use towline_runtime::{Error, Next, Queue, Shutdown, when_woken};
 use towline_schema::{
     argo::Application,
     meta::ObjectKey,
     pull::{self, Model},
 };
 use towline_switch::{States, Switch};
+
+use crate::rush::Rush;
 
 /// Keys that need a pass, each with the time of the last event that asked for one.
 #[derive(Clone)]
@@ -34,6 +36,29 @@ impl GatedQueue {
     pub(crate) fn add(&self, key: ObjectKey) {
         self.events.lock().insert(key.clone(), Instant::now());
         self.queue.add(key);
+    }
+
+    pub(crate) fn add_after(&self, key: ObjectKey, delay: Duration) {
+        self.events.lock().insert(key.clone(), Instant::now());
+        self.queue.add_after(key, delay);
+    }
+
+    /// Runs passes until shutdown, also those that `rush` has put off.
+    pub(crate) async fn run<F: Future<Output = Result<Next, Error>>>(
+        &self,
+        workers: usize,
+        rush: &Rush,
+        shutdown: &Shutdown,
+        reconcile: impl Fn(ObjectKey) -> F,
+    ) {
+        let pass = |key| {
+            rush.forget(&key);
+            reconcile(key)
+        };
+        tokio::select! {
+            () = self.queue.run(workers, shutdown, pass) => {}
+            () = when_woken(rush.resume_with(|key| self.add(key))) => {}
+        }
     }
 
     /// Begins a pass. One that no event asked for, such as a retry, counts as its own event.

@@ -17,15 +17,18 @@ use towline_switch::Switch;
 
 use self::plan::{Step, plan};
 use crate::{
-    Board,
+    Board, Stage,
     gate::{GatedQueue, Needs, model_of},
-    rush::{LULL, Rush},
+    rush::Rush,
 };
 
 const WORKERS: usize = 4;
 /// How soon a status that someone else wrote is put right. The pause keeps a rival, such as an
 /// Argo CD on the hub that was not told to skip the Application, from causing a busy loop.
 const REPAIR_AFTER: Duration = Duration::from_secs(1);
+/// A set's report is written by then. An Application's schema makes its write far more work for the
+/// API server, which would slow the report down.
+const BEHIND_THE_REPORT: Duration = Duration::from_millis(15);
 
 pub(crate) struct Reflector {
     board: Board,
@@ -34,13 +37,15 @@ pub(crate) struct Reflector {
 }
 
 impl Reflector {
-    pub(crate) fn new(board: &Board, switch: &Switch, rush: Rush) -> Self {
+    pub(crate) fn new(board: &Board, switch: &Switch) -> Self {
         let pending = GatedQueue::new("application-status", switch);
         let on_change = pending.clone();
-        board.subscribe(move |_, new| {
-            if let Some(standing) = new {
-                on_change.add(standing.key());
+        board.subscribe(move |_, new| match new {
+            Some(it) if it.set.is_some() && it.stage == Stage::Reported => {
+                on_change.add_after(it.key(), BEHIND_THE_REPORT);
             }
+            Some(it) => on_change.add(it.key()),
+            None => {}
         });
         let queue = pending.queue.clone();
         board.sources().applications.subscribe(move |old, new| {
@@ -48,7 +53,7 @@ impl Reflector {
                 queue.add_after(app.key(), REPAIR_AFTER);
             }
         });
-        Self { board: board.clone(), pending, rush }
+        Self { board: board.clone(), pending, rush: Rush::on(board) }
     }
 
     pub(crate) fn revisit_all(&self) {
@@ -56,7 +61,7 @@ impl Reflector {
     }
 
     pub(crate) async fn run(&self, shutdown: &Shutdown) {
-        self.pending.queue.run(WORKERS, shutdown, |key| self.reconcile(key)).await;
+        self.pending.run(WORKERS, &self.rush, shutdown, |key| self.reconcile(key)).await;
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, Error> {
@@ -66,10 +71,10 @@ impl Reflector {
             return Ok(Next::Idle);
         };
         let now = Timestamp::now();
+        if let Some(patience) = self.rush.patience(&application, &standing, now) {
+            return Ok(self.rush.put_off(key, patience));
+        }
         let writes = match plan(&application, &standing, now) {
-            _ if self.rush.goes_before(&application, &standing, now) => {
-                return Ok(Next::After(LULL));
-            }
             Step::Wait(delay) => return Ok(Next::After(delay)),
             Step::Write(writes)
                 if !writes.is_empty()
@@ -83,7 +88,7 @@ impl Reflector {
         let mut read = application;
         for status in writes {
             let patch = guarded(&read.metadata, json!({"status": status}));
-            read = match applications.api().merge_patch(&key, &patch).await {
+            read = match applications.api().lean().merge_patch(&key, &patch).await {
                 Err(error) if error.is_not_found() => break,
                 written => applications.record(written?),
             };

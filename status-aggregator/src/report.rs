@@ -34,7 +34,7 @@ use self::{
 use crate::{
     Board, Stage, Standing,
     gate::{GatedQueue, Needs, model_of},
-    rush::{LULL, Rush},
+    rush::Rush,
 };
 
 const WORKERS: usize = 8;
@@ -54,14 +54,14 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub(crate) fn new(client: &Client, board: &Board, switch: &Switch, rush: Rush) -> Self {
+    pub(crate) fn new(client: &Client, board: &Board, switch: &Switch) -> Self {
         let shared = board.sources().sets.clone();
         let reporter = Self {
             board: board.clone(),
             reports: Cache::start(Api::new(client), Scope::all()),
             sets: shared.unwrap_or_else(|| Cache::start(Api::new(client), Scope::all())),
             pending: GatedQueue::new("reports", switch),
-            rush,
+            rush: Rush::on(board),
             paces: Mutex::default(),
             turns: Turns::default(),
             deleted_sets: Arc::default(),
@@ -102,7 +102,7 @@ impl Reporter {
             drop(self.sets.first_attempt().await);
         };
         if shutdown.run_until_cancelled(caches).await.is_some() {
-            self.pending.queue.run(WORKERS, shutdown, |set| self.reconcile(set)).await;
+            self.pending.run(WORKERS, &self.rush, shutdown, |set| self.reconcile(set)).await;
         }
     }
 
@@ -114,8 +114,10 @@ impl Reporter {
         let turn = self.turns.take(self.board.size_of_set(&key)).await;
         let gate = self.pending.begin(&key);
         let (members, live) = (self.board.of_set(&key), self.reports.get(&key));
-        if live.is_none() && self.can_wait(&members) {
-            return Ok(Next::After(LULL));
+        if live.is_none()
+            && let Some(patience) = self.patience(&members)
+        {
+            return Ok(self.rush.put_off(key, patience));
         }
         if live.is_none() && self.gives_way(&key, &members) {
             return Ok(Next::After(HEAD_START));
@@ -152,14 +154,11 @@ impl Reporter {
         Ok(Next::Idle)
     }
 
-    /// Whether a set's first report would only say that all is on its way.
-    fn can_wait(&self, members: &[Arc<Standing>]) -> bool {
+    /// How long a set's first report can wait, if it has members and every one of them can.
+    fn patience(&self, members: &[Arc<Standing>]) -> Option<Duration> {
         let (applications, now) = (&self.board.sources().applications, Timestamp::now());
-        let can_wait = |member: &Arc<Standing>| {
-            let application = applications.get(&member.key());
-            application.is_some_and(|it| self.rush.goes_before(&it, member, now))
-        };
-        !members.is_empty() && members.iter().all(can_wait)
+        let of = |it: &Arc<Standing>| self.rush.patience(&*applications.get(&it.key())?, it, now);
+        members.iter().map(of).collect::<Option<Vec<_>>>()?.into_iter().min()
     }
 
     /// Whether a set's first report now lets its deliveries go ahead, which it does once.
@@ -189,7 +188,7 @@ impl Reporter {
     }
 
     async fn execute(&self, key: &ObjectKey, action: Action) -> Result<(), Error> {
-        let api = self.reports.api();
+        let api = self.reports.api().lean();
         let written = match action {
             Action::Create(report) => api.create(key, &report).await?,
             Action::Replace(report) => api.replace(key, &report).await?,

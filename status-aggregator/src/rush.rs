@@ -1,58 +1,96 @@
 //! Letting a burst of deliveries go ahead of the writes that would only say "on its way".
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, mem, sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use tokio::time::Instant;
-use towline_schema::{argo::Application, pull::PullWork};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
+use towline_runtime::Next;
+use towline_schema::{argo::Application, meta::ObjectKey, pull::PullWork};
 
 use crate::{Board, Stage, Standing, Verdict};
 
 /// A burst has at least this many writes to unanswered works, none further apart than [`LULL`].
 const LEAST: u32 = 20;
-/// It is also when a write that has given way looks again.
-pub(crate) const LULL: Duration = Duration::from_secs(1);
+const LULL: Duration = Duration::from_secs(1);
 /// No Application goes without a status for longer, however long the burst lasts.
 const LONGEST: SignedDuration = SignedDuration::from_secs(30);
 
-/// Knows whether many new works are being delivered. Clones share it.
-#[derive(Clone, Default)]
-pub(crate) struct Rush(Arc<Mutex<Option<(Instant, u32)>>>);
+/// Knows whether many new works are being delivered, and which keys of one queue wait for that.
+#[derive(Default)]
+pub(crate) struct Rush {
+    /// When the last write to an unanswered work was, and how many have come with no lull.
+    writes: Arc<Mutex<Option<(Instant, u32)>>>,
+    put_off: Mutex<HashSet<ObjectKey>>,
+    has_put_off: Notify,
+}
 
 impl Rush {
     pub(crate) fn on(board: &Board) -> Self {
         let rush = Self::default();
-        let counter = rush.clone();
+        let writes = Arc::clone(&rush.writes);
         board.sources().works.subscribe_to_changes(move |_, new| {
             if new.and_then(PullWork::new).is_some_and(|work| work.work().status.is_none()) {
-                counter.count();
+                count(&mut writes.lock());
             }
         });
         rush
     }
 
-    fn count(&self) {
-        let mut last = self.0.lock();
-        let earlier = last.filter(|(at, _)| at.elapsed() < LULL).map_or(0, |(_, count)| count);
-        *last = Some((Instant::now(), earlier.saturating_add(1)));
+    /// When the burst ends unless more comes, if there is one.
+    fn end(&self) -> Option<Instant> {
+        let (last, count) = (*self.writes.lock())?;
+        Some(last + LULL).filter(|end| count >= LEAST && Instant::now() < *end)
     }
 
-    /// Whether it can wait to be told of an Application. Only that of a new one can, about which
-    /// nothing has been claimed and nothing is known yet.
-    pub(crate) fn goes_before(
+    /// How long it can wait at most to be told of an Application, if at all. Only that of a new one
+    /// can, about which nothing has been claimed and nothing is known yet.
+    pub(crate) fn patience(
         &self,
         app: &Application,
         standing: &Standing,
         now: Timestamp,
-    ) -> bool {
-        let created = app.metadata.creation_timestamp.as_ref();
-        self.0.lock().is_some_and(|(at, count)| count >= LEAST && at.elapsed() < LULL)
+    ) -> Option<Duration> {
+        let age = now.duration_since(app.metadata.creation_timestamp.as_ref()?.0).abs();
+        let can_wait = self.end().is_some()
             && standing.verdict() == Verdict::Pending
             && standing.stage != Stage::Reported
             && app.status.health.status.is_empty()
-            && created.is_some_and(|created| now.duration_since(created.0).abs() < LONGEST)
+            && age < LONGEST;
+        can_wait.then(|| (LONGEST - age).unsigned_abs())
     }
+
+    /// Has a key wait for the end of the burst. Returns what its pass should.
+    pub(crate) fn put_off(&self, key: ObjectKey, patience: Duration) -> Next {
+        self.put_off.lock().insert(key);
+        self.has_put_off.notify_one();
+        Next::After(patience)
+    }
+
+    /// For a key that has its pass, so that a long burst does not gather those that no longer wait.
+    pub(crate) fn forget(&self, key: &ObjectKey) {
+        self.put_off.lock().remove(key);
+    }
+
+    /// Hands the keys that were put off to `resume` after each burst. It never returns.
+    pub(crate) async fn resume_with(&self, resume: impl Fn(ObjectKey)) {
+        loop {
+            self.has_put_off.notified().await;
+            while let Some(end) = self.end() {
+                sleep_until(end).await;
+            }
+            let keys = mem::take(&mut *self.put_off.lock());
+            keys.into_iter().for_each(&resume);
+        }
+    }
+}
+
+fn count(writes: &mut Option<(Instant, u32)>) {
+    let earlier = writes.filter(|(at, _)| at.elapsed() < LULL).map_or(0, |(_, count)| count);
+    *writes = Some((Instant::now(), earlier.saturating_add(1)));
 }
 
 #[cfg(test)]
@@ -71,20 +109,42 @@ mod tests {
         };
         let at = |stage| Standing { stage, ..reported("web", "east", "Unknown", "Unknown") };
         let (rush, new, on_its_way) = (Rush::default(), app("59", ""), at(Stage::NotApplied));
-        rush.count();
-        assert!(!rush.goes_before(&new, &on_its_way, now));
-        (0..LEAST).for_each(|_| rush.count());
+        count(&mut rush.writes.lock());
+        assert_eq!(rush.patience(&new, &on_its_way, now), None);
+        (0..LEAST).for_each(|_| count(&mut rush.writes.lock()));
         let cases = [
-            (app("59", ""), Stage::NotApplied, true),
-            (app("59", ""), Stage::ApplyFailed, false),
-            (app("59", ""), Stage::Reported, false),
-            (app("59", "Healthy"), Stage::NotApplied, false),
-            (app("20", ""), Stage::NotApplied, false),
+            (app("59", ""), Stage::NotApplied, Some(Duration::from_secs(29))),
+            (app("59", ""), Stage::ApplyFailed, None),
+            (app("59", ""), Stage::Reported, None),
+            (app("59", "Healthy"), Stage::NotApplied, None),
+            (app("20", ""), Stage::NotApplied, None),
         ];
         for (app, stage, expected) in cases {
-            assert_eq!(rush.goes_before(&app, &at(stage), now), expected, "{stage:?}");
+            assert_eq!(rush.patience(&app, &at(stage), now), expected, "{stage:?}");
         }
         tokio::time::advance(LULL).await;
-        assert!(!rush.goes_before(&new, &on_its_way, now));
+        assert_eq!(rush.patience(&new, &on_its_way, now), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn what_still_waits_is_resumed_once_after_the_lull() {
+        let (rush, started, resumed) = (Rush::default(), Instant::now(), Mutex::new(Vec::new()));
+        let [waits, gives_up] = ["waits", "gives-up"].map(ObjectKey::cluster_scoped);
+        let burst = async {
+            for _ in 0..3 {
+                (0..LEAST).for_each(|_| count(&mut rush.writes.lock()));
+                for key in [&waits, &gives_up] {
+                    assert_eq!(rush.put_off(key.clone(), LULL * 9), Next::After(LULL * 9));
+                }
+                tokio::time::sleep(LULL / 2).await;
+            }
+            rush.forget(&gives_up);
+            tokio::time::sleep(LULL * 9).await;
+        };
+        tokio::select! {
+            () = burst => {}
+            () = rush.resume_with(|key| resumed.lock().push((key, started.elapsed()))) => {}
+        }
+        assert_eq!(*resumed.lock(), [(waits, LULL * 2)]);
     }
 }

@@ -6,7 +6,7 @@ mod mirror;
 mod tests;
 
 use jiff::Timestamp;
-pub(crate) use judge::{Evidence, Tenure, judge, lose_sight};
+pub(crate) use judge::{Evidence, Tenure, is_same_evidence, judge, lose_sight};
 pub(crate) use mirror::judge_mirror;
 use serde::{Deserialize, Serialize};
 use towline_schema::{

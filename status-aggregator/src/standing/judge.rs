@@ -13,7 +13,10 @@ use towline_schema::{
         self, Progress, PullWork, Target,
         wire::{condition as hub_condition, feedback},
     },
-    report::Problem,
+    report::{
+        Problem,
+        condition::{ADDITIONAL_STATUS, SPOKE_ERROR, SPOKE_WARNING},
+    },
     work::wire::condition,
 };
 
@@ -22,12 +25,24 @@ use super::{Operation, Stage, Standing};
 /// The objects that bear on one Application.
 #[derive(Clone, Copy)]
 pub(crate) struct Evidence<'a> {
+    /// Whatever is read of it must count in [`is_same_evidence`].
     pub(crate) application: &'a Application,
     pub(crate) target: Target<'a>,
     /// The work that serves the target. One that is left on another cluster tells nothing.
     pub(crate) work: Option<PullWork<'a>>,
     pub(crate) cluster: Option<&'a ManagedCluster>,
     pub(crate) heartbeat: Option<&'a Lease>,
+}
+
+/// Whether an Application is the same in all that a standing reads of it: its metadata, its spec, and
+/// the conditions that are not written from the standing. Judging it again may unpack its work.
+pub(crate) fn is_same_evidence(old: &Application, new: &Application) -> bool {
+    let [before, now] = [old, new].map(|app| {
+        app.status.conditions.iter().filter(|it| {
+            ![ADDITIONAL_STATUS, SPOKE_ERROR, SPOKE_WARNING].contains(&it.type_.as_str())
+        })
+    });
+    new.has_metadata_of(old) && old.spec == new.spec && before.eq(now)
 }
 
 /// Since which generation a work has carried its Application's present spec.

@@ -169,3 +169,29 @@ fn a_silent_cluster_says_when_it_was_last_seen() {
     let expected = format!("Cluster east is unavailable; last seen at {EARLIER}");
     assert_eq!(standing.headline(), Some(expected.as_str()));
 }
+
+#[test]
+fn only_what_is_written_from_a_standing_is_no_evidence() {
+    use towline_schema::report::condition::{ADDITIONAL_STATUS, SPOKE_ERROR};
+    let with = |type_| json!({"status": {"conditions": [{"type": type_, "message": "why"}]}});
+    let cases = [
+        (json!({"metadata": {"resourceVersion": "8", "generation": 8}}), true),
+        (json!({"status": {"health": {"status": "Healthy"}, "sync": {"revision": "abc"}}}), true),
+        (with(ADDITIONAL_STATUS), true),
+        (with(SPOKE_ERROR), true),
+        (with(condition::ERROR), false),
+        (with(condition::ROUTE), false),
+        (json!({"spec": {"project": "other"}}), false),
+        (json!({"metadata": {"uid": "successor"}}), false),
+        (json!({"metadata": {"deletionTimestamp": EARLIER}}), false),
+        (json!({"metadata": {"labels": {label::PULL: "true"}}}), false),
+        (json!({"metadata": {"annotations": {annotation::CLUSTER: "west"}}}), false),
+    ];
+    for (change, expected) in cases {
+        assert_eq!(
+            is_same_evidence(&Application::default(), &decode(&change)),
+            expected,
+            "{change}"
+        );
+    }
+}
