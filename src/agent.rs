@@ -19,7 +19,10 @@ use towline_runtime::{Client, Server, own_namespace, probes, shutdown_on_signal,
 use towline_schema::{meta::ObjectKey, work::wire::AGENT_LEASE};
 use towline_work_agent::WorkAgent;
 
-use crate::flags::{Renewal, default_listen_address};
+use crate::{
+    flags::{Renewal, default_listen_address},
+    task::in_own_task,
+};
 
 /// Where OCM's operator points its probes.
 const DEFAULT_PORT: u16 = 8443;
@@ -90,8 +93,10 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
         );
         let sharing =
             args.sharing.run(&agent, cluster, [&hub, &spoke], (&home, &own_namespace), &shutdown);
+        let (worker, stopping) = (agent.clone(), shutdown.clone());
+        let works = in_own_task(async move { worker.run(&stopping).await });
         tokio::select! {
-            _ = join3(agent.run(&shutdown), when_woken(syncs), when_woken(sharing)) => Ok(()),
+            _ = join3(works, when_woken(syncs), when_woken(sharing)) => Ok(()),
             never = when_woken(args.questions.answer(&agent, &inspector)) => match never {},
             never = when_woken(send_heartbeats_with(&hub, &spoke, cluster, &argo_cd)) => match never {},
         }

@@ -27,7 +27,7 @@ use towline_schema::{meta::ObjectKey, pull::wire::HUB_LEASE};
 use towline_status_aggregator::{Aggregator, Board, Dashboard, Position, Sources};
 
 use self::{store::WorkStore, threads::Threads};
-use crate::flags::Renewal;
+use crate::{flags::Renewal, task::in_own_task};
 
 pub(crate) async fn run(args: HubArgs) -> anyhow::Result<()> {
     let shutdown = shutdown_on_signal()?;
@@ -119,14 +119,14 @@ async fn control(
         return Ok(());
     };
     let (switch, caches) = (switch?, &threads.caches);
-    let aggregator = Aggregator::new(client, board, &switch);
+    let (aggregator, stopping) = (Aggregator::new(client, board, &switch), shutdown.clone());
     let heartbeats = Heartbeats::new(caches.clusters.clone(), board.sources().heartbeats.clone());
     let state_dir = args.state_dir.as_deref();
     let sets = args.sets.controller(client, namespace, board, &switch, state_dir, shutdown);
     let others = async {
         tokio::join!(
             when_woken(sets),
-            aggregator.run(shutdown),
+            in_own_task(async move { aggregator.run(&stopping).await }),
             shutdown.run_until_cancelled(position.follow(&switch)),
             when_woken(heartbeats.run(client, namespace, args.fleet.judge(), shutdown)),
             when_woken(args.fleet.run(client, namespace, caches, args.propagation(), shutdown)),

@@ -136,8 +136,9 @@ fn subject(name: &str, group: Option<&str>) -> DistinguishedName {
     subject
 }
 
+/// On the curve that real clusters use. The default, P-384, takes many times as long.
 fn new_key() -> Result<KeyPair, Error> {
-    KeyPair::generate().map_err(failed)
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(failed)
 }
 
 fn failed(error: rcgen::Error) -> Error {
