@@ -27,8 +27,8 @@ use super::{ClusterName, Error, forbid_mirrors, is_registered_by_ocm, rights::lo
 use crate::works::{arm, disarm, remove_agents_finalizer};
 
 /// How long an agent may take to answer, where a removal can do without that.
-const PATIENCE: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(250);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const POLL: Duration = Duration::from_millis(250);
 
 /// Whether a cluster's agent takes part in the removal of its works.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,17 +1,15 @@
 //! Making sure that an agent has lost a right, as API servers learn of a deleted binding a moment late.
 
-use std::time::Duration;
-
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kube::Resource;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use towline_runtime::{Api, Client};
 
-use super::{ClusterName, Error};
-
-const PATIENCE: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(250);
+use super::{
+    ClusterName, Error,
+    leave::{PATIENCE, POLL},
+};
 
 /// Waits until a cluster's agent may not `verb` the kind `K` in its hub namespace. Returns false
 /// if it goes on having that right, which some other binding must then give it.
