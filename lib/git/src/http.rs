@@ -9,7 +9,7 @@ use reqwest::{
     redirect::Policy,
 };
 use tokio::sync::OnceCell;
-use towline_runtime::off_thread;
+use towline_runtime::{crypto_provider, off_thread};
 use url::Url;
 
 use crate::{Credentials, Error};
@@ -122,10 +122,8 @@ impl Http {
 }
 
 fn client(credentials: &Credentials) -> Result<Client, Error> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but kube uses it too")]
-    let provider = rustls::crypto::ring::default_provider();
-    // It fails only if there is one already.
-    drop(provider.install_default());
+    // That fails only if there is a default already.
+    drop(crypto_provider().install_default());
 
     let unusable = |what: &'static str| move |_| Error::Invalid(format!("{what} cannot be used"));
     let Credentials { authorities, client_certificate, client_key, proxy, .. } = credentials;

@@ -136,7 +136,7 @@ fn subject(name: &str, group: Option<&str>) -> DistinguishedName {
     subject
 }
 
-/// On the curve that real clusters use. The default, P-384, takes many times as long.
+/// On P-256, as every handshake takes many times as long with the default, P-384.
 fn new_key() -> Result<KeyPair, Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(failed)
 }

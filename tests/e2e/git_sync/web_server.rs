@@ -144,8 +144,7 @@ pub(super) fn tls() -> (Arc<ServerConfig>, String) {
 }
 
 fn tls_for(client: Option<&Identity>) -> (Arc<ServerConfig>, String) {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(towline_runtime::crypto_provider());
     let clients = client.map_or_else(WebPkiClientVerifier::no_client_auth, |client| {
         let mut roots = RootCertStore::empty();
         roots.add(client.cert.der().clone()).unwrap();

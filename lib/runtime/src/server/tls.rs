@@ -9,7 +9,6 @@ use std::{
 use parking_lot::Mutex;
 use rustls::{
     ServerConfig,
-    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, pem::PemObject},
     server::{ClientHello, ResolvesServerCert},
     sign::{CertifiedKey, SingleCertAndKey},
@@ -18,7 +17,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tower::BoxError;
 
-use crate::off_thread;
+use crate::{crypto_provider, off_thread};
 
 /// Answers handshakes.
 #[derive(Clone)]
@@ -45,7 +44,7 @@ impl Tls {
 pub(super) fn self_signed() -> Result<Tls, BoxError> {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-    let pair = CertifiedKey::from_der(vec![made.cert.into()], key.into(), &provider())?;
+    let pair = CertifiedKey::from_der(vec![made.cert.into()], key.into(), &crypto_provider())?;
     Ok(Tls { acceptor: acceptor(Arc::new(SingleCertAndKey::from(pair)))?, files: None })
 }
 
@@ -55,13 +54,8 @@ pub(super) fn from_files(certificate: &Path, key: &Path) -> Result<Tls, BoxError
     Ok(Tls { acceptor: acceptor(files.clone())?, files: Some(files) })
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but kube uses it too")]
-fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
 fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor, BoxError> {
-    let config = ServerConfig::builder_with_provider(Arc::new(provider()))
+    let config = ServerConfig::builder_with_provider(Arc::new(crypto_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_cert_resolver(certificate);
@@ -97,7 +91,7 @@ fn load(certificate: &Path, key_file: &Path) -> Result<Arc<CertifiedKey>, String
     let (chain, shown) = (chain(certificate)?, key_file.display());
     let key = PrivateKeyDer::from_pem_slice(&read(key_file)?)
         .map_err(|_| format!("{shown} holds no unencrypted private key in PEM form"))?;
-    let pair = CertifiedKey::from_der(chain, key, &provider());
+    let pair = CertifiedKey::from_der(chain, key, &crypto_provider());
     let unusable = |cause| format!("{shown} is no key for {}: {cause}", certificate.display());
     pair.map(Arc::new).map_err(unusable)
 }

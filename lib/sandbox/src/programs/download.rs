@@ -69,10 +69,8 @@ fn failed(url: &str) -> impl FnOnce(io::Error) -> Error {
 }
 
 async fn get(url: &str) -> io::Result<Response<Incoming>> {
-    #[expect(deprecated, reason = "ring has no post-quantum exchange; the files are public")]
-    let provider = rustls::crypto::ring::default_provider();
     let connector = HttpsConnectorBuilder::new()
-        .with_provider_and_native_roots(provider)?
+        .with_provider_and_native_roots(towline_runtime::crypto_provider())?
         .https_or_http()
         .enable_http1()
         .build();
