@@ -4,7 +4,7 @@ use serde_json::json;
 use towline_switch::State;
 
 use super::{
-    writing::{DAMAGED_FILE, FILE},
+    writing::{DAMAGED_FILE, FILE, WRITE_PAUSE},
     *,
 };
 use crate::{
@@ -141,6 +141,32 @@ async fn age_and_size_bound_the_file_and_the_newest_stay() {
         history.timeline(&ObjectKey::new("team", "web"), Topic::Everything, 1).await.unwrap();
     assert_eq!(timeline.events[0].change, web("Synced", "r3000").event.change);
     assert!(timeline.truncated);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backlog_that_fills_up_cuts_the_pause_between_writes_short() {
+    for (sightings, pause) in [(1, WRITE_PAUSE), (MAX_BACKLOG / 10, Duration::ZERO)] {
+        let (history, started) = (History::new(Retention::default()), tokio::time::Instant::now());
+        (0..sightings).for_each(|_| history.note(web("Synced", "r1")));
+        history.until_write_is_due().await;
+        assert_eq!(started.elapsed(), pause);
+    }
+}
+
+#[tokio::test]
+async fn a_write_waits_for_somebody_elses_lock() {
+    let dir = tempfile::tempdir().unwrap();
+    let history = on_disk(&dir);
+    write(&history, &[web("Synced", "r1")]).await.unwrap();
+    let mut other = store::File::open(Some(&dir.path().join(FILE))).await.unwrap().0;
+    sqlx::query("BEGIN IMMEDIATE").execute(&mut other).await.unwrap();
+
+    history.note(web("OutOfSync", "r1"));
+    let mut writing = std::pin::pin!(write(&history, &[]));
+    assert!(timeout(Duration::from_millis(200), &mut writing).await.is_err());
+    sqlx::query("ROLLBACK").execute(&mut other).await.unwrap();
+    writing.await.unwrap();
+    assert_eq!(titles(&history, "web").await, ["Ready", "Pending"]);
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ pub(super) const FILE: &str = "history.db";
 pub(super) const DAMAGED_FILE: &str = "history.db.damaged";
 const MAX_BYTES_IN_MEMORY: u64 = 2 << 20;
 /// A burst shares transactions, unless the backlog fills up meanwhile.
-const WRITE_PAUSE: Duration = Duration::from_millis(500);
+pub(super) const WRITE_PAUSE: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_mins(1);
 /// How often a hub on which nothing happens drops old events.
@@ -42,8 +42,7 @@ impl History {
             let pause = async {
                 if written.is_ok() {
                     retries = backoff(FIRST_RETRY, SLOWEST_RETRY);
-                    drop(timeout(WRITE_PAUSE, self.0.hurry.notified()).await);
-                    drop(timeout(PRUNE_INTERVAL, self.0.wake.notified()).await);
+                    self.until_write_is_due().await;
                 } else {
                     sleep(retries.next().unwrap_or(SLOWEST_RETRY)).await;
                 }
@@ -52,6 +51,11 @@ impl History {
                 return self.report(self.write(present).await.err().as_ref());
             }
         }
+    }
+
+    pub(super) async fn until_write_is_due(&self) {
+        drop(timeout(WRITE_PAUSE, self.0.hurry.notified()).await);
+        drop(timeout(PRUNE_INTERVAL, self.0.wake.notified()).await);
     }
 
     fn report(&self, error: Option<&Error>) {
