@@ -53,7 +53,7 @@ pub(crate) async fn agents(
         {
             let status =
                 work_status(&pull.application().name, work.generation(), Some(feedback(pull)));
-            works.record(works.api().merge_patch_status(&key, &status).await?);
+            works.merge_patch_status(&key, &status).await?;
         }
         Ok::<_, towline_runtime::Error>(Next::Idle)
     };

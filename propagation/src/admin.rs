@@ -136,7 +136,7 @@ async fn thaw_once(fleet: &Fleet, switch: &States, work: PullWork<'_>) -> Result
     })?;
     let works = &fleet.caches.works;
     for work in writes {
-        works.record(works.api().replace(&work.key(), &work).await?);
+        works.replace(&work.key(), &work).await?;
     }
     Ok(())
 }

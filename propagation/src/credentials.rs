@@ -271,10 +271,10 @@ async fn execute(works: &Cache<ManifestWork>, cluster: &str, action: &Action) ->
         Action::Delete(work) => return execute::delete(works.api(), work).await,
     };
     let key = work_key(cluster, secret);
-    works.record(match work.metadata.uid {
-        Some(_) => works.api().replace(&key, work).await?,
-        None => works.api().create(&key, work).await?,
-    });
+    match work.metadata.uid {
+        Some(_) => works.replace(&key, work).await?,
+        None => works.create(&key, work).await?,
+    };
     tracing::info!(%secret, work = %key, "{deed}");
     Ok(())
 }

@@ -185,19 +185,19 @@ impl Executor {
         let (works, application) = (&self.caches.works, &seen.key);
         match (action, seen.app.stored()) {
             (Action::Create(work), _) => {
-                works.record(works.api().lean().create(&work.key(), work).await?);
+                works.create(&work.key(), work).await?;
                 tracing::debug!(%application, work = %work.key(), "created");
             }
             (Action::Update(work), _) => {
-                works.record(works.api().lean().replace(&work.key(), work).await?);
+                works.replace(&work.key(), work).await?;
                 tracing::debug!(%application, work = %work.key(), "updated");
             }
             (Action::Arm(work), _) => {
-                works.record(works.api().lean().replace(&work.key(), work).await?);
+                works.replace(&work.key(), work).await?;
                 tracing::info!(%application, work = %work.key(), "armed the work for its deletion");
             }
             (Action::Hold(work), _) => {
-                works.record(works.api().lean().replace(&work.key(), work).await?);
+                works.replace(&work.key(), work).await?;
                 self.announce_hold(work).await;
             }
             (Action::Delete(key), _) => {
@@ -242,9 +242,9 @@ impl Executor {
                 patch.push(json!({"op": "add", "path": "/status/reconciledAt", "value": null}));
             }
         }
-        applications.record(applications.api().json_patch(&app.key(), &patch).await?);
+        applications.json_patch(&app.key(), &patch).await?;
         let unmark = json!({"metadata": {"annotations": {annotation::REQUEST_TAKEN: Value::Null}}});
-        works.record(works.api().merge_patch(work, &unmark).await?);
+        works.merge_patch(work, &unmark).await?;
         Ok(())
     }
 
@@ -257,7 +257,7 @@ impl Executor {
         let conditions = Some(conditions).filter(|list| !list.is_empty());
         let patch = guarded(&app.metadata, json!({"status": {"conditions": conditions}}));
         let applications = &self.caches.applications;
-        applications.record(applications.api().merge_patch(&app.key(), &patch).await?);
+        applications.merge_patch(&app.key(), &patch).await?;
         Ok(())
     }
 

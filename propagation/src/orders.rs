@@ -144,10 +144,10 @@ impl Orders {
             Some(live) => {
                 let spec = wanted.to_work(&key.namespace).spec;
                 let work = ManifestWork { metadata: live.metadata.clone(), spec, status: None };
-                works.record(works.api().replace(&key, &work).await?);
+                works.replace(&key, &work).await?;
             }
             None => {
-                works.record(works.api().create(&key, &wanted.to_work(&key.namespace)).await?);
+                works.create(&key, &wanted.to_work(&key.namespace)).await?;
             }
         }
         Ok(Next::Idle)

@@ -1,5 +1,6 @@
 //! Merge patches that hold only while their object is as it was read.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 
@@ -30,10 +31,24 @@ pub fn guarded(read: &impl Versioned, mut patch: Value) -> Value {
     patch
 }
 
+/// A guarded patch that makes sure of a finalizer.
+pub fn with_finalizer(read: &ObjectMeta, finalizer: &str) -> Value {
+    let present = read.finalizers.iter().flatten().map(String::as_str);
+    let all: Vec<_> = present.filter(|name| *name != finalizer).chain([finalizer]).collect();
+    guarded(read, json!({"metadata": {"finalizers": all}}))
+}
+
 /// A guarded patch that removes the finalizers for which `is_done` holds.
 pub fn without_finalizers(read: &ObjectMeta, is_done: impl Fn(&str) -> bool) -> Value {
     let others: Vec<_> = read.finalizers.iter().flatten().filter(|name| !is_done(name)).collect();
     guarded(read, json!({"metadata": {"finalizers": others}}))
+}
+
+/// The `managedFields` with which an update makes the API server forget who owns an object's fields.
+/// Until somebody applies the object, the server then stores no owners, and does not work them out
+/// at each write. A creation cannot ask for that.
+pub fn no_managers() -> Vec<ManagedFieldsEntry> {
+    vec![ManagedFieldsEntry::default()]
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The pull model on the wire: which Applications it selects, and how their works read.
 
 mod arming;
+mod claim;
 mod delivery;
 mod freeze;
 mod hold;
@@ -10,6 +11,7 @@ pub mod wire;
 mod work;
 
 pub use arming::{arm, disarm, identify, set_copy_finalizers, withhold};
+pub use claim::claim;
 pub use delivery::{Progress, aim_at_own_cluster, is_spec_of, own_work, project_namespaces};
 pub use freeze::{FreezeOrder, freeze};
 pub use hold::{Hold, HoldReason};

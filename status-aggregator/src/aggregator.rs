@@ -4,7 +4,7 @@ use tokio::sync::watch;
 use towline_runtime::{Client, Shutdown, when_woken};
 use towline_switch::{States, Switch};
 
-use crate::{Board, metrics, reflect::Reflector, report::Reporter};
+use crate::{Board, metrics, reflect::Reflector, report::Reporter, rush::Rush};
 
 /// Writes a board's standings to the hub. Only the leader runs it.
 pub struct Aggregator {
@@ -17,10 +17,11 @@ pub struct Aggregator {
 impl Aggregator {
     /// Starts to follow the board. Nothing is written until [`Aggregator::run`].
     pub fn new(client: &Client, board: &Board, switch: &Switch) -> Self {
+        let rush = Rush::on(board);
         Self {
             board: board.clone(),
-            reflector: Reflector::new(board, switch),
-            reporter: Reporter::new(client, board, switch),
+            reflector: Reflector::new(board, switch, &rush),
+            reporter: Reporter::new(client, board, switch, &rush),
             switch: switch.clone(),
         }
     }

@@ -12,13 +12,14 @@ use towline_schema::{
 };
 use towline_switch::{States, Switch};
 
-use crate::rush::Rush;
+use crate::rush::{PutOff, Rush};
 
 /// Keys that need a pass, each with the time of the last event that asked for one.
 #[derive(Clone)]
 pub(crate) struct GatedQueue {
     pub(crate) queue: Queue<ObjectKey>,
     events: Arc<Mutex<HashMap<ObjectKey, Instant>>>,
+    put_off: Arc<PutOff>,
     switch: Switch,
 }
 
@@ -30,20 +31,31 @@ pub(crate) struct Gate<'a> {
 
 impl GatedQueue {
     pub(crate) fn new(name: &'static str, switch: &Switch) -> Self {
-        Self { queue: Queue::new(name), events: Arc::default(), switch: switch.clone() }
+        let (events, put_off) = Default::default();
+        Self { queue: Queue::new(name), events, put_off, switch: switch.clone() }
     }
 
     pub(crate) fn add(&self, key: ObjectKey) {
-        self.events.lock().insert(key.clone(), Instant::now());
+        self.note_event(&key);
         self.queue.add(key);
     }
 
     pub(crate) fn add_after(&self, key: ObjectKey, delay: Duration) {
-        self.events.lock().insert(key.clone(), Instant::now());
+        self.note_event(&key);
         self.queue.add_after(key, delay);
     }
 
-    /// Runs passes until shutdown, also those that `rush` has put off.
+    fn note_event(&self, key: &ObjectKey) {
+        self.events.lock().insert(key.clone(), Instant::now());
+    }
+
+    /// Ends a pass, and has the next wait for the end of the burst, but no longer than `patience`.
+    pub(crate) fn put_off(&self, key: ObjectKey, patience: Duration) -> Next {
+        self.put_off.add(key);
+        Next::After(patience)
+    }
+
+    /// Runs passes until shutdown, also those that were put off for `rush`.
     pub(crate) async fn run<F: Future<Output = Result<Next, Error>>>(
         &self,
         workers: usize,
@@ -52,12 +64,12 @@ impl GatedQueue {
         reconcile: impl Fn(ObjectKey) -> F,
     ) {
         let pass = |key| {
-            rush.forget(&key);
+            self.put_off.forget(&key);
             reconcile(key)
         };
         tokio::select! {
             () = self.queue.run(workers, shutdown, pass) => {}
-            () = when_woken(rush.resume_with(|key| self.add(key))) => {}
+            () = when_woken(self.put_off.resume_after(rush, |key| self.add(key))) => {}
         }
     }
 

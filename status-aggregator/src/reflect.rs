@@ -37,7 +37,7 @@ pub(crate) struct Reflector {
 }
 
 impl Reflector {
-    pub(crate) fn new(board: &Board, switch: &Switch) -> Self {
+    pub(crate) fn new(board: &Board, switch: &Switch, rush: &Rush) -> Self {
         let pending = GatedQueue::new("application-status", switch);
         let on_change = pending.clone();
         board.subscribe(move |_, new| match new {
@@ -53,7 +53,7 @@ impl Reflector {
                 queue.add_after(app.key(), REPAIR_AFTER);
             }
         });
-        Self { board: board.clone(), pending, rush: Rush::on(board) }
+        Self { board: board.clone(), pending, rush: rush.clone() }
     }
 
     pub(crate) fn revisit_all(&self) {
@@ -72,7 +72,7 @@ impl Reflector {
         };
         let now = Timestamp::now();
         if let Some(patience) = self.rush.patience(&application, &standing, now) {
-            return Ok(self.rush.put_off(key, patience));
+            return Ok(self.pending.put_off(key, patience));
         }
         let writes = match plan(&application, &standing, now) {
             Step::Wait(delay) => return Ok(Next::After(delay)),
@@ -88,9 +88,9 @@ impl Reflector {
         let mut read = application;
         for status in writes {
             let patch = guarded(&read.metadata, json!({"status": status}));
-            read = match applications.api().lean().merge_patch(&key, &patch).await {
+            read = match applications.merge_patch(&key, &patch).await {
                 Err(error) if error.is_not_found() => break,
-                written => applications.record(written?),
+                written => written?,
             };
         }
         Ok(Next::Idle)

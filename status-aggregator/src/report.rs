@@ -54,14 +54,14 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub(crate) fn new(client: &Client, board: &Board, switch: &Switch) -> Self {
+    pub(crate) fn new(client: &Client, board: &Board, switch: &Switch, rush: &Rush) -> Self {
         let shared = board.sources().sets.clone();
         let reporter = Self {
             board: board.clone(),
             reports: Cache::start(Api::new(client), Scope::all()),
             sets: shared.unwrap_or_else(|| Cache::start(Api::new(client), Scope::all())),
             pending: GatedQueue::new("reports", switch),
-            rush: Rush::on(board),
+            rush: rush.clone(),
             paces: Mutex::default(),
             turns: Turns::default(),
             deleted_sets: Arc::default(),
@@ -117,7 +117,7 @@ impl Reporter {
         if live.is_none()
             && let Some(patience) = self.patience(&members)
         {
-            return Ok(self.rush.put_off(key, patience));
+            return Ok(self.pending.put_off(key, patience));
         }
         if live.is_none() && self.gives_way(&key, &members) {
             return Ok(Next::After(HEAD_START));
@@ -188,20 +188,18 @@ impl Reporter {
     }
 
     async fn execute(&self, key: &ObjectKey, action: Action) -> Result<(), Error> {
-        let api = self.reports.api().lean();
-        let written = match action {
-            Action::Create(report) => api.create(key, &report).await?,
-            Action::Replace(report) => api.replace(key, &report).await?,
+        match action {
+            Action::Create(report) => self.reports.create(key, &report).await.map(drop),
+            Action::Replace(report) => self.reports.replace(key, &report).await.map(drop),
             Action::Delete { uid } => {
                 // If the set does exist, its event is on the way.
                 if self.sets.api().get(key).await?.is_none() {
                     self.deleted_sets.lock().insert(key.clone());
-                    api.delete(key, Preconditions { uid: &uid, resource_version: None }).await?;
+                    let same_report = Preconditions { uid: &uid, resource_version: None };
+                    self.reports.api().delete(key, same_report).await?;
                 }
-                return Ok(());
+                Ok(())
             }
-        };
-        self.reports.record(written);
-        Ok(())
+        }
     }
 }

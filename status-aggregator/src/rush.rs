@@ -8,7 +8,6 @@ use tokio::{
     sync::Notify,
     time::{Instant, sleep_until},
 };
-use towline_runtime::Next;
 use towline_schema::{argo::Application, meta::ObjectKey, pull::PullWork};
 
 use crate::{Board, Stage, Standing, Verdict};
@@ -19,13 +18,18 @@ const LULL: Duration = Duration::from_secs(1);
 /// No Application goes without a status for longer, however long the burst lasts.
 const LONGEST: SignedDuration = SignedDuration::from_secs(30);
 
-/// Knows whether many new works are being delivered, and which keys of one queue wait for that.
-#[derive(Default)]
+/// Knows whether many new works are being delivered. Clones share one count.
+#[derive(Clone, Default)]
 pub(crate) struct Rush {
     /// When the last write to an unanswered work was, and how many have come with no lull.
     writes: Arc<Mutex<Option<(Instant, u32)>>>,
-    put_off: Mutex<HashSet<ObjectKey>>,
-    has_put_off: Notify,
+}
+
+/// The keys of one queue that wait for the end of a burst.
+#[derive(Default)]
+pub(crate) struct PutOff {
+    keys: Mutex<HashSet<ObjectKey>>,
+    has_keys: Notify,
 }
 
 impl Rush {
@@ -62,27 +66,27 @@ impl Rush {
             && age < LONGEST;
         can_wait.then(|| (LONGEST - age).unsigned_abs())
     }
+}
 
-    /// Has a key wait for the end of the burst. Returns what its pass should.
-    pub(crate) fn put_off(&self, key: ObjectKey, patience: Duration) -> Next {
-        self.put_off.lock().insert(key);
-        self.has_put_off.notify_one();
-        Next::After(patience)
+impl PutOff {
+    pub(crate) fn add(&self, key: ObjectKey) {
+        self.keys.lock().insert(key);
+        self.has_keys.notify_one();
     }
 
     /// For a key that has its pass, so that a long burst does not gather those that no longer wait.
     pub(crate) fn forget(&self, key: &ObjectKey) {
-        self.put_off.lock().remove(key);
+        self.keys.lock().remove(key);
     }
 
-    /// Hands the keys that were put off to `resume` after each burst. It never returns.
-    pub(crate) async fn resume_with(&self, resume: impl Fn(ObjectKey)) {
+    /// Hands the keys to `resume` after each burst. It never returns.
+    pub(crate) async fn resume_after(&self, rush: &Rush, resume: impl Fn(ObjectKey)) {
         loop {
-            self.has_put_off.notified().await;
-            while let Some(end) = self.end() {
+            self.has_keys.notified().await;
+            while let Some(end) = rush.end() {
                 sleep_until(end).await;
             }
-            let keys = mem::take(&mut *self.put_off.lock());
+            let keys = mem::take(&mut *self.keys.lock());
             keys.into_iter().for_each(&resume);
         }
     }
@@ -129,21 +133,22 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn what_still_waits_is_resumed_once_after_the_lull() {
         let (rush, started, resumed) = (Rush::default(), Instant::now(), Mutex::new(Vec::new()));
+        let put_off = PutOff::default();
         let [waits, gives_up] = ["waits", "gives-up"].map(ObjectKey::cluster_scoped);
         let burst = async {
             for _ in 0..3 {
                 (0..LEAST).for_each(|_| count(&mut rush.writes.lock()));
                 for key in [&waits, &gives_up] {
-                    assert_eq!(rush.put_off(key.clone(), LULL * 9), Next::After(LULL * 9));
+                    put_off.add(key.clone());
                 }
                 tokio::time::sleep(LULL / 2).await;
             }
-            rush.forget(&gives_up);
+            put_off.forget(&gives_up);
             tokio::time::sleep(LULL * 9).await;
         };
         tokio::select! {
             () = burst => {}
-            () = rush.resume_with(|key| resumed.lock().push((key, started.elapsed()))) => {}
+            () = put_off.resume_after(&rush, |key| resumed.lock().push((key, started.elapsed()))) => {}
         }
         assert_eq!(*resumed.lock(), [(waits, LULL * 2)]);
     }

@@ -277,7 +277,7 @@ impl Unsealer {
         }
         if conditions != shown {
             let patch = guarded(&work.metadata, json!({"status": {"conditions": conditions}}));
-            self.works.record(self.works.api().merge_patch_status(&work.key(), &patch).await?);
+            self.works.merge_patch_status(&work.key(), &patch).await?;
         }
         Ok(())
     }

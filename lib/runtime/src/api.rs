@@ -3,6 +3,7 @@
 mod address;
 mod exchange;
 mod stored;
+mod verb;
 
 use std::{collections::BTreeMap, marker::PhantomData, sync::Arc};
 
@@ -17,7 +18,8 @@ use towline_schema::{json::RawJson, meta::ObjectKey, patch::guarded};
 
 pub(crate) use self::address::encode;
 pub use self::address::{Endpoint, Scope};
-pub(crate) use self::exchange::send;
+use self::{exchange::Answer, verb::Verb};
+pub(crate) use self::{exchange::send, verb::Edit};
 use crate::{
     Client, Error,
     client::Call,
@@ -72,7 +74,6 @@ pub struct Api<T> {
     pub(crate) endpoint: Arc<Endpoint>,
     /// The kind's second home, if it has one.
     pub(crate) store: Option<Arc<dyn Store>>,
-    is_lean: bool,
     decoded: PhantomData<fn() -> T>,
 }
 
@@ -93,8 +94,7 @@ impl<T> Api<T> {
     /// The API of a kind found at run time.
     pub fn at(client: &Client, endpoint: Endpoint) -> Self {
         let store = client.store_of(&endpoint);
-        let (client, endpoint) = (client.clone(), Arc::new(endpoint));
-        Self { client, endpoint, store, is_lean: false, decoded: PhantomData }
+        Self { client: client.clone(), endpoint: Arc::new(endpoint), store, decoded: PhantomData }
     }
 
     /// The same objects, decoded as another type, such as `serde_json::Value`.
@@ -103,15 +103,8 @@ impl<T> Api<T> {
             client: self.client.clone(),
             endpoint: Arc::clone(&self.endpoint),
             store: self.store.clone(),
-            is_lean: self.is_lean,
             decoded: PhantomData,
         }
-    }
-
-    /// The same, but a created, replaced or patched object comes back without its `managedFields`.
-    /// It is for frequent writes whose answers go into a cache, which would decode and drop them.
-    pub fn lean(&self) -> Self {
-        Self { is_lean: true, ..self.clone() }
     }
 
     /// The same objects, over the connections of another client of their server.
@@ -289,17 +282,14 @@ impl<T: DeserializeOwned> Api<T> {
     }
 
     /// Sends a write to the store, or else to the server.
-    async fn write(
+    pub(crate) async fn write(
         &self,
-        verb: Verb,
+        edit: Edit,
         key: &ObjectKey,
-        suffix: &str,
         body: &impl Serialize,
-        stored: fn(RawJson) -> Write,
-    ) -> Result<T, Error> {
-        let call = self.object_call(verb, key, suffix, body)?;
-        let answer = self.decoded_as().write_either(key, call, &stored).await?;
-        if self.is_lean { answer.lean() } else { answer }.decode()
+    ) -> Result<Answer, Error> {
+        let call = self.object_call(edit.verb, key, edit.suffix, body)?;
+        self.decoded_as().write_either(key, call, &edit.stored).await
     }
 
     /// Sends a request that no store takes.
@@ -315,7 +305,7 @@ impl<T: DeserializeOwned> Api<T> {
 
     /// Creates an object.
     pub async fn create(&self, key: &ObjectKey, object: &impl Serialize) -> Result<T, Error> {
-        self.write(Verb::CREATE, key, "", object, Write::Create).await
+        self.write(Edit::CREATE, key, object).await?.decode()
     }
 
     /// Posts to a subresource of an object, such as a service account's `token`.
@@ -340,7 +330,7 @@ impl<T: DeserializeOwned> Api<T> {
 
     /// Replaces an object, if it still has the body's `resourceVersion`.
     pub async fn replace(&self, key: &ObjectKey, object: &impl Serialize) -> Result<T, Error> {
-        self.write(Verb::REPLACE, key, "", object, Write::Replace).await
+        self.write(Edit::REPLACE, key, object).await?.decode()
     }
 
     /// Asks whether an object could be replaced, and stores nothing.
@@ -354,7 +344,7 @@ impl<T: DeserializeOwned> Api<T> {
 
     /// Sends a JSON merge patch. Put `metadata.resourceVersion` in it to guard against other writers.
     pub async fn merge_patch(&self, key: &ObjectKey, patch: &impl Serialize) -> Result<T, Error> {
-        self.write(Verb::MERGE_PATCH, key, "", patch, Write::Merge).await
+        self.write(Edit::MERGE_PATCH, key, patch).await?.decode()
     }
 
     /// Sends a JSON merge patch to the `status` subresource.
@@ -363,12 +353,12 @@ impl<T: DeserializeOwned> Api<T> {
         key: &ObjectKey,
         patch: &impl Serialize,
     ) -> Result<T, Error> {
-        self.write(Verb::MERGE_PATCH, key, "/status", patch, Write::MergeStatus).await
+        self.write(Edit::MERGE_PATCH_STATUS, key, patch).await?.decode()
     }
 
     /// Sends an RFC 6902 patch.
     pub async fn json_patch(&self, key: &ObjectKey, patch: &impl Serialize) -> Result<T, Error> {
-        self.write(Verb::JSON_PATCH, key, "", patch, Write::Patch).await
+        self.write(Edit::JSON_PATCH, key, patch).await?.decode()
     }
 
     /// Applies an object on the server side. With `force`, fields are taken from other managers.
@@ -403,25 +393,5 @@ impl<T: DeserializeOwned> Api<T> {
     ) -> Result<T, Error> {
         let query = format!("?fieldManager={}&force={force}&dryRun=All", encode(manager));
         self.ask_server(Verb::APPLY, key, &query, object).await
-    }
-}
-
-struct Verb {
-    name: &'static str,
-    method: Method,
-    content_type: &'static str,
-}
-
-impl Verb {
-    const GET: Self = Self::new("get", Method::GET, "application/json");
-    const CREATE: Self = Self::new("create", Method::POST, "application/json");
-    const REPLACE: Self = Self::new("update", Method::PUT, "application/json");
-    const DELETE: Self = Self::new("delete", Method::DELETE, "application/json");
-    const MERGE_PATCH: Self = Self::new("patch", Method::PATCH, "application/merge-patch+json");
-    const JSON_PATCH: Self = Self::new("patch", Method::PATCH, "application/json-patch+json");
-    const APPLY: Self = Self::new("apply", Method::PATCH, "application/apply-patch+yaml");
-
-    const fn new(name: &'static str, method: Method, content_type: &'static str) -> Self {
-        Self { name, method, content_type }
     }
 }

@@ -9,6 +9,7 @@ mod objects;
 mod shelf;
 mod store;
 mod view;
+mod writes;
 
 use std::{hash::Hash, sync::Arc};
 

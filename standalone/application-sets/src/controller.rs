@@ -166,7 +166,7 @@ impl Controller {
             self.set(&key).and_then(|set| resources::changes(&set, self.by_set.get(&key)));
         if let Some(status) = changes {
             let patch = json!({"status": status});
-            self.sets.record(self.sets.api().merge_patch_status(&key, &patch).await?);
+            self.sets.merge_patch_status(&key, &patch).await?;
         }
         Ok(Next::Idle)
     }
@@ -351,7 +351,7 @@ impl Controller {
             "observedGeneration": set.generation(),
         });
         let patch = guarded(&set.metadata, json!({"status": status}));
-        Ok(Some(self.sets.record(self.sets.api().merge_patch_status(&set.key(), &patch).await?)))
+        Ok(Some(self.sets.merge_patch_status(&set.key(), &patch).await?))
     }
 
     /// An error that the set shows stays while it is retried, as it says more than the wait does.

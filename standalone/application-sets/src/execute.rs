@@ -51,11 +51,12 @@ impl Executor<'_> {
     }
 
     async fn write(&self, write: &Write) -> Result<Arc<Application>, Failed> {
-        let (api, key) = (self.applications.api(), ObjectKey::new(self.namespace, &write.name));
+        let (cache, key) = (self.applications, ObjectKey::new(self.namespace, &write.name));
         let (reason, written) = match &write.live {
-            None => {
-                (reason::CREATE, api.create(&key, &write.body.manifest(&key, &write.owners)).await)
-            }
+            None => (
+                reason::CREATE,
+                cache.create(&key, &write.body.manifest(&key, &write.owners)).await,
+            ),
             Some(live) => {
                 let Body { labels, annotations, finalizers, spec } = &write.body;
                 let fields = [
@@ -69,14 +70,10 @@ impl Executor<'_> {
                 let request = write.operation.clone().map(|operation| ("/operation", operation));
                 let add = |(path, value)| json!({"op": "add", "path": path, "value": value});
                 let patch: Vec<_> = fields.into_iter().chain(request).map(add).collect();
-                (reason::UPDATE, api.json_patch(&key, &patch).await)
+                (reason::UPDATE, cache.json_patch(&key, &patch).await)
             }
         };
-        Ok(self.applications.record(written.map_err(|error| Failed {
-            reason,
-            application: key.name,
-            error,
-        })?))
+        written.map_err(|error| Failed { reason, application: key.name, error })
     }
 
     async fn prune(&self, app: &Arc<Application>, preserves_workloads: bool) -> Result<(), Failed> {

@@ -43,6 +43,6 @@ where
     K: Resource + DeserializeOwned + Send + Sync + 'static,
 {
     let patch = guarded(object.meta(), json!({"status": status}));
-    cache.record(cache.api().merge_patch_status(&object.key(), &patch).await?);
+    cache.merge_patch_status(&object.key(), &patch).await?;
     Ok(())
 }

@@ -116,7 +116,6 @@ impl Heartbeats {
         key: &ObjectKey,
         action: Action,
     ) -> Result<Next, Error> {
-        let api = self.leases.api();
         let spec = json!({"leaseDurationSeconds": cluster.heartbeat_interval().as_secs()});
         match action {
             Action::Nothing => {}
@@ -127,16 +126,16 @@ impl Heartbeats {
                 let metadata =
                     json!({"name": key.name, "labels": labels, "ownerReferences": [owner]});
                 let lease = json!({"metadata": metadata, "spec": spec});
-                self.leases.record(api.create(key, &lease).await?);
+                self.leases.create(key, &lease).await?;
             }
             Action::Claim => {
                 let patch =
                     json!({"metadata": {"labels": {HEARTBEAT_LABEL: "true"}}, "spec": spec});
-                self.leases.record(api.merge_patch(key, &patch).await?);
+                self.leases.merge_patch(key, &patch).await?;
             }
             Action::Disclaim => {
                 let patch = json!({"metadata": {"labels": {HEARTBEAT_LABEL: null}}});
-                self.leases.record(api.merge_patch(key, &patch).await?);
+                self.leases.merge_patch(key, &patch).await?;
             }
             Action::MarkAlive => {
                 self.mark(cluster, "True", cluster::ALIVE, "Its agent sends heartbeats.").await?;
@@ -201,8 +200,8 @@ impl Heartbeats {
         reason: &str,
         message: &str,
     ) -> Result<(), Error> {
-        let (api, key) = (self.clusters.api(), cluster.key());
-        let Some(live) = api.decoded_as::<Value>().get(&key).await? else { return Ok(()) };
+        let (api, key) = (self.clusters.api().decoded_as::<Value>(), cluster.key());
+        let Some(live) = api.get(&key).await? else { return Ok(()) };
         let mut conditions = live["status"]["conditions"].as_array().cloned().unwrap_or_default();
         conditions.retain(|condition| condition["type"] != AVAILABLE);
         conditions.push(json!({
@@ -213,7 +212,7 @@ impl Heartbeats {
             "lastTransitionTime": format!("{:.0}", Timestamp::now()),
         }));
         let patch = guarded(&live, json!({"status": {"conditions": conditions}}));
-        self.clusters.record(api.merge_patch_status(&key, &patch).await?);
+        self.clusters.merge_patch_status(&key, &patch).await?;
         Ok(())
     }
 }

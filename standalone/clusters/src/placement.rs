@@ -198,7 +198,7 @@ impl Controller {
     }
 
     async fn execute(&self, placement: &Placement, actions: Vec<Action>) -> Result<(), Error> {
-        let (api, owners) = (self.decisions.api(), [placement.controller_owner_ref(&())]);
+        let owners = [placement.controller_owner_ref(&())];
         // A page may be written twice, and the second write must name what the first has left.
         let mut written = HashMap::new();
         for action in actions {
@@ -219,7 +219,7 @@ impl Controller {
                             "ownerReferences": owners,
                         },
                     });
-                    let page = self.decisions.record(api.create(&key, &page).await?);
+                    let page = self.decisions.create(&key, &page).await?;
                     self.fill(&page, &clusters).await?
                 }
                 Action::Fill { page, clusters } => self.fill(&latest(page), &clusters).await?,
@@ -238,7 +238,7 @@ impl Controller {
                     continue;
                 }
             };
-            written.insert(page.key(), self.decisions.record(page));
+            written.insert(page.key(), page);
         }
         Ok(())
     }
@@ -247,20 +247,20 @@ impl Controller {
         &self,
         page: &PlacementDecision,
         clusters: &[String],
-    ) -> Result<PlacementDecision, Error> {
+    ) -> Result<Arc<PlacementDecision>, Error> {
         let decisions: Vec<_> =
             clusters.iter().map(|name| json!({"clusterName": name, "reason": ""})).collect();
         let patch = guarded(&page.metadata, json!({"status": {"decisions": decisions}}));
-        self.decisions.api().merge_patch_status(&page.key(), &patch).await
+        self.decisions.merge_patch_status(&page.key(), &patch).await
     }
 
     async fn mark(
         &self,
         page: &PlacementDecision,
         metadata: Value,
-    ) -> Result<PlacementDecision, Error> {
+    ) -> Result<Arc<PlacementDecision>, Error> {
         let patch = guarded(&page.metadata, json!({"metadata": metadata}));
-        self.decisions.api().merge_patch(&page.key(), &patch).await
+        self.decisions.merge_patch(&page.key(), &patch).await
     }
 
     async fn delete(&self, page: &PlacementDecision) -> Result<(), Error> {

@@ -63,7 +63,7 @@ async fn reconcile_set(
                 "metadata": {"name": GLOBAL_SET, "labels": {MADE_BY_LABEL: "placement"}},
                 "spec": {"clusterSelector": {"selectorType": "LabelSelector", "labelSelector": {}}},
             });
-            sets.record(sets.api().create(&key, &global).await?);
+            sets.create(&key, &global).await?;
         }
         return Ok(Next::Idle);
     };

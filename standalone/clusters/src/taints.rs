@@ -67,7 +67,7 @@ async fn reconcile(clusters: &Cache<ManagedCluster>, key: ObjectKey) -> Result<N
         "spec": {"taints": Some(taints).filter(|taints| !taints.is_empty())},
     });
     let patch = guarded(&cluster.metadata, patch);
-    clusters.record(clusters.api().merge_patch(&key, &patch).await?);
+    clusters.merge_patch(&key, &patch).await?;
     Ok(Next::Idle)
 }
 

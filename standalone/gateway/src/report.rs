@@ -70,15 +70,11 @@ async fn execute(
     steps: Vec<Step>,
 ) -> Result<Work, Status> {
     for step in steps {
-        if step == Step::SetStatus {
-            work = works.set_status(&work, &report.status).await?;
-            continue;
-        }
-        let mut finalizers: Vec<_> =
-            work.metadata.finalizers.iter().flatten().map(String::as_str).collect();
-        finalizers.retain(|name| *name != WORK_FINALIZER);
-        finalizers.extend((step == Step::AddFinalizer).then_some(WORK_FINALIZER));
-        work = works.set_finalizers(&work, &finalizers).await?;
+        work = match step {
+            Step::AddFinalizer => works.add_finalizer(&work).await?,
+            Step::SetStatus => works.set_status(&work, &report.status).await?,
+            Step::RemoveFinalizer => works.remove_finalizer(&work).await?,
+        };
     }
     Ok(work)
 }

@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::json;
 use tokio::{sync::Semaphore, time::timeout};
 use tonic::Status;
 use towline_runtime::{Api, Cache, Error, Scope};
 use towline_schema::{
     meta::{Meta, ObjectKey},
-    patch::guarded,
-    work::{ManifestWork, ManifestWorkStatus},
+    patch::without_finalizers,
+    pull::claim,
+    work::{ManifestWork, ManifestWorkStatus, wire::WORK_FINALIZER},
 };
 
 /// A fleet that reconnects must leave some of the database's connections to the rest of the hub.
@@ -64,12 +64,12 @@ impl Works {
         self.api.list_where(&Scope::namespace(cluster), slim).await.map_err(refusal)
     }
 
-    pub(crate) async fn set_finalizers(
-        &self,
-        read: &ManifestWork,
-        finalizers: &[&str],
-    ) -> Result<Work, Status> {
-        let patch = guarded(&read.metadata, json!({"metadata": {"finalizers": finalizers}}));
+    pub(crate) async fn add_finalizer(&self, read: &ManifestWork) -> Result<Work, Status> {
+        self.api.merge_patch(&read.key(), &claim(read)).await.map(Arc::new).map_err(refusal)
+    }
+
+    pub(crate) async fn remove_finalizer(&self, read: &ManifestWork) -> Result<Work, Status> {
+        let patch = without_finalizers(&read.metadata, |name| name == WORK_FINALIZER);
         self.api.merge_patch(&read.key(), &patch).await.map(Arc::new).map_err(refusal)
     }
 

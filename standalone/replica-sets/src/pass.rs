@@ -300,14 +300,14 @@ impl<'a> Pass<'a> {
         }
         let (sets, patch) =
             (&self.controller.sets, guarded(&self.set.metadata, json!({"status": status})));
-        self.set = sets.record(sets.api().merge_patch_status(&self.set.key(), &patch).await?);
+        self.set = sets.merge_patch_status(&self.set.key(), &patch).await?;
         self.memory.status_written = Some(Instant::now());
         Ok(None)
     }
 
     async fn patch(&mut self, patch: Value) -> Result<(), Error> {
         let (sets, patch) = (&self.controller.sets, guarded(&self.set.metadata, patch));
-        self.set = sets.record(sets.api().merge_patch(&self.set.key(), &patch).await?);
+        self.set = sets.merge_patch(&self.set.key(), &patch).await?;
         Ok(())
     }
 }

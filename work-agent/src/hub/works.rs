@@ -9,14 +9,14 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::Instant;
 use towline_runtime::{Api, Cache, Client, Error, Scope};
 use towline_schema::{
     json::RawJson,
     meta::{Meta, ObjectKey},
-    patch::{guarded, without_finalizers},
-    pull::{FreezeOrder, FreezeSignal, PullWork, wire::FREEZE_WORK},
+    patch::without_finalizers,
+    pull::{FreezeOrder, FreezeSignal, PullWork, claim, wire::FREEZE_WORK},
     work::{
         ManifestWork, ManifestWorkStatus,
         wire::{ERRAND_LABEL, WORK_FINALIZER},
@@ -172,14 +172,13 @@ impl Works {
             return Ok(Arc::clone(work));
         }
         let patch = status.patch_for(&work.metadata);
-        let written = self.cache.api().lean().merge_patch_status(&work.key(), &patch).await?;
-        Ok(self.under_order(self.cache.record(written)))
+        let written = self.cache.merge_patch_status(&work.key(), &patch).await?;
+        Ok(self.under_order(written))
     }
 
     pub(crate) async fn add_finalizer(&self, work: &ManifestWork) -> Result<(), Error> {
         if !work.has_finalizer(WORK_FINALIZER) {
-            let patch = with_finalizer(work, WORK_FINALIZER);
-            self.cache.record(self.cache.api().lean().merge_patch(&work.key(), &patch).await?);
+            self.cache.merge_patch(&work.key(), &claim(work)).await?;
         }
         Ok(())
     }
@@ -207,11 +206,4 @@ pub(crate) fn is_stopped(work: &ManifestWork) -> bool {
 /// Names one version of a work's spec.
 pub(crate) fn revision(work: &ManifestWork) -> String {
     format!("{}/{}", work.uid_str(), work.generation())
-}
-
-/// A guarded patch that makes sure of a finalizer.
-pub(crate) fn with_finalizer(object: &impl Meta, finalizer: &str) -> Value {
-    let present = object.meta().finalizers.iter().flatten().map(String::as_str);
-    let all: Vec<_> = present.filter(|name| *name != finalizer).chain([finalizer]).collect();
-    guarded(object.meta(), json!({"metadata": {"finalizers": all}}))
 }

@@ -16,13 +16,13 @@ use towline_schema::{
         },
     },
     meta::{Meta, ObjectKey},
-    patch::{guarded, without_finalizers},
+    patch::{guarded, with_finalizer, without_finalizers},
     work::{ManifestWork, ManifestWorkSpec, ResourceIdentifier},
 };
 
 use super::{owners::is_read_only, predecessors::Candidates};
 use crate::{
-    hub::works::{Works, revision, with_finalizer},
+    hub::works::{Works, revision},
     key::Key,
     manifest::Manifest,
     options::Options,
@@ -136,9 +136,7 @@ impl Records {
             record.metadata.labels = Some(labels);
             record.metadata.annotations = Some(annotations);
             record.metadata.finalizers = Some(vec![FINALIZER.into()]);
-            return Ok(self
-                .cache
-                .record(self.cache.api().lean().create(&record.key(), &record).await?));
+            return self.cache.create(&record.key(), &record).await;
         };
         let labels = changes(record.metadata.labels.as_ref(), &labels);
         let annotations = changes(record.metadata.annotations.as_ref(), &annotations);
@@ -146,7 +144,7 @@ impl Records {
         if is_current && record.has_finalizer(FINALIZER) {
             return Ok(record);
         }
-        let mut patch = with_finalizer(&*record, FINALIZER);
+        let mut patch = with_finalizer(&record.metadata, FINALIZER);
         patch["metadata"]["labels"] = labels.into();
         patch["metadata"]["annotations"] = annotations.into();
         patch["spec"] = json!(spec);
@@ -154,7 +152,7 @@ impl Records {
     }
 
     pub(super) async fn patch(&self, record: &Record, patch: &Value) -> Result<Record, Error> {
-        Ok(self.cache.record(self.cache.api().lean().merge_patch(&record.key(), patch).await?))
+        self.cache.merge_patch(&record.key(), patch).await
     }
 
     /// Edits the record's status, and writes it if that changed anything.
@@ -174,9 +172,7 @@ impl Records {
             "evictionStartTime": status.eviction_start_time,
         });
         let patch = guarded(&record.metadata, json!({"status": status}));
-        Ok(self
-            .cache
-            .record(self.cache.api().lean().merge_patch_status(&record.key(), &patch).await?))
+        self.cache.merge_patch_status(&record.key(), &patch).await
     }
 
     pub(crate) async fn annotate(
@@ -196,7 +192,7 @@ impl Records {
     pub(crate) async fn delete(&self, mut record: Record) -> Result<(), Error> {
         // Without it the garbage collector would take every object, the `ReadOnly` ones too.
         if !record.has_finalizer(FINALIZER) {
-            record = self.patch(&record, &with_finalizer(&*record, FINALIZER)).await?;
+            record = self.patch(&record, &with_finalizer(&record.metadata, FINALIZER)).await?;
         }
         let resource_version = record.metadata.resource_version.as_deref();
         let unchanged = Preconditions { uid: record.uid_str(), resource_version };

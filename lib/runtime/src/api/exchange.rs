@@ -17,7 +17,7 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    pub(super) fn lean(self) -> Self {
+    pub(crate) fn without_managed_fields(self) -> Self {
         Self { text: without_managed_fields(&self.text).into(), ..self }
     }
 

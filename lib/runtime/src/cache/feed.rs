@@ -182,13 +182,13 @@ impl<T: Resource + DeserializeOwned> Feed<T> {
     }
 
     /// One object that does not decode must not keep the others from being seen.
-    fn decode(&self, object: &str) -> Option<Arrival<T>> {
-        let json = without_managed_fields(object).into_owned();
+    fn decode<'a>(&self, object: &'a str) -> Option<Arrival<'a, T>> {
+        let json = without_managed_fields(object);
         let report = |cause: &serde_json::Error| {
             let key = Identity::of(object).unwrap_or_default().key();
             tracing::warn!("ignoring {} {key} until it is corrected: {cause}", self.api.endpoint);
         };
         let object = serde_json::from_str(&json).inspect_err(report).ok()?;
-        Some(Arrival { object, json: Some(json) })
+        Some(Arrival { object, json })
     }
 }

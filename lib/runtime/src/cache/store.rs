@@ -1,6 +1,6 @@
 //! The cached objects, and the rules for which version of each one wins.
 
-use std::{collections::HashSet, mem, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, mem, sync::Arc};
 
 use kube::Resource;
 use parking_lot::Mutex;
@@ -16,16 +16,16 @@ use super::{
 pub(super) type Witness<T> = Box<dyn Fn(&Arc<T>) + Send>;
 
 /// An object from a list or a watch.
-pub(super) struct Arrival<T> {
+pub(super) struct Arrival<'a, T> {
     pub(super) object: T,
     /// What it was decoded from.
-    pub(super) json: Option<String>,
+    pub(super) json: Cow<'a, str>,
 }
 
 #[cfg(test)]
-impl<T> From<T> for Arrival<T> {
+impl<T: serde::Serialize> From<T> for Arrival<'_, T> {
     fn from(object: T) -> Self {
-        Self { object, json: None }
+        Self { json: serde_json::to_string(&object).unwrap().into(), object }
     }
 }
 
@@ -158,11 +158,11 @@ impl<T: Resource> Store<T> {
     }
 
     /// Takes in a watch event, unless a recorded answer is as new.
-    pub(super) fn observe(
+    pub(super) fn observe<'a>(
         &self,
         key: &ObjectKey,
         version: &str,
-        object: impl FnOnce() -> Option<Arrival<T>>,
+        object: impl FnOnce() -> Option<Arrival<'a, T>>,
     ) {
         let mut writer = self.writer.lock();
         writer.watched = number(version);
@@ -191,8 +191,8 @@ impl<T: Resource> Store<T> {
         self.entry(borrowed(key)).map_or(0, |entry| entry.version())
     }
 
-    fn take_in(&self, writer: &Writer<T>, key: &ObjectKey, arrival: Option<Arrival<T>>) {
-        let entry = arrival.map(|it| self.entry_for(slim(it.object), it.json.as_deref()));
+    fn take_in(&self, writer: &Writer<T>, key: &ObjectKey, arrival: Option<Arrival<'_, T>>) {
+        let entry = arrival.map(|it| self.entry_for(slim(it.object), Some(&it.json)));
         self.set(writer, borrowed(key), entry.as_ref());
     }
 
@@ -221,7 +221,7 @@ pub(super) struct Relist<'a, T> {
 }
 
 impl<T: Resource> Relist<'_, T> {
-    pub(super) fn put(&mut self, arrival: Arrival<T>, list_version: &str) {
+    pub(super) fn put(&mut self, arrival: Arrival<'_, T>, list_version: &str) {
         let (object, key) = (&arrival.object, arrival.object.key());
         let writer = self.store.writer.lock();
         let (version, cached) = (version_of(object), self.store.entry(borrowed(&key)));

@@ -332,14 +332,14 @@ impl Pass<'_> {
 
     async fn patch(&mut self, patch: &Value) -> Result<(), Error> {
         let sets = &self.rollouts.sets;
-        self.set = sets.record(sets.api().merge_patch(&self.set.key(), patch).await?);
+        self.set = sets.merge_patch(&self.set.key(), patch).await?;
         Ok(())
     }
 
     async fn patch_status(&mut self, status: Value) -> Result<(), Error> {
         let (sets, patch) =
             (&self.rollouts.sets, guarded(&self.set.metadata, json!({"status": status})));
-        self.set = sets.record(sets.api().merge_patch_status(&self.set.key(), &patch).await?);
+        self.set = sets.merge_patch_status(&self.set.key(), &patch).await?;
         Ok(())
     }
 }

@@ -56,7 +56,7 @@ async fn reconcile(
         Some(Step::Note(names)) => {
             let note = json!({"metadata": {"annotations": {claim::COPIED: names}}});
             let patch = guarded(&cluster.metadata, note);
-            clusters.record(clusters.api().merge_patch(&cluster.key(), &patch).await?);
+            clusters.merge_patch(&cluster.key(), &patch).await?;
         }
     }
     Ok(Next::Idle)

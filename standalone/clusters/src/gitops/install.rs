@@ -57,7 +57,7 @@ impl Controller {
             return Ok(Finding::no("Misconfigured", message));
         }
         self.installs.first_attempt().await?;
-        let (wanted, api) = (order.work(), self.installs.api());
+        let wanted = order.work();
         let mut abilities = Vec::new();
         for cluster in clusters.iter().filter(|cluster| !cluster.is_deleting()) {
             let key = ObjectKey::new(cluster.name(), NAME);
@@ -67,16 +67,15 @@ impl Controller {
             let seen = Observed { ability: self.ability(cluster), report, work: work.as_deref() };
             let (needs_work, mut ability) = plan(&order, seen);
             let written = match work.as_deref() {
-                None if needs_work => Some(api.create(&key, &wanted).await),
+                None if needs_work => Some(self.installs.create(&key, &wanted).await),
                 Some(live) if needs_work && live.spec != wanted.spec => {
                     let updated = ManifestWork { spec: wanted.spec.clone(), ..live.clone() };
-                    Some(api.replace(&key, &updated).await)
+                    Some(self.installs.replace(&key, &updated).await)
                 }
                 _ => None,
             };
             match written {
-                None => {}
-                Some(Ok(work)) => drop(self.installs.record(work)),
+                None | Some(Ok(_)) => {}
                 Some(Err(error)) if error.blocks_creation() => {
                     ability = Ability::InstallFails(error.to_string());
                 }

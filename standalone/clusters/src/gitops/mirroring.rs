@@ -62,7 +62,7 @@ impl Mirroring {
                 labels: Some([(ERRAND_LABEL.into(), ERRAND.into())].into()),
                 ..ObjectMeta::default()
             });
-            self.requests.record(self.requests.api().create(&request, &errand).await?);
+            self.requests.create(&request, &errand).await?;
         }
         Ok(None)
     }

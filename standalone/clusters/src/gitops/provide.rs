@@ -134,13 +134,11 @@ impl Controller {
                     taken.push(secret);
                     continue;
                 }
-                Some(Action::Create(secret)) => self.secrets.api().create(&key, &secret).await,
-                Some(Action::Patch(key, patch)) => {
-                    self.secrets.api().merge_patch(&key, &patch).await
-                }
+                Some(Action::Create(secret)) => self.secrets.create(&key, &secret).await,
+                Some(Action::Patch(key, patch)) => self.secrets.merge_patch(&key, &patch).await,
             };
             match written {
-                Ok(secret) => drop(self.secrets.record(secret)),
+                Ok(_) => {}
                 Err(error) if error.blocks_creation() => failure = failure.or(Some(error)),
                 Err(error) => return Err(error),
             }

@@ -150,7 +150,7 @@ impl Heart<'_> {
                 (AGENT_VERSION.into(), env!("CARGO_PKG_VERSION").into()),
             ]);
             renewed.spec.get_or_insert_default().renew_time = Some(MicroTime(now));
-            self.leases.record(self.leases.api().replace(&self.key, &renewed).await?);
+            self.leases.replace(&self.key, &renewed).await?;
         }
         Ok(())
     }

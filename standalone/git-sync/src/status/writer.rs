@@ -131,5 +131,5 @@ async fn patch(
         json!({"op": "add", "path": "/status", "value": status.to_value()}),
     ];
     patch.extend(more);
-    Ok(applications.record(applications.api().json_patch(&app.key(), &patch).await?))
+    applications.json_patch(&app.key(), &patch).await
 }

@@ -45,13 +45,11 @@ impl Pass<'_> {
         let cache = &self.controller.hub.works;
         let write = async |work: ManifestWork| {
             let written = match work.metadata.uid {
-                None => cache.api().create(&work.key(), &work).await,
-                Some(_) => cache.api().replace(&work.key(), &work).await,
+                None => cache.create(&work.key(), &work).await,
+                Some(_) => cache.replace(&work.key(), &work).await,
             };
             let is_new = work.metadata.uid.is_none();
-            written
-                .map(|work| drop(cache.record(work)))
-                .map_err(|error| (work.key().namespace, is_new, error))
+            written.map(drop).map_err(|error| (work.key().namespace, is_new, error))
         };
         let outcomes: Vec<_> =
             stream::iter(drafts).map(write).buffer_unordered(WRITES_AT_ONCE).collect().await;

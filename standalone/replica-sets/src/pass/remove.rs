@@ -141,7 +141,7 @@ impl Controller {
             },
         );
         if let Step::Update(next) | Step::Hold(next) | Step::Arm(next) = step {
-            works.record(works.api().replace(&work, &next).await?);
+            works.replace(&work, &next).await?;
         } else {
             let resource_version = live.metadata.resource_version.as_deref();
             works
