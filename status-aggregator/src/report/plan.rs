@@ -6,6 +6,7 @@ use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use towline_schema::{
     argo::ApplicationSet,
     meta::{Meta, ObjectKey},
+    patch::no_managers,
     report::{CUT_ANNOTATION, MulticlusterApplicationSetReport as Report, SET_LABEL},
 };
 
@@ -58,10 +59,18 @@ pub(super) fn plan(seen: &Observed<'_>) -> Option<Action> {
     };
     match seen.live {
         Some(live) if is_over => Some(Action::Delete { uid: live.uid_str().to_owned() }),
-        Some(live) => Some(wanted(seen)).filter(|wanted| wanted != live).map(Action::Replace),
+        Some(live) => Some(wanted(seen)).filter(|wanted| wanted != live).map(replace),
         None if is_over || seen.members.is_empty() => None,
         None => Some(Action::Create(wanted(seen))),
     }
+}
+
+/// The first rewrite drops the `managedFields`, which nobody needs of a report that is written whole.
+fn replace(mut report: Report) -> Action {
+    if report.generation() == 1 {
+        report.metadata.managed_fields = Some(no_managers());
+    }
+    Action::Replace(report)
 }
 
 /// Metadata that others have put on the live report is kept.

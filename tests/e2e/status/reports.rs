@@ -30,6 +30,28 @@ fn a_report_has_an_entry_for_each_application_and_counts_clusters() {
 }
 
 #[test]
+fn field_managers_are_dropped_only_from_an_applications_work_and_its_report() {
+    let tenant = Tenant::new();
+    let site = tenant.site();
+    let _agent = site.agent().start();
+    let web = Delivered::new(&tenant, &site, tenant.set_application("shop", "web", &site));
+    let (work, report) = (tenant.work_of(&web.app, &site), report_of(&tenant, "shop"));
+    report.wait_until_present();
+    let by_hand = site.work("by-hand", json!({"workload": {}}));
+    by_hand.wait("the agent has claimed it", |work| work["metadata"]["finalizers"].is_array());
+
+    for revision in ["r1", "r2"] {
+        web.edit(revision);
+        web.succeed(revision);
+        report.wait_for("/statuses/clusterConditions/0/syncRevision", revision);
+    }
+    let has_managers = |object: &Object| object.at("/metadata/managedFields").is_array();
+    assert_eq!([&work, &report].map(has_managers), [false; 2]);
+    assert_eq!([&web.app, &web.copy].map(has_managers), [true; 2]);
+    assert!(has_managers(&by_hand));
+}
+
+#[test]
 fn resources_and_errors_come_from_the_spoke() {
     let tenant = Tenant::new();
     let site = tenant.site();
