@@ -1,4 +1,4 @@
-//! The cryptography under every TLS connection.
+//! The cryptography under TLS. Connections to PostgreSQL do without it, as sqlx brings its own.
 
 use rustls::crypto::{
     CryptoProvider,

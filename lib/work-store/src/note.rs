@@ -108,18 +108,16 @@ impl Scribe {
     }
 
     async fn write(&self, live: Option<&ManifestWork>, note: &StoreNote) -> Result<(), Error> {
-        let (api, mut work) = (self.notes.api(), note.to_work(&self.key));
-        let written = match live {
-            Some(live) if StoreNote::of(live).as_ref() == Some(note) => return Ok(()),
+        let mut work = note.to_work(&self.key);
+        match live {
+            Some(live) if StoreNote::of(live).as_ref() == Some(note) => Ok(()),
             Some(live) => {
                 work.metadata.uid = Some(live.uid_str().into());
                 work.metadata.resource_version.clone_from(&live.metadata.resource_version);
-                api.replace(&self.key, &work).await?
+                self.notes.replace(&self.key, &work).await.map(drop)
             }
-            None => api.create(&self.key, &work).await?,
-        };
-        self.notes.record(written);
-        Ok(())
+            None => self.notes.create(&self.key, &work).await.map(drop),
+        }
     }
 }
 
