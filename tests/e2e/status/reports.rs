@@ -42,6 +42,7 @@ fn field_managers_are_dropped_only_from_an_applications_work_and_its_report() {
 
     for revision in ["r1", "r2"] {
         web.edit(revision);
+        web.copy.wait_for("/spec/source/targetRevision", revision);
         web.succeed(revision);
         report.wait_for("/statuses/clusterConditions/0/syncRevision", revision);
     }
