@@ -84,6 +84,7 @@ impl WorkAgent {
             records: records.clone(),
             objects,
             enforcer: Enforcer {
+                spoke: spoke.clone(),
                 claims,
                 executors: Executors::new(spoke),
                 records: records.clone(),

@@ -49,6 +49,11 @@ pub(crate) enum Fault {
          stop it, or leave it those fields with ignoreFields"
     )]
     Rival(String),
+    #[error(
+        "the {kind} {name:?} does not exist, so the binding keeps its old role and subjects; \
+         create that role, or correct roleRef"
+    )]
+    MissingRole { kind: String, name: String },
     #[error("the object differs from the manifest, but is paused; remove its annotation {PAUSED}")]
     Paused,
     #[error("the object is being deleted, and will be created again once its finalizers are done")]
@@ -64,7 +69,7 @@ pub(crate) enum Fault {
 impl Fault {
     /// Whether trying again soon may help. Other faults wait for an event or a timer of their own.
     pub(crate) fn may_pass(&self) -> bool {
-        matches!(self, Self::Request(_) | Self::UnknownKind(_))
+        matches!(self, Self::Request(_) | Self::UnknownKind(_) | Self::MissingRole { .. })
     }
 }
 

@@ -7,5 +7,6 @@ pub(crate) mod originals;
 pub(crate) mod owners;
 mod predecessors;
 pub(crate) mod records;
+pub(crate) mod roles;
 pub(crate) mod succession;
 pub(crate) mod termination;

@@ -72,19 +72,43 @@ fn a_map_that_the_hub_empties_stays() {
     }
 }
 
+fn binding(site: &Site, name: &str, kind: &str, role: &str) -> Value {
+    let content = json!({
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": role},
+        "subjects": [{"apiGroup": RBAC, "kind": "User", "name": "dev"}],
+    });
+    manifest(site, &format!("{RBAC}/v1"), "RoleBinding", name, content)
+}
+
+#[test]
+fn a_binding_stays_until_its_new_role_exists() {
+    let (site, _agent) = running();
+    for ((name, config), kind) in strategies().into_iter().zip(["Role", "ClusterRole"]) {
+        let work = deliver(&site, &[binding(&site, name, "ClusterRole", "edit")], config.clone());
+        let (live, role) = (on_spoke(&site, ROLE_BINDING, name), unique("late"));
+        let uid = live.uid();
+
+        work.patch(json!({"spec": spec(&[binding(&site, name, kind, &role)], config)}));
+        wait_for_entry(&work, 0, "Applied", "False", &format!("{kind} {role:?} does not exist"));
+        assert_eq!(live.uid(), uid);
+
+        let namespace = (kind == "Role").then_some(&site.name);
+        site.spoke.create(json!({
+            "apiVersion": format!("{RBAC}/v1"), "kind": kind,
+            "metadata": {"namespace": namespace, "name": role},
+        }));
+        work.wait_for_condition("Applied", "True");
+        assert_eq!(live.at("/roleRef/name"), role);
+    }
+}
+
 #[test]
 fn a_binding_whose_role_changes_is_recreated() {
     let (site, _agent) = running();
     for (name, config) in strategies() {
-        let binding = |role: &str| {
-            let content = json!({
-                "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
-                "subjects": [{"apiGroup": RBAC, "kind": "User", "name": "dev"}],
-            });
-            [manifest(&site, &format!("{RBAC}/v1"), "RoleBinding", name, content)]
-        };
-        let work = deliver(&site, &binding("edit"), config.clone());
-        redeliver(&work, &binding("view"), config);
+        let to = |role| [binding(&site, name, "ClusterRole", role)];
+        let work = deliver(&site, &to("edit"), config.clone());
+        redeliver(&work, &to("view"), config);
         let live = on_spoke(&site, ROLE_BINDING, name);
         assert_eq!(live.at("/roleRef/name"), "view");
 

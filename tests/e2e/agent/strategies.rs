@@ -135,7 +135,7 @@ fn special_kinds_follow_their_rules() {
     let (site, _agent) = running();
     let manifests = |port: u16, type_: &str, role: &str| {
         let role_ref =
-            json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": role});
+            json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role});
         [
             manifest(&site, "v1", "Service", "web", json!({"spec": {"ports": [{"port": port}]}})),
             manifest(
@@ -154,16 +154,16 @@ fn special_kinds_follow_their_rules() {
             ),
         ]
     };
-    let work = deliver(&site, &manifests(80, "Opaque", "reader"), json!({}));
+    let work = deliver(&site, &manifests(80, "Opaque", "view"), json!({}));
     let (service, secret) = (on_spoke(&site, SERVICE, "web"), on_spoke(&site, SECRET, "login"));
     let (address, secret_uid) = (service.at("/spec/clusterIP"), secret.uid());
 
     work.patch(
-        json!({"spec": spec(&manifests(81, "kubernetes.io/basic-auth", "writer"), json!({}))}),
+        json!({"spec": spec(&manifests(81, "kubernetes.io/basic-auth", "edit"), json!({}))}),
     );
 
     work.wait_for_condition("Applied", "True");
-    assert_eq!(on_spoke(&site, ROLE_BINDING, "readers").at("/roleRef/name"), "writer");
+    assert_eq!(on_spoke(&site, ROLE_BINDING, "readers").at("/roleRef/name"), "edit");
     assert_eq!(
         (service.at("/spec/ports/0/port"), service.at("/spec/clusterIP")),
         (json!(81), address)

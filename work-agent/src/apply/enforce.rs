@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 use tokio::time::Instant;
 use towline_apply::{Applier, LiveObject, Manager};
-use towline_runtime::{Error, Queue};
+use towline_runtime::{Client, Error, Queue};
 use towline_schema::{
     meta::Meta,
     work::{Executor, wire::FIELD_MANAGER},
@@ -32,6 +32,7 @@ use crate::{
         finalizers,
         owners::Owner,
         records::{self, Record, Records},
+        roles::check_role_of,
         termination,
     },
     strategy::{
@@ -45,6 +46,7 @@ const ATTEMPTS: usize = 4;
 const FIELD_CONFLICT_RETRY: Duration = Duration::from_mins(5);
 
 pub(crate) struct Enforcer {
+    pub(crate) spoke: Client,
     pub(crate) claims: Claims,
     pub(crate) executors: Executors,
     pub(crate) records: Arc<Records>,
@@ -272,34 +274,34 @@ impl Enforcement<'_> {
         Ok(())
     }
 
-    async fn replace(&self, object: &Value) -> Result<LiveObject, Error> {
+    async fn replace(&self, object: &Value) -> Result<LiveObject, Fault> {
         let tracked = &self.state.tracked;
         let refusal = match tracked.replace(object).await {
             Err(refusal) => refusal,
-            written => return written,
+            Ok(written) => return Ok(written),
         };
         match tracked.check_rebinding(object, refusal).await {
             Ok(()) => self.recreate(object).await,
             // A controller may have filled in a field that cannot be removed again.
             Err(error) if error.code() == Some(422) && self.history() != History::Unknown => {
-                tracked.merge_patch(object).await
+                Ok(tracked.merge_patch(object).await?)
             }
-            Err(error) => Err(error),
+            Err(error) => Err(error.into()),
         }
     }
 
-    async fn recreate(&self, object: &Value) -> Result<LiveObject, Error> {
-        self.state.tracked.create(&self.make_way(object).await?).await
+    async fn recreate(&self, object: &Value) -> Result<LiveObject, Fault> {
+        Ok(self.state.tracked.create(&self.make_way(object).await?).await?)
     }
 
     /// Deletes the live object, and returns `object` as a new one.
-    async fn make_way(&self, object: &Value) -> Result<Value, Error> {
+    async fn make_way(&self, object: &Value) -> Result<Value, Fault> {
         let (tracked, id, mut successor) = (&self.state.tracked, &self.location.id, object.clone());
         drop_server_fields(&mut successor);
         // The old object must not go for a successor that the server would refuse.
         match tracked.create_dry_run(&successor).await {
-            Err(error) if !error.is_conflict() => return Err(error),
-            _ => {}
+            Err(error) if !error.is_conflict() => return Err(error.into()),
+            _ => check_role_of(&successor, &self.enforcer.spoke).await?,
         }
         if let Some(old) = self.object() {
             tracing::warn!(
