@@ -1,11 +1,14 @@
 //! Committing writes. All that are waiting share a transaction, as each one locks the head.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::json;
 use sqlx::{PgConnection, query};
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::sleep,
+};
 use towline_runtime::store::{Fault, Write};
 use towline_schema::{json::RawJson, meta::ObjectKey, work::StoreMark};
 
@@ -17,6 +20,9 @@ use crate::{
 
 /// The most writes in one transaction.
 pub(super) const BATCH: usize = 256;
+/// The pause after a transaction that writes have shared, in which the next one's gather. Most of
+/// a transaction's cost is the same for one write as for many, and every replica reads after each.
+const GATHER: Duration = Duration::from_millis(20);
 
 type Answer = Result<Option<RawJson>, Fault>;
 
@@ -45,7 +51,12 @@ pub(super) async fn run(shared: Arc<Shared>, mut jobs: mpsc::Receiver<Job>) {
             Err(trouble) => Err(trouble),
         };
         let answers = answers.unwrap_or_else(|it| vec![Err(shared.fault(&it)); batch.len()]);
+        let is_worth_a_pause = (2..BATCH).contains(&batch.len());
         batch.drain(..).zip(answers).for_each(|(job, answer)| drop(job.answer.send(answer)));
+        // A lone writer has nobody to wait for, and a full batch has no room for more.
+        if is_worth_a_pause {
+            sleep(GATHER).await;
+        }
     }
 }
 
