@@ -18,7 +18,7 @@ use towline_schema::{
 use crate::error::Fault;
 
 /// Kinds by what they depend on. All others come after these.
-const RANKS: [&[&str]; 7] = [
+const RANKS: [&[&str]; 8] = [
     &[
         "PriorityClass",
         "Namespace",
@@ -27,7 +27,9 @@ const RANKS: [&[&str]; 7] = [
         "PersistentVolume",
         "PodSecurityPolicy",
     ],
-    &["ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"],
+    // OCM ranks these four alike, but a binding is recreated only for a role that exists.
+    &["ClusterRole", "Role"],
+    &["ClusterRoleBinding", "RoleBinding"],
     &["NetworkPolicy", "ResourceQuota", "LimitRange", "PodDisruptionBudget", "ServiceAccount"],
     &["Secret", "ConfigMap", "PersistentVolumeClaim"],
     &["Service"],
@@ -207,9 +209,12 @@ mod tests {
 
     #[test]
     fn what_others_depend_on_comes_first() {
-        let mut kinds = ["Widget", "Deployment", "Secret", "APIService", "Role", "Namespace"];
+        let mut kinds = ["Widget", "Deployment", "RoleBinding", "APIService", "Role", "Namespace"];
         kinds.sort_by_key(|kind| rank(kind));
-        assert_eq!(kinds, ["Namespace", "Role", "Secret", "Deployment", "APIService", "Widget"]);
+        assert_eq!(
+            kinds,
+            ["Namespace", "Role", "RoleBinding", "Deployment", "APIService", "Widget"]
+        );
     }
 
     #[test]

@@ -103,6 +103,19 @@ fn a_binding_stays_until_its_new_role_exists() {
 }
 
 #[test]
+fn a_binding_that_was_replaced_is_put_back_even_without_its_role() {
+    let (site, mut agent) = running();
+    deliver(&site, &[binding(&site, "readers", "Role", "absent")], json!({}));
+    let live = on_spoke(&site, ROLE_BINDING, "readers");
+
+    agent.kill();
+    live.delete();
+    site.spoke.create(binding(&site, "readers", "ClusterRole", "admin"));
+    agent.restart();
+    live.wait_for("/roleRef/name", "absent");
+}
+
+#[test]
 fn a_binding_whose_role_changes_is_recreated() {
     let (site, _agent) = running();
     for (name, config) in strategies() {

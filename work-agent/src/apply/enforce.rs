@@ -301,7 +301,11 @@ impl Enforcement<'_> {
         // The old object must not go for a successor that the server would refuse.
         match tracked.create_dry_run(&successor).await {
             Err(error) if !error.is_conflict() => return Err(error.into()),
-            _ => check_role_of(&successor, &self.enforcer.spoke).await?,
+            _ => {}
+        }
+        // In a repair the live binding is somebody else's grant, which must go in any case.
+        if self.history() == History::Unknown {
+            check_role_of(&successor, &self.enforcer.spoke).await?;
         }
         if let Some(old) = self.object() {
             tracing::warn!(
