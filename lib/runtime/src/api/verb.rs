@@ -6,7 +6,7 @@ use towline_schema::json::RawJson;
 use crate::store::Write;
 
 pub(super) struct Verb {
-    /// As RBAC names it.
+    /// As an error names it.
     pub(super) name: &'static str,
     pub(super) method: Method,
     pub(super) content_type: &'static str,
@@ -17,7 +17,8 @@ impl Verb {
     pub(super) const CREATE: Self = Self::new("create", Method::POST, "application/json");
     pub(super) const REPLACE: Self = Self::new("update", Method::PUT, "application/json");
     pub(super) const DELETE: Self = Self::new("delete", Method::DELETE, "application/json");
-    pub(super) const APPLY: Self = Self::patch("application/apply-patch+yaml");
+    pub(super) const APPLY: Self =
+        Self::new("apply", Method::PATCH, "application/apply-patch+yaml");
     const MERGE_PATCH: Self = Self::patch("application/merge-patch+json");
     const JSON_PATCH: Self = Self::patch("application/json-patch+json");
 
