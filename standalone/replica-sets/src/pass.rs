@@ -13,7 +13,7 @@ use towline_rollout::{Inputs, Member, Observed, Plan, Readiness, plan, stand_sti
 use towline_runtime::{Error, off_thread};
 use towline_schema::{
     meta::{Meta, ObjectKey},
-    patch::{guarded, without_finalizers},
+    patch::{guarded, with_finalizer, without_finalizers},
     replica_set::{
         CascadePolicy, ManifestWorkReplicaSet, Replica, ReplicaSetStatus,
         wire::{FINALIZER, reason},
@@ -115,9 +115,7 @@ impl<'a> Pass<'a> {
 
     async fn serve(&mut self, head: Arc<Template>, layout: Arc<Layout>) -> Result<Wake, Error> {
         if !self.set.has_finalizer(FINALIZER) {
-            let mut finalizers = self.set.metadata.finalizers.clone().unwrap_or_default();
-            finalizers.push(FINALIZER.into());
-            self.patch(json!({"metadata": {"finalizers": finalizers}})).await?;
+            self.patch(with_finalizer(&self.set.metadata, FINALIZER)).await?;
         }
         let mut record = Record::of(&*self.set).unwrap_or_default();
         record.generation = self.set.generation();

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use towline_schema::{
     argo::{Application, ApplicationSet, RESOURCES_FINALIZER},
     meta::Meta,
-    patch::guarded,
+    patch::with_finalizer,
 };
 
 use super::Strategy;
@@ -20,10 +20,8 @@ const ORPHAN: &str = "orphan";
 
 /// The patch that keeps the garbage collector from deleting them all at once, if one is needed.
 pub(super) fn guard(set: &ApplicationSet, strategy: &Strategy) -> Option<Value> {
-    let mut finalizers = set.metadata.finalizers.clone().unwrap_or_default();
-    finalizers.push(RESOURCES_FINALIZER.into());
     (strategy.deletes_in_reverse && !set.has_finalizer(RESOURCES_FINALIZER))
-        .then(|| guarded(&set.metadata, json!({"metadata": {"finalizers": finalizers}})))
+        .then(|| with_finalizer(&set.metadata, RESOURCES_FINALIZER))
 }
 
 /// The Applications that must have gone before any other of a deleted set goes. Those that no step
