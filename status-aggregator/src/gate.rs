@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use towline_runtime::{Error, Next, Queue, Shutdown, when_woken};
+use towline_runtime::{Error, Next, PutOff, Queue, Shutdown, when_woken};
 use towline_schema::{
     argo::Application,
     meta::ObjectKey,
@@ -12,14 +12,14 @@ use towline_schema::{
 };
 use towline_switch::{States, Switch};
 
-use crate::rush::{PutOff, Rush};
+use crate::rush::Rush;
 
 /// Keys that need a pass, each with the time of the last event that asked for one.
 #[derive(Clone)]
 pub(crate) struct GatedQueue {
     pub(crate) queue: Queue<ObjectKey>,
     events: Arc<Mutex<HashMap<ObjectKey, Instant>>>,
-    put_off: Arc<PutOff>,
+    pub(crate) put_off: Arc<PutOff<ObjectKey>>,
     switch: Switch,
 }
 
@@ -49,12 +49,6 @@ impl GatedQueue {
         self.events.lock().insert(key.clone(), Instant::now());
     }
 
-    /// Ends a pass, and has the next wait for the end of the burst, but no longer than `patience`.
-    pub(crate) fn put_off(&self, key: ObjectKey, patience: Duration) -> Next {
-        self.put_off.add(key);
-        Next::After(patience)
-    }
-
     /// Runs passes until shutdown, also those that were put off for `rush`.
     pub(crate) async fn run<F: Future<Output = Result<Next, Error>>>(
         &self,
@@ -69,7 +63,7 @@ impl GatedQueue {
         };
         tokio::select! {
             () = self.queue.run(workers, shutdown, pass) => {}
-            () = when_woken(self.put_off.resume_after(rush, |key| self.add(key))) => {}
+            () = when_woken(self.put_off.resume_after(&rush.burst, |key| self.add(key))) => {}
         }
     }
 

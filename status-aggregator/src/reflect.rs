@@ -72,7 +72,7 @@ impl Reflector {
         };
         let now = Timestamp::now();
         if let Some(patience) = self.rush.patience(&application, &standing, now) {
-            return Ok(self.pending.put_off(key, patience));
+            return Ok(self.pending.put_off.add(key, patience));
         }
         let writes = match plan(&application, &standing, now) {
             Step::Wait(delay) => return Ok(Next::After(delay)),

@@ -117,7 +117,7 @@ impl Reporter {
         if live.is_none()
             && let Some(patience) = self.patience(&members)
         {
-            return Ok(self.pending.put_off(key, patience));
+            return Ok(self.pending.put_off.add(key, patience));
         }
         if live.is_none() && self.gives_way(&key, &members) {
             return Ok(Next::After(HEAD_START));

@@ -3,6 +3,7 @@
 
 pub(crate) mod enforce;
 mod live;
+mod newcomer;
 mod object;
 mod protection;
 mod rivalry;

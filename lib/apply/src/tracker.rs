@@ -146,6 +146,19 @@ impl Tracked {
         self.write(self.api().apply(&self.key, object, manager, force)).await
     }
 
+    /// Applies the object only if it does not exist, and conflicts otherwise. A plain creation
+    /// would not let later applies remove its fields.
+    pub async fn create_by_apply(
+        &self,
+        mut object: Value,
+        manager: &str,
+    ) -> Result<LiveObject, Error> {
+        // The server checks a version only against an object that exists, and none has this one:
+        // it is that of an empty etcd.
+        object["metadata"]["resourceVersion"] = "1".into();
+        self.apply(&object, manager, false).await
+    }
+
     /// Deletes the object, if it is still exactly `seen`.
     pub async fn delete(&self, seen: &Value) -> Result<(), Error> {
         self.delete_with(seen, Propagation::Background).await

@@ -17,6 +17,7 @@
 //!   older kube.
 
 mod api;
+mod burst;
 mod cache;
 mod client;
 mod cores;
@@ -41,6 +42,7 @@ mod waking;
 mod watch;
 
 pub use api::{Api, Endpoint, Preconditions, Propagation, Scope};
+pub use burst::{Burst, PutOff};
 pub use cache::{Cache, Index, Viewer};
 pub use client::{Client, ClientOptions, ConfigError, RateLimit, Throttle, dial, own_namespace};
 pub use cores::{OwnThread, ThreadError, all_cores};

@@ -93,11 +93,6 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         }
     }
 
-    /// How many keys wait for a worker.
-    pub fn backlog(&self) -> usize {
-        self.0.schedule.lock().waiting()
-    }
-
     fn change<R>(&self, change: impl FnOnce(&mut Schedule<K>) -> R) -> R {
         let mut schedule = self.0.schedule.lock();
         let result = change(&mut schedule);

@@ -10,6 +10,7 @@ mod executor;
 mod feedback;
 mod ignored_fields;
 mod mqtt;
+mod newcomers;
 mod outage;
 mod process;
 mod stalls;

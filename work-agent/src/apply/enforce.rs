@@ -97,6 +97,19 @@ impl Enforcement<'_> {
         self.attempt(started).await
     }
 
+    /// Writes an object that is presumed absent. It conflicts, and changes nothing, if there is one.
+    pub(super) async fn create_unread(&mut self) -> Result<(), Fault> {
+        let intent = Arc::clone(&self.state.intent);
+        if let Strategy::ServerSideApply(options) = &intent.strategy
+            && let Some(Write::Apply(body)) = self.needed_write(History::Unknown).await?
+            && plan(self.observe(true, History::Unknown, self.executor.is_some())) == Step::Write
+        {
+            let created = self.state.tracked.create_by_apply(body, &options.field_manager).await?;
+            self.finish_write(created).await?;
+        }
+        Ok(())
+    }
+
     /// Whether the object changed or vanished under a write. If so, it is read again.
     async fn lost_race(&mut self, outcome: &Result<(), Fault>) -> Result<bool, Fault> {
         let Err(Fault::Request(error)) = outcome else { return Ok(false) };
@@ -242,7 +255,6 @@ impl Enforcement<'_> {
         unproven.map_or(Ok(()), |delay| Err(Fault::Rival(self.wait(delay))))
     }
 
-    /// Sends a write, then the owner reference, and notes what the server made of them.
     async fn write(&mut self, write: Option<Write>) -> Result<(), Fault> {
         let Some(write) = write else { return self.patch(Patch::Owner).await };
         let owned = |mut object| {
@@ -255,6 +267,11 @@ impl Enforcement<'_> {
             Write::Recreate(object) => self.recreate(&owned(object)).await?,
             Write::Apply(body) => self.apply(body).await?,
         };
+        self.finish_write(written).await
+    }
+
+    /// Notes what the server made of a write, and sends the owner reference.
+    async fn finish_write(&mut self, written: LiveObject) -> Result<(), Fault> {
         *self.live = Some(written.into());
         let residue = self.diff(History::Settled { residue: None }).await?.residue;
         self.settle(residue);

@@ -60,6 +60,8 @@ pub(super) struct ObjectPass<'a> {
 pub(super) struct Outcome {
     pub(super) status: ManifestStatus,
     pub(super) presence: Presence,
+    /// Whether the object is its work's copy, and Argo CD has said anything of it.
+    pub(super) is_copy_with_status: bool,
     /// Set if trying again may help.
     pub(super) failure: Option<Error>,
 }
@@ -71,6 +73,19 @@ pub(super) enum Presence {
 }
 
 impl ObjectPass<'_> {
+    /// Creates the object if it is the work's copy and does not exist, which spares reading it.
+    /// [`Self::run`] follows, and meets and reports whatever stood in the way.
+    pub(super) async fn create_copy_unread(&self, state: &mut WorkState) {
+        if let Ok(location) = &self.manifest.location
+            && self.as_delivery_of(location).is_some()
+            && let Some(state) = state.objects.get_mut(&location.id)
+            && let plan = protection::plan(self.observe(location, None, false))
+            && plan.content == Content::Enforce
+        {
+            drop(self.enforcement(&plan, location, state, &mut None).create_unread().await);
+        }
+    }
+
     /// `if_stuck` is run if the cluster takes long to answer a write.
     pub(super) async fn run(
         &self,
@@ -110,12 +125,14 @@ impl ObjectPass<'_> {
             let rules = rules::in_absence(self.rules(location), self.previous, completion);
             (Availability::Absent { rules }, Presence::Absent)
         };
+        let is_copy_with_status = self.as_delivery_of(location).is_some()
+            && live.as_ref().is_some_and(|live| !live.object["status"].is_null());
         let findings = Findings {
             is_paused: live.is_some_and(|live| is_paused(&live.object)),
             is_polled: state.tracked.is_polled(),
             ..self.findings(fault.as_ref(), availability)
         };
-        self.outcome(findings, presence, fault.as_ref())
+        Outcome { is_copy_with_status, ..self.outcome(findings, presence, fault.as_ref()) }
     }
 
     fn observe(
@@ -137,14 +154,14 @@ impl ObjectPass<'_> {
         }
     }
 
-    async fn execute(
-        &self,
-        plan: protection::Plan,
-        location: &Location,
-        state: &mut ObjectState,
-        live: &mut Option<Live>,
-    ) -> Result<(), Fault> {
-        let mut object = Enforcement {
+    fn enforcement<'a>(
+        &'a self,
+        plan: &protection::Plan,
+        location: &'a Location,
+        state: &'a mut ObjectState,
+        live: &'a mut Option<Live>,
+    ) -> Enforcement<'a> {
+        Enforcement {
             enforcer: self.enforcer,
             work: self.name,
             executor: self.work.spec.executor.as_ref(),
@@ -154,7 +171,17 @@ impl ObjectPass<'_> {
             was_ever_applied: self.was_ever_applied(),
             state,
             live,
-        };
+        }
+    }
+
+    async fn execute(
+        &self,
+        plan: protection::Plan,
+        location: &Location,
+        state: &mut ObjectState,
+        live: &mut Option<Live>,
+    ) -> Result<(), Fault> {
+        let mut object = self.enforcement(&plan, location, state, live);
         let mut protected = Ok(());
         for &patch in plan.first {
             protected = protected.and(object.protect(patch).await);
@@ -316,7 +343,7 @@ impl ObjectPass<'_> {
             fault: fault.clone(),
         });
         let status = findings.into_status(meta, self.previous, self.work.generation());
-        Outcome { status, presence, failure }
+        Outcome { status, presence, is_copy_with_status: false, failure }
     }
 
     fn describe(&self, fault: &Fault) -> String {

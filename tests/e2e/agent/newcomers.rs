@@ -1,0 +1,108 @@
+//! The shorter way that an Application's work takes when it first arrives.
+
+use towline_schema::pull::wire::{annotation, label};
+
+use super::*;
+
+#[test]
+fn a_new_copy_is_not_read_first_and_can_still_lose_a_field() {
+    let t = Tenant::new();
+    let site = t.site();
+    let _agent = site.agent().start();
+    let first = t.hub.create(t.application("first", &site));
+    t.work_of(&first, &site).wait_for_condition("Applied", "True");
+    site.barrier();
+
+    let audit = site.spoke.audit();
+    let app = t.hub.create(t.application("web", &site));
+    t.work_of(&app, &site).wait_for_condition("Applied", "True");
+    site.barrier();
+    let requests = audit.requests_by(&site.agent_user());
+    let about_copy = requests.iter().filter(|it| it.resource == "applications" && it.name == "web");
+    let about_copy: Vec<_> = about_copy.map(|it| (it.verb.as_str(), it.code)).collect();
+    assert_eq!(about_copy, [("patch", 201)]);
+
+    app.patch(json!({"spec": {"source": {"targetRevision": null}}}));
+    t.copy_of(&app, &site).wait_for("/spec/source/targetRevision", Value::Null);
+}
+
+#[test]
+fn a_copy_that_is_there_already_is_read_before_it_is_changed() {
+    let t = Tenant::new();
+    let site = t.site();
+    let _agent = site.agent().start();
+    let mut paused = t.application("web", &site);
+    paused["metadata"] = json!({
+        "namespace": t.namespace, "name": "web", "annotations": {"towline.dev/paused": "true"},
+    });
+    site.spoke.ensure_namespace(&t.namespace);
+    let copy = site.spoke.create(paused);
+    let before = copy.read();
+
+    // It only adds a field, so that no other manager's fields stand in its way.
+    let mut manifest = t.application("web", &site);
+    manifest["spec"]["revisionHistoryLimit"] = json!(3);
+    manifest["spec"]["destination"] = before["spec"]["destination"].clone();
+    let app = t.hub.create(manifest);
+    t.work_of(&app, &site).wait_for_condition("Paused", "True");
+    assert_eq!(copy.read(), before);
+
+    copy.patch(json!({"metadata": {"annotations": null}}));
+    copy.wait_for("/spec/revisionHistoryLimit", 3);
+}
+
+#[test]
+fn a_work_that_goes_before_it_has_its_finalizer_leaves_no_record() {
+    let site = Site::new();
+    let constraints = json!({
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.name}},
+        "resourceRules": [{
+            "apiGroups": ["work.open-cluster-management.io"], "apiVersions": ["*"],
+            "resources": ["manifestworks"], "operations": ["CREATE", "UPDATE"],
+        }],
+    });
+    let unclaimed = json!({"expression": "!has(object.metadata.finalizers)"});
+    site.hub.validate(&site.name, &constraints, &unclaimed);
+    let work = |mut metadata: Value, manifests: &[Value]| {
+        (metadata["namespace"], metadata["name"]) = (json!(site.name), json!(unique("work")));
+        json!({
+            "apiVersion": "work.open-cluster-management.io/v1", "kind": "ManifestWork",
+            "metadata": metadata, "spec": spec(manifests, server_side(json!({}))),
+        })
+    };
+    eventually("the policy is in force", || {
+        site.hub.try_create(work(json!({"finalizers": ["example.com/probe"]}), &[])).is_err()
+    });
+
+    let _agent = site.agent().start();
+    let annotations = json!({annotation::HUB_NAMESPACE: site.name, annotation::HUB_NAME: "web"});
+    let metadata = json!({"labels": {label::PULL: "true"}, "annotations": annotations});
+    let work = site.hub.create(work(metadata, &[application(&site, "web")]));
+    let record = site.applied_work(work.name());
+    work.wait_for_condition("Applied", "False");
+    assert_eq!(on_spoke(&site, APPLICATION, "web").get(), None);
+
+    work.delete();
+    record.wait_until_gone();
+}
+
+#[test]
+fn after_a_burst_every_work_is_answered_and_every_record_lists_its_objects() {
+    let t = Tenant::new();
+    let site = t.site();
+    let create = |index| t.hub.create(t.application(&format!("web-{index}"), &site));
+    let works: Vec<_> = (0..40).map(|index| t.work_of(&create(index), &site)).collect();
+    for work in &works {
+        work.wait_until_present();
+    }
+
+    let _agent = site.agent().start();
+
+    for work in &works {
+        work.wait_for_condition("Applied", "True");
+    }
+    let mut records = site.spoke.list(APPLIED_WORK, "");
+    records.retain(|record| record["spec"]["agentID"] == site.name);
+    let listed = |record: &Value| record["status"]["appliedResources"].as_array().map(Vec::len);
+    assert_eq!(records.iter().map(listed).collect::<Vec<_>>(), vec![Some(3); works.len()]);
+}
