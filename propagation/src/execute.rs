@@ -50,7 +50,7 @@ impl Executor {
             return Ok(true);
         }
         let Caches { applications, works, clusters, .. } = &self.caches;
-        let live = applications.api().get(&seen.key).await?.map(|app| applications.record(app));
+        let live = applications.fetch(&seen.key).await?;
         let mut agrees = version(live.as_deref()) == version(seen.app.stored());
         for action in actions {
             match action {
@@ -60,14 +60,12 @@ impl Executor {
                     for seen in &seen.works {
                         let key = seen.work.key();
                         if key != *doomed {
-                            let live = works.api().get(&key).await?.map(|work| works.record(work));
+                            let live = works.fetch(&key).await?;
                             agrees &= version(live.as_deref()) == version(Some(&*seen.work));
                         }
                         let live =
-                            clusters.api().get(&ObjectKey::cluster_scoped(key.namespace)).await?;
-                        agrees &=
-                            is_reachable(live.map(|cluster| clusters.record(cluster)).as_deref())
-                                == seen.reachable;
+                            clusters.fetch(&ObjectKey::cluster_scoped(key.namespace)).await?;
+                        agrees &= is_reachable(live.as_deref()) == seen.reachable;
                     }
                 }
                 Action::LetGo(_) => agrees &= !self.has_unseen_work(seen).await?,
@@ -83,8 +81,8 @@ impl Executor {
         let Caches { clusters, decisions, projects, .. } = &self.caches;
         match refusal {
             Refusal::UnknownCluster(name) => {
-                let live = clusters.api().get(&ObjectKey::cluster_scoped(name)).await?;
-                Ok(live.is_some_and(|live| !clusters.record(live).is_deleting()))
+                let live = clusters.fetch(&ObjectKey::cluster_scoped(name)).await?;
+                Ok(live.is_some_and(|live| !live.is_deleting()))
             }
             Refusal::NotPermitted { cluster, namespace } => {
                 let permitting = |it: PlacementDecision| {
@@ -96,10 +94,7 @@ impl Executor {
             }
             Refusal::NoProject { project, searched } => {
                 for namespace in searched {
-                    if let Some(live) =
-                        projects.api().get(&ObjectKey::new(namespace, project)).await?
-                    {
-                        projects.record(live);
+                    if projects.fetch(&ObjectKey::new(namespace, project)).await?.is_some() {
                         return Ok(true);
                     }
                 }
@@ -126,8 +121,7 @@ impl Executor {
 
     /// Reads a work into the cache. Returns whether it exists and belongs to `app`.
     async fn catch_up_with(&self, work: &ObjectKey, app: &ObjectKey) -> Result<bool, Error> {
-        let live =
-            self.caches.works.api().get(work).await?.map(|live| self.caches.works.record(live));
+        let live = self.caches.works.fetch(work).await?;
         Ok(live.and_then(|work| application_of(&work)).as_ref() == Some(app))
     }
 

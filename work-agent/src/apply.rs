@@ -3,7 +3,6 @@
 
 pub(crate) mod enforce;
 mod live;
-mod newcomer;
 mod object;
 mod protection;
 mod rivalry;

@@ -3,9 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use towline_runtime::{
-    Burst, Cache, Client, Events, Next, Priority, PutOff, Queue, Shutdown, when_woken,
-};
+use towline_runtime::{Cache, Client, Events, Next, Priority, Queue, Shutdown, when_woken};
 use towline_schema::{
     applied::{AppliedManifestWork, annotation::EVICTION_HELD, hub_hash},
     meta::Meta,
@@ -93,9 +91,7 @@ impl WorkAgent {
                 queue: queue.clone(),
             },
             remover,
-            reporter: Reporter::new(works.clone(), store.clone()),
-            newcomers: Burst::default(),
-            put_off: PutOff::default(),
+            reporter: Reporter::new(works.clone(), store.clone(), queue.clone()),
             hub_probe: HubProbe::new(spoke),
             examiner: options.report_pods.then(|| Examiner::new(spoke)),
             max_json_raw: options.max_json_raw,
@@ -151,9 +147,7 @@ impl WorkAgent {
         self.subscribe();
         let passes = agent.queue.run(workers, shutdown, |key| agent.pass(key));
         let background = shutdown.run_until_cancelled(async {
-            let Applier { newcomers, put_off, .. } = &agent.applier;
-            let resume = put_off.resume_after(newcomers, |key| agent.queue.add(key));
-            tokio::join!(agent.follow_hub(), agent.follow_rbac(), agent.keep_store(), resume)
+            tokio::join!(agent.follow_hub(), agent.follow_rbac(), agent.keep_store())
         });
         let reports = agent.applier.reporter.run(workers, shutdown);
         let orders = agent.order_keeper.run(shutdown);
@@ -209,7 +203,6 @@ impl Controller {
     }
 
     async fn pass(&self, key: Key) -> Result<Next, Error> {
-        self.applier.put_off.forget(&key);
         let mut state = self.states.lock().remove(&key).unwrap_or_default();
         let outcome = Box::pin(self.dispatch(&key, &mut state)).await;
         if !state.is_empty() {
@@ -227,12 +220,11 @@ impl Controller {
         }
         let _underway = work.as_ref().map(|work| self.order_keeper.begin(name, work));
         if let Some(work) = work.as_ref().filter(|work| !work.is_deleting()) {
-            return self.applier.pass(name, work, state).await;
+            return self.applier.pass(name, work, state).await.map(|()| Next::Idle);
         }
         self.works.mark_read(name, work.as_deref());
         state.withdraw_claims(&self.applier.enforcer.claims, name);
         self.applier.reporter.forget(name);
-        self.applier.take_back_record(key, state).await?;
         match work {
             Some(work) => {
                 teardown::pass(&self.applier.remover, key, work, &mut state.leaving).await

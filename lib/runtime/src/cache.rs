@@ -6,10 +6,10 @@ mod index;
 mod layers;
 mod listeners;
 mod objects;
+mod requests;
 mod shelf;
 mod store;
 mod view;
-mod writes;
 
 use std::{hash::Hash, sync::Arc};
 

@@ -177,14 +177,13 @@ impl Heartbeats {
         key: &ObjectKey,
         since: Timestamp,
     ) -> Result<Next, Error> {
-        let live = self.leases.api().get(key).await;
+        let live = self.leases.fetch(key).await;
         // An outage that is still going on is no evidence either.
         if live.is_err() || self.leases.failure().is_some() {
             self.pulses.lock().remove(cluster.name());
             return Ok(Next::After(cluster.heartbeat_interval()));
         }
-        let live = live?.map(|lease| self.leases.record(lease));
-        if live.and_then(|lease| last_seen(cluster, &lease)) == Some(since) {
+        if live?.and_then(|lease| last_seen(cluster, &lease)) == Some(since) {
             let message = format!("Its agent has sent no heartbeat since {since:.0}.");
             self.mark(cluster, "Unknown", cluster::SILENT, &message).await?;
             tracing::warn!(cluster = cluster.name(), "no heartbeat since {since:.0}");

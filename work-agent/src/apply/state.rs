@@ -9,7 +9,7 @@ use towline_schema::{
     work::{ManifestWork, ManifestWorkStatus, ResourceIdentifier},
 };
 
-use super::{newcomer::Newcomer, rivalry::Rivalry};
+use super::rivalry::Rivalry;
 use crate::{
     claims::{Claims, Recency},
     diagnose::Examination,
@@ -30,7 +30,6 @@ pub(crate) struct WorkState {
     revision: (String, i64),
     pub(super) objects: HashMap<ResourceIdentifier, ObjectState>,
     pub(crate) leaving: Leaving,
-    pub(super) newcomer: Option<Newcomer>,
 }
 
 /// One object of a work.
@@ -65,12 +64,7 @@ pub(super) struct Conflict {
 
 impl WorkState {
     pub(crate) fn is_empty(&self) -> bool {
-        self.objects.is_empty() && self.leaving.is_empty() && !self.is_unclaimed()
-    }
-
-    /// Whether the work may have got a record, and no finalizer.
-    pub(super) fn is_unclaimed(&self) -> bool {
-        self.newcomer.is_some_and(|newcomer| !newcomer.is_claimed)
+        self.objects.is_empty() && self.leaving.is_empty()
     }
 
     /// Follows and claims the objects of `manifests`, and no others.

@@ -1,16 +1,26 @@
 //! Sending status to the hub. It has a queue of its own, so that a slow hub delays no repair.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use towline_runtime::{Error, Next, Queue, Shutdown};
 use towline_schema::{
     meta::Meta,
+    pull::PullWork,
     work::{ManifestWork, ManifestWorkStatus},
 };
 
 use super::{store::Store, works::Works};
-use crate::status::work::with_foreign_conditions;
+use crate::{
+    key::Key,
+    status::{conditions::is_applied, work::with_foreign_conditions},
+};
+
+/// While this many works wait to be applied, they go ahead of the reports that can wait.
+const BURST: usize = 8;
+const RECHECK: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 pub(crate) struct Reporter {
     works: Arc<Works>,
@@ -18,16 +28,37 @@ pub(crate) struct Reporter {
     /// What the hub has yet to hear.
     unsent: Mutex<HashMap<Arc<str>, Arc<Report>>>,
     queue: Queue<Arc<str>>,
+    /// The passes that apply works.
+    deliveries: Queue<Key>,
 }
 
 struct Report {
     work_uid: String,
     status: ManifestWorkStatus,
+    /// Since when the hub has had something to hear of the work.
+    since: Instant,
+}
+
+impl Report {
+    /// Whether it is the first to say that an Application's work is applied. Until then the hub
+    /// claims nothing of that, and a report that is lost is made again.
+    fn can_wait(&self, work: &ManifestWork) -> bool {
+        work.status.is_none()
+            && PullWork::new(work).is_some()
+            && work.generation() == 1
+            && is_applied(&self.status.conditions, 1)
+            && self.since.elapsed() < LONGEST_WAIT
+    }
 }
 
 impl Reporter {
-    pub(crate) fn new(works: Arc<Works>, store: Option<Arc<Store>>) -> Self {
-        Self { works, store, unsent: Mutex::default(), queue: Queue::new("work-status") }
+    pub(crate) fn new(
+        works: Arc<Works>,
+        store: Option<Arc<Store>>,
+        deliveries: Queue<Key>,
+    ) -> Self {
+        let queue = Queue::new("work-status");
+        Self { works, store, unsent: Mutex::default(), queue, deliveries }
     }
 
     /// A work's status as the hub will have it once all is sent.
@@ -55,8 +86,10 @@ impl Reporter {
             return;
         };
         if with_foreign_conditions(&status, &work) != self.latest(&work) {
-            let report = Report { work_uid: work.uid_str().into(), status };
-            self.unsent.lock().insert(Arc::clone(name), Arc::new(report));
+            let mut unsent = self.unsent.lock();
+            let since = unsent.get(name).map_or_else(Instant::now, |earlier| earlier.since);
+            let report = Report { work_uid: work.uid_str().into(), status, since };
+            unsent.insert(Arc::clone(name), Arc::new(report));
         }
         self.recheck(name);
     }
@@ -89,7 +122,9 @@ impl Reporter {
         }
         let Some(report) = self.unsent.lock().get(&name).cloned() else { return Ok(Next::Idle) };
         let Some(work) = self.works.on_hub(&name) else { return Ok(Next::Idle) };
-        if work.uid_str() == report.work_uid {
+        if self.deliveries.backlog() >= BURST && report.can_wait(&work) {
+            return Ok(Next::After(RECHECK));
+        } else if work.uid_str() == report.work_uid {
             self.works.set_status(&work, &with_foreign_conditions(&report.status, &work)).await?;
         }
         let mut unsent = self.unsent.lock();

@@ -158,8 +158,7 @@ impl Works {
 
     /// Asks the hub itself, as must be done before anything is deleted.
     pub(crate) async fn fetch(&self, name: &str) -> Result<Option<Arc<ManifestWork>>, Error> {
-        let work = self.cache.api().get(&ObjectKey::new(&self.namespace, name)).await?;
-        Ok(work.map(|work| self.cache.record(work)))
+        self.cache.fetch(&ObjectKey::new(&self.namespace, name)).await
     }
 
     /// Replaces a work's status, unless it is that already. Returns the work as it then is.

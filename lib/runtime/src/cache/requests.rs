@@ -9,8 +9,13 @@ use towline_schema::meta::ObjectKey;
 use super::Cache;
 use crate::{Error, api::Edit};
 
-/// Each does what its namesake on [`crate::Api`] does, and then [records](Cache::record) the object.
+/// Each sends its request as [`crate::Api`] does, and then [records](Cache::record) the object.
 impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Cache<T> {
+    /// Reads an object live. That it is absent is not recorded.
+    pub async fn fetch(&self, key: &ObjectKey) -> Result<Option<Arc<T>>, Error> {
+        Ok(self.api.get(key).await?.map(|live| self.record(live)))
+    }
+
     /// Creates an object.
     pub async fn create(&self, key: &ObjectKey, object: &impl Serialize) -> Result<Arc<T>, Error> {
         self.write(Edit::CREATE, key, object).await
