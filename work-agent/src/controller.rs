@@ -3,7 +3,9 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use towline_runtime::{Cache, Client, Events, Next, Priority, Queue, Shutdown, when_woken};
+use towline_runtime::{
+    Burst, Cache, Client, Events, Next, Priority, PutOff, Queue, Shutdown, when_woken,
+};
 use towline_schema::{
     applied::{AppliedManifestWork, annotation::EVICTION_HELD, hub_hash},
     meta::Meta,
@@ -79,6 +81,7 @@ impl WorkAgent {
             grace: options.eviction_grace,
             has_brake: options.eviction_brake,
         };
+        let newcomers = Burst::default();
         let applier = Applier {
             works: works.clone(),
             records: records.clone(),
@@ -91,7 +94,9 @@ impl WorkAgent {
                 queue: queue.clone(),
             },
             remover,
-            reporter: Reporter::new(works.clone(), store.clone(), queue.clone()),
+            reporter: Reporter::new(works.clone(), store.clone(), newcomers.clone()),
+            newcomers,
+            unlisted: PutOff::default(),
             hub_probe: HubProbe::new(spoke),
             examiner: options.report_pods.then(|| Examiner::new(spoke)),
             max_json_raw: options.max_json_raw,
@@ -147,7 +152,9 @@ impl WorkAgent {
         self.subscribe();
         let passes = agent.queue.run(workers, shutdown, |key| agent.pass(key));
         let background = shutdown.run_until_cancelled(async {
-            tokio::join!(agent.follow_hub(), agent.follow_rbac(), agent.keep_store())
+            let Applier { newcomers, unlisted, .. } = &agent.applier;
+            let resume = unlisted.resume_after(newcomers, |key| agent.queue.add(key));
+            tokio::join!(agent.follow_hub(), agent.follow_rbac(), agent.keep_store(), resume)
         });
         let reports = agent.applier.reporter.run(workers, shutdown);
         let orders = agent.order_keeper.run(shutdown);
@@ -203,6 +210,7 @@ impl Controller {
     }
 
     async fn pass(&self, key: Key) -> Result<Next, Error> {
+        self.applier.unlisted.forget(&key);
         let mut state = self.states.lock().remove(&key).unwrap_or_default();
         let outcome = Box::pin(self.dispatch(&key, &mut state)).await;
         if !state.is_empty() {
@@ -220,7 +228,7 @@ impl Controller {
         }
         let _underway = work.as_ref().map(|work| self.order_keeper.begin(name, work));
         if let Some(work) = work.as_ref().filter(|work| !work.is_deleting()) {
-            return self.applier.pass(name, work, state).await.map(|()| Next::Idle);
+            return self.applier.pass(name, work, state).await;
         }
         self.works.mark_read(name, work.as_deref());
         state.withdraw_claims(&self.applier.enforcer.claims, name);

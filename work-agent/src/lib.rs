@@ -4,7 +4,8 @@
 //! `controller` turns each event into a pass over one work: `apply` if the work is wanted, and
 //! `remove` if it is deleted or missing. Both reach the servers through `hub` and `spoke`. What to
 //! write (`strategy`) and what to report (`status`) are pure. Imports point only that way.
-//! `diagnose` adds to a copy's report what is wrong with its Pods.
+//! `diagnose` adds to a copy's report what is wrong with its Pods, and `newcomer` tells which works
+//! may take a shorter way.
 //!
 //! `credentials` stands apart, and serves the works that carry a sealed Secret.
 //!
@@ -22,6 +23,7 @@ mod key;
 mod manifest;
 mod metadata;
 mod metrics;
+mod newcomer;
 mod options;
 mod remove;
 mod spoke;

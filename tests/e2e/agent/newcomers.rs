@@ -58,26 +58,24 @@ fn a_work_that_goes_before_it_has_its_finalizer_leaves_no_record() {
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.name}},
         "resourceRules": [{
             "apiGroups": ["work.open-cluster-management.io"], "apiVersions": ["*"],
-            "resources": ["manifestworks"], "operations": ["CREATE", "UPDATE"],
+            "resources": ["manifestworks"], "operations": ["UPDATE"],
         }],
     });
-    let unclaimed = json!({"expression": "!has(object.metadata.finalizers)"});
-    site.hub.validate(&site.name, &constraints, &unclaimed);
-    let work = |mut metadata: Value, manifests: &[Value]| {
-        (metadata["namespace"], metadata["name"]) = (json!(site.name), json!(unique("work")));
-        json!({
-            "apiVersion": "work.open-cluster-management.io/v1", "kind": "ManifestWork",
-            "metadata": metadata, "spec": spec(manifests, server_side(json!({}))),
-        })
-    };
-    eventually("the policy is in force", || {
-        site.hub.try_create(work(json!({"finalizers": ["example.com/probe"]}), &[])).is_err()
-    });
+    site.hub.validate(&site.name, &constraints, &json!({"expression": "false"}));
+    let probe = site.work(&unique("probe"), json!({}));
+    eventually("works cannot be edited", || probe.try_patch(json!({})).is_err());
 
     let _agent = site.agent().start();
-    let annotations = json!({annotation::HUB_NAMESPACE: site.name, annotation::HUB_NAME: "web"});
-    let metadata = json!({"labels": {label::PULL: "true"}, "annotations": annotations});
-    let work = site.hub.create(work(metadata, &[application(&site, "web")]));
+    let mut disarmed = spec(&[application(&site, "web")], server_side(json!({})));
+    disarmed["deleteOption"] = json!({"propagationPolicy": "Orphan"});
+    let metadata = json!({
+        "namespace": site.name, "name": unique("work"), "labels": {label::PULL: "true"},
+        "annotations": {annotation::HUB_NAMESPACE: site.name, annotation::HUB_NAME: "web"},
+    });
+    let work = site.hub.create(json!({
+        "apiVersion": "work.open-cluster-management.io/v1", "kind": "ManifestWork",
+        "metadata": metadata, "spec": disarmed,
+    }));
     let record = site.applied_work(work.name());
     work.wait_for_condition("Applied", "False");
     assert_eq!(on_spoke(&site, APPLICATION, "web").get(), None);
@@ -101,8 +99,9 @@ fn after_a_burst_every_work_is_answered_and_every_record_lists_its_objects() {
     for work in &works {
         work.wait_for_condition("Applied", "True");
     }
-    let mut records = site.spoke.list(APPLIED_WORK, "");
-    records.retain(|record| record["spec"]["agentID"] == site.name);
-    let listed = |record: &Value| record["status"]["appliedResources"].as_array().map(Vec::len);
-    assert_eq!(records.iter().map(listed).collect::<Vec<_>>(), vec![Some(3); works.len()]);
+    eventually("every record lists the namespace, the project and the copy", || {
+        let listed = |record: &Value| record["status"]["appliedResources"].as_array().map(Vec::len);
+        let is_whole = |it: &&Value| it["spec"]["agentID"] == site.name && listed(it) == Some(3);
+        site.spoke.list(APPLIED_WORK, "").iter().filter(is_whole).count() == works.len()
+    });
 }

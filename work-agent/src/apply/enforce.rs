@@ -98,11 +98,12 @@ impl Enforcement<'_> {
     }
 
     /// Writes an object that is presumed absent. It conflicts, and changes nothing, if there is one.
-    pub(super) async fn create_unread(&mut self) -> Result<(), Fault> {
+    pub(super) async fn create_if_absent(&mut self) -> Result<(), Fault> {
+        self.review(None).await?;
         let intent = Arc::clone(&self.state.intent);
         if let Strategy::ServerSideApply(options) = &intent.strategy
             && let Some(Write::Apply(body)) = self.needed_write(History::Unknown).await?
-            && plan(self.observe(true, History::Unknown, self.executor.is_some())) == Step::Write
+            && self.enforcer.claims.winner_over(&self.location.id, self.work, None).is_none()
         {
             let created = self.state.tracked.create_by_apply(body, &options.field_manager).await?;
             self.finish_write(created).await?;

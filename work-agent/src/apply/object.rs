@@ -60,8 +60,6 @@ pub(super) struct ObjectPass<'a> {
 pub(super) struct Outcome {
     pub(super) status: ManifestStatus,
     pub(super) presence: Presence,
-    /// Whether the object is its work's copy, and Argo CD has said anything of it.
-    pub(super) is_copy_with_status: bool,
     /// Set if trying again may help.
     pub(super) failure: Option<Error>,
 }
@@ -75,14 +73,20 @@ pub(super) enum Presence {
 impl ObjectPass<'_> {
     /// Creates the object if it is the work's copy and does not exist, which spares reading it.
     /// [`Self::run`] follows, and meets and reports whatever stood in the way.
-    pub(super) async fn create_copy_unread(&self, state: &mut WorkState) {
+    pub(super) async fn create_copy_if_absent(&self, state: &mut WorkState) {
         if let Ok(location) = &self.manifest.location
             && self.as_delivery_of(location).is_some()
             && let Some(state) = state.objects.get_mut(&location.id)
             && let plan = protection::plan(self.observe(location, None, false))
             && plan.content == Content::Enforce
+            && let Err(fault) =
+                self.enforcement(&plan, location, state, &mut None).create_if_absent().await
         {
-            drop(self.enforcement(&plan, location, state, &mut None).create_unread().await);
+            tracing::debug!(
+                work = &**self.name,
+                "reading the copy first: {}",
+                self.describe(&fault)
+            );
         }
     }
 
@@ -125,14 +129,12 @@ impl ObjectPass<'_> {
             let rules = rules::in_absence(self.rules(location), self.previous, completion);
             (Availability::Absent { rules }, Presence::Absent)
         };
-        let is_copy_with_status = self.as_delivery_of(location).is_some()
-            && live.as_ref().is_some_and(|live| !live.object["status"].is_null());
         let findings = Findings {
             is_paused: live.is_some_and(|live| is_paused(&live.object)),
             is_polled: state.tracked.is_polled(),
             ..self.findings(fault.as_ref(), availability)
         };
-        Outcome { is_copy_with_status, ..self.outcome(findings, presence, fault.as_ref()) }
+        self.outcome(findings, presence, fault.as_ref())
     }
 
     fn observe(
@@ -343,7 +345,7 @@ impl ObjectPass<'_> {
             fault: fault.clone(),
         });
         let status = findings.into_status(meta, self.previous, self.work.generation());
-        Outcome { status, presence, is_copy_with_status: false, failure }
+        Outcome { status, presence, failure }
     }
 
     fn describe(&self, fault: &Fault) -> String {

@@ -4,9 +4,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, stream};
-use towline_runtime::telling_if_slow;
+use towline_runtime::{Burst, Next, PutOff, telling_if_slow};
 use towline_schema::{
-    applied::AppliedManifestWorkStatus,
+    applied::{AppliedManifestWorkStatus, AppliedResource},
     meta::Meta,
     pull::PullWork,
     work::{ManifestWork, ManifestWorkStatus},
@@ -26,10 +26,12 @@ use crate::{
     },
     key::Key,
     manifest::{Manifest, may_name},
+    newcomer::{LONGEST_WAIT, has_no_news, is_newcomer},
     remove::{objects::Remover, plan::Cause},
     spoke::{
         objects::Objects,
         originals::HubProbe,
+        owners::owns_nothing,
         records::{self, Record, Records},
         succession,
     },
@@ -52,6 +54,9 @@ pub(crate) struct Applier {
     pub(crate) enforcer: Enforcer,
     pub(crate) remover: Remover,
     pub(crate) reporter: Reporter,
+    pub(crate) newcomers: Burst,
+    /// The works whose records wait for the end of that burst to list their objects.
+    pub(crate) unlisted: PutOff<Key>,
     pub(crate) hub_probe: HubProbe,
     pub(crate) examiner: Option<Examiner>,
     pub(crate) max_json_raw: Option<usize>,
@@ -72,9 +77,13 @@ impl Applier {
         name: &Arc<str>,
         work: &ManifestWork,
         state: &mut WorkState,
-    ) -> Result<(), Error> {
+    ) -> Result<Next, Error> {
         let (key, reported) = (&Key::Work(Arc::clone(name)), &self.reporter.latest(work));
-        let pass = WorkPass { applier: self, name, key, work, reported };
+        let is_first = is_newcomer(work) && self.records.get(key).is_none();
+        if is_first {
+            self.newcomers.count();
+        }
+        let pass = WorkPass { applier: self, name, key, work, reported, is_first };
         let manifests = &match Manifest::completed(reported) {
             Some(manifests) => manifests,
             None => telling_if_slow(self.objects.manifests(work), pass.tell(Wait::Discovery)).await,
@@ -89,17 +98,19 @@ impl Applier {
             self.reporter.report(name, work, blocked(work, reported, &cause));
             state.withdraw_claims(&self.enforcer.claims, name);
             state.leaving.clear();
-            return Ok(());
+            return Ok(Next::Idle);
         }
         if let Some(record) = self.records.get(key).filter(|record| record.is_deleting()) {
             let cause = Cause::RecordDeleted(work, manifests);
             let remainder = self.remover.finalize(key, &record, cause, &mut state.leaving).await;
-            return remainder.failure.map_or(Ok(()), Err);
+            return remainder.failure.map_or(Ok(Next::Idle), Err);
         }
 
-        // Reading ahead takes the reads of a new work off its path.
-        let reads = stream::iter(state.objects.values())
-            .for_each_concurrent(READS_AT_ONCE, async |object| drop(object.tracked.read().await));
+        // Reading ahead takes the reads of a new work off its path. A newcomer's copy needs none.
+        let copy = PullWork::new(work).filter(|_| is_first).and_then(PullWork::copy);
+        let objects = state.objects.iter().filter(|(id, _)| copy.as_deref() != Some(id));
+        let reads = stream::iter(objects)
+            .for_each_concurrent(READS_AT_ONCE, async |(_, it)| drop(it.tracked.read().await));
         let start = async { tokio::join!(pass.take_charge(manifests), reads).0 };
         match telling_if_slow(start, pass.tell(Wait::Start)).await {
             Ok((record, is_on_hub)) => {
@@ -124,6 +135,8 @@ struct WorkPass<'a> {
     work: &'a ManifestWork,
     /// The work's status when the pass began.
     reported: &'a ManifestWorkStatus,
+    /// Whether this is the first pass over a [newcomer](crate::newcomer).
+    is_first: bool,
 }
 
 impl WorkPass<'_> {
@@ -134,11 +147,21 @@ impl WorkPass<'_> {
         manifests: &[Manifest],
     ) -> Result<(Record, bool), towline_runtime::Error> {
         let (Applier { works, records, hub_probe, .. }, work) = (self.applier, self.work);
-        if works.on_hub(self.name).is_some() {
-            works.add_finalizer(work).await?;
+        let hub_side = async {
+            if works.on_hub(self.name).is_some() {
+                works.add_finalizer(work).await?;
+            }
+            Ok(PullWork::new(work).is_some() && hub_probe.is_hub(work).await?)
+        };
+        let spoke_side = records.ensure(self.key, work, manifests);
+        // Should such a work go before it has its finalizer, its record is evicted without a hold.
+        if self.is_first && owns_nothing(&work.spec) {
+            let (is_on_hub, record) = tokio::join!(hub_side, spoke_side);
+            let is_on_hub = is_on_hub?;
+            return Ok((record?, is_on_hub));
         }
-        let is_on_hub = PullWork::new(work).is_some() && hub_probe.is_hub(work).await?;
-        Ok((records.ensure(self.key, work, manifests).await?, is_on_hub))
+        let is_on_hub = hub_side.await?;
+        Ok((spoke_side.await?, is_on_hub))
     }
 
     async fn apply(
@@ -147,8 +170,8 @@ impl WorkPass<'_> {
         record: &Record,
         is_on_hub: bool,
         state: &mut WorkState,
-    ) -> Result<(), Error> {
-        let Self { applier, name, key, work, reported } = *self;
+    ) -> Result<Next, Error> {
+        let Self { applier, name, key, work, reported, is_first } = *self;
         let work_is_complete = is_complete(&reported.conditions);
         let mut listed: BTreeMap<_, _> = records::resources(record)
             .iter()
@@ -169,7 +192,11 @@ impl WorkPass<'_> {
                 work_is_complete,
                 is_on_hub,
             };
-            let outcome = pass.run(state, self.tell(Wait::Write(&manifest.meta))).await;
+            let if_stuck = || self.tell(Wait::Write(&manifest.meta));
+            if is_first {
+                telling_if_slow(pass.create_copy_if_absent(state), if_stuck()).await;
+            }
+            let outcome = pass.run(state, if_stuck()).await;
             match (outcome.presence, &manifest.location) {
                 (Presence::Present { uid }, Ok(location)) => {
                     listed.insert(location.id.clone(), location.listed_as(&uid));
@@ -190,8 +217,6 @@ impl WorkPass<'_> {
             applier.remover.remove(key, record, Cause::Dropped(work), dropped, &mut state.leaving);
         let remainder = telling_if_slow(removal, self.tell(Wait::Removal)).await;
         applied_resources.extend(remainder.resources);
-        let listed = AppliedManifestWorkStatus { applied_resources, eviction_start_time: None };
-        let recorded = applier.records.edit_status(record, |status| *status = listed).await;
 
         // Nothing was written, so `Applied` would claim a generation that the cluster never got.
         let status = if is_stopped(work) && !is_applied(&reported.conditions, work.generation()) {
@@ -202,9 +227,27 @@ impl WorkPass<'_> {
         if work_is_complete && !is_complete(&status.conditions) {
             applier.enforcer.queue.add(key.clone());
         }
+        let recorded = self.list(record, applied_resources, &status).await;
         applier.reporter.report(name, work, status);
-        recorded?;
-        failure.or(remainder.failure).map_or(Ok(()), Err)
+        let next = recorded?;
+        failure.or(remainder.failure).map_or(Ok(next), Err)
+    }
+
+    /// Writes the record's list of objects. That can wait if the record owns none of them, since no
+    /// deletion then depends on it.
+    async fn list(
+        &self,
+        record: &Record,
+        applied_resources: Vec<AppliedResource>,
+        status: &ManifestWorkStatus,
+    ) -> Result<Next, Error> {
+        let Applier { records, newcomers, unlisted, .. } = self.applier;
+        if newcomers.is_on() && records::has_never_owned(record) && has_no_news(self.work, status) {
+            return Ok(unlisted.add(self.key.clone(), LONGEST_WAIT));
+        }
+        let listed = AppliedManifestWorkStatus { applied_resources, eviction_start_time: None };
+        records.edit_status(record, |status| *status = listed).await?;
+        Ok(Next::Idle)
     }
 
     /// Tells the hub what the pass is waiting for.

@@ -4,23 +4,20 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use towline_runtime::{Error, Next, Queue, Shutdown};
+use towline_runtime::{Burst, Error, Next, Queue, Shutdown};
 use towline_schema::{
     meta::Meta,
-    pull::PullWork,
     work::{ManifestWork, ManifestWorkStatus},
 };
 
 use super::{store::Store, works::Works};
 use crate::{
-    key::Key,
-    status::{conditions::is_applied, work::with_foreign_conditions},
+    newcomer::{LONGEST_WAIT, has_no_news},
+    status::work::with_foreign_conditions,
 };
 
-/// While this many works wait to be applied, they go ahead of the reports that can wait.
-const BURST: usize = 8;
+/// How often a report that waits for the end of a burst looks again.
 const RECHECK: Duration = Duration::from_millis(500);
-const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 pub(crate) struct Reporter {
     works: Arc<Works>,
@@ -28,8 +25,7 @@ pub(crate) struct Reporter {
     /// What the hub has yet to hear.
     unsent: Mutex<HashMap<Arc<str>, Arc<Report>>>,
     queue: Queue<Arc<str>>,
-    /// The passes that apply works.
-    deliveries: Queue<Key>,
+    newcomers: Burst,
 }
 
 struct Report {
@@ -39,26 +35,10 @@ struct Report {
     since: Instant,
 }
 
-impl Report {
-    /// Whether it is the first to say that an Application's work is applied. Until then the hub
-    /// claims nothing of that, and a report that is lost is made again.
-    fn can_wait(&self, work: &ManifestWork) -> bool {
-        work.status.is_none()
-            && PullWork::new(work).is_some()
-            && work.generation() == 1
-            && is_applied(&self.status.conditions, 1)
-            && self.since.elapsed() < LONGEST_WAIT
-    }
-}
-
 impl Reporter {
-    pub(crate) fn new(
-        works: Arc<Works>,
-        store: Option<Arc<Store>>,
-        deliveries: Queue<Key>,
-    ) -> Self {
+    pub(crate) fn new(works: Arc<Works>, store: Option<Arc<Store>>, newcomers: Burst) -> Self {
         let queue = Queue::new("work-status");
-        Self { works, store, unsent: Mutex::default(), queue, deliveries }
+        Self { works, store, unsent: Mutex::default(), queue, newcomers }
     }
 
     /// A work's status as the hub will have it once all is sent.
@@ -122,7 +102,8 @@ impl Reporter {
         }
         let Some(report) = self.unsent.lock().get(&name).cloned() else { return Ok(Next::Idle) };
         let Some(work) = self.works.on_hub(&name) else { return Ok(Next::Idle) };
-        if self.deliveries.backlog() >= BURST && report.can_wait(&work) {
+        let can_wait = has_no_news(&work, &report.status) && report.since.elapsed() < LONGEST_WAIT;
+        if can_wait && self.newcomers.is_on() {
             return Ok(Next::After(RECHECK));
         } else if work.uid_str() == report.work_uid {
             self.works.set_status(&work, &with_foreign_conditions(&report.status, &work)).await?;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use towline_schema::{
     applied::AppliedManifestWork,
     meta::Meta,
-    work::{ManifestWorkSpec, ResourceIdentifier, StrategyType},
+    work::{ManifestWorkSpec, PropagationPolicy, ResourceIdentifier, StrategyType},
 };
 
 use crate::metadata;
@@ -48,6 +48,11 @@ impl Owner<'_> {
 /// the garbage collector would delete it with the record.
 pub(crate) fn owns(spec: &ManifestWorkSpec, id: &ResourceIdentifier) -> bool {
     !spec.orphans(id) && !is_read_only(spec, id)
+}
+
+/// Whether a work leaves all its objects behind, as a disarmed one does.
+pub(crate) fn owns_nothing(spec: &ManifestWorkSpec) -> bool {
+    spec.delete_option.as_ref().is_some_and(|it| it.propagation_policy == PropagationPolicy::Orphan)
 }
 
 /// A strategy that this agent does not know counts as `ReadOnly`.
