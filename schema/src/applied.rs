@@ -19,8 +19,6 @@ pub mod annotation {
     pub const WORK_REVISION: &str = "towline.dev/work-revision";
     /// The UID of the work, which stays the same when the hub's address changes.
     pub const WORK_UID: &str = "towline.dev/work-uid";
-    /// Set to `true` while the work has never let the record own an object.
-    pub const OWNS_NOTHING: &str = "towline.dev/owns-nothing";
     /// The objects that a held eviction would delete: a JSON list of resource identifiers.
     pub const HELD_OBJECTS: &str = "towline.dev/held-objects";
     /// Why eviction waits for a person, and how to approve it.

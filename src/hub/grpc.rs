@@ -44,7 +44,7 @@ impl GrpcArgs {
             let (hub, namespace, works) = (hub.clone(), namespace.to_owned(), works.clone());
             // A socket stays with the runtime that has opened it.
             let opened = all_cores().spawn(async move {
-                let routes = towline_gateway::routes_under_switch(&hub, &works, &namespace).await?;
+                let routes = towline_gateway::routes(&hub, &works, &namespace).await?;
                 anyhow::Ok(bind(address, files).await?.serve_exposed(routes))
             });
             port.spawn_on(opened.await??, all_cores());

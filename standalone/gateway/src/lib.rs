@@ -39,24 +39,12 @@ struct Gateway {
 }
 
 /// The gateway's routes, for [`Server::serve_exposed`](towline_runtime::Server::serve_exposed).
-/// `works` must cover every cluster.
-pub async fn routes(hub: &Client, works: &Cache<ManifestWork>) -> Result<Router, ConfigError> {
-    build(hub, works, None).await
-}
-
-/// The same, but agents are also told at once when the switch in the hub's `namespace` goes off.
-pub async fn routes_under_switch(
+/// `works` must cover every cluster. Agents are told at once when the switch in the hub's
+/// `namespace` goes off.
+pub async fn routes(
     hub: &Client,
     works: &Cache<ManifestWork>,
     namespace: &str,
-) -> Result<Router, ConfigError> {
-    build(hub, works, Some(namespace)).await
-}
-
-async fn build(
-    hub: &Client,
-    works: &Cache<ManifestWork>,
-    namespace: Option<&str>,
 ) -> Result<Router, ConfigError> {
     // Agents have limits of their own, and must not use up those of the hub's controllers.
     let hub = hub.apart().await?;
@@ -65,8 +53,7 @@ async fn build(
     let fleet = Arc::new(Fleet::default());
     let listener = Arc::clone(&fleet);
     works.cache.subscribe_to_changes(move |old, new| listener.announce(old, new));
-    let follow = |it: &str| signal::follow(hub.clone(), it.into(), Arc::clone(&fleet));
-    let signaller = namespace.map(follow).into_iter().collect();
+    let signaller = JoinSet::from_iter([signal::follow(hub, namespace.into(), Arc::clone(&fleet))]);
     let (door, unanswered) = (Door::new(api.clone()), Semaphore::new(relay::UNANSWERED_AT_ONCE));
     Ok(Router::new()
         .route(PUBLISH, post(service::publish))

@@ -150,10 +150,12 @@ impl Subscription {
     }
 }
 
-/// A live read, and never the cache: a failure ends the stream, and nothing is called missing.
+/// A live read: a failure ends the stream, and nothing is called missing.
 async fn read(works: &Works, request: &Resync) -> Result<Vec<Work>, Status> {
     match &request.only {
-        Some(name) => Ok(Vec::from_iter(works.get(&ObjectKey::new(&request.cluster, name)).await?)),
+        Some(name) => {
+            Ok(Vec::from_iter(works.find(&ObjectKey::new(&request.cluster, name)).await?))
+        }
         None => works.list(&request.cluster).await,
     }
 }

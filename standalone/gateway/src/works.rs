@@ -1,10 +1,10 @@
 //! Reading and writing works, wherever they are kept.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::{sync::Semaphore, time::timeout};
 use tonic::Status;
-use towline_runtime::{Api, Cache, Error, Scope};
+use towline_runtime::{Api, Cache, Error, Index, Scope};
 use towline_schema::{
     meta::{Meta, ObjectKey},
     patch::without_finalizers,
@@ -24,13 +24,15 @@ pub(crate) type Work = Arc<ManifestWork>;
 /// Its answer is not recorded in the cache, which may be one that a controller reads.
 pub(crate) struct Works {
     pub(crate) cache: Cache<ManifestWork>,
+    by_cluster: Index<String, ManifestWork>,
     api: Api<ManifestWork>,
     lists: Semaphore,
 }
 
 impl Works {
     pub(crate) fn new(cache: Cache<ManifestWork>, api: Api<ManifestWork>) -> Self {
-        Self { cache, api, lists: Semaphore::new(LISTS_AT_ONCE) }
+        let by_cluster = cache.index(|work| work.metadata.namespace.clone());
+        Self { cache, by_cluster, api, lists: Semaphore::new(LISTS_AT_ONCE) }
     }
 
     /// Fails while changes to a cluster's works do not reach the cache.
@@ -53,7 +55,15 @@ impl Works {
         Ok(self.api.get(key).await.map_err(refusal)?.map(Arc::new))
     }
 
+    /// The same, or else as the cache has it, for the reason that [`Self::list`] gives.
+    pub(crate) async fn find(&self, key: &ObjectKey) -> Result<Option<Work>, Status> {
+        Ok(self.get(key).await?.or_else(|| self.cache.get(key)))
+    }
+
     /// All of a cluster's works as they are now. It fails rather than return some of them.
+    ///
+    /// Those that only the cache has are added. A real deletion soon reaches the cache, and from
+    /// there the agent. Rows that a database has lost never do, and it takes a while to notice them.
     pub(crate) async fn list(&self, cluster: &str) -> Result<Vec<Work>, Status> {
         let slim = |mut work: ManifestWork| {
             work.metadata.managed_fields = None;
@@ -61,7 +71,12 @@ impl Works {
         };
         let busy = |_| Status::unavailable("the hub is busy with other resyncs; try later");
         let _turn = timeout(LONGEST_QUEUEING, self.lists.acquire()).await.map_err(busy)?;
-        self.api.list_where(&Scope::namespace(cluster), slim).await.map_err(refusal)
+        let mut works =
+            self.api.list_where(&Scope::namespace(cluster), slim).await.map_err(refusal)?;
+        let live: HashSet<_> = works.iter().map(|work| work.key()).collect();
+        let unlisted = self.by_cluster.keys(cluster).into_iter().filter(|key| !live.contains(key));
+        works.extend(unlisted.filter_map(|key| self.cache.get(&key)));
+        Ok(works)
     }
 
     pub(crate) async fn add_finalizer(&self, read: &ManifestWork) -> Result<Work, Status> {

@@ -122,11 +122,16 @@ fn an_emptied_database_is_left_alone_until_it_is_recovered() {
     let estate = Estate::take();
     let mut hub = estate.own.hub().start();
     let site = estate.tenant.site();
-    let _agent = Estate::hasty_agent(&site);
+    let mut agent = Estate::hasty_agent(&site);
     let web = estate.deliver("web", &site);
+    let record = site.applied_work(estate.tenant.work_of(&web.app, &site).name());
+    let before = record.read();
 
+    // The agent resyncs before the hub has counted the rows.
     estate.store.sql("DELETE FROM works");
+    agent.restart();
     wait_for_complaint(&estate, &hub, "has 0 works where 1 were written");
+    assert_eq!(record.get(), Some(before));
     web.assert_untouched("v1");
     recover(&estate, 0);
     web.assert_follows("v2");

@@ -145,11 +145,10 @@ impl Eviction<'_> {
     fn loss(&self) -> Loss {
         let resources = records::resources(&self.record);
         let cascades = |object: &&Object| finalizers::of(&object.live).any(argo::cascades);
-        // An agent that stopped in the middle of its first pass has objects that it never listed.
-        let may_own_more = resources.is_empty() && !records::has_never_owned(&self.record);
         if let Some(application) = self.doomed().find(cascades) {
             Loss::Workload(application.id.clone())
-        } else if may_own_more || self.doomed().next().is_some() {
+        // An agent that stopped in the middle of its first pass has objects that it never listed.
+        } else if resources.is_empty() || self.doomed().next().is_some() {
             Loss::Objects
         } else if resources.iter().all(|resource| self.remover.claims.is_wanted(&resource.id())) {
             Loss::Superseded

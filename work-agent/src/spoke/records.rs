@@ -12,8 +12,7 @@ use towline_schema::{
         AppliedManifestWork, AppliedManifestWorkSpec, AppliedManifestWorkStatus, AppliedResource,
         FINALIZER,
         annotation::{
-            EVICTION_APPROVED, EVICTION_HELD, HELD_OBJECTS, OWNS_NOTHING, READ_ONLY, WORK_REVISION,
-            WORK_UID,
+            EVICTION_APPROVED, EVICTION_HELD, HELD_OBJECTS, READ_ONLY, WORK_REVISION, WORK_UID,
         },
     },
     meta::{Meta, ObjectKey},
@@ -21,10 +20,7 @@ use towline_schema::{
     work::{ManifestWork, ManifestWorkSpec, ResourceIdentifier},
 };
 
-use super::{
-    owners::{is_read_only, owns_nothing},
-    predecessors::Candidates,
-};
+use super::{owners::is_read_only, predecessors::Candidates};
 use crate::{
     hub::works::{Works, revision},
     key::Key,
@@ -122,10 +118,7 @@ impl Records {
         let mut annotations =
             existing.as_ref().and_then(|old| old.metadata.annotations.clone()).unwrap_or_default();
         let frozen = frozen_objects(&work.spec, manifests, existing.as_deref());
-        let has_never_owned =
-            owns_nothing(&work.spec) && existing.as_deref().is_none_or(has_never_owned);
         let ours = [
-            (OWNS_NOTHING, has_never_owned.then(|| true.to_string())),
             (READ_ONLY, serde_json::to_string(&frozen).ok().filter(|_| !frozen.is_empty())),
             (WORK_REVISION, self.notes_revision.then(|| revision(work))),
             (WORK_UID, Some(work.uid_str().to_owned())),
@@ -226,11 +219,6 @@ impl Records {
 
 pub(crate) fn resources(record: &AppliedManifestWork) -> &[AppliedResource] {
     record.status.as_ref().map_or(&[], |status| &status.applied_resources)
-}
-
-/// Whether the record is known to own nothing, even if it has not listed its objects yet.
-pub(crate) fn has_never_owned(record: &AppliedManifestWork) -> bool {
-    record.annotation(OWNS_NOTHING).is_some()
 }
 
 /// The objects that were `ReadOnly` when the work was last seen.

@@ -35,7 +35,7 @@ pub(super) struct Census {
 /// What evicting a record would delete.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Loss {
-    /// Nothing, because other works have taken over all its objects, or it never had any.
+    /// Nothing, because other works have taken over all its objects.
     Superseded,
     /// Nothing, because its objects are orphaned, frozen or gone.
     Nothing,
