@@ -52,7 +52,7 @@ fn a_copy_that_is_there_already_is_read_before_it_is_changed() {
 }
 
 #[test]
-fn a_work_that_goes_before_it_has_its_finalizer_leaves_no_record() {
+fn a_work_that_goes_before_it_has_its_finalizer_is_evicted_without_a_hold() {
     let site = Site::new();
     let constraints = json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.name}},
@@ -65,7 +65,7 @@ fn a_work_that_goes_before_it_has_its_finalizer_leaves_no_record() {
     let probe = site.work(&unique("probe"), json!({}));
     eventually("works cannot be edited", || probe.try_patch(json!({})).is_err());
 
-    let _agent = site.agent().start();
+    let _agent = site.agent().flag("--appliedmanifestwork-eviction-grace-period", "0s").start();
     let mut disarmed = spec(&[application(&site, "web")], server_side(json!({})));
     disarmed["deleteOption"] = json!({"propagationPolicy": "Orphan"});
     let metadata = json!({

@@ -148,7 +148,8 @@ impl WorkPass<'_> {
     ) -> Result<(Record, bool), towline_runtime::Error> {
         let (Applier { works, records, hub_probe, .. }, work) = (self.applier, self.work);
         let hub_side = async {
-            if works.on_hub(self.name).is_some() {
+            // A work that is only remembered has its finalizer, though the stored copy may not show it.
+            if works.cache.is_synced() || works.on_hub(self.name).is_some() {
                 works.add_finalizer(work).await?;
             }
             Ok(PullWork::new(work).is_some() && hub_probe.is_hub(work).await?)
@@ -242,7 +243,7 @@ impl WorkPass<'_> {
         status: &ManifestWorkStatus,
     ) -> Result<Next, Error> {
         let Applier { records, newcomers, unlisted, .. } = self.applier;
-        if newcomers.is_on() && records::has_never_owned(record) && has_no_news(self.work, status) {
+        if newcomers.is_on() && owns_nothing(&self.work.spec) && has_no_news(self.work, status) {
             return Ok(unlisted.add(self.key.clone(), LONGEST_WAIT));
         }
         let listed = AppliedManifestWorkStatus { applied_resources, eviction_start_time: None };
