@@ -9,7 +9,7 @@ const DRIVER: &str = "--workload-source-driver";
 const GRACE: &str = "--appliedmanifestwork-eviction-grace-period";
 const HELD: &str = "/metadata/annotations/towline.dev~1eviction-held";
 
-fn join(gateway: &Gateway, site: Site, more: &[&str]) -> Joined {
+pub(super) fn join(gateway: &Gateway, site: Site, more: &[&str]) -> Joined {
     let flags = gateway.flags();
     Joined::new(site, &[&flags.each_ref().map(String::as_str), more].concat())
 }
@@ -208,7 +208,7 @@ fn an_agent_stops_before_any_order_is_written_and_goes_on_if_none_is() {
     leader.wait_for_log("became the leader");
     let (_standby, t) = (gateway.start(electing), own.tenant());
     let joined = join(&gateway, t.site(), &[]);
-    let (site, agent) = (&joined.site, joined.agent().flag(DRIVER, "grpc").start());
+    let (site, mut agent) = (&joined.site, joined.agent().flag(DRIVER, "grpc").start());
     let app = t.hub.create(t.application("web", site));
     t.work_of(&app, site).wait_for_condition("Applied", "True");
     let (copy, (_, by_hand)) = (t.copy_of(&app, site), deliver(site, "settings"));
@@ -219,6 +219,10 @@ fn an_agent_stops_before_any_order_is_written_and_goes_on_if_none_is() {
     copy.patch(json!({"spec": {"source": {"targetRevision": "hotfix"}}}));
     by_hand.patch(json!({"data": {"a": "drift"}}));
     by_hand.wait_for("/data/a", "1");
+    site.barrier();
+    assert_eq!(copy.at(REVISION), "hotfix");
+    // One that connects later finds the signal among its works.
+    agent.restart();
     site.barrier();
     assert_eq!(copy.at(REVISION), "hotfix");
     assert_eq!(own.cluster.object(WORK, &site.name, "towline-freeze").get(), None);

@@ -10,6 +10,7 @@ mod joining;
 mod leaving;
 mod mirrors;
 mod placement;
+mod port_limits;
 mod replica_sets;
 mod upgrading_agents;
 

@@ -45,6 +45,13 @@ impl Link {
         }
     }
 
+    /// Closes all connections, and leads new ones to another server, as a load balancer would.
+    pub(crate) fn lead_to(&mut self, server: SocketAddr) {
+        self.cut();
+        self.server = server;
+        self.restore();
+    }
+
     pub(crate) fn restore(&mut self) {
         if self.relay.is_none() {
             // A process that another test is starting may hold the old socket for an instant.

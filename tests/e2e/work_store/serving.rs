@@ -13,26 +13,23 @@ fn every_replica_serves_agents_and_any_may_die() {
     let second = estate.store.gateway.beside();
     let standby = second.start(electing);
     let [east, west] = [(); 2].map(|()| estate.tenant.site());
-    let _east = east.agent().start();
+    let mut balancer = Link::to(estate.own.cluster, estate.store.gateway.address());
+    let _east =
+        east.agent().flag("--workload-source-config", east.credential(balancer.address())).start();
     let _west =
         west.agent().flag("--workload-source-config", west.credential(second.address())).start();
     let [web, db] = [("web", &east), ("db", &west)].map(|(name, site)| estate.deliver(name, site));
     assert!(estate.has_no_served_work());
 
-    // Neither listens for a moment, and each catches up without another list.
-    estate.store.sql(
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'towline'",
-    );
-    db.assert_follows("v2");
-
     leader.kill();
+    balancer.lead_to(second.address());
     standby.wait_for_log("became the leader");
-    db.assert_follows("v3");
+    db.assert_follows("v2");
     db.report("Degraded");
-    web.set_revision("v2");
+    web.assert_follows("v2");
     leader.restart();
-    web.copy.wait_for(REVISION, "v2");
-    web.assert_untouched("v2");
+    balancer.lead_to(estate.store.gateway.address());
+    web.assert_follows("v3");
 
     // One history, in which each replica has recorded its own time as the leader.
     eventually("the history has both leaders' events", || {
@@ -43,6 +40,38 @@ fn every_replica_serves_agents_and_any_may_die() {
         health.dedup();
         if health == ["Healthy", "Degraded"] { Ok(()) } else { Err(events.clone()) }
     });
+}
+
+#[test]
+fn a_replica_catches_up_on_the_changes_that_it_was_not_told_of() {
+    const HANG_UP: &str =
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'towline'";
+    // As if 20,000 later changes had pushed these out of the log.
+    const TRIM: &str = "DELETE FROM work_changes; UPDATE work_head SET version = version + 20001";
+    let estate = Estate::take();
+    let electing = estate.own.hub().without("--disable-leader-election");
+    let leader = electing.clone().start();
+    leader.wait_for_log("became the leader");
+    let second = estate.store.gateway.beside();
+    let standby = second.start(electing);
+    let site = estate.tenant.site();
+    let _agent =
+        site.agent().flag("--workload-source-config", site.credential(second.address())).start();
+    let web = estate.deliver("web", &site);
+
+    for (revision, is_trimmed) in [("v2", false), ("v3", true)] {
+        standby.while_stopped(|| {
+            estate.store.sql(HANG_UP);
+            web.set_revision(revision);
+            let stored = format!("SELECT count(*) FROM works WHERE object LIKE '%\"{revision}\"%'");
+            eventually("the leader has written it", || estate.store.sql(&stored) == "1");
+            if is_trimmed {
+                estate.store.sql(TRIM);
+            }
+        });
+        web.copy.wait_for(REVISION, revision);
+        web.assert_untouched(revision);
+    }
 }
 
 #[test]
