@@ -96,7 +96,7 @@ impl WorkAgent {
             remover,
             reporter: Reporter::new(works.clone(), store.clone(), newcomers.clone()),
             newcomers,
-            unlisted: PutOff::default(),
+            unrecorded: PutOff::default(),
             hub_probe: HubProbe::new(spoke),
             examiner: options.report_pods.then(|| Examiner::new(spoke)),
             max_json_raw: options.max_json_raw,
@@ -152,8 +152,8 @@ impl WorkAgent {
         self.subscribe();
         let passes = agent.queue.run(workers, shutdown, |key| agent.pass(key));
         let background = shutdown.run_until_cancelled(async {
-            let Applier { newcomers, unlisted, .. } = &agent.applier;
-            let resume = unlisted.resume_after(newcomers, |key| agent.queue.add(key));
+            let Applier { newcomers, unrecorded, .. } = &agent.applier;
+            let resume = unrecorded.resume_after(newcomers, |key| agent.queue.add(key));
             tokio::join!(agent.follow_hub(), agent.follow_rbac(), agent.keep_store(), resume)
         });
         let reports = agent.applier.reporter.run(workers, shutdown);
@@ -210,7 +210,7 @@ impl Controller {
     }
 
     async fn pass(&self, key: Key) -> Result<Next, Error> {
-        self.applier.unlisted.forget(&key);
+        self.applier.unrecorded.forget(&key);
         let mut state = self.states.lock().remove(&key).unwrap_or_default();
         let outcome = Box::pin(self.dispatch(&key, &mut state)).await;
         if !state.is_empty() {

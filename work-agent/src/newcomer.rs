@@ -2,8 +2,7 @@
 //!
 //! - Its copy is created without being read first.
 //! - In a burst, a status that would only say "applied" waits until all are delivered.
-//! - If its record owns nothing, that is created while the hub takes the work's finalizer, and its
-//!   list of objects waits as the status does.
+//! - If it is disarmed, its record owns nothing. So that is made last, and waits as the status does.
 
 use std::time::Duration;
 

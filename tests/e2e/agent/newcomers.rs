@@ -1,7 +1,5 @@
 //! The shorter way that an Application's work takes when it first arrives.
 
-use towline_schema::pull::wire::{annotation, label};
-
 use super::*;
 
 #[test]
@@ -52,36 +50,37 @@ fn a_copy_that_is_there_already_is_read_before_it_is_changed() {
 }
 
 #[test]
-fn a_work_that_goes_before_it_has_its_finalizer_is_evicted_without_a_hold() {
-    let site = Site::new();
-    let constraints = json!({
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.name}},
-        "resourceRules": [{
-            "apiGroups": ["work.open-cluster-management.io"], "apiVersions": ["*"],
-            "resources": ["manifestworks"], "operations": ["UPDATE"],
-        }],
+fn a_record_that_cannot_be_made_after_the_copy_shows_on_the_hub() {
+    let t = Tenant::new();
+    let site = t.site();
+    let rule = json!({
+        "apiGroups": ["work.open-cluster-management.io"], "apiVersions": ["*"],
+        "resources": ["appliedmanifestworks"], "operations": ["CREATE"],
     });
-    site.hub.validate(&site.name, &constraints, &json!({"expression": "false"}));
-    let probe = site.work(&unique("probe"), json!({}));
-    eventually("works cannot be edited", || probe.try_patch(json!({})).is_err());
+    let is_anothers =
+        format!("!has(object.spec.agentID) || object.spec.agentID != '{}'", site.name);
+    let denial = site.spoke.deny_unless(&site.name, &rule, &is_anothers);
+    eventually("the policy is in force", || {
+        let probe = site.spoke.try_create(json!({
+            "apiVersion": "work.open-cluster-management.io/v1", "kind": "AppliedManifestWork",
+            "metadata": {"name": unique("probe")},
+            "spec": {"hubHash": "probe", "agentID": site.name, "manifestWorkName": "probe"},
+        }));
+        probe.inspect(Object::delete).is_err()
+    });
 
-    let _agent = site.agent().flag("--appliedmanifestwork-eviction-grace-period", "0s").start();
-    let mut disarmed = spec(&[application(&site, "web")], server_side(json!({})));
-    disarmed["deleteOption"] = json!({"propagationPolicy": "Orphan"});
-    let metadata = json!({
-        "namespace": site.name, "name": unique("work"), "labels": {label::PULL: "true"},
-        "annotations": {annotation::HUB_NAMESPACE: site.name, annotation::HUB_NAME: "web"},
-    });
-    let work = site.hub.create(json!({
-        "apiVersion": "work.open-cluster-management.io/v1", "kind": "ManifestWork",
-        "metadata": metadata, "spec": disarmed,
-    }));
-    let record = site.applied_work(work.name());
+    let _agent = site.agent().start();
+    let app = t.hub.create(t.application("web", &site));
+    let work = t.work_of(&app, &site);
     work.wait_for_condition("Applied", "False");
-    assert_eq!(on_spoke(&site, APPLICATION, "web").get(), None);
+    let message = condition(&work.read(), "Applied").unwrap()["message"].to_string();
+    assert!(message.contains("appliedmanifestworks"), "{message}");
+    assert!(t.copy_of(&app, &site).get().is_some());
 
-    work.delete();
-    record.wait_until_gone();
+    denial.delete();
+    work.wait_for_condition("Applied", "True");
+    let listed = site.applied_work(work.name()).at("/status/appliedResources");
+    assert_eq!(listed.as_array().map(Vec::len), Some(3));
 }
 
 #[test]

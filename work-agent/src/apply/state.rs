@@ -30,6 +30,7 @@ pub(crate) struct WorkState {
     revision: (String, i64),
     pub(super) objects: HashMap<ResourceIdentifier, ObjectState>,
     pub(crate) leaving: Leaving,
+    pub(super) has_had_pass: bool,
 }
 
 /// One object of a work.

@@ -1,7 +1,7 @@
 //! One pass over a work that is wanted. It claims the work's objects, makes sure of its record (the
 //! AppliedManifestWork), applies each manifest, removes what was dropped, and reports.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
 use futures::{StreamExt, stream};
 use towline_runtime::{Burst, Next, PutOff, telling_if_slow};
@@ -55,8 +55,8 @@ pub(crate) struct Applier {
     pub(crate) remover: Remover,
     pub(crate) reporter: Reporter,
     pub(crate) newcomers: Burst,
-    /// The works whose records wait for the end of that burst to list their objects.
-    pub(crate) unlisted: PutOff<Key>,
+    /// The works whose records wait for the end of that burst.
+    pub(crate) unrecorded: PutOff<Key>,
     pub(crate) hub_probe: HubProbe,
     pub(crate) examiner: Option<Examiner>,
     pub(crate) max_json_raw: Option<usize>,
@@ -79,7 +79,8 @@ impl Applier {
         state: &mut WorkState,
     ) -> Result<Next, Error> {
         let (key, reported) = (&Key::Work(Arc::clone(name)), &self.reporter.latest(work));
-        let is_first = is_newcomer(work) && self.records.get(key).is_none();
+        let is_new = is_newcomer(work) && self.records.get(key).is_none();
+        let is_first = !mem::replace(&mut state.has_had_pass, true) && is_new;
         if is_first {
             self.newcomers.count();
         }
@@ -111,12 +112,15 @@ impl Applier {
         let objects = state.objects.iter().filter(|(id, _)| copy.as_deref() != Some(id));
         let reads = stream::iter(objects)
             .for_each_concurrent(READS_AT_ONCE, async |(_, it)| drop(it.tracked.read().await));
-        let start = async { tokio::join!(pass.take_charge(manifests), reads).0 };
+        let needs_record =
+            !(is_new && owns_nothing(&work.spec) && self.records.predecessors(work).is_empty());
+        let start = async { tokio::join!(pass.take_charge(manifests, needs_record), reads).0 };
         match telling_if_slow(start, pass.tell(Wait::Start)).await {
-            Ok((record, is_on_hub)) => {
+            Ok((None, is_on_hub)) => pass.apply(manifests, None, is_on_hub, state).await,
+            Ok((Some(record), is_on_hub)) => {
                 let record =
                     succession::inherit(&self.records, &self.objects, key, work, record).await?;
-                pass.apply(manifests, &record, is_on_hub, state).await
+                pass.apply(manifests, Some(record), is_on_hub, state).await
             }
             Err(error) => {
                 if !error.is_conflict() && !is_applied(&reported.conditions, work.generation()) {
@@ -145,34 +149,31 @@ impl WorkPass<'_> {
     async fn take_charge(
         &self,
         manifests: &[Manifest],
-    ) -> Result<(Record, bool), towline_runtime::Error> {
+        needs_record: bool,
+    ) -> Result<(Option<Record>, bool), towline_runtime::Error> {
         let (Applier { works, records, hub_probe, .. }, work) = (self.applier, self.work);
-        let hub_side = async {
-            // A work that is only remembered has its finalizer, though the stored copy may not show it.
-            if works.cache.is_synced() || works.on_hub(self.name).is_some() {
-                works.add_finalizer(work).await?;
-            }
-            Ok(PullWork::new(work).is_some() && hub_probe.is_hub(work).await?)
-        };
-        let spoke_side = records.ensure(self.key, work, manifests);
-        // Should such a work go before it has its finalizer, its record is evicted without a hold.
-        if self.is_first && owns_nothing(&work.spec) {
-            let (is_on_hub, record) = tokio::join!(hub_side, spoke_side);
-            let is_on_hub = is_on_hub?;
-            return Ok((record?, is_on_hub));
+        // A work that is only remembered has its finalizer, though the stored copy may not show it.
+        if works.cache.is_synced() || works.on_hub(self.name).is_some() {
+            works.add_finalizer(work).await?;
         }
-        let is_on_hub = hub_side.await?;
-        Ok((spoke_side.await?, is_on_hub))
+        let is_on_hub = PullWork::new(work).is_some() && hub_probe.is_hub(work).await?;
+        let record = if needs_record {
+            Some(records.ensure(self.key, work, manifests).await?)
+        } else {
+            None
+        };
+        Ok((record, is_on_hub))
     }
 
     async fn apply(
         &self,
         manifests: &[Manifest],
-        record: &Record,
+        made: Option<Record>,
         is_on_hub: bool,
         state: &mut WorkState,
     ) -> Result<Next, Error> {
         let Self { applier, name, key, work, reported, is_first } = *self;
+        let record = &made.clone().unwrap_or_else(|| applier.records.blank(key));
         let work_is_complete = is_complete(&reported.conditions);
         let mut listed: BTreeMap<_, _> = records::resources(record)
             .iter()
@@ -228,27 +229,41 @@ impl WorkPass<'_> {
         if work_is_complete && !is_complete(&status.conditions) {
             applier.enforcer.queue.add(key.clone());
         }
-        let recorded = self.list(record, applied_resources, &status).await;
-        applier.reporter.report(name, work, status);
-        let next = recorded?;
+        let next = self.conclude(manifests, made, applied_resources, status).await?;
         failure.or(remainder.failure).map_or(Ok(next), Err)
     }
 
-    /// Writes the record's list of objects. That can wait if the record owns none of them, since no
-    /// deletion then depends on it.
-    async fn list(
+    /// Lists the objects in the record, which may have yet to be made, and reports.
+    async fn conclude(
         &self,
-        record: &Record,
+        manifests: &[Manifest],
+        made: Option<Record>,
         applied_resources: Vec<AppliedResource>,
-        status: &ManifestWorkStatus,
+        status: ManifestWorkStatus,
     ) -> Result<Next, Error> {
-        let Applier { records, newcomers, unlisted, .. } = self.applier;
-        if newcomers.is_on() && owns_nothing(&self.work.spec) && has_no_news(self.work, status) {
-            return Ok(unlisted.add(self.key.clone(), LONGEST_WAIT));
-        }
+        let (Applier { records, reporter, newcomers, unrecorded, .. }, work) =
+            (self.applier, self.work);
+        let report = |status| reporter.report(self.name, work, status);
+        let record = match made {
+            Some(record) => record,
+            None if newcomers.is_on() && has_no_news(work, &status) => {
+                report(status);
+                return Ok(unrecorded.add(self.key.clone(), LONGEST_WAIT));
+            }
+            None => {
+                telling_if_slow(records.ensure(self.key, work, manifests), self.tell(Wait::Start))
+                    .await
+                    .inspect_err(|error| {
+                        if !error.is_conflict() {
+                            report(blocked(work, &status, error));
+                        }
+                    })?
+            }
+        };
         let listed = AppliedManifestWorkStatus { applied_resources, eviction_start_time: None };
-        records.edit_status(record, |status| *status = listed).await?;
-        Ok(Next::Idle)
+        let recorded = records.edit_status(&record, |status| *status = listed).await;
+        report(status);
+        Ok(recorded.map(|_| Next::Idle)?)
     }
 
     /// Tells the hub what the pass is waiting for.

@@ -35,7 +35,6 @@ use crate::{
     metrics::METRICS,
     spoke::{
         finalizers,
-        originals::is_of_application,
         owners::{Owner, records_owning},
         records::{self, Record},
     },
@@ -146,9 +145,7 @@ impl Eviction<'_> {
     fn loss(&self) -> Loss {
         let resources = records::resources(&self.record);
         let cascades = |object: &&Object| finalizers::of(&object.live).any(argo::cascades);
-        if self.is_unlisted() {
-            Loss::Nothing
-        } else if let Some(application) = self.doomed().find(cascades) {
+        if let Some(application) = self.doomed().find(cascades) {
             Loss::Workload(application.id.clone())
         // An agent that stopped in the middle of its first pass has objects that it never listed.
         } else if resources.is_empty() || self.doomed().next().is_some() {
@@ -158,12 +155,6 @@ impl Eviction<'_> {
         } else {
             Loss::Nothing
         }
-    }
-
-    /// Whether the record is an Application's that has listed nothing yet, as a
-    /// [newcomer](crate::newcomer)'s may be for a while. It is evicted so that its objects stay.
-    fn is_unlisted(&self) -> bool {
-        is_of_application(&self.record) && records::resources(&self.record).is_empty()
     }
 
     fn doomed(&self) -> impl Iterator<Item = &Object> {
@@ -283,11 +274,7 @@ impl Eviction<'_> {
         let message =
             format!("The hub no longer has the work {}, and its objects {outcome}", self.key);
         let about = self.record.object_ref(&());
-        if self.is_unlisted() {
-            self.remover.records.forget(self.record).await?;
-        } else {
-            self.remover.records.delete(self.record).await?;
-        }
+        self.remover.records.delete(self.record).await?;
         METRICS.evictions.inc();
         tracing::warn!("{message}");
         self.evictor.events.normal(about, "Evicted", &message).await;

@@ -67,6 +67,11 @@ impl Records {
         self.cache.get(&self.name(key))
     }
 
+    /// Stands in for a record that has not been made yet. It lists nothing, and can own nothing.
+    pub(crate) fn blank(&self, key: &Key) -> Record {
+        Arc::new(AppliedManifestWork::new(&self.name(key).name, AppliedManifestWorkSpec::default()))
+    }
+
     pub(crate) fn is_ours(&self, record: &AppliedManifestWork) -> bool {
         record.spec.agent_id == self.agent_id
     }
