@@ -55,15 +55,16 @@ impl Works {
         Ok(self.api.get(key).await.map_err(refusal)?.map(Arc::new))
     }
 
-    /// The same, or else as the cache has it, for the reason that [`Self::list`] gives.
+    /// The same for a resync, which fails unless the cache agrees that a work is gone.
     pub(crate) async fn find(&self, key: &ObjectKey) -> Result<Option<Work>, Status> {
-        Ok(self.get(key).await?.or_else(|| self.cache.get(key)))
+        let live = self.get(key).await?;
+        if live.is_none() {
+            self.confirm_gone(key)?;
+        }
+        Ok(live)
     }
 
     /// All of a cluster's works as they are now. It fails rather than return some of them.
-    ///
-    /// Those that only the cache has are added. A real deletion soon reaches the cache, and from
-    /// there the agent. Rows that a database has lost never do, and it takes a while to notice them.
     pub(crate) async fn list(&self, cluster: &str) -> Result<Vec<Work>, Status> {
         let slim = |mut work: ManifestWork| {
             work.metadata.managed_fields = None;
@@ -71,12 +72,24 @@ impl Works {
         };
         let busy = |_| Status::unavailable("the hub is busy with other resyncs; try later");
         let _turn = timeout(LONGEST_QUEUEING, self.lists.acquire()).await.map_err(busy)?;
-        let mut works =
-            self.api.list_where(&Scope::namespace(cluster), slim).await.map_err(refusal)?;
+        let cached = self.by_cluster.keys(cluster);
+        let works = self.api.list_where(&Scope::namespace(cluster), slim).await.map_err(refusal)?;
         let live: HashSet<_> = works.iter().map(|work| work.key()).collect();
-        let unlisted = self.by_cluster.keys(cluster).into_iter().filter(|key| !live.contains(key));
-        works.extend(unlisted.filter_map(|key| self.cache.get(&key)));
+        for key in cached.iter().filter(|key| !live.contains(key)) {
+            self.confirm_gone(key)?;
+        }
         Ok(works)
+    }
+
+    /// A real deletion soon reaches the cache. Rows that a database has lost never do, and it takes
+    /// the store a while to notice them.
+    fn confirm_gone(&self, key: &ObjectKey) -> Result<(), Status> {
+        match self.cache.get(key) {
+            Some(_) => Err(Status::unavailable(format!(
+                "the hub cannot find the work {key}, and has not seen it deleted; try later"
+            ))),
+            None => Ok(()),
+        }
     }
 
     pub(crate) async fn add_finalizer(&self, read: &ManifestWork) -> Result<Work, Status> {
