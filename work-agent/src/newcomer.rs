@@ -2,7 +2,7 @@
 //!
 //! - Its copy is created without being read first.
 //! - In a burst, a status that would only say "applied" waits until all are delivered.
-//! - If it is disarmed, its record owns nothing. So that is made last, and waits as the status does.
+//! - So does its record, if the work is disarmed.
 
 use std::time::Duration;
 

@@ -50,7 +50,7 @@ fn a_copy_that_is_there_already_is_read_before_it_is_changed() {
 }
 
 #[test]
-fn a_record_that_cannot_be_made_after_the_copy_shows_on_the_hub() {
+fn a_refused_record_shows_on_the_work_and_stops_neither_edits_nor_feedback() {
     let t = Tenant::new();
     let site = t.site();
     let rule = json!({
@@ -75,7 +75,11 @@ fn a_record_that_cannot_be_made_after_the_copy_shows_on_the_hub() {
     work.wait_for_condition("Applied", "False");
     let message = condition(&work.read(), "Applied").unwrap()["message"].to_string();
     assert!(message.contains("appliedmanifestworks"), "{message}");
-    assert!(t.copy_of(&app, &site).get().is_some());
+    let copy = t.copy_of(&app, &site);
+    copy.patch(json!({"status": {"health": {"status": "Degraded"}}}));
+    app.wait_for("/status/health/status", "Degraded");
+    app.patch(json!({"spec": {"source": {"targetRevision": "v2"}}}));
+    copy.wait_for("/spec/source/targetRevision", "v2");
 
     denial.delete();
     work.wait_for_condition("Applied", "True");

@@ -79,8 +79,9 @@ impl Applier {
         state: &mut WorkState,
     ) -> Result<Next, Error> {
         let (key, reported) = (&Key::Work(Arc::clone(name)), &self.reporter.latest(work));
-        let is_new = is_newcomer(work) && self.records.get(key).is_none();
-        let is_first = !mem::replace(&mut state.has_had_pass, true) && is_new;
+        let has_record = self.records.get(key).is_some();
+        let is_first =
+            !mem::replace(&mut state.has_had_pass, true) && is_newcomer(work) && !has_record;
         if is_first {
             self.newcomers.count();
         }
@@ -112,8 +113,10 @@ impl Applier {
         let objects = state.objects.iter().filter(|(id, _)| copy.as_deref() != Some(id));
         let reads = stream::iter(objects)
             .for_each_concurrent(READS_AT_ONCE, async |(_, it)| drop(it.tracked.read().await));
+        // The record of a disarmed Application owns nothing, so the objects need not wait for it.
+        let is_disarmed = PullWork::new(work).is_some() && owns_nothing(&work.spec);
         let needs_record =
-            !(is_new && owns_nothing(&work.spec) && self.records.predecessors(work).is_empty());
+            has_record || !is_disarmed || !self.records.predecessors(work).is_empty();
         let start = async { tokio::join!(pass.take_charge(manifests, needs_record), reads).0 };
         match telling_if_slow(start, pass.tell(Wait::Start)).await {
             Ok((None, is_on_hub)) => pass.apply(manifests, None, is_on_hub, state).await,
@@ -251,13 +254,17 @@ impl WorkPass<'_> {
                 return Ok(unrecorded.add(self.key.clone(), LONGEST_WAIT));
             }
             None => {
-                telling_if_slow(records.ensure(self.key, work, manifests), self.tell(Wait::Start))
-                    .await
-                    .inspect_err(|error| {
-                        if !error.is_conflict() {
-                            report(blocked(work, &status, error));
-                        }
-                    })?
+                let making = records.ensure(self.key, work, manifests);
+                match telling_if_slow(making, self.tell(Wait::Start)).await {
+                    Ok(record) => record,
+                    Err(error) if error.is_conflict() => return Err(error.into()),
+                    Err(error) => {
+                        // The work's own conditions stand, or each pass would change them twice.
+                        let conditions = self.reported.conditions.clone();
+                        report(blocked(work, &ManifestWorkStatus { conditions, ..status }, &error));
+                        return Err(error.into());
+                    }
+                }
             }
         };
         let listed = AppliedManifestWorkStatus { applied_resources, eviction_start_time: None };
