@@ -64,6 +64,7 @@ mod tests {
         };
         let at = |stage| Standing { stage, ..reported("web", "east", "Unknown", "Unknown") };
         let (rush, new, on_its_way) = (Rush::default(), app("59", ""), at(Stage::NotApplied));
+        rush.burst.count();
         assert_eq!(rush.patience(&new, &on_its_way, now), None);
         while !rush.burst.is_on() {
             rush.burst.count();
@@ -78,5 +79,7 @@ mod tests {
         for (app, stage, expected) in cases {
             assert_eq!(rush.patience(&app, &at(stage), now), expected, "{stage:?}");
         }
+        tokio::time::advance(Duration::from_secs(1)).await;
+        assert_eq!(rush.patience(&new, &on_its_way, now), None);
     }
 }
