@@ -30,6 +30,7 @@ pub(crate) struct WorkState {
     revision: (String, i64),
     pub(super) objects: HashMap<ResourceIdentifier, ObjectState>,
     pub(crate) leaving: Leaving,
+    /// A work whose record is put off would otherwise count toward the burst at every pass.
     pub(super) has_had_pass: bool,
 }
 

@@ -253,24 +253,32 @@ impl WorkPass<'_> {
                 report(status);
                 return Ok(unrecorded.add(self.key.clone(), LONGEST_WAIT));
             }
-            None => {
-                let making = records.ensure(self.key, work, manifests);
-                match telling_if_slow(making, self.tell(Wait::Start)).await {
-                    Ok(record) => record,
-                    Err(error) if error.is_conflict() => return Err(error.into()),
-                    Err(error) => {
-                        // The work's own conditions stand, or each pass would change them twice.
-                        let conditions = self.reported.conditions.clone();
-                        report(blocked(work, &ManifestWorkStatus { conditions, ..status }, &error));
-                        return Err(error.into());
-                    }
-                }
-            }
+            None => self.make_record_late(manifests, &status).await?,
         };
         let listed = AppliedManifestWorkStatus { applied_resources, eviction_start_time: None };
         let recorded = records.edit_status(&record, |status| *status = listed).await;
         report(status);
         Ok(recorded.map(|_| Next::Idle)?)
+    }
+
+    /// Makes the record after the objects. A refusal is reported along with their `status`.
+    async fn make_record_late(
+        &self,
+        manifests: &[Manifest],
+        status: &ManifestWorkStatus,
+    ) -> Result<Record, towline_runtime::Error> {
+        let Self { applier, name, key, work, reported, .. } = *self;
+        let making = applier.records.ensure(key, work, manifests);
+        let made = telling_if_slow(making, self.tell(Wait::Start)).await;
+        if let Err(error) = &made
+            && !error.is_conflict()
+        {
+            // The work's own conditions stand, or each pass would change them twice.
+            let status =
+                ManifestWorkStatus { conditions: reported.conditions.clone(), ..status.clone() };
+            applier.reporter.report(name, work, blocked(work, &status, error));
+        }
+        made
     }
 
     /// Tells the hub what the pass is waiting for.
