@@ -16,4 +16,4 @@ mod tracker;
 
 pub use discovery::{Discovery, ServedKind};
 pub use live::{LiveObject, Manager};
-pub use tracker::{Applier, Loan, Tracked, Tracker};
+pub use tracker::{Applier, Loan, Tracked, Tracker, find_absent};

@@ -1,8 +1,9 @@
 //! Following chosen objects of any kind.
 //!
-//! There is one watch per kind, and it never lists: an object is read when it is first asked
+//! There is one watch per kind, and it keeps no list: an object is read when it is first asked
 //! for, and events for other objects are dropped. So memory follows what is tracked.
 
+mod absence;
 mod applying;
 mod feed;
 mod loans;
@@ -21,7 +22,7 @@ use tokio::task::JoinSet;
 use towline_runtime::{Api, Client, Endpoint, Error, Preconditions, Propagation};
 use towline_schema::meta::ObjectKey;
 
-pub use self::{applying::Applier, loans::Loan};
+pub use self::{absence::find_absent, applying::Applier, loans::Loan};
 use self::{applying::Setback, feed::Feed, slots::ListenerId};
 use crate::{LiveObject, ownership::handed_over};
 

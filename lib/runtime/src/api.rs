@@ -5,7 +5,11 @@ mod exchange;
 mod stored;
 mod verb;
 
-use std::{collections::BTreeMap, marker::PhantomData, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    marker::PhantomData,
+    sync::Arc,
+};
 
 use http::Method;
 use kube::{Resource, core::ObjectMeta};
@@ -29,6 +33,8 @@ use crate::{
 
 /// Small pages keep the memory of a list near that of its result.
 pub(crate) const PAGE_SIZE: u32 = 100;
+/// Asks for a list without the objects' contents, which may be large or secret.
+const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 /// What must still be true of an object for it to be deleted.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -117,6 +123,33 @@ impl<T> Api<T> {
         Ok(self.page(scope, 1, "").await?.metadata.resource_version)
     }
 
+    /// The names of all of the API server's objects in a scope. It gives up with `None` once it has
+    /// read more than `most`, and there is another page.
+    pub async fn names(
+        &self,
+        scope: &Scope,
+        most: usize,
+    ) -> Result<Option<HashSet<String>>, Error> {
+        let (mut names, mut next) = (HashSet::new(), String::new());
+        while names.len() <= most {
+            let call = Call { accept: ONLY_METADATA, ..self.page_call(scope, PAGE_SIZE, &next)? };
+            let page: Page = send(&self.client, call).await?.decode()?;
+            for item in page.items.iter().flatten() {
+                let identity = Identity::of(item.as_str()).map_err(|it| self.undecodable(&it))?;
+                names.insert(identity.key().name);
+            }
+            next = page.metadata.next;
+            if next.is_empty() {
+                return Ok(Some(names));
+            }
+        }
+        Ok(None)
+    }
+
+    fn undecodable(&self, cause: &serde_json::Error) -> Error {
+        Error::malformed(&format!("list {}", self.endpoint), cause)
+    }
+
     /// Deletes an object, leaving its dependents to the garbage collector. Absence is success.
     pub async fn delete(
         &self,
@@ -156,11 +189,15 @@ impl<T> Api<T> {
     }
 
     pub(crate) async fn page(&self, scope: &Scope, limit: u32, next: &str) -> Result<Page, Error> {
+        send(&self.client, self.page_call(scope, limit, next)?).await?.decode()
+    }
+
+    fn page_call(&self, scope: &Scope, limit: u32, next: &str) -> Result<Call, Error> {
         let query = match next {
             "" => format!("limit={limit}"),
             next => format!("limit={limit}&continue={}", encode(next)),
         };
-        send(&self.client, self.collection_call("list", scope, &query)?).await?.decode()
+        self.collection_call("list", scope, &query)
     }
 
     pub(crate) fn collection_call(
@@ -210,7 +247,12 @@ impl<T> Api<T> {
             Method::GET => Vec::new(),
             _ => serde_json::to_vec(body).map_err(|cause| Error::malformed(&action, cause))?,
         };
-        Ok(Call { action, method: verb.method, path, content_type: verb.content_type, body })
+        Ok(Call {
+            method: verb.method,
+            content_type: verb.content_type,
+            body,
+            ..Call::get(action, path)
+        })
     }
 }
 
@@ -275,10 +317,6 @@ impl<T: DeserializeOwned> Api<T> {
                 return Ok(());
             }
         }
-    }
-
-    fn undecodable(&self, cause: &serde_json::Error) -> Error {
-        Error::malformed(&format!("list {}", self.endpoint), cause)
     }
 
     /// Sends a write to the store, or else to the server.

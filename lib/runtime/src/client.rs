@@ -91,6 +91,7 @@ pub(crate) struct Call {
     pub(crate) action: String,
     pub(crate) method: Method,
     pub(crate) path: String,
+    pub(crate) accept: &'static str,
     pub(crate) content_type: &'static str,
     pub(crate) body: Vec<u8>,
 }
@@ -101,6 +102,7 @@ impl Call {
             action,
             method: Method::GET,
             path,
+            accept: "application/json",
             content_type: "application/json",
             body: Vec::new(),
         }
@@ -224,7 +226,7 @@ impl Client {
 
     /// Sends a request and returns once a successful answer begins.
     pub(crate) async fn open(&self, call: Call) -> Result<Body, Error> {
-        let Call { action, method, path, content_type, body } = call;
+        let Call { action, method, path, accept, content_type, body } = call;
         if let Some(throttle) = &self.restraints.throttle {
             throttle.admit().await;
         }
@@ -234,7 +236,7 @@ impl Client {
         let request = Request::builder()
             .method(method.clone())
             .uri(path)
-            .header(header::ACCEPT, "application/json")
+            .header(header::ACCEPT, accept)
             .header(header::CONTENT_TYPE, content_type)
             .body(Body::from(body))
             .map_err(|cause| Error::malformed(&action, cause))?;

@@ -13,7 +13,7 @@ use std::{
 
 use futures::future::join_all;
 use serde_json::Value;
-use towline_apply::{LiveObject, ServedKind};
+use towline_apply::{LiveObject, ServedKind, find_absent};
 use towline_runtime::Error;
 use towline_schema::{meta::ObjectKey, sync::annotation::IGNORE_HEALTH};
 
@@ -226,6 +226,10 @@ impl Observer<'_> {
                 let endpoint = served.endpoint.clone();
                 followed.push((id, cluster.follow(self.objects, id, endpoint, self.notify)));
             }
+        }
+        if let Some((id, _)) = followed.first() {
+            let lists = find_absent(followed.iter().map(|(_, object)| &object.tracked));
+            writer.waiting_for(Awaited::Object(id), lists).await;
         }
         for some in followed.chunks(AT_ONCE) {
             let mut reads = Vec::new();

@@ -1,6 +1,6 @@
 //! What counts as drift, and whose an object is.
 
-use std::{path::Path, process::Command};
+use std::{collections::HashSet, path::Path, process::Command};
 
 use super::{
     settings::{EXCLUSIONS, argocd_cm},
@@ -182,4 +182,22 @@ pub(super) fn kubectl_on(shop: &Shop, cache: &Path) -> Command {
     kubectl.env("KUBECONFIG", shop.site.spoke.kubeconfig()).env("NO_PROXY", "127.0.0.1");
     kubectl.env("KUBECACHEDIR", cache);
     kubectl
+}
+
+#[test]
+fn a_first_sync_of_many_objects_reads_only_those_that_exist() {
+    let shop = Shop::open();
+    let (audit, there) = (shop.site.spoke.audit(), shop.put(config("many-7", "by hand")));
+    for number in 0..40 {
+        shop.repo.write(&format!("web/{number}.yaml"), config(&format!("many-{number}"), "1"));
+    }
+    let (commit, uid) = (shop.repo.commit(), there.uid());
+
+    let synced = wait_until_synced(&shop.app("web", json!({})), &commit);
+
+    assert_eq!(synced["status"]["resources"].as_array().map(Vec::len), Some(40));
+    assert_eq!((there.uid(), there.at("/data")), (uid, config("", "1")["data"].take()));
+    let requests = audit.requests_by(shop.agent.user());
+    let reads = requests.iter().filter(|it| it.verb == "get" && it.name.starts_with("many-"));
+    assert_eq!(reads.map(|it| &*it.name).collect::<HashSet<_>>(), ["many-7"].into());
 }

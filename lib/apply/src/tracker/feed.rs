@@ -25,6 +25,8 @@ pub(super) struct Feed {
     pub(super) slots: Mutex<Slots>,
     /// The one namespace of all tracked objects, or empty for the whole cluster.
     namespace: watch::Sender<String>,
+    /// Whether the watch on that is open, or `None` until it has been tried.
+    is_open: watch::Sender<Option<bool>>,
     poll_interval: Duration,
     polling: AtomicBool,
 }
@@ -41,6 +43,7 @@ impl Feed {
             endpoint: endpoint.clone(),
             slots: Mutex::default(),
             namespace: watch::Sender::new(namespace.to_owned()),
+            is_open: watch::Sender::new(None),
             poll_interval,
             polling: AtomicBool::new(false),
         }
@@ -52,9 +55,15 @@ impl Feed {
             let widen = !watched.is_empty() && watched != namespace;
             if widen {
                 watched.clear();
+                self.is_open.send_if_modified(|is_open| is_open.take_if(|it| *it).is_some());
             }
             widen
         });
+    }
+
+    /// Waits for the first attempt at a watch, and tells whether one is open.
+    pub(super) async fn is_watching(&self) -> bool {
+        self.is_open.subscribe().wait_for(Option::is_some).await.is_ok_and(|it| *it == Some(true))
     }
 
     pub(super) fn is_polling(&self) -> bool {
@@ -69,6 +78,7 @@ impl Feed {
                 Err(error) = self.follow(&scope, &mut outage) => error,
                 _ = namespace.changed() => continue,
             };
+            self.is_open.send_replace(Some(false));
             if matches!(error.code(), Some(403 | 405)) {
                 self.poll(&error).await;
                 continue;
@@ -88,6 +98,7 @@ impl Feed {
         self.polling.store(false, Ordering::Relaxed);
         // What was read before this watch began may have changed unseen.
         self.slots.lock().doubt_all();
+        self.is_open.send_replace(Some(true));
         loop {
             let event = watch.next().await?;
             self.slots.lock().observe(&event);

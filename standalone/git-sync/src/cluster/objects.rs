@@ -23,7 +23,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(30);
 const CACHED_DIFFS: usize = 2;
 
 /// How many objects one pass reads or writes at a time.
-pub(crate) const AT_ONCE: usize = 8;
+pub(crate) const AT_ONCE: usize = 20;
 
 /// Asks for another pass over one Application.
 pub(crate) type Notify = Arc<dyn Fn() + Send + Sync>;

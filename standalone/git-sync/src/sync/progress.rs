@@ -135,6 +135,7 @@ mod tests {
 
     #[test]
     fn only_plain_applies_of_one_kind_start_together() {
+        let too_many = format!("{}a", "a ".repeat(AT_ONCE));
         let nearly_given_up = format!("{}a a a", "ax ".repeat(MAX_FAILURES - 2));
         let cases = [
             ("a a a", 0, true, 3),
@@ -144,7 +145,7 @@ mod tests {
             ("a h a", 0, true, 1),
             ("h h", 0, true, 1),
             ("p p", 0, true, 1),
-            ("a a a a a a a a a", 0, true, AT_ONCE),
+            (&too_many, 0, true, AT_ONCE),
             (&nearly_given_up, MAX_FAILURES - 2, true, 2),
         ];
         for (step, first, is_in_place, expected) in cases {
