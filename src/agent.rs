@@ -120,6 +120,7 @@ pub(crate) async fn run(args: AgentArgs) -> anyhow::Result<()> {
         () = when_woken(upgrader.run(&shutdown)) => bail!("no upgrade needs this pod to stand aside any more; exiting, so that a restart can lead again"),
         result = stopping => result,
         never = when_woken(renewing), if has_api => match never {},
+        never = when_woken(agent.follow_freeze_signal(&hub)), if args.source.is_api_server() => match never {},
         () = when_woken(serving) => bail!("stopped listening"),
         () = hub.moved() => bail!("the hub's kubeconfig now names another server; exiting, so that a restart can follow it"),
         () = spoke.moved() => bail!("the spoke's kubeconfig now names another server; exiting, so that a restart can follow it"),

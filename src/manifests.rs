@@ -16,11 +16,12 @@ use crate::flags::Switch;
 pub(crate) const HUB_NAMESPACE: &str = "towline";
 
 const ARGS: &str = "/spec/template/spec/containers/0/args";
-const HUB: [&str; 6] = [
+const HUB: [&str; 7] = [
     include_str!("../config/hub/namespace.yaml"),
     include_str!("../config/hub/cluster-role.yaml"),
     include_str!("../config/hub/account.yaml"),
     include_str!("../config/hub/askers.yaml"),
+    include_str!("../config/hub/freeze-signal.yaml"),
     include_str!("../config/hub/admission.yaml"),
     include_str!("../config/hub/hub.yaml"),
 ];

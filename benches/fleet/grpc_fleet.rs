@@ -18,9 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::ensure;
 use humantime::parse_duration;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use towline_schema::{
@@ -35,6 +33,7 @@ use crate::{
     gateway::{Gateway, WorkStore},
     rollout::{Answers, Rollout},
     table::{Results, figure},
+    usage,
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
@@ -67,7 +66,9 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
     eprintln!("Measuring one hub with {} simulated agents on its gRPC port", args.clusters);
-    allow_open_files(args)?;
+    // While agents reconnect, the hub may hold two sockets for each, and a third for a request
+    // that it passes on.
+    usage::allow_open_files(3 * u64::from(args.clusters))?;
     let clusters: Vec<_> =
         (0..args.clusters).map(|number| format!("cluster-{number:05}")).collect();
     let fleet = Fleet::start_large(setup, &clusters, &labels(args.work_store)).await?;
@@ -117,17 +118,6 @@ fn labels(store: WorkStore) -> Value {
         }
         WorkStore::Kube => json!({TRANSPORT_LABEL: GRPC}),
     }
-}
-
-/// The hub inherits the limit. While agents reconnect, it may hold two sockets for each, and a
-/// third for a request that it passes on.
-fn allow_open_files(args: &Args) -> anyhow::Result<()> {
-    let (maximum, needed) = (getrlimit(Resource::Nofile).maximum, 3 * u64::from(args.clusters));
-    ensure!(
-        maximum.is_none_or(|maximum| maximum > needed),
-        "this run needs over {needed} open files; raise `ulimit -Hn`"
-    );
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }
 
 #[derive(Default)]

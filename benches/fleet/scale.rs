@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Context;
 use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use towline_runtime::{Api, Cache, Scope};
@@ -16,7 +17,7 @@ use towline_schema::{
     argo::{self, Application},
     cluster::HEARTBEAT_LEASE,
     meta::{Meta, ObjectKey},
-    pull::{FreezeOrder, PullWork},
+    pull::{FreezeOrder, FreezeSignal, PullWork},
     report::MulticlusterApplicationSetReport as Report,
     work::ManifestWork,
 };
@@ -24,7 +25,7 @@ use towline_schema::{
 use crate::{
     Setup,
     contender::towline_hub,
-    fleet::{CLIENTS, Fleet, Meter, Sightings, connect, count, follow, in_parallel},
+    fleet::{CLIENTS, Fleet, Meter, Sightings, connect, count, follow, follow_in, in_parallel},
     objects::{App, NAMESPACE},
     render, simulated,
     table::Results,
@@ -46,6 +47,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
     eprintln!("Measuring one hub with {} clusters, whose agents are simulated", args.clusters);
+    usage::allow_open_files(2 * u64::from(args.clusters))?;
     let clusters: Vec<_> = (0..args.clusters).map(|number| format!("cluster-{number}")).collect();
     let fleet = Fleet::start(setup, &clusters, 0).await?;
     let sets =
@@ -66,7 +68,7 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
         run.grow(&sets).await?;
         run.restart(setup).await?;
         run.reconnect(&clusters).await?;
-        run.switch_off().await
+        run.switch_off(&clusters).await
     };
     tokio::select! {
         outcome = Box::pin(steps) => outcome?,
@@ -180,7 +182,6 @@ impl Run<'_> {
         let works = Api::<ManifestWork>::new(&connect(&self.fleet.hub).await?);
         let (meter, started, cpu) =
             (self.fleet.meter(), Instant::now(), usage::cpu_seconds([&self.hub])?);
-        // Stays below the usual limit of 1,024 open files.
         in_parallel(200, clusters, async |cluster| {
             Cache::start(works.clone(), Scope::namespace(cluster)).current().await;
             let lease = self.fleet.hub.client().object(
@@ -204,7 +205,14 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn switch_off(&mut self) -> anyhow::Result<()> {
+    async fn switch_off(&mut self, clusters: &[String]) -> anyhow::Result<()> {
+        // Each agent watches for the signal over a connection of its own.
+        let watches = in_parallel(CLIENTS, clusters, async |_| {
+            let scope = Scope::object(&FreezeSignal::key());
+            let watch = [follow_in::<ConfigMap>(&self.fleet.hub, scope).await?];
+            Ok((Sightings::of(&watch, |_| true), watch))
+        });
+        let watches = watches.await?;
         let frozen = Sightings::of(std::slice::from_ref(&self.works), |work| {
             PullWork::new(work).is_some_and(PullWork::is_frozen)
         });
@@ -222,6 +230,12 @@ impl Run<'_> {
         let ended = frozen.of_all(works.iter().map(|work| work.name().to_owned())).await?;
         let last =
             ordered.borrow().values().max().copied().context("no cluster got a freeze order")?;
+        let signalled = watches.iter().map(|(it, _)| it.of_all([FreezeSignal::key().name]));
+        let told = try_join_all(signalled).await?.into_iter().max().context("no clusters")?;
+        self.results.note(
+            "The switch goes off: until every agent has the freeze signal (s)",
+            (told - started).as_secs_f64(),
+        );
         self.results.note(
             "The switch goes off: until every cluster has its freeze order (s)",
             (last - started).as_secs_f64(),

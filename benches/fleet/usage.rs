@@ -2,8 +2,11 @@
 
 use std::{fs, ops::Range, path::Path};
 
-use anyhow::Context;
-use rustix::fs::{Advice, fadvise};
+use anyhow::{Context, ensure};
+use rustix::{
+    fs::{Advice, fadvise},
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+};
 use towline_sandbox::Process;
 
 /// The unit of the times in `/proc`, on every architecture that Kubernetes runs on.
@@ -59,4 +62,14 @@ fn stat(id: u32, fields: Range<usize>) -> anyhow::Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
     let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
     after_name.take(fields.end).skip(fields.start).map(|field| Ok(field.parse::<f64>()?)).sum()
+}
+
+/// Lifts this process's limit on open files as far as it may. Its children inherit that.
+pub(crate) fn allow_open_files(needed: u64) -> anyhow::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    ensure!(
+        maximum.is_none_or(|maximum| maximum > needed),
+        "this run needs over {needed} open files; raise `ulimit -Hn`"
+    );
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }

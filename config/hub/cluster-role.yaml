@@ -27,6 +27,12 @@ rules:
     resources: [events]
     verbs: [create]
 
+  # The freeze signal, in kube-public. It is read and created by the rule for GitOpsClusters below.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [towline-freeze-signal]
+    verbs: [patch, delete]
+
   # Writing what agents report over gRPC.
   - apiGroups: [work.open-cluster-management.io]
     resources: [manifestworks/status]

@@ -6,5 +6,6 @@ resources:
   - cluster-role.yaml
   - account.yaml
   - askers.yaml
+  - freeze-signal.yaml
   - admission.yaml
   - hub.yaml

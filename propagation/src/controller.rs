@@ -106,7 +106,7 @@ impl Controller {
             fleet,
             switch: switch.clone(),
             agenda: Agenda::new("propagation"),
-            orders: Orders::new(caches),
+            orders: Orders::new(client, caches),
             executor: Executor::new(client, caches.clone()),
             courier: options.credentials.map(|admit| Courier::start(client, caches, admit)),
             claims: Claims::default(),

@@ -4,7 +4,8 @@
 //! reads the caches, makes a pure plan, confirms by live reads whatever cannot be taken back, and
 //! writes. [`admin`] holds what people decide: thawing, releasing and approving.
 //! `routes` finds the Applications that agent mode delivers without a label.
-//! `orders` stops the agents at once when the switch goes off, ahead of those passes.
+//! `orders` stops the agents at once when the switch goes off, ahead of those passes, and `signal`
+//! has them all wait for their orders.
 //! `credentials` has passes of its own, which send repository Secrets after the Applications.
 //!
 //! Every work is kept disarmed, so that deleting it deletes nothing. The hub arms a work only for a
@@ -26,6 +27,7 @@ mod project;
 mod render;
 mod requests;
 mod routes;
+mod signal;
 mod termination;
 mod triggers;
 

@@ -6,10 +6,10 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use towline_runtime::{Error, Index, Next, Priority, Shutdown};
+use towline_runtime::{Client, Error, Index, Next, Priority, Shutdown};
 use towline_schema::{
     meta::{Meta, ObjectKey},
-    pull::{FreezeOrder, Model, PullWork},
+    pull::{FreezeOrder, FreezeSignal, Model, PullWork},
     work::ManifestWork,
 };
 use towline_switch::{State, States, Switch};
@@ -17,6 +17,7 @@ use towline_switch::{State, States, Switch};
 use crate::{
     execute,
     fleet::{Caches, Fleet, application_of},
+    signal::Signaller,
     triggers::{Agenda, gathering},
 };
 
@@ -30,6 +31,7 @@ const POLL: Duration = Duration::from_millis(5);
 
 pub(crate) struct Orders {
     agenda: Agenda,
+    signaller: Signaller,
     /// By cluster and model, the works that a freeze would change.
     unfrozen: Index<(String, Model), ManifestWork>,
     /// The works that carry an order, under their own keys.
@@ -46,9 +48,10 @@ fn is_off(states: &States) -> bool {
 }
 
 impl Orders {
-    pub(crate) fn new(caches: &Caches) -> Self {
+    pub(crate) fn new(client: &Client, caches: &Caches) -> Self {
         Self {
             agenda: Agenda::new("freeze-orders"),
+            signaller: Signaller::new(client),
             unfrozen: caches.works.index(unfrozen_on),
             standing: caches.works.index(|it| FreezeOrder::is_carried_by(it).then(|| it.key())),
         }
@@ -109,7 +112,22 @@ impl Orders {
     }
 
     pub(crate) async fn run(&self, fleet: &Fleet, switch: &Switch, shutdown: &Shutdown) {
-        self.agenda.queue.run(WORKERS, shutdown, |key| self.reconcile(fleet, switch, key)).await;
+        tokio::join!(
+            self.signaller.run(switch, shutdown, || self.signal(fleet, switch)),
+            self.agenda.queue.run(WORKERS, shutdown, |key| self.reconcile(fleet, switch, key))
+        );
+    }
+
+    /// The models that are off, and still have a work for the sweep.
+    fn signal(&self, fleet: &Fleet, switch: &Switch) -> FreezeSignal {
+        let off = switch.states().off();
+        let needs_sweep =
+            |work: Arc<_>| PullWork::new(&work).is_some_and(|it| off.covers(fleet.model_of(it)));
+        let has_work = |model| {
+            let mut terms = self.unfrozen.terms().into_iter().filter(|term| term.1 == model);
+            terms.any(|term| self.unfrozen.each(&term).any(needs_sweep))
+        };
+        FreezeSignal::new(|model| off.covers(model) && has_work(model))
     }
 
     async fn reconcile(

@@ -30,6 +30,10 @@ enum Way {
 }
 
 impl SourceArgs {
+    pub(super) fn is_api_server(&self) -> bool {
+        matches!(self.way, Way::Kube)
+    }
+
     /// Also returns whether the file is a kubeconfig, whose token can be renewed.
     pub(super) async fn connect(
         &self,

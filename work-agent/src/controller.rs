@@ -1,6 +1,6 @@
 //! The loop: it wires the agent's parts together, and turns events into passes.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use towline_runtime::{
@@ -22,8 +22,9 @@ use crate::{
     hub::{
         order::OrderKeeper,
         report::Reporter,
+        signal,
         store::Store,
-        works::{Works, delivers, revision},
+        works::{Works, delivers, is_only_claimed, revision},
     },
     key::Key,
     metrics::METRICS,
@@ -119,6 +120,11 @@ impl WorkAgent {
     /// The cluster's works on the hub, errands included, so that those need no watch of their own.
     pub fn works(&self) -> Cache<ManifestWork> {
         self.0.works.cache.clone()
+    }
+
+    /// Watches for the freeze signal, where `hub` is an API server. It writes nothing.
+    pub async fn follow_freeze_signal(&self, hub: &Client) -> Infallible {
+        signal::follow(hub, &self.0.works).await
     }
 
     /// The evictions that wait for a person.
@@ -246,7 +252,7 @@ impl Controller {
             self.order_changed(&[old, new].map(|work| work.and_then(FreezeOrder::of)));
         }
         if new.and_then(FreezeSignal::of).is_some() {
-            tracing::info!("the switch has gone off; its works wait for the freeze order");
+            signal::announce();
         }
         let [old, new] = [old, new].map(|work| work.filter(|work| delivers(work)));
         let Some(name) = new.or(old).map(|work| Arc::from(work.name())) else { return };
@@ -260,6 +266,7 @@ impl Controller {
             Some((old, new)) if old.generation() != new.generation() => {
                 self.queue.add_with(Key::Work(name), Priority::Urgent);
             }
+            Some((old, new)) if is_only_claimed(old, new) => {}
             Some((old, new))
                 if new.has_metadata_of(old) && self.applier.reporter.recheck(&name) => {}
             _ => self.queue.add(Key::Work(name)),

@@ -2,5 +2,6 @@
 
 pub(crate) mod order;
 pub(crate) mod report;
+pub(crate) mod signal;
 pub(crate) mod store;
 pub(crate) mod works;

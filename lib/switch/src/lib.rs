@@ -2,13 +2,14 @@
 //! `pullModel.agent.disabled` for agent mode.
 //!
 //! [`State`] reads such a ConfigMap, a [`Switch`] follows the hub's own for the controllers, and
-//! [`find`] and [`set`] serve the command line.
+//! [`find`] and [`set`] serve the command line. [`follow_signal`] times the freeze signal.
 
 mod admin;
 mod edit;
 mod follow;
 mod outline;
 mod parse;
+mod signal;
 #[cfg(test)]
 mod tests;
 
@@ -16,7 +17,8 @@ use std::fmt;
 
 pub use admin::{Error, Found, find, set, set_models};
 pub use follow::Switch;
-use towline_schema::pull::{Model, wire::SWITCH_KEY};
+pub use signal::follow_signal;
+use towline_schema::pull::{FreezeSignal, Model, wire::SWITCH_KEY};
 
 /// Where the switch stands for each model.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +41,11 @@ impl States {
             Model::Basic => &self.basic,
             Model::Agent => &self.agent,
         }
+    }
+
+    /// The models that are off.
+    pub fn off(&self) -> FreezeSignal {
+        FreezeSignal::new(|model| *self.of(model) == State::Disabled)
     }
 
     /// The position to show beside Applications of these models: one that stops any of them, if

@@ -1,18 +1,26 @@
-//! The word that the switch has gone off, which the hub's port sends ahead of the freeze orders.
+//! The word that the switch has gone off, which the hub sends ahead of the freeze orders.
 //!
-//! Orders are stored, one for each cluster, and a large fleet's take seconds to write. A signal is
-//! stored nowhere. It only makes an agent wait, so one that no order follows leaves no trace.
+//! Each cluster has an order of its own, and a large fleet's take seconds to write. A signal is one
+//! for all: the hub's port sends it as a work, and other agents watch for it as a ConfigMap. It
+//! only makes an agent wait, so one that no order follows leaves no trace.
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::ObjectMeta;
 
-use super::{Model, PullWork, wire::annotation::MODEL};
+use super::{
+    Model, PullWork,
+    wire::{SIGNAL_CONFIG_MAP, annotation::MODEL},
+};
 use crate::{
-    meta::Meta,
+    meta::{Meta, ObjectKey},
     work::{
         ManifestWork,
         wire::{ERRAND_LABEL, FREEZE_SIGNAL_ERRAND},
     },
 };
+
+/// The key in the ConfigMap's data.
+const MODELS: &str = "models";
 
 /// The models that have just been turned off.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,24 +37,52 @@ impl FreezeSignal {
 
     /// The signal that a work carries, if it does.
     pub fn of(work: &ManifestWork) -> Option<Self> {
-        let keys = work.annotation(MODEL).filter(|_| work.name() == Self::NAME)?;
-        Some(Self::new(|model| keys.split(',').any(|key| key == model.key())))
+        work.annotation(MODEL).filter(|_| work.name() == Self::NAME).map(Self::from_keys)
     }
 
     /// The work that carries it to a cluster, unless it covers no model. An agent that knows no
     /// signals ignores it, as it does any errand that it does not know.
     pub fn to_work(&self, cluster: &str) -> Option<ManifestWork> {
-        let keys: Vec<_> = self.0.iter().map(|model| model.key()).collect();
         let metadata = ObjectMeta {
             namespace: Some(cluster.into()),
             name: Some(Self::NAME.into()),
             uid: Some(Self::NAME.into()),
             generation: Some(1),
             labels: Some([(ERRAND_LABEL.into(), FREEZE_SIGNAL_ERRAND.into())].into()),
-            annotations: Some([(MODEL.into(), keys.join(","))].into()),
+            annotations: Some([(MODEL.into(), self.keys()?)].into()),
             ..ObjectMeta::default()
         };
-        (!keys.is_empty()).then(|| ManifestWork::errand(metadata))
+        Some(ManifestWork::errand(metadata))
+    }
+
+    /// Where its ConfigMap is. Agents do not know the hub's namespace, but every cluster has this
+    /// one, and no tenant can write to it.
+    pub fn key() -> ObjectKey {
+        ObjectKey::new("kube-public", SIGNAL_CONFIG_MAP)
+    }
+
+    /// The signal that this ConfigMap carries.
+    pub fn in_config_map(config: &ConfigMap) -> Self {
+        let keys = config.data.as_ref().and_then(|data| data.get(MODELS));
+        keys.map(|keys| Self::from_keys(keys)).unwrap_or_default()
+    }
+
+    /// The ConfigMap that carries it, unless it covers no model.
+    pub fn to_config_map(&self) -> Option<ConfigMap> {
+        Some(ConfigMap {
+            metadata: ObjectMeta { name: Some(SIGNAL_CONFIG_MAP.into()), ..ObjectMeta::default() },
+            data: Some([(MODELS.into(), self.keys()?)].into()),
+            ..ConfigMap::default()
+        })
+    }
+
+    fn keys(&self) -> Option<String> {
+        let keys: Vec<_> = self.0.iter().map(|model| model.key()).collect();
+        (!keys.is_empty()).then(|| keys.join(","))
+    }
+
+    fn from_keys(keys: &str) -> Self {
+        Self::new(|model| keys.split(',').any(|key| key == model.key()))
     }
 
     /// Whether a model is among them.
@@ -65,14 +101,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_signal_is_read_back_only_from_its_own_work() {
+    fn a_signal_is_read_back_only_from_what_carries_it() {
         for models in [&[Model::Basic][..], &[Model::Agent], &Model::ALL] {
             let signal = FreezeSignal::new(|model| models.contains(&model));
+            assert_eq!(FreezeSignal::in_config_map(&signal.to_config_map().unwrap()), signal);
             let mut work = signal.to_work("east").unwrap();
             assert_eq!(FreezeSignal::of(&work), Some(signal));
             work.metadata.name = Some("web".into());
             assert_eq!(FreezeSignal::of(&work), None);
         }
         assert_eq!(FreezeSignal::default().to_work("east"), None);
+        assert_eq!(FreezeSignal::default().to_config_map(), None);
+        assert_eq!(FreezeSignal::in_config_map(&ConfigMap::default()), FreezeSignal::default());
     }
 }

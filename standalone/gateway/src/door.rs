@@ -88,7 +88,7 @@ impl Door {
     pub(crate) async fn check_now(&self, agent: &Agent, right: Right) -> Result<(), Status> {
         let (key, asked) = ((agent.digest, right), Instant::now());
         let answer = timeout(DEADLINE, self.review(agent, right)).await.ok().flatten();
-        let answer = answer.ok_or_else(|| Status::unavailable("the hub's API server is away"))?;
+        let answer = answer.ok_or_else(away)?;
         let mut granted = self.granted.lock();
         if granted.swept.elapsed() > MEMORY {
             granted.at.retain(|_, at| at.elapsed() < MEMORY);
@@ -138,6 +138,10 @@ impl Agent {
         let refusal = || format!("this token is for the cluster {} alone", self.cluster);
         (cluster == self.cluster).then_some(()).ok_or_else(|| Status::permission_denied(refusal()))
     }
+}
+
+pub(crate) fn away() -> Status {
+    Status::unavailable("the hub's API server is away")
 }
 
 /// The agent that a token says it belongs to. Nothing is proven yet.

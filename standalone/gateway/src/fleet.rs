@@ -62,14 +62,12 @@ impl Fleet {
         self.signal.lock().clone()
     }
 
-    /// Tells every subscription, if it is news.
+    /// Tells every subscription.
     pub(crate) fn set_signal(&self, signal: FreezeSignal) {
-        if self.signal() != signal {
-            *self.signal.lock() = signal;
-            let clusters: Vec<_> = self.clusters.lock().values().cloned().collect();
-            for cluster in clusters {
-                cluster.push(&Item::Signal, None);
-            }
+        *self.signal.lock() = signal;
+        let clusters: Vec<_> = self.clusters.lock().values().cloned().collect();
+        for cluster in clusters {
+            cluster.push(&Item::Signal, None);
         }
     }
 

@@ -17,7 +17,11 @@ use tokio::time::timeout;
 use tonic::{Code, Status};
 use towline_cloudevents::event::MAX_MESSAGE_BYTES;
 
-use crate::{Gateway, door::Agent, service::authenticated};
+use crate::{
+    Gateway,
+    door::{Agent, away},
+    service::authenticated,
+};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// How many requests of the whole fleet may wait for the API server's first word. Each takes a
@@ -82,10 +86,6 @@ fn is_within(path: &str, cluster: &str) -> bool {
         _ => false,
     };
     leads_there && segments.iter().skip(1).all(is_plain)
-}
-
-fn away() -> Status {
-    Status::unavailable("the hub's API server is away")
 }
 
 /// In the form in which an API server refuses.

@@ -12,6 +12,7 @@ mod mirrors;
 mod placement;
 mod port_limits;
 mod replica_sets;
+mod signal;
 mod upgrading_agents;
 
 use std::{

@@ -196,7 +196,7 @@ impl Drop for Tenant {
 pub(super) fn hub_launch(cluster: &Cluster, namespace: &str, user: &str) -> Launch {
     let installation = towline(["install", "hub", "-n", namespace, "-o", "json"]).run().json();
     for mut object in installation["items"].as_array().unwrap().clone() {
-        if object.get("roleRef").is_some() {
+        if object["subjects"][0]["kind"] == "ServiceAccount" {
             object["metadata"]["name"] = json!(user);
             object["subjects"] = json!([{"kind": "User", "name": user}]);
         }

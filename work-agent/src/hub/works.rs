@@ -8,6 +8,7 @@ use std::{
     sync::Arc,
 };
 
+use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -33,6 +34,8 @@ pub(crate) struct Works {
     namespace: String,
     remembered: Mutex<HashMap<String, Arc<ManifestWork>>>,
     connected_since: Mutex<Option<Instant>>,
+    /// The freeze signal from the hub's API server. That of its port is in the cache.
+    signal: Mutex<FreezeSignal>,
     /// The works whose current spec has staked no claims yet.
     unread: Mutex<HashSet<Arc<str>>>,
     /// The works whose change came in a list that is not complete yet.
@@ -46,6 +49,7 @@ impl Works {
             namespace: namespace.into(),
             remembered: Mutex::default(),
             connected_since: Mutex::default(),
+            signal: Mutex::default(),
             unread: Mutex::default(),
             early: Mutex::default(),
         }
@@ -69,12 +73,17 @@ impl Works {
         Arc::new(frozen)
     }
 
-    /// Whether the hub's port has said that an order for this work is on its way. That lasts no
+    /// Whether the hub has signalled that an order for this work is on its way. That lasts no
     /// longer than the connection, as nobody could take it back afterwards.
     pub(crate) fn awaits_order(&self, work: &ManifestWork) -> bool {
         let carrier = self.cache.get(&ObjectKey::new(&self.namespace, FreezeSignal::NAME));
-        let signal = carrier.as_deref().and_then(FreezeSignal::of).filter(|_| self.is_current());
-        signal.zip(PullWork::new(work)).is_some_and(|(signal, work)| signal.stops(work))
+        let signal = carrier.as_deref().and_then(FreezeSignal::of);
+        let signal = signal.unwrap_or_else(|| self.signal.lock().clone());
+        self.is_current() && PullWork::new(work).is_some_and(|work| signal.stops(work))
+    }
+
+    pub(crate) fn set_signal(&self, signal: FreezeSignal) {
+        *self.signal.lock() = signal;
     }
 
     /// Notes a change that a list has brought, as a later page of that list may hold an order.
@@ -195,6 +204,21 @@ impl Works {
 /// an ordinary work, whose finalizer must then be seen to.
 pub(crate) fn delivers(work: &ManifestWork) -> bool {
     work.label(ERRAND_LABEL).is_none() || (work.is_deleting() && work.has_finalizer(WORK_FINALIZER))
+}
+
+/// Whether a work has gained the agent's finalizer, and is otherwise the same. The pass that has
+/// added that goes on to apply it, so it needs no other.
+pub(crate) fn is_only_claimed(old: &ManifestWork, new: &ManifestWork) -> bool {
+    let rest = |work: &ManifestWork| ObjectMeta {
+        finalizers: None,
+        resource_version: None,
+        managed_fields: None,
+        ..work.metadata.clone()
+    };
+    old.metadata.finalizers.as_ref().is_none_or(Vec::is_empty)
+        && new.metadata.finalizers.as_ref().is_some_and(|all| all == &[WORK_FINALIZER])
+        && old.status == new.status
+        && rest(old) == rest(new)
 }
 
 /// Whether a work is frozen only by an order, so that the hub takes it to be enforced.
