@@ -16,9 +16,10 @@ use towline_sandbox::Process;
 use super::*;
 
 const TYPE: &str = "io.open-cluster-management.works.v1alpha1.manifestbundles";
+const BROADCAST: &str = "sources/maestro/sourcebroadcast";
 const PASSWORD: &str = "hunter2broker";
 
-/// Agents need TLS and a password. The source has a port of its own, which needs neither.
+/// Agents need a certificate and a password. The source has a port of its own, which needs neither.
 struct Broker {
     ports: [Port; 2],
     dir: TempDir,
@@ -33,6 +34,7 @@ impl Broker {
         let settings = format!(
             "user root\nper_listener_settings true\n\
              listener {agents} 127.0.0.1\ncertfile cert\nkeyfile key\npassword_file users\n\
+             cafile cert\nrequire_certificate true\n\
              listener {source} 127.0.0.1\nallow_anonymous true\n"
         );
         let (cert, key) = (made.cert.pem(), made.signing_key.serialize_pem());
@@ -59,11 +61,14 @@ impl Broker {
         let config = json!({
             "brokerHost": self.ports[0].address().to_string(),
             "caFile": self.dir.path().join("cert"),
+            "clientCertFile": self.dir.path().join("cert"),
+            "clientKeyFile": self.dir.path().join("key"),
             "username": "agent",
             "password": password,
             "topics": {
                 "sourceEvents": "sources/maestro/consumers/+/sourceevents",
                 "agentEvents": "sources/maestro/consumers/+/agentevents",
+                "sourceBroadcast": BROADCAST,
             },
         });
         let file = self.dir.path().join(unique("config"));
@@ -155,7 +160,10 @@ impl Source {
         let all = [&usual, attributes, &[("clustername", &self.cluster)]].concat();
         let user_properties = all.iter().map(|(k, v)| (format!("ce-{k}"), (*v).into())).collect();
         let properties = PublishProperties { user_properties, ..Default::default() };
-        let topic = format!("sources/maestro/consumers/{}/sourceevents", self.cluster);
+        let topic = match suffix {
+            "status.resync_request" => BROADCAST.into(),
+            _ => format!("sources/maestro/consumers/{}/sourceevents", self.cluster),
+        };
         let payload = if data.is_null() { String::new() } else { format!("{data:#}") };
         let sent = (self.client).try_publish_with_properties(
             topic,

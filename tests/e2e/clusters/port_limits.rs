@@ -14,18 +14,23 @@ use super::{grpc::join, *};
 
 type Channel = BoxCloneSyncService<http::Request<Body>, http::Response<kube::client::Body>, Status>;
 
+fn client_of(agent: &Joined) -> kube::Client {
+    let kubeconfig = Kubeconfig::read_from(&agent.kubeconfig).unwrap();
+    RUNTIME.block_on(async {
+        let options = KubeConfigOptions::default();
+        let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await.unwrap();
+        config.default_retry = false;
+        kube::Client::try_from(config).unwrap()
+    })
+}
+
 /// Calls the port with an agent's token, as no agent of ours would. It speaks HTTP/1.1, over which
 /// refusals arrive whole, and a success ends without a status.
 struct Caller(Grpc<Channel>);
 
 impl Caller {
     fn new(agent: &Joined) -> Self {
-        let kubeconfig = Kubeconfig::read_from(&agent.kubeconfig).unwrap();
-        let client = RUNTIME.block_on(async {
-            let options = KubeConfigOptions::default();
-            let config = Config::from_custom_kubeconfig(kubeconfig, &options).await.unwrap();
-            kube::Client::try_from(config).unwrap()
-        });
+        let client = client_of(agent);
         Self(Grpc::new(Channel::new(service_fn(move |request: http::Request<Body>| {
             let (client, (mut head, body)) = (client.clone(), request.into_parts());
             head.version = http::Version::HTTP_11;
@@ -80,4 +85,34 @@ fn an_agent_past_its_limits_is_refused_and_holds_up_no_other() {
     other.deliver().wait_until_present();
     drop((first, more));
     eventually("its seats are free again", || caller.subscribe(name));
+}
+
+#[test]
+fn requests_for_the_api_server_are_limited_in_size_and_in_number() {
+    let (own, gateway) = (OwnHub::take(), Gateway::new());
+    let _hub = gateway.start(own.hub());
+    let [greedy, other] =
+        [(); 2].map(|()| join(&gateway, Site::between(own.cluster, spoke()), &[]));
+    let send = |agent: &Joined, method: &str, rest: &str, body: Vec<u8>| {
+        let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", agent.site.name);
+        let request = http::Request::builder().method(method).uri(leases + rest);
+        let (client, request) = (client_of(agent), request.body(body.into()).unwrap());
+        RUNTIME.block_on(client.send(request)).unwrap()
+    };
+    // From any version, as a busy server may end a watch that has to begin at the latest.
+    let query = "?watch=true&resourceVersion=0&fieldSelector=metadata.name=managed-cluster-lease";
+    let watch = |agent| send(agent, "GET", query, Vec::new());
+
+    let first = eventually("its rights are in force", || {
+        Some(watch(&greedy)).filter(|answer| answer.status() == 200)
+    });
+    let more: Vec<_> = (1..64).map(|_| watch(&greedy)).collect();
+    assert!(more.iter().all(|answer| answer.status() == 200));
+    assert_eq!(watch(&greedy).status(), 429);
+    eventually("another agent is served", || watch(&other).status() == 200);
+    drop((first, more));
+    eventually("its seats are free again", || watch(&greedy).status() == 200);
+
+    let too_large = send(&other, "PUT", "/managed-cluster-lease", vec![0; MAX_MESSAGE_BYTES + 1]);
+    assert_eq!(too_large.status(), 413);
 }

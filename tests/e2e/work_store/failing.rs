@@ -3,6 +3,10 @@
 use super::*;
 
 const FAILING: &str = "towline_work_store_failing 1";
+const FILL: &str = "
+    CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS
+        $$ BEGIN RAISE disk_full USING MESSAGE = 'No space left on device'; END $$;
+    CREATE TRIGGER no_room BEFORE INSERT ON work_changes EXECUTE FUNCTION no_room()";
 
 /// Waits for the complaint in the log, in an event and in a metric.
 #[track_caller]
@@ -77,10 +81,6 @@ fn while_it_is_down_other_clusters_go_on_and_its_own_keep_what_they_have() {
 
 #[test]
 fn while_it_is_full_nothing_is_claimed_for_long() {
-    const FILL: &str = "
-        CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS
-            $$ BEGIN RAISE disk_full USING MESSAGE = 'No space left on device'; END $$;
-        CREATE TRIGGER no_room BEFORE INSERT ON work_changes EXECUTE FUNCTION no_room()";
     let estate = Estate::take();
     let electing =
         estate.own.hub().flag("--heartbeats", "ocm").without("--disable-leader-election");
@@ -115,6 +115,28 @@ fn while_it_is_full_nothing_is_claimed_for_long() {
     web.assert_follows("v3");
     broken.app.wait_for("/status/health/status", "Degraded");
     hub.wait_for_log("the work store works again");
+}
+
+#[test]
+fn the_switch_stops_an_agent_while_the_database_has_no_room_for_its_order() {
+    let estate = Estate::take();
+    let _hub = estate.own.hub().start();
+    let site = estate.tenant.site();
+    let agent = site.agent().start();
+    let web = estate.deliver("web", &site);
+
+    estate.store.sql(FILL);
+    estate.own.set_disabled(true);
+    agent.wait_for_log("its works wait for the freeze order");
+    web.copy.patch(json!({"spec": {"source": {"targetRevision": "hotfix"}}}));
+    web.assert_untouched("hotfix");
+
+    estate.store.sql("DROP TRIGGER no_room ON work_changes");
+    estate.command("pull-model disable --wait").run().success();
+    site.barrier();
+    web.assert_untouched("hotfix");
+    estate.command("pull-model enable --thaw").run().success();
+    web.copy.wait_for(REVISION, "v1");
 }
 
 #[test]

@@ -2,6 +2,10 @@
 
 use std::fs;
 
+use towline_runtime::{Api, Client, ClientOptions};
+use towline_schema::{meta::ObjectKey, work::ManifestWork};
+use towline_work_store::ThroughHub;
+
 use super::*;
 
 #[test]
@@ -207,4 +211,40 @@ fn works_are_found_and_removed_after_their_managed_cluster_has_gone() {
     assert_eq!(removed["works"], 1);
     assert_eq!(estate.store.sql("SELECT count(*) FROM works"), "0");
     web.assert_untouched("v1");
+}
+
+#[test]
+fn a_write_through_the_hub_needs_the_right_to_name_an_executor() {
+    let estate = Estate::take();
+    let _hub = estate.own.hub().start();
+    let site = estate.tenant.site();
+    let _agent = site.agent().start();
+    let web = estate.deliver("web", &site);
+    let work = estate.tenant.work_of(&web.app, &site);
+    let (user, cluster) = (unique("editor"), estate.own.cluster);
+    let options =
+        ClientOptions::new("test", Some(cluster.kubeconfig_for(&User::unprivileged(&user))));
+    let works = RUNTIME.block_on(async {
+        let client = Client::connect(options).await.unwrap();
+        ThroughHub::add_to(&client, &estate.own.namespace).insist();
+        Api::<ManifestWork>::new(&client)
+    });
+    let account = json!({"namespace": "kube-system", "name": "admin"});
+    let patch = json!({"spec": {"executor": {"subject": {"type": "ServiceAccount", "serviceAccount": account}}}});
+    let name_executor = |verbs: &[&str]| {
+        let rules = json!([
+            {"apiGroups": ["work.open-cluster-management.io"], "resources": ["manifestworks"], "verbs": verbs},
+            {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["create", "watch", "delete"]},
+        ]);
+        cluster.grant(&user, rules);
+        RUNTIME.block_on(works.merge_patch(&ObjectKey::new(&site.name, work.name()), &patch))
+    };
+
+    eventually("it is refused for the executor", || {
+        let refusal = name_executor(&["get", "list", "patch"]).unwrap_err().to_string();
+        if refusal.contains("cannot execute-as") { Ok(()) } else { Err(refusal) }
+    });
+    let written =
+        eventually("it is allowed", || name_executor(&["get", "list", "patch", "execute-as"]));
+    assert!(written.spec.executor.is_some());
 }
