@@ -37,10 +37,15 @@ pub(crate) async fn run(setup: &Setup, args: &Args) -> anyhow::Result<Value> {
         trace(setup, async |it| race::rehearse(it, Contender::TowlinePostgres).await).await?;
     let [_, syncing_agent] = trace(setup, git_sync::rehearse).await?;
     let [rolling_hub, _] = trace(setup, rollout::rehearse).await?;
+    // What two kinds share lies apart, or the one would map all the other's code around it.
+    let shared = |title, [one, other]: [&HashSet<_>; 2]| Group { title, run: one & other };
     let groups = [
-        Group { title: "Every hub and agent", run: &hub & &agent },
+        shared("Every hub and agent", [&hub, &agent]),
+        shared("Every agent, and a hub with the gRPC port", [&agent, &grpc_hub]),
         Group { title: "Every agent", run: agent },
+        shared("Every hub, and an agent on that port", [&hub, &grpc_agent]),
         Group { title: "Every hub", run: hub },
+        shared("Both ends of that port", [&grpc_hub, &grpc_agent]),
         Group { title: "An agent on the gRPC port", run: grpc_agent },
         Group { title: "A hub with that port and PostgreSQL", run: grpc_hub },
         Group { title: "An agent that syncs from Git", run: syncing_agent },
