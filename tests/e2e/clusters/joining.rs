@@ -49,6 +49,8 @@ fn a_joined_cluster_gets_its_applications_and_is_listed() {
 
 #[test]
 fn an_agent_may_report_on_its_own_works_and_little_else() {
+    // It brings the hub, and the roles that are installed with that.
+    let _tenant = Tenant::new();
     let (joined, other) = (Joined::new(Site::new(), &[]), Site::new());
     let (own, other) = (joined.site.name.as_str(), other.name.as_str());
     let (work, cluster) = ("work.open-cluster-management.io", "cluster.open-cluster-management.io");
@@ -59,6 +61,10 @@ fn an_agent_may_report_on_its_own_works_and_little_else() {
         (true, "patch", work, "manifestworks/status", own, "w"),
         (true, "update", lease, "leases", own, heartbeat),
         (true, "create", "", "serviceaccounts/token", own, "towline-agent"),
+        (true, "watch", "", "configmaps", "kube-public", "towline-freeze-signal"),
+        (false, "patch", "", "configmaps", "kube-public", "towline-freeze-signal"),
+        (false, "create", "", "configmaps", "kube-public", ""),
+        (false, "list", "", "configmaps", "kube-public", ""),
         (false, "create", work, "manifestworks", own, ""),
         (false, "delete", work, "manifestworks", own, "w"),
         (false, "get", work, "manifestworks", other, "w"),

@@ -245,7 +245,9 @@ fn the_switch_is_read_live_before_a_write() {
     web.set_revision("v2");
     web.wait_until_shipped(REVISION, "v2");
     t.barrier(&site);
-    let requests = audit.requests_by(hub.user());
+    let mut requests = audit.requests_by(hub.user());
+    // The hub also looks for a stray freeze signal now and then.
+    requests.retain(|it| it.namespace != "kube-public");
     let first = |verb: &str, resource: &str| {
         let found = requests.iter().position(|it| it.verb == verb && it.resource == resource);
         found.unwrap_or_else(|| panic!("no {verb} of {resource} in {requests:?}"))
