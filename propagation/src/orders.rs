@@ -119,15 +119,22 @@ impl Orders {
     }
 
     /// The models that are off, and still have a work for the sweep.
-    fn signal(&self, fleet: &Fleet, switch: &Switch) -> FreezeSignal {
-        let off = switch.states().off();
+    async fn signal(&self, fleet: &Fleet, switch: &Switch) -> FreezeSignal {
+        let (off, mut unswept) = (switch.states().off(), Vec::new());
         let needs_sweep =
             |work: Arc<_>| PullWork::new(&work).is_some_and(|it| off.covers(fleet.model_of(it)));
-        let has_work = |model| {
-            let mut terms = self.unfrozen.terms().into_iter().filter(|term| term.1 == model);
-            terms.any(|term| self.unfrozen.each(&term).any(needs_sweep))
-        };
-        FreezeSignal::new(|model| off.covers(model) && has_work(model))
+        for term @ (_, model) in &self.unfrozen.terms() {
+            if !off.covers(*model) || unswept.contains(model) {
+                continue;
+            }
+            if self.unfrozen.each(term).any(needs_sweep) {
+                unswept.push(*model);
+            } else {
+                // Amid a migration, every work of the fleet may have to be read.
+                tokio::task::yield_now().await;
+            }
+        }
+        FreezeSignal::new(|model| unswept.contains(&model))
     }
 
     async fn reconcile(

@@ -2,7 +2,7 @@
 //!
 //! It names each model that is off, for as long as that has works to freeze.
 
-use std::time::Duration;
+use std::{sync::Once, time::Duration};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use towline_runtime::{Api, Client, Error, Next, Preconditions, Queue, Shutdown};
@@ -28,11 +28,11 @@ impl Signaller {
     }
 
     /// Keeps the signal as `wanted` has it, which is asked again at each move of the switch.
-    pub(crate) async fn run(
+    pub(crate) async fn run<F: Future<Output = FreezeSignal>>(
         &self,
         switch: &Switch,
         shutdown: &Shutdown,
-        wanted: impl Fn() -> FreezeSignal,
+        wanted: impl Fn() -> F,
     ) {
         let mut positions = switch.subscribe_all();
         // An earlier leader may have left one, or failed to send one.
@@ -42,11 +42,14 @@ impl Signaller {
                 self.queue.add(FreezeSignal::key());
             }
         };
-        let pass = async |key| match self.publish(&key, wanted()).await {
-            // A hub under OCM's role may lack the right, and its orders stop the agents without it.
+        let warning = Once::new();
+        let pass = async |key| match self.publish(&key, wanted().await).await {
+            // A hub under an older role may lack the right, and its orders stop agents without it.
             Err(error) if error.is_forbidden() => {
-                tracing::warn!("{error}; apply the hub's manifests, or the switch will be slower");
-                Ok(Next::Idle)
+                warning.call_once(|| {
+                    tracing::warn!("{error}; apply the hub's manifests for a faster switch");
+                });
+                Ok(Next::After(AT_REST))
             }
             outcome => outcome,
         };

@@ -7,10 +7,7 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::ObjectMeta;
 
-use super::{
-    Model, PullWork,
-    wire::{SIGNAL_CONFIG_MAP, annotation::MODEL},
-};
+use super::{Model, PullWork, wire::annotation::MODEL};
 use crate::{
     meta::{Meta, ObjectKey},
     work::{
@@ -19,7 +16,8 @@ use crate::{
     },
 };
 
-/// The key in the ConfigMap's data.
+const CONFIG_MAP: &str = "towline-freeze-signal";
+/// The key in that ConfigMap's data.
 const MODELS: &str = "models";
 
 /// The models that have just been turned off.
@@ -58,7 +56,7 @@ impl FreezeSignal {
     /// Where its ConfigMap is. Agents do not know the hub's namespace, but every cluster has this
     /// one, and no tenant can write to it.
     pub fn key() -> ObjectKey {
-        ObjectKey::new("kube-public", SIGNAL_CONFIG_MAP)
+        ObjectKey::new("kube-public", CONFIG_MAP)
     }
 
     /// The signal that this ConfigMap carries.
@@ -70,7 +68,7 @@ impl FreezeSignal {
     /// The ConfigMap that carries it, unless it covers no model.
     pub fn to_config_map(&self) -> Option<ConfigMap> {
         Some(ConfigMap {
-            metadata: ObjectMeta { name: Some(SIGNAL_CONFIG_MAP.into()), ..ObjectMeta::default() },
+            metadata: ObjectMeta { name: Some(CONFIG_MAP.into()), ..ObjectMeta::default() },
             data: Some([(MODELS.into(), self.keys()?)].into()),
             ..ConfigMap::default()
         })

@@ -15,8 +15,6 @@ pub const HUB_LEASE: &str = "towline-hub";
 pub const FREEZE_WORK: &str = "towline-freeze";
 /// The value of [`ERRAND_LABEL`](crate::work::wire::ERRAND_LABEL) on that work.
 pub const FREEZE_ERRAND: &str = "freeze";
-/// The ConfigMap, in `kube-public`, that carries a [`FreezeSignal`](super::FreezeSignal).
-pub const SIGNAL_CONFIG_MAP: &str = "towline-freeze-signal";
 
 /// Labels on Applications and works.
 pub mod label {

@@ -1,6 +1,7 @@
 //! The freeze signal for agents that read the hub's API server.
 
 use super::*;
+use crate::hub::freeze::StalledSweep;
 
 const REVISION: &str = "/spec/source/targetRevision";
 const ROLE: &str = "towline-freeze-signal";
@@ -71,13 +72,20 @@ fn an_agent_that_may_not_read_the_signal_says_so_once_and_is_stopped_by_its_orde
     let (_hub, t) = (own.hub().start(), own.tenant());
     own.cluster.object(CLUSTER_ROLE_BINDING, "", ROLE).delete();
     let joined = Joined::new(t.site(), &[]);
+    let audit = own.cluster.audit();
     let (site, agent) = (&joined.site, joined.agent().start());
-    agent.wait_for_log("the switch may take longer to stop this agent");
     let app = t.hub.create(t.application("web", site));
     t.work_of(&app, site).wait_for_condition("Applied", "True");
+    let user = format!("system:serviceaccount:{}:towline-agent", site.name);
+    eventually("it has been refused twice", || {
+        let requests = audit.requests_by(&user);
+        requests.iter().filter(|it| it.resource == "configmaps" && it.code == 403).count() >= 2
+    });
+    let _stall = StalledSweep::on(site);
 
-    own.cluster.towline(["pull-model", "disable", "--wait"]).run().success();
+    own.set_disabled(true);
 
+    site.hub.object(WORK, &site.name, "towline-freeze").wait_for_condition("Stopped", "True");
     let log = agent.logs();
     assert_eq!(log.lines().filter(|line| line.contains(ROLE)).count(), 1, "{log}");
 }

@@ -1,6 +1,6 @@
 //! Watching for the freeze signal on the hub's API server. The hub's port sends it among the works.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, mem, time::Duration};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use towline_runtime::{Api, Client, Scope, backoff};
@@ -17,10 +17,11 @@ pub(crate) async fn follow(hub: &Client, works: &Works) -> Infallible {
     let key = FreezeSignal::key();
     wait_until_readable(&Api::new(hub), &Scope::object(&key), works).await;
     let heed = |signal| {
-        if signal != FreezeSignal::default() {
+        let is_raised = signal != FreezeSignal::default();
+        works.set_signal(signal);
+        if is_raised {
             announce();
         }
-        works.set_signal(signal);
     };
     follow_signal(hub, &key, FreezeSignal::in_config_map, heed).await
 }
@@ -31,14 +32,17 @@ pub(crate) fn announce() {
 
 /// A hub that OCM or an older towline has set up lets no agent read it, which is no fault.
 async fn wait_until_readable(api: &Api<ConfigMap>, scope: &Scope, works: &Works) {
-    for (attempt, pause) in backoff(FIRST_RETRY, SLOWEST_RETRY).enumerate() {
+    let mut has_told = false;
+    for pause in backoff(FIRST_RETRY, SLOWEST_RETRY) {
         works.cache.current().await;
         match api.current_version(scope).await {
             Ok(_) => return,
-            Err(error) if attempt == 0 => tracing::info!(
-                "the switch may take longer to stop this agent, until the hub's ClusterRole \
-                 towline-freeze-signal is bound to it: {error}"
-            ),
+            Err(error) if error.is_forbidden() && !mem::replace(&mut has_told, true) => {
+                tracing::info!(
+                    "the switch may take longer to stop this agent, until the hub's ClusterRole \
+                     towline-freeze-signal is bound to it: {error}"
+                );
+            }
             Err(_) => {}
         }
         tokio::time::sleep(pause).await;

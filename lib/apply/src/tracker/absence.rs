@@ -10,7 +10,7 @@ use super::Tracked;
 const WORTH_A_LIST: usize = 32;
 
 /// Spares the reads of those objects that do not exist, where many share a kind and a namespace.
-/// It gives up on a namespace that holds more objects of the kind than are asked about.
+/// It gives up on a namespace once it has listed more objects than are asked about.
 pub async fn find_absent<'a>(objects: impl IntoIterator<Item = &'a Tracked>) {
     let mut groups = HashMap::<_, Vec<_>>::new();
     for object in objects {
