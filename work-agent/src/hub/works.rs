@@ -230,3 +230,38 @@ pub(crate) fn is_stopped(work: &ManifestWork) -> bool {
 pub(crate) fn revision(work: &ManifestWork) -> String {
     format!("{}/{}", work.uid_str(), work.generation())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_claim_needs_no_pass_unless_another_change_comes_with_it() {
+        let work = |changes: &[&Value]| -> ManifestWork {
+            let mut work = json!({"metadata": {"uid": "a", "resourceVersion": "1"}, "spec": {}});
+            for change in changes {
+                json_patch::merge(&mut work, change);
+            }
+            serde_json::from_str(&work.to_string()).unwrap()
+        };
+        let claim = json!({"metadata": {"finalizers": [WORK_FINALIZER], "resourceVersion": "2"}});
+        let cases = [
+            (json!({}), true),
+            (json!({"metadata": {"uid": "b"}}), false),
+            (json!({"metadata": {"annotations": {"a": "b"}}}), false),
+            (json!({"metadata": {"finalizers": ["example.com/other"]}}), false),
+            (json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}), false),
+            (json!({"status": {}}), false),
+        ];
+        for (change, expected) in cases {
+            assert_eq!(
+                is_only_claimed(&work(&[]), &work(&[&claim, &change])),
+                expected,
+                "{change}"
+            );
+        }
+        assert!(!is_only_claimed(&work(&[&claim]), &work(&[])), "a lost finalizer is put back");
+    }
+}
