@@ -43,10 +43,6 @@ fn unfrozen_on(work: &ManifestWork) -> Option<(String, Model)> {
     Some((work.cluster().into(), work.model()))
 }
 
-fn is_off(states: &States) -> bool {
-    Model::ALL.into_iter().any(|model| *states.of(model) == State::Disabled)
-}
-
 impl Orders {
     pub(crate) fn new(client: &Client, caches: &Caches) -> Self {
         Self {
@@ -80,7 +76,7 @@ impl Orders {
                     applications.add(owners, Priority::Normal);
                 }
                 agenda.add([key], Priority::Background);
-            } else if (is_off(&states.borrow()) || orders.count(&key) > 0)
+            } else if (!states.borrow().off().is_empty() || orders.count(&key) > 0)
                 && PullWork::new(work).is_some()
             {
                 match (old.and_then(unfrozen_on), new.and_then(unfrozen_on)) {

@@ -51,7 +51,7 @@ async fn signal_on(
                 }
                 FreezeSignal::new(|it| is_new(it) || (now.covers(it) && standing.covers(it)))
             }
-            () = sleep_until(raised + LIFETIME), if standing != FreezeSignal::default() => {
+            () = sleep_until(raised + LIFETIME), if !standing.is_empty() => {
                 FreezeSignal::default()
             }
             else => pending().await,

@@ -83,6 +83,11 @@ impl FreezeSignal {
         Self::new(|model| keys.split(',').any(|key| key == model.key()))
     }
 
+    /// Whether it covers no model.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether a model is among them.
     pub fn covers(&self, model: Model) -> bool {
         self.0.contains(&model)

@@ -16,8 +16,8 @@ const SLOWEST_RETRY: Duration = Duration::from_mins(5);
 pub(crate) async fn follow(hub: &Client, works: &Works) -> Infallible {
     let key = FreezeSignal::key();
     wait_until_readable(&Api::new(hub), &Scope::object(&key), works).await;
-    let heed = |signal| {
-        let is_raised = signal != FreezeSignal::default();
+    let heed = |signal: FreezeSignal| {
+        let is_raised = !signal.is_empty();
         works.set_signal(signal);
         if is_raised {
             announce();
