@@ -191,7 +191,7 @@ fn a_cluster_that_reaches_only_the_port_lacks_nothing() {
     copy.patch(json!({"metadata": {"finalizers": null}}));
     app.wait_until_gone();
     // Its works have come over gRPC, and the rest under its own name.
-    let user = format!("system:serviceaccount:{}:towline-agent", site.name);
+    let user = joined.user();
     let mut written: Vec<_> = audit.writes_by(&user).into_iter().map(|it| it.resource).collect();
     written.dedup();
     let has_written = |resource: &str| written.iter().any(|it| it == resource);
@@ -257,7 +257,7 @@ fn a_subscription_outlasts_unanswered_checks_of_its_token_and_ends_with_a_refusa
     let (work, object) = deliver(site, "settings");
 
     let (audit, silence) = (own.cluster.audit(), NoReviews::on(own.cluster));
-    let user = format!("system:serviceaccount:{}:towline-agent", site.name);
+    let user = joined.user();
     for count in [1, 2] {
         eventually("a check has gone unanswered", || {
             audit.requests_by(&user).iter().filter(|it| it.code == 403).count() >= count

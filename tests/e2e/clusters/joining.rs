@@ -43,7 +43,7 @@ fn a_joined_cluster_gets_its_applications_and_is_listed() {
     let table = t.hub.towline(["cluster", "list"]).run().success();
     assert!(table.lines().any(|it| it.starts_with(&site.name) && it.contains("s ago")), "{table}");
     assert!(t.hub.list(SECRET, &site.name).is_empty(), "the hub stores no credential");
-    let requests = audit.requests_by(&format!("system:serviceaccount:{}:towline-agent", site.name));
+    let requests = audit.requests_by(&joined.user());
     assert!(!requests.is_empty() && requests.iter().all(|it| it.code != 403), "{requests:?}");
 }
 
@@ -141,7 +141,7 @@ fn in_a_pod_the_new_token_goes_into_the_mounted_secret() {
 fn an_expired_token_says_how_to_rejoin_and_that_works() {
     let joined = Joined::new(Site::new(), &[]);
     // No server issues a token of under ten minutes, so this one only claims to have expired.
-    let sub = format!("system:serviceaccount:{}:towline-agent", joined.site.name);
+    let sub = joined.user();
     let claims = json!({"sub": sub, "iat": 0, "exp": 600}).to_string();
     let claims = json!(ByteString(claims.into()));
     let expired = format!("e30.{}.c2ln", claims.as_str().unwrap().trim_end_matches('='));
@@ -168,7 +168,7 @@ fn a_hundred_reconnections_leave_nothing_on_the_hub() {
     let joined = Joined::new(site, &["--hub-server", server]);
     let Joined { site, .. } = &joined;
     joined.deliver();
-    let user = format!("system:serviceaccount:{}:towline-agent", site.name);
+    let user = joined.user();
     let audit = site.hub.audit();
     let mut agent = joined.agent().flag("--hub-token-renewal", "1s").start();
     joined.cluster().wait_for_condition("ManagedClusterConditionAvailable", "True");

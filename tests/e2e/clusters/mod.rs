@@ -76,6 +76,11 @@ impl Joined {
         self.site.agent().flag("--workload-source-config", &self.kubeconfig)
     }
 
+    /// Its agent, as the hub's API server calls it.
+    fn user(&self) -> String {
+        format!("system:serviceaccount:{}:towline-agent", self.site.name)
+    }
+
     fn cluster(&self) -> Object {
         self.site.hub.object(MANAGED_CLUSTER, "", &self.site.name)
     }

@@ -76,7 +76,7 @@ fn an_agent_that_may_not_read_the_signal_says_so_once_and_is_stopped_by_its_orde
     let (site, agent) = (&joined.site, joined.agent().start());
     let app = t.hub.create(t.application("web", site));
     t.work_of(&app, site).wait_for_condition("Applied", "True");
-    let user = format!("system:serviceaccount:{}:towline-agent", site.name);
+    let user = joined.user();
     eventually("it has been refused twice", || {
         let requests = audit.requests_by(&user);
         requests.iter().filter(|it| it.resource == "configmaps" && it.code == 403).count() >= 2
